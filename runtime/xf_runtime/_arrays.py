@@ -1,0 +1,35 @@
+"""Array types shared by the three packages."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
+Codes = NDArray[np.int32]
+Integers = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+
+MISSING_CODE = 0
+UNSEEN_CODE = 1
+FIRST_LEVEL_CODE = 2
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Rows as the graph takes them."""
+
+    numbers: Floats  # [rows, n_numbers], NaN where missing
+    codes: Codes  # [rows, n_categories]
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __getitem__(self, rows: slice | Integers | Flags) -> "Encoded":
+        return Encoded(self.numbers[rows], self.codes[rows])
+
+    def inputs(self) -> dict[str, Floats | Codes]:
+        """The graph's inputs by name. An empty group has none."""
+        groups: dict[str, Floats | Codes] = {"numbers": self.numbers, "codes": self.codes}
+        return {name: np.ascontiguousarray(a) for name, a in groups.items() if a.shape[1]}

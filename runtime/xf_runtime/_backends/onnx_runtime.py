@@ -1,0 +1,95 @@
+"""The `cpu` and `cuda` backends, both on onnxruntime."""
+
+import importlib.util
+from typing import Any
+
+from xf_runtime._arrays import Encoded, Floats
+from xf_runtime._errors import BackendError, require_extra
+from xf_runtime._graph_file import GraphFile
+
+_CPU_CHUNK_BYTES = 2**20  # about one core's level-2 cache
+_CUDA_CHUNK_BYTES = 2**29
+_CUDA = "CUDAExecutionProvider"
+
+
+def has_cuda_build() -> bool:
+    if importlib.util.find_spec("onnxruntime") is None:
+        return False
+    import onnxruntime
+
+    return _CUDA in onnxruntime.get_available_providers()
+
+
+def _options() -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    # Each thread runs whole chunks. That scales better than splitting every small operator, and
+    # a session with no threads of its own survives a fork.
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = 3
+    return options
+
+
+class CpuBackend:
+    def __init__(self, graph: GraphFile, n_threads: int) -> None:
+        require_extra("cpu", "onnxruntime", purpose="The cpu backend")
+        import onnxruntime
+
+        self.chunk_rows = max(_CPU_CHUNK_BYTES // graph.card.bytes_per_row, 2)
+        self.concurrency = n_threads
+        self._session = onnxruntime.InferenceSession(
+            graph.content, _options(), ["CPUExecutionProvider"]
+        )
+
+    def run(self, rows: Encoded) -> Floats:
+        outputs: list[Floats] = self._session.run(None, rows.inputs())
+        return outputs[0]
+
+    def close(self) -> None:
+        """The session is freed with this object."""
+
+
+class CudaBackend:
+    concurrency = 2
+
+    def __init__(self, graph: GraphFile, device_index: int) -> None:
+        if not has_cuda_build():
+            raise BackendError(
+                "The cuda backend needs an NVIDIA GPU and onnxruntime-gpu, which is not installed. "
+                'Install excelformer with the extra "[gpu]" in place of "[cpu]".'
+            )
+        import onnxruntime
+
+        onnxruntime.preload_dlls()
+        options = _options()
+        # Left to itself, onnxruntime answers a missing GPU with a working CPU session.
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        provider = (_CUDA, {"device_id": device_index, "use_tf32": 0})
+        problem = f"The cuda backend cannot use GPU {device_index}. Check it with nvidia-smi."
+        try:
+            self._session = onnxruntime.InferenceSession(
+                graph.content, options, [provider], enable_fallback=0
+            )
+        except Exception as error:  # onnxruntime's errors share no narrower base
+            raise BackendError(f"{problem} onnxruntime said: {error}") from error
+        if self._session.get_providers()[0] != _CUDA:
+            raise BackendError(problem)
+        self.chunk_rows = max(min(_CUDA_CHUNK_BYTES // graph.card.bytes_per_row, 2**15), 1)
+        self._device_index = device_index
+        self._output = graph.card.schema.target.output_name
+
+    def run(self, rows: Encoded) -> Floats:
+        binding, inputs = self._session.io_binding(), rows.inputs()
+        try:
+            for name, array in inputs.items():
+                binding.bind_cpu_input(name, array)
+            binding.bind_output(self._output, "cuda", self._device_index)
+            self._session.run_with_iobinding(binding)
+            outputs: list[Floats] = binding.copy_outputs_to_cpu()
+        except Exception as error:
+            raise BackendError(f"The cuda backend failed: {error}") from error
+        return outputs[0]
+
+    def close(self) -> None:
+        """The session and its GPU memory are freed with this object."""

@@ -1,0 +1,95 @@
+"""Exit statuses, logging and options that every command shares."""
+
+import logging
+import math
+import os
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from xf_runtime._errors import DataQualityError, ExcelFormerError
+from xf_runtime._tables.batch import ReadOptions
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+PATH = click.Path(path_type=Path, allow_dash=True, readable=False)
+_PACKAGES = ("xf_runtime", "xf_export", "xf_trainer")
+
+
+class Command(click.Command):
+    """Sends the packages' logs to standard error, and turns errors into exit statuses."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.context_settings |= {"help_option_names": ["-h", "--help"], "max_content_width": 100}
+        click.version_option(package_name="excelformer")(self)
+        self.params.append(
+            click.Option(["-q", "--quiet"], is_flag=True, help="Print only warnings and errors.")
+        )
+
+    def invoke(self, ctx: click.Context) -> Any:
+        handler = logging.StreamHandler(sys.stderr)
+        level = logging.WARNING if ctx.params.pop("quiet") else logging.INFO
+        for logger in map(logging.getLogger, _PACKAGES):
+            logger.setLevel(level)
+            logger.addHandler(handler)
+            ctx.call_on_close(lambda logger=logger: logger.removeHandler(handler))  # type: ignore[misc]
+        # A scheduler stops a job with SIGTERM. Unwinding removes the unfinished output.
+        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            return super().invoke(ctx)
+        except ExcelFormerError as error:
+            raise _failure(str(error), 3 if isinstance(error, DataQualityError) else 2) from error
+        except BrokenPipeError as error:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # exiting flushes again
+            raise _failure("The output's reader closed the pipe before the end.", 1) from error
+        except OSError as error:
+            where = f"{error.filename}: " if error.filename else ""
+            raise _failure(f"{where}{error.strerror or error}", 1) from error
+        finally:
+            signal.signal(signal.SIGTERM, previous)
+
+
+def _failure(message: str, status: int) -> click.ClickException:
+    failure = click.ClickException(message)
+    failure.exit_code = status  # type: ignore[misc]
+    return failure
+
+
+class Amount(click.FloatRange):
+    """A range that refuses NaN, which would pass every comparison and disarm a limit."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = super().convert(value, param, ctx)
+        if not math.isfinite(number):
+            self.fail(f"{value!r} is not a finite number.", param, ctx)
+        return number
+
+
+def reading_options(command: F) -> F:
+    """The options that `pop_reading` gathers."""
+    for option in (
+        click.option("--date-format", metavar="PATTERN", help="For dates, such as %d/%m/%Y."),
+        click.option("--encoding", default="utf-8", show_default=True, help="Of text files."),
+        click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
+        click.option("--delimiter", metavar="CHAR", help="The separator, or 'tab'."),
+    ):
+        command = option(command)
+    return command
+
+
+def pop_reading(options: dict[str, Any]) -> ReadOptions:
+    delimiter = options.pop("delimiter")
+    return ReadOptions(
+        delimiter="\t" if delimiter in ("tab", r"\t") else delimiter,
+        **{name: options.pop(name) for name in ("decimal", "encoding", "date_format")},
+    )
+
+
+threads_option = click.option(
+    "--threads", type=click.IntRange(min=1), help="Default: all the cores that are allowed."
+)

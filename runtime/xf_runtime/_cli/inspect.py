@@ -1,0 +1,54 @@
+"""`xf-inspect`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from xf_runtime._cli.common import PATH, Command
+from xf_runtime._display import format_table
+from xf_runtime._errors import quoted
+from xf_runtime._inspection import inspect_model
+from xf_runtime._metrics import describe
+
+_EXAMPLES = """\b
+Examples:
+  xf-inspect models/churn
+  xf-inspect model.onnx --json"""
+
+
+@click.command("xf-inspect", cls=Command, epilog=_EXAMPLES)
+@click.argument("model", type=PATH)
+@click.option("--json", "as_json", is_flag=True, help="Print everything, as JSON.")
+def main(model: Path, as_json: bool) -> None:
+    """Describe MODEL, a model's folder or one .onnx file, and check its files for damage."""
+    facts = inspect_model(model)
+    click.echo(json.dumps(facts, indent=2) if as_json else _describe(facts))
+
+
+def _describe(facts: dict[str, Any]) -> str:
+    network, training = facts["architecture"], facts["training"]
+    classes = ", ".join(map(quoted, facts["classes"][:20])) + ", ..." * (len(facts["classes"]) > 20)
+    summary = [
+        ("target", f"{quoted(facts['target'])}: {facts['task']} {classes}"),
+        (
+            "network",
+            f"{network['n_members']} x ExcelFormer with {network['n_layers']} layers, "
+            f"d = {network['d_model']}, {network['n_heads']} heads",
+        ),
+        ("training", f"{training['rows']:,} rows, preset {training['preset']}"),
+        (training["measured_on"], describe(training["metrics"])),
+        ("constant baseline", describe(training["baseline"])),
+        *(
+            ("graph", f"{g['file']} ({g['precision']}, {g['sha256'][:12]})")
+            for g in facts["graphs"]
+        ),
+        *(
+            ("engine", f"{e['backend']} ({e['precision']}, {e['library']} {e['library_version']})")
+            for e in facts["engines"]
+        ),
+    ]
+    features = [(f["name"], f["kind"], f"{f['mutual_information']:.4f}") for f in facts["features"]]
+    heading = ("feature, in the mask's order", "kind", "mutual information")
+    return f"{format_table(summary)}\n\n{format_table([heading, *features])}"

@@ -1,0 +1,100 @@
+"""`xf-score`."""
+
+import logging
+from dataclasses import fields
+from typing import Any
+
+import click
+
+from xf_runtime._cli.common import (
+    PATH,
+    Amount,
+    Command,
+    pop_reading,
+    reading_options,
+    threads_option,
+)
+from xf_runtime._display import format_table, progress_bar
+from xf_runtime._encoding.encoder import ON_BAD_VALUE
+from xf_runtime._graph_file import PRECISIONS
+from xf_runtime._job import Job, Report, run_job
+from xf_runtime._metrics import describe
+from xf_runtime._runner import BACKENDS
+from xf_runtime._scorer import ScoringOptions
+
+logger = logging.getLogger(__name__)
+
+_COUNTS = ("missing", "unseen", "recased", "unparsable", "clamped")
+_NOTABLE_DRIFT = 0.25
+_MOST_COLUMNS_SHOWN = 10
+_EXAMPLES = """\b
+Examples:
+  xf-score models/churn today.csv --out scores.csv --keep customer_id
+  xf-score models/churn 'lake/*.parquet' --out scores.parquet --report report.json --max-drift 0.3
+
+Exit status: 0 done; 2 bad usage, input or model; 3 a --max limit was passed; 1 anything else."""
+
+
+@click.command("xf-score", cls=Command, epilog=_EXAMPLES)
+@click.argument("model", type=PATH)
+@click.argument("inputs", metavar="INPUT...", type=PATH, nargs=-1, required=True)
+@click.option("--out", type=PATH, required=True, help="A .csv, .tsv, .parquet, .arrow or .jsonl.")
+@click.option("--keep", metavar="COL", multiple=True, help="Copy this column to the output.")
+@click.option("--backend", type=click.Choice(BACKENDS), default=ScoringOptions.backend)
+@click.option("--precision", type=click.Choice(PRECISIONS), help="Default: the engine's, or fp32.")
+@threads_option
+@click.option("--device-index", type=click.IntRange(min=0), default=0, help="Which GPU to use.")
+@click.option(
+    "--on-bad-value",
+    type=click.Choice(ON_BAD_VALUE),
+    default=ScoringOptions.on_bad_value,
+    help="Stop at a cell that cannot be read, or count it and take it as missing.",
+)
+@click.option("--report", type=PATH, help="Write counts, drift and speed to this JSON file.")
+@click.option("--max-unseen", type=Amount(0, 1), metavar="SHARE", help="Limit on unseen levels.")
+@click.option("--max-drift", type=Amount(0), metavar="PSI", help="Limit on drift from training.")
+@click.option("--evaluate", is_flag=True, help="Compare with the input's target column.")
+@reading_options
+def main(**options: Any) -> None:
+    """Score tables with MODEL, which is a model's folder or one .onnx file.
+
+    An INPUT is a file, a folder or a glob. As an INPUT or as --out, - is CSV on standard input or
+    output. The output has the kept columns, the prediction, and each class's probability.
+    """
+    job = Job(**{field.name: options.pop(field.name) for field in fields(Job)})
+    scoring = ScoringOptions(reading=pop_reading(options), **options)
+    with progress_bar(logger, unit=" rows", unit_scale=True) as bar:
+        report = run_job(job, scoring, int if bar is None else bar.update)
+    logger.info("%s", _summary(report))
+
+
+def _summary(report: Report) -> str:
+    lines = [
+        f"Scored {report['rows']:,} rows in {report['seconds']:.1f} s "
+        f"({report['rows_per_second']:,.0f} rows/s) on {report['backend']}, {report['precision']}."
+    ]
+    if report["passed_over"]:
+        reasons = (
+            f"{name}: {why.split('. ')[0].rstrip('.')}"
+            for name, why in report["passed_over"].items()
+        )
+        lines.append(f"Passed over {'; '.join(reasons)}.")
+    notable = [
+        (name, column)
+        for name, column in report["columns"].items()
+        if any(column[count] for count in _COUNTS) or column["drift"] > _NOTABLE_DRIFT
+    ]
+    notable.sort(key=lambda item: (-item[1]["unparsable"] - item[1]["unseen"], -item[1]["drift"]))
+    if notable:
+        rows = [
+            (name, *(f"{column[count]:,}" for count in _COUNTS), f"{column['drift']:.3f}")
+            for name, column in notable[:_MOST_COLUMNS_SHOWN]
+        ]
+        lines.append(format_table([("column", *_COUNTS, "drift"), *rows]))
+    if len(notable) > _MOST_COLUMNS_SHOWN:
+        lines.append(f"  and {len(notable) - _MOST_COLUMNS_SHOWN} more columns: see --report")
+    lines.append(f"Drift of the predictions (PSI): {report['prediction_drift']:.3f}")
+    if "metrics" in report:
+        metrics = describe(report["metrics"]) or "no metrics"
+        lines.append(f"On {report['evaluated_rows']:,} rows with a target: {metrics}")
+    return "\n".join(lines)

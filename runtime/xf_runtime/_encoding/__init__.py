@@ -1,0 +1,1 @@
+"""Arrow batches to the graph's inputs. Training and scoring both come through here."""

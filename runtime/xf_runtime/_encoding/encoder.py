@@ -1,0 +1,142 @@
+"""A batch of raw rows to the graph's inputs, and its target column to values or class indices."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from xf_runtime._arrays import FIRST_LEVEL_CODE, UNSEEN_CODE, Doubles, Encoded
+from xf_runtime._encoding.categories import Vocabulary, canonical
+from xf_runtime._encoding.dates import parse_dates, split_dates
+from xf_runtime._encoding.numbers import parse_numbers, settle_decimal
+from xf_runtime._encoding.problems import CellError
+from xf_runtime._encoding.text import blank_missing, flags, plain
+from xf_runtime._errors import InputError, quoted, require_choice
+from xf_runtime._monitor import Repairs
+from xf_runtime._schema import Column, Schema
+from xf_runtime._tables.batch import Batch
+
+ON_BAD_VALUE = ("error", "missing")
+_LARGEST = np.finfo(np.float32).max
+
+
+class Encoder:
+    def __init__(self, schema: Schema, on_bad_value: str = "error") -> None:
+        require_choice("on_bad_value", on_bad_value, ON_BAD_VALUE)
+        self._schema = schema
+        self._strict = on_bad_value == "error"
+        self._vocabularies = [Vocabulary(column.levels) for column in schema.categorical]
+
+    def encode(self, batch: Batch) -> tuple[Encoded, Repairs]:
+        schema, n_rows = self._schema, len(batch.table)
+        arrays = {name: cells(batch, name) for name in schema.names}
+        settle_decimal(batch.source, arrays.values())
+        repairs: Repairs = Counter()
+
+        # Filled a column at a time, so each column is contiguous; chunks are transposed in cache.
+        numbers = np.empty((schema.n_numbers, n_rows), np.float32)
+        rows = iter(numbers)
+        with np.errstate(over="ignore"):
+            for column in schema.numeric:
+                values, n_bad = parse(batch, column, arrays[column.name], strict=self._strict)
+                if n_bad:
+                    repairs[column.name, "unparsable"] = n_bad
+                if column.kind == "date":
+                    for part in split_dates(values, column.origin, column.parts):
+                        next(rows)[:] = part
+                else:
+                    next(rows)[:] = values - column.origin if column.origin else values
+        np.clip(numbers, -_LARGEST, _LARGEST, out=numbers)
+
+        codes = np.empty((len(schema.categorical), n_rows), np.int32)
+        for row, column, vocabulary in zip(
+            codes, schema.categorical, self._vocabularies, strict=True
+        ):
+            row[:], n_recased = vocabulary.encode(arrays[column.name], batch.source.decimal)
+            if n_recased:
+                repairs[column.name, "recased"] = n_recased
+        return Encoded(numbers.T, codes.T), repairs
+
+    @cached_property
+    def _classes(self) -> Vocabulary:
+        labels = pa.array([str(label) for label in self._schema.target.classes])
+        return Vocabulary(canonical(labels, None).to_pylist(), missing_spellings=False)
+
+    def encode_target(self, batch: Batch) -> Doubles:
+        """Values or class indices, with NaN where a row has no target."""
+        target = self._schema.target
+        array = cells(batch, target.name)
+        settle_decimal(batch.source, [array])
+        if target.task == "regression":
+            return finite_numbers(batch, target.name)
+        codes, _ = self._classes.encode(array, batch.source.decimal)
+        unknown = codes == UNSEEN_CODE
+        if unknown.any():
+            unknown &= flags(blank_missing(canonical(array, None)).is_valid())
+            with located(batch, target.name, array):
+                if unknown.any():
+                    raise CellError(int(unknown.argmax()), "is not a class that the model knows.")
+        return np.where(codes < FIRST_LEVEL_CODE, np.nan, codes - FIRST_LEVEL_CODE)
+
+
+def cells(batch: Batch, name: str) -> pa.Array:
+    column = batch.table[name]
+    try:
+        if not pa.types.is_nested(column.type):
+            return plain(column)
+    except pa.ArrowInvalid:  # bytes that are not text
+        pass
+    raise InputError(
+        f"{batch.source.name}, column {quoted(name)}: its type is {column.type}, which is not a "
+        "number, text or a date."
+    )
+
+
+def parse(batch: Batch, column: Column, array: pa.Array, *, strict: bool) -> tuple[Doubles, int]:
+    """A number column's values or a date column's Unix seconds, and how many cells were bad."""
+    with located(batch, column.name, array):
+        if column.kind == "date":
+            values, bad = parse_dates(array, column, batch.source)
+        else:
+            values, bad = parse_numbers(array, batch.source)
+        n_bad = 0 if bad is None else int(bad.sum())
+        if bad is not None and n_bad and strict:
+            remedy = "--date-format or " if column.kind == "date" else ""
+            raise CellError(
+                int(bad.argmax()),
+                f"is not a {column.kind}{_decimal_note(batch, column, array[int(bad.argmax())])}. "
+                f"Fix it, or pass {remedy}--on-bad-value missing.",
+            )
+    return values, n_bad
+
+
+def _decimal_note(batch: Batch, column: Column, cell: pa.Scalar) -> str:
+    decimal = batch.source.decimal
+    if column.kind == "number" and decimal and {".": ",", ",": "."}[decimal] in str(cell):
+        return f" with {quoted(decimal)} as the decimal mark (see --decimal)"
+    return ""
+
+
+def finite_numbers(batch: Batch, name: str) -> Doubles:
+    """A target or a weight: such a column may have gaps, but nothing in it can be clamped."""
+    array = cells(batch, name)
+    with located(batch, name, array):
+        values, bad = parse_numbers(array, batch.source)
+        bad = (abs(values) > 1e30) | (False if bad is None else bad)
+        if bad.any():
+            raise CellError(int(bad.argmax()), "is not a finite number. Fix it, or leave it empty.")
+    return values
+
+
+@contextmanager
+def located(batch: Batch, name: str, array: pa.Array) -> Iterator[None]:
+    """Turn a parser's complaint into an error that gives the file, row, column and value."""
+    try:
+        yield
+    except CellError as error:
+        raise InputError(
+            f"{batch.place(error.row, name)}: {quoted(array[error.row])} {error}"
+        ) from None

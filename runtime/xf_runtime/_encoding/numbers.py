@@ -1,0 +1,104 @@
+"""Numbers, from any numeric type or from text as people write it."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from xf_runtime._arrays import Doubles, Flags
+from xf_runtime._encoding.problems import CellError
+from xf_runtime._encoding.text import (
+    blank_missing,
+    contains,
+    flags,
+    is_text,
+    matches,
+    to_numpy,
+    trim,
+)
+from xf_runtime._tables.batch import Source
+
+_SPACES = r"[ '\x{2019}\x{a0}\x{202f}\x{2009}]"
+# Either a decimal with three places or a whole number with a thousands mark.
+_TWO_WAY = r"[+-]?[1-9]\d{0,2}[%s]\d{3}"
+
+
+def _pattern(decimal: str) -> str:
+    thousands = "," if decimal == "." else "[.]"
+    grouped = rf"[1-9]\d{{0,2}}(?:(?:{thousands}\d{{3}})+|(?:{_SPACES}\d{{3}})+)"
+    digits = rf"(?:\d+|{grouped})(?:[{decimal}]\d*)?|[{decimal}]\d+"
+    return rf"[+-]?(?:(?:{digits})(?:[eE][+-]?\d+)?|(?i:inf|infinity))"
+
+
+_PATTERNS = {decimal: _pattern(decimal) for decimal in ".,"}
+
+
+def _cleaned(text: pa.Array) -> pa.Array:
+    return blank_missing(pc.replace_substring(trim(text), "\N{MINUS SIGN}", "-"))
+
+
+def settle_decimal(source: Source, columns: Iterable[pa.Array]) -> None:
+    """Learn a source's decimal mark from the first batch whose numbers can be read only one way."""
+    if source.decimal is not None:
+        return
+    votes = {".": 0, ",": 0}
+    for column in columns:
+        if is_text(column) and (contains(column, b".") or contains(column, b",")):
+            text = _cleaned(pc.unique(column))
+            point, comma = (matches(text, _PATTERNS[decimal]) for decimal in ".,")
+            if (point | comma).sum() > 0.5 * (len(text) - text.null_count):
+                votes["."] += int((point & ~comma).sum())
+                votes[","] += int((comma & ~point).sum())
+    if any(votes.values()):
+        source.decimal = max(votes, key=votes.__getitem__)
+
+
+def parse_numbers(array: pa.Array, source: Source) -> tuple[Doubles, Flags | None]:
+    """Values with NaN for missing or bad cells, and which cells were bad, if any might be."""
+    if not is_text(array):
+        if pa.types.is_temporal(array.type) and not pa.types.is_duration(array.type):
+            return np.full(len(array), np.nan), flags(array.is_valid())
+        if pa.types.is_duration(array.type):
+            return to_numpy(array) / np.timedelta64(1, "s"), None
+        if pa.types.is_decimal(array.type):  # through text, which rounds as a CSV of it would
+            array = array.cast(pa.string())
+        if pa.types.is_boolean(array.type) or is_text(array):
+            array = array.cast(pa.float64())
+        return to_numpy(array).astype(np.float64, copy=False), None
+
+    point_is_safe = source.decimal == "." or (source.decimal is None and not source.semicolons)
+    if point_is_safe or not contains(array, b"."):
+        try:
+            array[:64].cast(pa.float64())  # failing is slow, so fail early
+            return to_numpy(array.cast(pa.float64())), None
+        except pa.ArrowInvalid:
+            pass
+    encoded = array.dictionary_encode(null_encoding="encode")
+    rows = to_numpy(encoded.indices)
+    try:
+        values, bad = _parse_text(_cleaned(encoded.dictionary), source)
+    except CellError as error:
+        error.row = int(np.argmax(rows == error.row))
+        raise
+    return values[rows], bad[rows]
+
+
+def _parse_text(text: pa.Array, source: Source) -> tuple[Doubles, Flags]:
+    if source.decimal is None:
+        unclear = matches(text, _TWO_WAY % (",." if source.semicolons else ","))
+        if unclear.any():
+            raise CellError(
+                int(unclear.argmax()),
+                "may have a decimal mark or a thousands mark. Pass --decimal . or --decimal ,",
+            )
+    decimal = source.decimal or "."
+    thousands = "," if decimal == "." else "."
+    readable = matches(text, _PATTERNS[decimal])
+    digits = pc.replace_substring_regex(
+        pc.if_else(readable, text, None), f"[{thousands}]|{_SPACES}", ""
+    )
+    values = to_numpy(pc.replace_substring(digits, ",", ".").cast(pa.float64()))
+    true, false = matches(text, "(?i:true)"), matches(text, "(?i:false)")
+    values = np.where(true, 1.0, np.where(false, 0.0, values))
+    return values, flags(text.is_valid()) & ~(readable | true | false)

@@ -1,0 +1,87 @@
+"""Cells as text, and the spellings of a missing value."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from xf_runtime._arrays import Flags
+
+# In any letter case, and in every kind of column but a target of text labels. These include what
+# pandas turns into NaN, so a file and the dataframe that pandas reads from it score alike.
+MISSING_SPELLINGS = (
+    "",
+    "?",
+    "na",
+    "n/a",
+    "#n/a",
+    "#na",
+    "<na>",
+    "nan",
+    "-nan",
+    "nat",
+    "none",
+    "null",
+)
+_MISSING = "(?i)^(?:" + "|".join(s.replace("?", r"\?") for s in MISSING_SPELLINGS) + ")$"
+
+
+def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """One array with no dictionary or extension type, and with any text as `string`."""
+    array = column
+    if isinstance(column, pa.ChunkedArray):
+        array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    if isinstance(array, pa.DictionaryArray):
+        return plain(array.dictionary).take(array.indices)
+    if isinstance(array, pa.ExtensionArray):
+        return pa.array([v if v is None else str(v) for v in array.to_pylist()], pa.string())
+    return array.cast(pa.string()) if array.type.id in _TEXT_TYPES else array
+
+
+_TEXT_TYPES = {
+    data_type.id
+    for data_type in (
+        pa.null(),
+        pa.large_string(),
+        pa.string_view(),
+        pa.binary(),
+        pa.large_binary(),
+    )
+}
+
+
+def is_text(array: pa.Array) -> bool:
+    return bool(pa.types.is_string(array.type))
+
+
+def trim(text: pa.Array) -> pa.Array:
+    return pc.utf8_trim_whitespace(text)
+
+
+def blank_missing(text: pa.Array) -> pa.Array:
+    """Trimmed text with each spelling of a missing value as null."""
+    return pc.if_else(pc.match_substring_regex(text, _MISSING), None, text)
+
+
+def matches(text: pa.Array, pattern: str) -> Flags:
+    """Which cells match the whole of `pattern`. Null ones do not."""
+    return flags(pc.match_substring_regex(text, f"^(?:{pattern})$"))
+
+
+def flags(booleans: pa.Array) -> Flags:
+    return to_numpy(booleans.fill_null(False) if booleans.null_count else booleans)
+
+
+def to_numpy(array: pa.Array) -> NDArray[Any]:
+    return np.asarray(array.to_numpy(zero_copy_only=False))
+
+
+def contains(text: pa.Array, character: bytes) -> bool:
+    """Whether any cell has the character: a look at the bytes, far quicker than a kernel."""
+    _, offsets, data = text.buffers()
+    if data is None or not len(text):
+        return False
+    start, end = np.frombuffer(offsets, np.int32)[[text.offset, text.offset + len(text)]]
+    return character in data[start:end].to_pybytes()

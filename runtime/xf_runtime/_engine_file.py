@@ -1,0 +1,98 @@
+"""A built engine in a model's `engines/` folder, with the record of what it belongs to."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from xf_runtime._atomic import write_bytes
+from xf_runtime._card import damaged, digest, read_model_file, sha256
+from xf_runtime._errors import BackendError, ModelError
+from xf_runtime._graph_file import GraphFile
+
+ENGINES_FOLDER = "engines"
+_SUFFIXES = {"tensorrt": ".plan"}
+_FLAGS = {"tensorrt": "--trt"}
+ENGINE_BACKENDS = tuple(_SUFFIXES)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineRecord:
+    backend: str
+    graph_sha256: str
+    precision: str
+    library: str
+    library_version: str
+    gpu: str | None
+    """The name of the GPU that it is tied to, if it is tied to one."""
+    gpu_arch: int | None
+    """The compute capability that it is tied to, such as 90."""
+    max_batch: int
+
+
+@dataclass(frozen=True)
+class EngineFile:
+    record: EngineRecord
+    content: bytes
+    name: str = "the engine"
+
+    @property
+    def remedy(self) -> str:
+        return _remedy(self.record.backend)
+
+    def write(self, folder: Path) -> Path:
+        """The record is written last and names the engine by content, so the swap is atomic."""
+        backend, checksum = self.record.backend, sha256(self.content)
+        path = _engine_path(folder, backend, checksum)
+        write_bytes(path, self.content)
+        fields = asdict(self.record) | {"engine_sha256": checksum}
+        text = json.dumps(fields | {"sha256": digest(fields)}, indent=2) + "\n"
+        write_bytes(record_path(folder, backend), text.encode())
+        for old in path.parent.glob(f"{backend}-*{path.suffix}"):
+            if old != path:
+                old.unlink()
+        return path
+
+    @classmethod
+    def read(cls, folder: Path, backend: str) -> "EngineFile":
+        """The folder's engine for `backend`, checked against the graph beside it."""
+        remedy, where = _remedy(backend), record_path(folder, backend)
+        if not folder.is_dir():
+            raise BackendError(f"{folder} is one graph, and engines live in a model's folder.")
+        if not where.exists():
+            raise BackendError(f"{folder} has no {backend} engine. {remedy}")
+        try:
+            fields = json.loads(read_model_file(where))
+            if fields.pop("sha256") != digest(fields):
+                raise damaged(where, "its checksum does not match", remedy)
+            checksum = fields.pop("engine_sha256")
+            record = EngineRecord(**fields)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise damaged(where, "it is not an engine's record", remedy) from error
+        path = _engine_path(folder, backend, checksum)
+        content = read_model_file(path)
+        if sha256(content) != checksum:
+            raise damaged(path, "its checksum does not match", remedy)
+        graph = GraphFile.read(folder, record.precision)
+        if graph.sha256 != record.graph_sha256:
+            raise ModelError(f"{path} was built from another graph than {graph.name}. {remedy}")
+        return cls(record, content, str(path))
+
+    def require_gpu(self, name: str, arch: int) -> None:
+        record = self.record
+        if record.gpu not in (None, name) or record.gpu_arch not in (None, arch):
+            raise BackendError(
+                f"{self.name} was built for another GPU, {record.gpu or f'sm_{record.gpu_arch}'}; "
+                f"this one is {name} (sm_{arch}). {self.remedy}"
+            )
+
+
+def record_path(folder: Path, backend: str) -> Path:
+    return folder / ENGINES_FOLDER / f"{backend}.json"
+
+
+def _engine_path(folder: Path, backend: str, checksum: str) -> Path:
+    return folder / ENGINES_FOLDER / f"{backend}-{checksum[:12]}{_SUFFIXES[backend]}"
+
+
+def _remedy(backend: str) -> str:
+    return f"Build it with xf-export {_FLAGS[backend]} on the machine that scores."

@@ -1,0 +1,50 @@
+"""What `xf-inspect` does."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from xf_runtime._card import ARCHITECTURE_VERSION, CARD_FILE, FORMAT_VERSION, WEIGHTS_FILE, Card
+from xf_runtime._engine_file import ENGINE_BACKENDS, EngineFile, record_path
+from xf_runtime._graph_file import PRECISIONS, GraphFile, graph_name
+
+
+def inspect_model(model: Path) -> dict[str, Any]:
+    """Facts about a model, ready for JSON. Every file is read, so damage raises an error."""
+    precisions = [p for p in PRECISIONS if (model / graph_name(p)).exists()]
+    graphs = [GraphFile.read(model, precision) for precision in precisions]
+    if (model / CARD_FILE).exists():
+        card = Card.read(model)
+        if (model / WEIGHTS_FILE).exists():
+            card.read_weights(model)
+    else:
+        graphs = graphs or [GraphFile.read(model)]
+        card = graphs[0].card
+    built = [name for name in ENGINE_BACKENDS if record_path(model, name).exists()]
+
+    schema = card.schema
+    kinds = [c.kind for c in schema.numeric + schema.categorical for _ in c.features]
+    return {
+        "format_version": FORMAT_VERSION,
+        "architecture_version": ARCHITECTURE_VERSION,
+        "target": schema.target.name,
+        "task": schema.target.task,
+        "classes": schema.target.classes,
+        "target_origin": schema.target.origin,
+        "columns": [asdict(column) for column in schema.columns],
+        "features": [
+            {
+                "name": schema.features[i],
+                "kind": kinds[i],
+                "mutual_information": card.mutual_information[i],
+            }
+            for i in card.order
+        ],
+        "architecture": asdict(card.architecture),
+        "training": card.training,
+        "graphs": [
+            {"file": Path(graph.name).name, "precision": graph.precision, "sha256": graph.sha256}
+            for graph in graphs
+        ],
+        "engines": [asdict(EngineFile.read(model, name).record) for name in built],
+    }

@@ -1,0 +1,10 @@
+"""Sizes past which input is refused at once. docs/inputs.md lists them for users."""
+
+MAX_COLUMNS = 20_000
+MAX_FEATURES = 1_000
+MAX_CLASSES = 1_000
+MAX_LEVELS = 200_000
+MAX_CELL_BYTES = 2**20
+MAX_ROW_BYTES = 2**24
+MAX_TITLE_ROWS = 50
+MIN_TRAINING_ROWS = 10

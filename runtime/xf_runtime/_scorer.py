@@ -1,0 +1,124 @@
+"""Batches to outputs: the one path behind `Predictor`, `xf-score` and Spark."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from xf_runtime._arrays import Encoded, Floats
+from xf_runtime._bundle import Bundle
+from xf_runtime._encoding.encoder import ON_BAD_VALUE, Encoder
+from xf_runtime._errors import ExcelFormerError, InputError, ModelError, quoted, require_choice
+from xf_runtime._graph_file import PRECISIONS
+from xf_runtime._monitor import Monitor, Repairs
+from xf_runtime._runner import BACKENDS, Runner, choose_runner
+from xf_runtime._schema import Target
+from xf_runtime._tables.batch import Batch, ReadOptions
+from xf_runtime._threads import overlapped, thread_count
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScoringOptions:
+    backend: str = "auto"
+    precision: str | None = None
+    threads: int | None = None
+    device_index: int = 0
+    on_bad_value: str = "error"
+    reading: ReadOptions = field(default_factory=ReadOptions)
+
+    def __post_init__(self) -> None:
+        require_choice("backend", self.backend, BACKENDS)
+        require_choice("on_bad_value", self.on_bad_value, ON_BAD_VALUE)
+        if self.precision is not None:
+            require_choice("precision", self.precision, PRECISIONS)
+
+
+class Scorer:
+    def __init__(self, bundle: Bundle, options: ScoringOptions) -> None:
+        self.options = options
+        self.schema = bundle.graph.card.schema
+        self.encoder = Encoder(self.schema, options.on_bad_value)
+        self._bundle = bundle
+        self._monitor = Monitor(bundle.graph.card)
+        self._labels = np.array(self.schema.target.classes)
+        self._threads = thread_count(options.threads)
+        runner, self._passed_over = choose_runner(
+            bundle, options.backend, self._threads, options.device_index
+        )
+        self.backend, self._precision = runner.name, runner.precision
+        self._runner: Runner | None = runner
+
+    @classmethod
+    def load(cls, model: Path, options: ScoringOptions) -> "Scorer":
+        return cls(Bundle.read(model, options.backend, options.precision), options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The copy chooses its backend and threads on its own machine, and counts from zero."""
+        return Scorer, (self._bundle, self.options)
+
+    def stream(self, batches: Iterable[Batch]) -> Iterator[tuple[Batch, Floats]]:
+        """Each batch with its outputs, in order. Inference overlaps all that the caller does."""
+        runner = self._runner
+        if runner is None:
+            raise ExcelFormerError("This predictor has been closed.")
+
+        def infer(item: tuple[Batch, Encoded, Repairs]) -> tuple[Batch, Floats]:
+            batch, rows, repairs = item
+            outputs = runner.run(rows)
+            if not np.isfinite(outputs).all():
+                raise ModelError(
+                    f"The {runner.name} backend, in {runner.precision}, gave a prediction that is "
+                    f"not a number for {batch.source.name}. Score it on the cpu backend in fp32."
+                )
+            self._monitor.add(rows, repairs, outputs)
+            return batch, outputs
+
+        start = time.perf_counter()
+        encoded = ((batch, *self.encoder.encode(batch)) for batch in batches)
+        yield from overlapped(infer, encoded) if self._threads > 1 else map(infer, encoded)
+        self._monitor.add_time(time.perf_counter() - start)
+
+    def predictions(self, outputs: Floats) -> NDArray[Any]:
+        if len(self._labels):
+            return self._labels.take(outputs.argmax(axis=1))
+        return outputs[:, 0].astype(np.float64) + self.schema.target.origin
+
+    def check_keep(self, keep: Sequence[str]) -> list[str]:
+        return check_keep(keep, self.schema.target)
+
+    def results(self, table: pa.Table, keep: Sequence[str], outputs: Floats) -> pa.Table:
+        target = self.schema.target
+        if target.classes:
+            labels = pa.array(target.classes).take(outputs.argmax(axis=1))
+            scored = [labels, *np.ascontiguousarray(outputs.T)]
+        else:
+            scored = [self.predictions(outputs)]
+        return pa.table([*(table[name] for name in keep), *scored], [*keep, *target.result_names])
+
+    def report(self) -> dict[str, Any]:
+        return {
+            "model_sha256": self._bundle.graph.sha256,
+            "backend": self.backend,
+            "precision": self._precision,
+            "threads": self._threads,
+            "passed_over": dict(self._passed_over),
+        } | self._monitor.report()
+
+    def close(self) -> None:
+        self._runner = None
+
+
+def check_keep(keep: Sequence[str], target: Target) -> list[str]:
+    names = list(dict.fromkeys([keep] if isinstance(keep, str) else keep))
+    for name in names:
+        if name in target.result_names:
+            raise InputError(
+                f"Column {quoted(name)} cannot be kept: the results have a column of that name. "
+                "Rename it."
+            )
+    return names

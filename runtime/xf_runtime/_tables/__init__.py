@@ -1,0 +1,1 @@
+"""Files and dataframes in, Arrow batches out, and back again."""

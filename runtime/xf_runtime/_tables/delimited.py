@@ -1,0 +1,180 @@
+"""CSV and its relatives. Every cell is read as text: types come from the model.
+
+The file is cut into blocks of whole rows here, and Arrow parses each block. Arrow's own streaming
+reader would read far ahead, accept a file that ends inside a quoted cell, and lose the line number.
+"""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import reduce
+from itertools import islice
+from pathlib import Path
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from xf_runtime._errors import InputError
+from xf_runtime._limits import MAX_CELL_BYTES, MAX_ROW_BYTES, MAX_TITLE_ROWS
+from xf_runtime._tables.batch import Batch, ReadOptions, Request, Source
+from xf_runtime._tables.header import header_score, select
+from xf_runtime._tables.streams import open_text
+
+_DELIMITERS = ",;\t|"
+_BLOCK_CHARACTERS = 2**21
+
+csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_ROW_BYTES))
+
+
+def read(path: Path, source: Source, request: Request, options: ReadOptions) -> Iterator[Batch]:
+    with open_text(path, source.name, options.encoding) as file:
+        head = (file.read(_BLOCK_CHARACTERS) + file.readline(MAX_ROW_BYTES)).removeprefix("\ufeff")
+        if not head.strip():
+            raise InputError(f"{source.name} is empty: it has not even a header.")
+        if "\0" in head[:200]:
+            raise InputError(
+                f"{source.name} is not {options.encoding} text. If it is UTF-16, pass --encoding "
+                "utf-16-le. If it is Parquet, Arrow or xlsx, give it that suffix."
+            )
+        delimiter, header, n_lines = _find_header(head, request, options.delimiter or _DELIMITERS)
+        source.semicolons = delimiter == ";"
+        columns = select(header, request, source.name)
+        lines = io.StringIO(head, newline="")
+        pending = head[sum(map(len, islice(lines, n_lines))) :]
+        del head, lines
+
+        n_rows = 0
+        for block in _blocks(file, _Block(pending, n_lines + 1, delimiter, len(header), source)):
+            table = block.parse().select(list(columns.values())).rename_columns(list(columns))
+            yield Batch(table, source, n_rows, block.line_of)
+            n_rows += len(table)
+
+
+def _find_header(head: str, request: Request, delimiters: str) -> tuple[str, list[str], int]:
+    """The separator, the header's cells, and the number of lines up to the header's end."""
+    lines = list(islice(io.StringIO(head, newline=""), 2 * MAX_TITLE_ROWS))
+    candidates = []
+    for delimiter in delimiters:
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
+        candidates += [(delimiter, cells, reader.line_num) for cells in reader]
+    return max(candidates, key=lambda found: (header_score(found[1], request.names), -found[2]))
+
+
+@dataclass(frozen=True)
+class _Block:
+    text: str
+    first_line: int
+    delimiter: str
+    width: int
+    source: Source
+
+    def parse(self) -> pa.Table:
+        names = [str(i) for i in range(self.width)]
+        content = self.text.encode() + b"\n"
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(content),
+                pyarrow.csv.ReadOptions(
+                    column_names=names, use_threads=False, block_size=len(content) + 1
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self.delimiter,
+                    newlines_in_values=True,
+                    invalid_row_handler=self._skip_if_blank,
+                ),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                    check_utf8=False,
+                ),
+            )
+        except pa.ArrowInvalid:
+            self._refuse_ragged_row()
+            raise
+        # Spreadsheets save an empty row as separators alone. With one column, that is a gap.
+        if self.width > 1 and all(column.null_count for column in table.columns):
+            filled = table.filter(reduce(pc.or_, map(pc.is_valid, table.columns)))
+            self.source.empty_rows += len(table) - len(filled)
+            return filled
+        return table
+
+    def _skip_if_blank(self, row: pyarrow.csv.InvalidRow) -> str:
+        return "error" if row.text.replace(self.delimiter, "").strip() else "skip"
+
+    def _rows(self) -> Iterator[tuple[int, list[str]]]:
+        """The rows that `parse` keeps or refuses, each with its first line."""
+        reader = csv.reader(io.StringIO(self.text, newline=""), delimiter=self.delimiter)
+        line = self.first_line
+        for cells in reader:
+            fits = len(cells) == self.width
+            if (fits and (self.width == 1 or any(cells))) or any(map(str.strip, cells)):
+                yield line, cells
+            line = self.first_line + reader.line_num
+
+    def line_of(self, row: int) -> int:
+        return next(islice(self._rows(), row, None), (self.first_line,))[0]
+
+    def _refuse_ragged_row(self) -> None:
+        for line, cells in self._rows():
+            if len(cells) != self.width:
+                cause = (
+                    "The row is short, or the file is truncated."
+                    if len(cells) < self.width
+                    else f"Put quotes around any cell that holds {self.delimiter!r}."
+                )
+                raise InputError(
+                    f"{self.source.name}, line {line}: {len(cells)} cells, but the header has "
+                    f"{self.width}. {cause}"
+                )
+
+
+def _blocks(file: IO[str], start: _Block) -> Iterator[_Block]:
+    """The rest of the file in blocks of whole rows; at least one, even if it is empty."""
+    boundary = re.escape(start.delimiter) + r"\r\n"
+    # A quote opens a cell only at the cell's start. Elsewhere, as in 5" disk, it is a character.
+    quoted_cell = rf'(?<![^{boundary}])"[^"]*+(?:""[^"]*+)*+"'
+    closed = re.compile(rf'(?:[^"]++|{quoted_cell}|(?<=[^{boundary}])")*+')
+
+    def end_of_closed(text: str) -> int:
+        return closed.match(text).end()  # type: ignore[union-attr]  # it matches the empty text
+
+    text, line = start.text, start.first_line
+    while True:
+        if len(text) > MAX_ROW_BYTES and not text.endswith(("\n", "\r")):
+            raise _too_long(start.source, line + _count_lines(text))
+        # A block ends with a line. If that is inside a quoted cell, read on to the row's end.
+        opened = end_of_closed(text) if '"' in text else len(text)
+        parts, length, unclosed = [text], 0, opened < len(text)
+        while unclosed:
+            parts.append(file.readline(MAX_ROW_BYTES))
+            length += len(parts[-1])
+            if not parts[-1] or length > MAX_ROW_BYTES:
+                raise InputError(
+                    f"{start.source.name}, line {line + _count_lines(text[:opened])}: a quote "
+                    "opens a cell and is never closed. Close it, or check that the file is not "
+                    "truncated."
+                )
+            if '"' in parts[-1]:
+                unclosed = end_of_closed('"' + parts[-1]) <= len(parts[-1])
+        text = "".join(parts)
+        yield _Block(text, line, start.delimiter, start.width, start.source)
+        line += _count_lines(text)
+        text = file.read(_BLOCK_CHARACTERS) + file.readline(MAX_ROW_BYTES)
+        if not text:
+            return
+
+
+def _count_lines(text: str) -> int:
+    return text.count("\n") or text.count("\r")
+
+
+def _too_long(source: Source, line: int) -> InputError:
+    return InputError(
+        f"{source.name}, line {line}: the row is past the limit of {MAX_ROW_BYTES // 2**20} MiB "
+        f"({MAX_CELL_BYTES // 2**20} MiB for a cell). Shorten or remove the long cells."
+    )

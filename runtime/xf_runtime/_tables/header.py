@@ -1,0 +1,103 @@
+"""Finding a table's header, and the wanted columns in it."""
+
+import difflib
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+
+from xf_runtime._errors import InputError, quoted
+from xf_runtime._limits import MAX_COLUMNS
+from xf_runtime._tables.batch import Request
+
+_MOST_LISTED = 8
+
+
+def tidy(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip().removeprefix("\ufeff")
+
+
+def _loose(name: str) -> str:
+    return tidy(name).strip('"').casefold()
+
+
+def header_score(cells: Sequence[str], names: Sequence[str]) -> tuple[int, bool, int]:
+    """Higher for a row that looks more like the header. Of equals, the first row is it."""
+    found = {_loose(cell) for cell in cells} & {_loose(name) for name in names}
+    n_filled = sum(bool(cell.strip()) for cell in cells)
+    is_title = n_filled <= 1
+    return len(found), not is_title, len(cells)
+
+
+def find(name: str, header: Sequence[str], where: str) -> int:
+    """The position of one column."""
+    return select(header, Request([name]), where)[name]
+
+
+def select(header: Sequence[str], request: Request, where: str) -> dict[str, int]:
+    """The position in `header` of each column to read, by the name it will be given."""
+    if len(header) > MAX_COLUMNS:
+        raise InputError(
+            f"{where} has {len(header):,} columns, past the limit of {MAX_COLUMNS:,}. "
+            "Save only the columns that you need."
+        )
+    tidied = [tidy(cell) for cell in header]
+    exact = _positions(tidied)
+    # A column that one name matches exactly is not also a near match for another name.
+    claimed = {tidy(name) for name in request.names}
+    chosen, missing, loose = {}, [], None
+    for name in request.names:
+        matches = exact.get(tidy(name))
+        if matches is None:
+            loose = loose or _positions([_loose(cell) for cell in header])
+            matches = [i for i in loose.get(_loose(name), []) if tidied[i] not in claimed]
+        if len(matches) > 1:
+            raise _duplicated(name, matches, where)
+        if matches:
+            chosen[name] = matches[0]
+        else:
+            missing.append(name)
+    if missing:
+        raise _missing(missing, [cell for cell in tidied if cell not in claimed], tidied, where)
+    if not request.with_others:
+        return chosen
+
+    names = [name or f"Unnamed: {i}" for i, name in enumerate(tidied)]  # as pandas calls them
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise _duplicated(name, exact[name], where)
+    return {name: i for i, name in enumerate(names)}
+
+
+def _positions(names: Sequence[str]) -> dict[str, list[int]]:
+    positions: dict[str, list[int]] = {}
+    for i, name in enumerate(names):
+        positions.setdefault(name, []).append(i)
+    return positions
+
+
+def _duplicated(name: str, positions: list[int], where: str) -> InputError:
+    listed = ", ".join(str(i + 1) for i in positions[:_MOST_LISTED])
+    return InputError(
+        f"{where}: column {quoted(name)} is duplicated, at positions {listed}. "
+        "Rename or remove all but one."
+    )
+
+
+def _missing(names: list[str], spare: list[str], header: list[str], where: str) -> InputError:
+    candidates = {_loose(cell): cell for cell in spare}
+    listed = []
+    for name in names[:_MOST_LISTED]:
+        nearest = difflib.get_close_matches(_loose(name), candidates, n=1, cutoff=0.5)
+        listed.append(
+            quoted(name) + "".join(f" (nearest: {quoted(candidates[n])})" for n in nearest)
+        )
+    noun = "column" if len(names) == 1 else "columns"
+    present = [quoted(cell, 30) for cell in header[:_MOST_LISTED]]
+    return InputError(
+        f"{where}: missing {noun} {_some(listed, len(names))}. "
+        f"It has {_some(present, len(header)) or 'no columns'}."
+    )
+
+
+def _some(shown: list[str], total: int) -> str:
+    return ", ".join(shown) + (f" and {total - len(shown)} more" if total > len(shown) else "")

@@ -1,0 +1,65 @@
+"""JSON Lines: one object for each row.
+
+The file is read twice. The first pass finds every key and the type that holds all its values, so
+that neither depends on what the first rows happen to contain.
+"""
+
+import json
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from xf_runtime._errors import InputError
+from xf_runtime._limits import MAX_COLUMNS, MAX_ROW_BYTES
+from xf_runtime._tables.batch import Batch, ReadOptions, Request, Source, rows_per_batch
+from xf_runtime._tables.cells import cell_kind, common_type, to_array
+from xf_runtime._tables.header import select
+from xf_runtime._tables.streams import open_text
+
+
+def read(path: Path, source: Source, request: Request, options: ReadOptions) -> Iterator[Batch]:
+    if not path.is_file():
+        raise InputError(f"{path} is a pipe, and JSON Lines is read twice. Save it to a file.")
+    kinds: dict[str, set[str | None]] = {}
+    for _, row in _objects(path, source, options):
+        for key, value in row.items():
+            kinds.setdefault(key, set()).add(cell_kind(value))
+        if len(kinds) > MAX_COLUMNS:
+            break
+    keys = list(kinds or request.names)  # with no rows there are no keys, and none is missing
+    columns = {name: keys[i] for name, i in select(keys, request, source.name).items()}
+    types = {key: common_type(kinds.get(key, ())) for key in columns.values()}
+
+    objects, n_rows = _objects(path, source, options), 0
+    while (chunk := list(islice(objects, rows_per_batch(4 * len(keys))))) or not n_rows:
+        arrays = {
+            name: to_array([row.get(key) for _, row in chunk], types[key])
+            for name, key in columns.items()
+        }
+        yield Batch(pa.table(arrays), source, n_rows, [line for line, _ in chunk].__getitem__)
+        if not chunk:
+            return
+        n_rows += len(chunk)
+
+
+def _objects(
+    path: Path, source: Source, options: ReadOptions
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    with open_text(path, source.name, options.encoding) as file:
+        for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_BYTES), ""), start=1):
+            text = line.removeprefix("\ufeff").strip()
+            if not text:
+                continue
+            try:
+                row = json.loads(text)
+            except (ValueError, RecursionError):
+                row = None
+            if not isinstance(row, dict):
+                raise InputError(
+                    f"{source.name}, line {number}: not a whole JSON object. JSON Lines has one "
+                    f"object on each line, of at most {MAX_ROW_BYTES // 2**20} MiB."
+                )
+            yield number, row

@@ -1,0 +1,85 @@
+"""Byte streams, compressed or not as the file's name says."""
+
+import bz2
+import gzip
+import io
+import lzma
+import sys
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+
+from xf_runtime._errors import InputError
+
+STANDARD_STREAM = Path("-")
+_COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".zip")
+READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
+
+
+def suffixes(path: Path) -> tuple[str, str]:
+    """The format's suffix and the compression's, in lower case; either may be empty."""
+    last = path.suffix.lower()
+    return (Path(path.stem).suffix.lower(), last) if last in _COMPRESSIONS else (last, "")
+
+
+@contextmanager
+def compressed(stream: IO[bytes], path: Path, mode: str) -> Iterator[Any]:
+    """`stream` behind the codec that `path` names, for mode "r" or "w". It stays open."""
+    with ExitStack() as stack:
+        match suffixes(path)[1]:
+            case ".gz":
+                yield stack.enter_context(gzip.GzipFile("", mode, 6, stream, mtime=0))
+            case ".bz2":
+                yield stack.enter_context(bz2.open(stream, mode))
+            case ".xz":
+                yield stack.enter_context(lzma.open(stream, mode))
+            case ".zst" if mode == "r":
+                yield stack.enter_context(pa.CompressedInputStream(stream, "zstd"))
+            case ".zst":
+                yield stack.enter_context(pa.CompressedOutputStream(_Unclosed(stream), "zstd"))
+            case ".zip" if mode == "r":
+                archive = stack.enter_context(zipfile.ZipFile(stream))
+                yield stack.enter_context(archive.open(_only_member(archive, path)))
+            case ".zip":
+                archive = stack.enter_context(zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED))
+                yield stack.enter_context(archive.open(path.stem, "w", force_zip64=True))
+            case _:
+                yield stream
+
+
+class _Unclosed(io.RawIOBase):
+    """Arrow closes the stream that it compresses into; ours must still be synced and renamed."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+
+    def write(self, data: Any) -> int:
+        return self._stream.write(data)
+
+
+def _only_member(archive: zipfile.ZipFile, path: Path) -> str:
+    names = [n for n in archive.namelist() if not n.endswith("/") and not n.startswith("__MACOSX")]
+    if len(names) != 1:
+        raise InputError(f"{path} holds {len(names)} files. Unpack it, and name the table.")
+    return names[0]
+
+
+@contextmanager
+def open_text(path: Path, name: str, encoding: str) -> Iterator[IO[str]]:
+    is_standard = path == STANDARD_STREAM
+    with (
+        open(sys.stdin.fileno() if is_standard else path, "rb", closefd=not is_standard) as raw,
+        compressed(raw, path, "r") as stream,
+    ):
+        try:
+            yield io.TextIOWrapper(stream, encoding, newline="")
+        except UnicodeError as error:
+            raise InputError(
+                f"{name} is not {encoding} text. Pass --encoding with the file's encoding, "
+                "such as cp1252 (Windows) or utf-16."
+            ) from error

@@ -1,0 +1,172 @@
+"""Results written batch by batch, in the format that the output's name says."""
+
+import csv
+import io
+import json
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from xf_runtime._atomic import atomic_write
+from xf_runtime._errors import InputError, quoted
+from xf_runtime._tables.files import FORMATS, TEXT_FORMATS
+from xf_runtime._tables.streams import STANDARD_STREAM, compressed, suffixes
+
+Write = Callable[[pa.Table], None]
+
+
+def output_format(path: Path) -> str:
+    if path == STANDARD_STREAM or (path.exists() and not path.is_file() and not path.suffix):
+        return "csv"
+    suffix, compression = suffixes(path)
+    found = FORMATS.get(suffix)
+    if found in (None, "xlsx") or (compression and found not in TEXT_FORMATS):
+        raise InputError(
+            f"{path}: the output's name must end in .csv, .tsv, .jsonl (each may add .gz, .bz2, "
+            ".xz, .zst or .zip), .parquet or .arrow."
+        )
+    return str(found)
+
+
+@contextmanager
+def _standard_output(hold_back: bool) -> Iterator[IO[bytes]]:
+    if hold_back:
+        with tempfile.TemporaryFile() as spool:
+            yield spool
+            spool.seek(0)
+            shutil.copyfileobj(spool, sys.stdout.buffer)
+    else:
+        yield sys.stdout.buffer
+    sys.stdout.buffer.flush()
+
+
+@contextmanager
+def open_output(path: Path, *, hold_back: bool = False) -> Iterator[Write]:
+    """A function to write tables with. A file takes its name only if the block succeeds.
+
+    Standard output cannot be taken back, so with `hold_back` it gets nothing until then.
+    """
+    file_format = output_format(path)
+    with _standard_output(hold_back) if path == STANDARD_STREAM else atomic_write(path) as file:
+        with compressed(file, path, "w") as stream, ExitStack() as stack:
+            if file_format == "csv":
+                yield _Delimited(stream, "\t" if suffixes(path)[0] in (".tsv", ".tab") else ",")
+            elif file_format == "jsonl":
+                yield lambda table: _write_json_lines(stream, table)
+            else:
+                yield _Columnar(stream, file_format, stack)
+
+
+class _Delimited:
+    def __init__(self, stream: IO[bytes], delimiter: str) -> None:
+        self._stream = stream
+        self._delimiter = delimiter
+        self._has_header = False
+
+    def __call__(self, table: pa.Table) -> None:
+        if not self._has_header:
+            line = io.StringIO()
+            csv.writer(line, delimiter=self._delimiter).writerow(table.column_names)
+            self._stream.write(line.getvalue().removesuffix("\r\n").encode() + b"\n")
+            self._has_header = True
+        table = pa.table(list(map(_printable, table.columns)), table.column_names)
+        try:
+            self._stream.write(self._format(table, "none"))
+        except pa.ArrowInvalid:  # a cell needs quotes, and Arrow can only quote all text or none
+            self._stream.write(self._format(table, "needed"))
+
+    def _format(self, table: pa.Table, quoting: str) -> Any:
+        sink = pa.BufferOutputStream()
+        options = pyarrow.csv.WriteOptions(
+            include_header=False, delimiter=self._delimiter, quoting_style=quoting
+        )
+        pyarrow.csv.write_csv(table, sink, options)
+        return sink.getvalue()
+
+
+def _printable(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A column in a type that Arrow can write to CSV, with booleans as Python spells them."""
+    if pa.types.is_boolean(column.type):
+        return pc.if_else(column, "True", "False")
+    if pa.types.is_nested(column.type) or isinstance(column.type, pa.BaseExtensionType):
+        text = [v if v is None else _json(v).strip('"') for v in column.to_pylist()]
+        return pa.chunked_array([text], pa.string())
+    return column.cast(pa.string()) if pa.types.is_string_view(column.type) else column
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _write_json_lines(stream: IO[bytes], table: pa.Table) -> None:
+    columns = [  # JSON has no NaN or infinity
+        pc.if_else(pc.is_finite(c), c, None) if pa.types.is_floating(c.type) else c
+        for c in table.columns
+    ]
+    rows = pa.table(columns, table.column_names).to_pylist()
+    stream.write("".join(_json(row) + "\n" for row in rows).encode())
+
+
+class _Columnar:
+    """Parquet or Arrow IPC, with the types of the first table."""
+
+    # Each row group's description stays in memory until the file is closed, so few and large.
+    _GROUP_BYTES = 2**23
+
+    def __init__(self, stream: IO[bytes], file_format: str, stack: ExitStack) -> None:
+        self._stream = stream
+        self._format = file_format
+        self._stack = stack
+        self._writer: Any = None
+        self._waiting: list[pa.Table] = []
+        self._waiting_bytes = 0
+
+    def __call__(self, table: pa.Table) -> None:
+        if self._writer is None:
+            self._open(table.schema)
+        self._waiting.append(
+            pa.table(list(map(self._cast, table.columns, self._schema)), self._schema.names)
+        )
+        self._waiting_bytes += table.nbytes
+        if self._waiting_bytes > self._GROUP_BYTES:
+            self._flush()
+
+    def _open(self, schema: pa.Schema) -> None:
+        import pyarrow.parquet as pq
+
+        # An IPC file allows one dictionary for each column, but each batch may bring its own.
+        plain = self._format == "arrow"
+        self._schema = pa.schema(
+            (f.name, f.type.value_type if plain and pa.types.is_dictionary(f.type) else f.type)
+            for f in schema
+        )
+        open_writer = pa.ipc.new_file if plain else pq.ParquetWriter
+        self._writer = self._stack.enter_context(open_writer(self._stream, self._schema))
+        self._stack.callback(self._flush)
+
+    def _cast(self, column: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
+        if column.type == field.type:
+            return column
+        try:
+            converted = column.cast(field.type)
+            if pa.types.is_dictionary(column.type) or converted.cast(column.type).equals(column):
+                return converted
+        except pa.ArrowException:
+            pass
+        raise InputError(
+            f"Kept column {quoted(field.name)} is {field.type} in the first input and "
+            f"{column.type} in a later one. Write CSV, or score the files one by one."
+        )
+
+    def _flush(self) -> None:
+        if self._waiting:
+            self._writer.write_table(pa.concat_tables(self._waiting))
+        self._waiting, self._waiting_bytes = [], 0
