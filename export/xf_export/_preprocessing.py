@@ -1,0 +1,78 @@
+"""The graph's first part, always in fp32: from its inputs to a slot for each feature."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from xf_export._builder import Builder, Value
+from xf_export._checkpoint import Checkpoint, Slots
+from xf_runtime._arrays import UNSEEN_CODE, Floats
+
+
+@dataclass(frozen=True)
+class Located:
+    """In the mask's order, with the most informative feature first."""
+
+    slots: Value  # int32 [batch, f]
+    fractions: Value  # float32 [batch, f]
+
+
+def locate(g: Builder, checkpoint: Checkpoint) -> Located:
+    slots, order = checkpoint.slots, checkpoint.card.order
+    groups = []
+    if len(slots.knots):
+        groups.append(_locate_numbers(g, slots))
+    if len(slots.knots) < len(order):
+        groups.append(_locate_codes(g, slots))
+    permutation = g.constant(order, np.int32)
+    return Located(
+        *(
+            g.op("Gather", g.join(list(part), 1), permutation, axis=1)
+            for part in zip(*groups, strict=True)
+        )
+    )
+
+
+def search_tables(slots: Slots) -> tuple[Floats, Floats]:
+    """For each slot of a number, its knot and the distance to the next, [n_numbers, n_knots + 1].
+
+    A slot that no value can reach has the largest float as its knot, and the last reachable one
+    has a width of 1, since a clamped value lies exactly on it.
+    """
+    knots = np.pad(slots.knots, ((0, 0), (0, 1)), "edge")
+    widths = np.diff(knots, append=knots[:, -1:])
+    repeated = np.pad(widths[:, :-1] == 0, ((0, 0), (1, 0)))
+    return np.where(repeated, np.finfo(np.float32).max, knots), np.where(widths > 0, widths, 1)
+
+
+def _locate_numbers(g: Builder, slots: Slots) -> tuple[Value, Value]:
+    n_numbers, n_knots = slots.knots.shape
+    knots, widths = (g.constant(table.ravel(), np.float32) for table in search_tables(slots))
+    lowest, highest = (g.constant(slots.knots[:, i], np.float32) for i in (0, -1))
+    starts = slots.starts[:n_numbers]
+
+    x = g.input("numbers", np.float32, n_numbers)
+    missing = g.op("IsNaN", x)
+    x = g.op("Min", g.op("Max", g.op("Where", missing, lowest, x), lowest), highest)
+
+    # A binary search for the last knot at or below x. The number of knots is a power of two.
+    slot, step = g.constant(starts, np.int32), n_knots // 2
+    while step:
+        ahead = g.op("Add", slot, g.constant(step, np.int32))
+        slot = g.op("Where", g.op("Less", x, g.op("Gather", knots, ahead)), slot, ahead)
+        step //= 2
+    fraction = g.op(
+        "Div", g.op("Sub", x, g.op("Gather", knots, slot)), g.op("Gather", widths, slot)
+    )
+    return g.op("Where", missing, g.constant(starts + n_knots, np.int32), slot), fraction
+
+
+def _locate_codes(g: Builder, slots: Slots) -> tuple[Value, Value]:
+    starts = slots.starts[len(slots.knots) :]
+    codes = g.input("codes", np.int32, len(starts) - 1)
+    # A caller other than our runtime may send any code, and must not read another column's slot.
+    unseen = g.constant(UNSEEN_CODE, np.int32)
+    codes = g.op("Where", g.op("Less", codes, g.constant(np.diff(starts), np.int32)), codes, unseen)
+    codes = g.op("Where", g.op("Less", codes, g.constant(0, np.int32)), unseen, codes)
+    fraction = g.op("Mul", g.cast(codes, np.float32), g.constant(0, np.float32))
+    return g.op("Add", codes, g.constant(starts[:-1], np.int32)), fraction
