@@ -24,13 +24,16 @@ class Linear:
     weight: Doubles  # [d_in, d_out]
     bias: Doubles  # [d_out]
 
+    def times(self, factor: float) -> "Linear":
+        return Linear(self.weight * factor, self.bias * factor)
+
 
 @dataclass(frozen=True)
 class Layer:
-    """A DiaM and an AiuM. Each takes its input normalised, with no gain or shift."""
+    """A DiaM and an AiuM. Each takes its input normalised."""
 
     query: Linear  # includes the 1 / sqrt(d_head) of Eq. 2
-    key: Doubles  # a key's bias moves all of a query's scores alike, so it is dropped
+    key: Doubles
     value: Linear
     gate: Linear
     update: Linear
@@ -38,6 +41,7 @@ class Layer:
 
 @dataclass(frozen=True)
 class Head:
+    pools: Doubles | None  # [n_pools, f, d], with their 1 / sqrt(f); None for the paper's head
     hidden: Linear
     slope: float
     output: Linear  # includes the temperature, and the mean over members
@@ -46,7 +50,8 @@ class Head:
 @dataclass(frozen=True)
 class Member:
     gated: Doubles  # [4, f, d]: W1, b1, W2 and b2 of Eq. 3, in the mask's order
-    table: Doubles | None  # [n_slots, d]: the whole embedding at each slot, if it is looked up
+    table: Doubles
+    """At each slot, the whole embedding [n_slots, d] if it is looked up, or else Eq. 3's x."""
     layers: list[Layer]
     head: Head
 
@@ -61,7 +66,6 @@ class Slots:
 
     knots: Floats  # [n_numbers, n_knots], the last repeated where a column has fewer
     starts: Integers  # [f + 1]: each feature's first slot, in the order of the graph's inputs
-    values: Doubles  # [n_slots]: the scaled number, or the category's target statistic
 
 
 @dataclass(frozen=True)
@@ -82,65 +86,59 @@ class Checkpoint:
         knots = tensors["number_knots"]
         sizes = [knots.shape[1] + 1] * len(knots)
         sizes += [FIRST_LEVEL_CODE + len(column.levels) for column in card.schema.categorical]
-        values = np.concatenate([tensors["number_values"].ravel(), tensors["category_values"]])
-        slots = Slots(knots, np.cumsum([0, *sizes]), values.astype(np.float64))
+        slots = Slots(knots, np.cumsum([0, *sizes]))
         n_members = card.architecture.n_members
         share = 1 / (n_members * float(tensors["temperature"][0]))
         members = [
-            _member(card, slots, tensors["category_rows"], _under(f"members.{i}.", tensors), share)
+            _member(card, slots, tensors["number_values"], _under(f"members.{i}.", tensors), share)
             for i in range(n_members)
         ]
         bias = float(tensors["target_mean"][0]) - card.schema.target.origin
         return cls(card, slots, members, bias, card.schema.target.scale)
 
 
+def steps(table: Doubles) -> Doubles:
+    """From each slot's entry to the next one's."""
+    return np.diff(table, axis=0, append=table[-1:])
+
+
 def _under(prefix: str, tensors: Tensors) -> Tensors:
     return {
-        name.removeprefix(prefix): tensor.astype(np.float64)
+        name.removeprefix(prefix): tensor.astype(np.float64) if tensor.dtype.kind == "f" else tensor
         for name, tensor in tensors.items()
         if name.startswith(prefix)
     }
 
 
-def _member(card: Card, slots: Slots, rows: Integers, tensors: Tensors, share: float) -> Member:
-    net = card.architecture
-    gated, table = tensors["embedding.gated"], None
+def _member(card: Card, slots: Slots, values: Floats, tensors: Tensors, share: float) -> Member:
+    net, embedding = card.architecture, _under("embedding.", tensors)
+    table = np.concatenate([values.ravel(), embedding["category_values"]])[:, None]
     if net.lookup:
-        w1, b1, w2, b2 = np.repeat(gated, np.diff(slots.starts), axis=1)
-        x = slots.values[:, None]
+        w1, b1, w2, b2 = np.repeat(embedding["gated"], np.diff(slots.starts), axis=1)
         offsets = (
-            tensors["embedding.number_offsets"].reshape(-1, net.d_model),
-            tensors["embedding.category_offsets"][rows],
+            embedding["number_offsets"].reshape(-1, net.d_model),
+            embedding["category_offsets"][embedding["category_rows"]],
         )
-        table = np.tanh(x * w1 + b1) * (x * w2 + b2) + np.concatenate(offsets)
+        table = np.tanh(table * w1 + b1) * (table * w2 + b2) + np.concatenate(offsets)
 
-    scale = (net.d_model // net.n_heads) ** -0.5
-    layers = []
-    for i in range(net.n_layers):
-        diam, aium = (_under(f"layers.{i}.{name}.", tensors) for name in ("diam", "aium"))
-        query, key, value = (_after_norm(diam, name) for name in ("query", "key", "value"))
-        query = Linear(query.weight * scale, query.bias * scale)
-        layers.append(
-            Layer(query, key.weight, value, _after_norm(aium, "gate"), _after_norm(aium, "update"))
+    layers = [
+        Layer(
+            query=_linear(tensors, f"layers.{i}.diam.query").times(net.d_head**-0.5),
+            key=tensors[f"layers.{i}.diam.key.weight"].T,
+            value=_linear(tensors, f"layers.{i}.diam.value"),
+            gate=_linear(tensors, f"layers.{i}.aium.gate"),
+            update=_linear(tensors, f"layers.{i}.aium.update"),
         )
-
-    head = _under("head.", tensors)
-    hidden, output = _linear(head, "hidden"), _linear(head, "output")
-    output = Linear(output.weight * share, output.bias * share)
-    return Member(
-        gated[:, card.order], table, layers, Head(hidden, float(head["slope"][0]), output)
+        for i in range(net.n_layers)
+    ]
+    head = Head(
+        pools=tensors["head.pools"] * len(card.order) ** -0.5 if net.head == "pooled" else None,
+        hidden=_linear(tensors, "head.hidden"),
+        slope=float(tensors["head.slope"][0]),
+        output=_linear(tensors, "head.output").times(share),
     )
+    return Member(embedding["gated"][:, card.order], table, layers, head)
 
 
 def _linear(tensors: Tensors, name: str) -> Linear:
-    weight = tensors[f"{name}.weight"].T
-    return Linear(weight, tensors.get(f"{name}.bias", np.zeros(weight.shape[1])))
-
-
-def _after_norm(tensors: Tensors, name: str) -> Linear:
-    """A linear layer with the gain and shift of the LayerNorm before it folded in."""
-    linear = _linear(tensors, name)
-    return Linear(
-        tensors["norm.weight"][:, None] * linear.weight,
-        tensors["norm.bias"] @ linear.weight + linear.bias,
-    )
+    return Linear(tensors[f"{name}.weight"].T, tensors[f"{name}.bias"])

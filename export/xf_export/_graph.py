@@ -10,6 +10,7 @@ from xf_export._builder import Builder, Value
 from xf_export._checkpoint import Checkpoint
 from xf_export._network import Network
 from xf_export._preprocessing import locate
+from xf_export._verify import verify
 from xf_runtime._card import Card
 from xf_runtime._graph_file import (
     CARD_KEY,
@@ -20,6 +21,13 @@ from xf_runtime._graph_file import (
     graph_name,
     seal,
 )
+
+
+def export_graph(checkpoint: Checkpoint, precision: str) -> GraphFile:
+    """The graph as a file's content, if it gives the stored predictions."""
+    graph = to_file(build_graph(checkpoint, precision), checkpoint.card, precision)
+    verify(graph)
+    return graph
 
 
 def build_graph(checkpoint: Checkpoint, precision: str) -> ir.Model:

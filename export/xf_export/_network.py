@@ -4,17 +4,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from xf_export._builder import Builder, Value
-from xf_export._checkpoint import LAYER_NORM_EPSILON, Checkpoint, Head, Layer, Linear, Member
+from xf_export._checkpoint import LAYER_NORM_EPSILON, Checkpoint, Head, Layer, Linear, Member, steps
 from xf_export._preprocessing import Located
 from xf_runtime._arrays import Doubles
 
 # Finite in fp16, with room to add a score, and so low that its exponential is exactly zero.
 MASKED = -30_000.0
-
-
-def steps(table: Doubles) -> Doubles:
-    """From each slot's entry to the next one's."""
-    return np.diff(table, axis=0, append=table[-1:])
 
 
 class Network:
@@ -50,9 +45,9 @@ class Network:
 
     def _embed(self, member: Member, located: Located) -> Value:
         """Eq. 3, computed or looked up."""
-        if member.table is not None:
-            return self._interpolate(member.table, located)
-        g, x = self._g, self._interpolate(self._slots.values[:, None], located)
+        g, x = self._g, self._interpolate(member.table, located)
+        if self._net.lookup:
+            return x
         w1, b1, w2, b2 = map(self._constant, member.gated)
         gate = g.op("Tanh", g.op("Add", g.op("Mul", x, w1), b1))
         return g.op("Mul", gate, g.op("Add", g.op("Mul", x, w2), b2))
@@ -75,7 +70,7 @@ class Network:
         queries = heads(self._linear(x, layer.query), 0, 2, 1, 3)
         keys = heads(g.op("MatMul", x, self._constant(layer.key)), 0, 2, 3, 1)
         values = heads(self._linear(x, layer.value), 0, 2, 1, 3)
-        mask = self._constant(np.triu(np.full((1, 1, f, f), MASKED), 1))
+        mask = self._constant(np.triu(np.full((1, 1, f, f), MASKED * self._net.masked), 1))
         weights = g.op("Softmax", g.op("Add", g.op("MatMul", queries, keys), mask), axis=-1)
         mixed = g.op("Transpose", g.op("MatMul", weights, values), perm=(0, 2, 1, 3))
         return g.reshape(mixed, -1, d)
@@ -88,14 +83,16 @@ class Network:
     def _head(self, head: Head, z: Value) -> Value:
         """Two linear layers around a PReLU. The last is in fp32, whatever the precision."""
         g, f, d = self._g, self._f, self._d
-        if self._net.head == "paper":  # Eq. 4 compresses the features, then the embedding
+        if head.pools is None:  # Eq. 4 compresses the features, then the embedding
             columns = g.op("Transpose", g.reshape(z, -1, f, d), perm=(0, 2, 1))
             hidden = self._linear(g.reshape(columns, -1, f), head.hidden)
             n_logits = len(head.hidden.bias)
             hidden = g.op("Transpose", g.reshape(hidden, -1, d, n_logits), perm=(0, 2, 1))
             hidden = g.reshape(hidden, -1, d)
         else:
-            hidden = self._linear(g.reshape(self._normalise(z), -1, f * d), head.hidden)
+            weighted = g.op("Mul", g.reshape(z, -1, 1, f, d), self._constant(head.pools))
+            pooled = g.op("ReduceSum", weighted, g.constant([2], np.int64), keepdims=0)
+            hidden = self._linear(g.reshape(pooled, -1, len(head.pools) * d), head.hidden)
             n_logits = len(head.output.bias)
         hidden = g.op("LeakyRelu", self._convert(hidden, np.float32), alpha=head.slope)
         weight, bias = (g.constant(t, np.float32) for t in (head.output.weight, head.output.bias))

@@ -28,7 +28,12 @@ class Architecture:
     head: Literal["pooled", "paper"]
     lookup: bool
     """Whether a looked-up vector is added to the gated embedding."""
-    n_members: int = 1
+    masked: bool
+    n_members: int
+
+    @property
+    def d_head(self) -> int:
+        return self.d_model // self.n_heads
 
 
 @dataclass(frozen=True)
@@ -64,6 +69,13 @@ class Card:
             "weights_sha256": self.weights_sha256,
         }
         return fields | {"sha256": digest(fields)}
+
+    def to_text(self) -> str:
+        """A line for each field: short enough to page through, without a line for each number."""
+        lines = (
+            f" {json.dumps(key)}: {json.dumps(value)}" for key, value in self.to_json().items()
+        )
+        return "{\n" + ",\n".join(lines) + "\n}\n"
 
     @classmethod
     def parse(cls, content: bytes, where: object) -> "Card":

@@ -12,6 +12,7 @@ from xf_runtime._card import CARD_FILE, Card, read_model_file, sha256
 from xf_runtime._errors import ModelError
 
 PRECISIONS = ("fp32", "fp16", "int8")
+RAW_GRAPH_FILE = "model.raw.onnx"
 CARD_KEY = "excelformer.card"
 PRECISION_KEY = "excelformer.precision"
 CHECKSUM_KEY = "excelformer.sha256"

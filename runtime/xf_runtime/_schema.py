@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
+from xf_runtime._errors import quoted
+
 Task = Literal["binary", "multiclass", "regression"]
 Kind = Literal["number", "category", "date"]
 Label = str | int | float | bool
@@ -39,6 +41,10 @@ class Target:
     """Added in float64 to the graph's output for a regression."""
     scale: float = 1.0
     """The standard deviation of a regression's target: the unit of parity errors."""
+
+    def describe(self) -> str:
+        labels = ", ".join(map(quoted, self.classes[:10])) + ", ..." * (len(self.classes) > 10)
+        return f"{quoted(self.name)}: {self.task}" + f" with classes {labels}" * bool(labels)
 
     @property
     def n_outputs(self) -> int:

@@ -8,9 +8,9 @@ import click
 
 from xf_runtime._cli.common import PATH, Command
 from xf_runtime._display import format_table
-from xf_runtime._errors import quoted
 from xf_runtime._inspection import inspect_model
 from xf_runtime._metrics import describe
+from xf_runtime._schema import Target
 
 _EXAMPLES = """\b
 Examples:
@@ -29,9 +29,9 @@ def main(model: Path, as_json: bool) -> None:
 
 def _describe(facts: dict[str, Any]) -> str:
     network, training = facts["architecture"], facts["training"]
-    classes = ", ".join(map(quoted, facts["classes"][:20])) + ", ..." * (len(facts["classes"]) > 20)
+    target = Target(facts["target"], facts["task"], facts["classes"])
     summary = [
-        ("target", f"{quoted(facts['target'])}: {facts['task']} {classes}"),
+        ("target", target.describe()),
         (
             "network",
             f"{network['n_members']} x ExcelFormer with {network['n_layers']} layers, "

@@ -1,0 +1,74 @@
+"""`xf-train`."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import click
+
+from xf_runtime._cli.common import (
+    PATH,
+    Amount,
+    Command,
+    pop_reading,
+    reading_options,
+    threads_option,
+)
+from xf_runtime._encoding.encoder import ON_BAD_VALUE
+from xf_trainer._job import Job, run_job
+from xf_trainer._settings import DEVICES, MIXES, PRESETS, TASKS, TUNINGS, Settings, read_config
+
+logger = logging.getLogger(__name__)
+
+_EXAMPLES = """\b
+Examples:
+  xf-train customers.csv --target churned --out models/churn
+  xf-train sales.parquet --target price --out models/price --preset best --time-limit 900
+  xf-train sales.parquet --target price --out models/price --tune full --trials 50 --resume"""
+
+
+@click.command("xf-train", cls=Command, epilog=_EXAMPLES)
+@click.argument("inputs", metavar="DATA...", type=PATH, nargs=-1, required=True)
+@click.option("--target", metavar="COL", required=True, help="The column to predict.")
+@click.option("--out", metavar="DIR", type=PATH, required=True, help="The model's folder.")
+@click.option("--overwrite", is_flag=True, help="Replace the model that is in DIR.")
+@click.option(
+    "--valid", metavar="FILE", type=PATH, help="Validation rows. Default: a fifth of DATA."
+)
+@click.option("--task", type=click.Choice(TASKS), help="Default: judged from the target.")
+@click.option("--drop", metavar="COL", multiple=True, help="Leave this column out.")
+@click.option("--categorical", metavar="COL", multiple=True, help="Take this column as a category.")
+@click.option("--numeric", metavar="COL", multiple=True, help="Take this column as a number.")
+@click.option("--weight", metavar="COL", help="The column that holds each row's weight.")
+@click.option("--max-features", type=int, metavar="N", help="Keep the N most informative features.")
+@click.option("--preset", type=click.Choice(PRESETS), help="How much time to trade for accuracy.")
+@click.option("--mix", type=click.Choice(MIXES), help="Hidden-Mix, Swap-Mix or no mixup.")
+@click.option("--config", metavar="FILE.toml", type=PATH, help="Settings. Options win over it.")
+@click.option("--tune", type=click.Choice(TUNINGS), help="Search the mixup, or all the settings.")
+@click.option("--trials", type=int, metavar="N", help=f"For --tune. Default: {Settings.trials}.")
+@click.option("--distill", is_flag=True, default=None, help="Save a small, fast student instead.")
+@click.option("--time-limit", type=Amount(0), metavar="SECONDS", help="Shorten training to fit.")
+@click.option("--resume", is_flag=True, help="Continue after Ctrl-C or a kill.")
+@click.option("--seed", type=int, metavar="N", help=f"Default: {Settings.seed}.")
+@click.option("--device", type=click.Choice(DEVICES), help="Default: a GPU if torch finds one.")
+@threads_option
+@click.option(
+    "--on-bad-value",
+    type=click.Choice(ON_BAD_VALUE),
+    help="Stop at a cell that cannot be read (the default), or take it as missing.",
+)
+@reading_options
+def main(config: Path | None, **options: Any) -> None:
+    """Fit ExcelFormer to the table in DATA, and write a model that xf-score can use at once.
+
+    DATA is a file, a folder or a glob: CSV, Parquet, Arrow, JSON Lines or xlsx, or - for CSV on
+    standard input.
+    """
+    names = ("inputs", "target", "out", "valid", "overwrite", "resume")
+    job = Job(reading=pop_reading(options), **{name: options.pop(name) for name in names})
+    values = read_config(config) if config else {}
+    values |= {name: value for name, value in options.items() if value not in (None, ())}
+    if "trials" in values and "tune" not in values:
+        raise click.UsageError("--trials is for a search. Add --tune mix or --tune full.")
+    run_job(job, Settings.of(values))
+    logger.info("Wrote %s, with a report in %s.", job.out, job.out / "report.html")

@@ -1,0 +1,1 @@
+"""From raw batches to a schema and encoded rows. Nothing here needs torch."""

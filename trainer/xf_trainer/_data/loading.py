@@ -1,0 +1,192 @@
+"""From the user's tables to a `Dataset`, with an account of what was done with each column."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from xf_runtime._arrays import Doubles, Encoded
+from xf_runtime._encoding.encoder import Encoder, cells, finite_numbers, located
+from xf_runtime._encoding.numbers import settle_decimal
+from xf_runtime._encoding.problems import CellError
+from xf_runtime._encoding.text import is_text
+from xf_runtime._errors import InputError, quoted
+from xf_runtime._limits import MAX_FEATURES, MIN_TRAINING_ROWS
+from xf_runtime._schema import Kind, Schema
+from xf_runtime._tables.batch import Batch, ReadOptions, Request
+from xf_runtime._tables.files import find_files, read_files
+from xf_runtime._tables.header import find
+from xf_trainer._data.columns import Verdict, judge
+from xf_trainer._data.dataset import Dataset
+from xf_trainer._data.target import describe_target
+from xf_trainer._settings import Settings
+
+logger = logging.getLogger(__name__)
+
+Reader = Callable[[Request], Iterable[Batch]]
+
+
+@dataclass(frozen=True)
+class Loaded:
+    dataset: Dataset
+    verdicts: list[Verdict]
+
+
+def file_reader(inputs: Sequence[Path], options: ReadOptions) -> Reader:
+    """The first file settles the columns, and the others must have them too."""
+    first, *others = find_files(inputs)
+
+    def read(request: Request) -> Iterable[Batch]:
+        names: list[str] = []
+        for batch in read_files([first], request, options):
+            names = batch.table.column_names
+            yield batch
+        yield from read_files(others, Request(names), options)
+
+    return read
+
+
+def load(training: Reader, validation: Reader | None, target: str, settings: Settings) -> Loaded:
+    weight = [] if settings.weight is None else [settings.weight]
+    hinted = [*weight, *settings.drop, *settings.categorical, *settings.numeric]
+    batches = list(training(Request([target, *hinted], with_others=True)))
+    header, where = batches[0].table.column_names, batches[0].source.name
+    actual = {name: header[find(name, header, where)] for name in (target, *hinted)}
+    roles = _roles(target, settings, actual)
+    target, weight = actual[target], [actual[name] for name in weight]
+    _require_rows(sum(len(batch.table) for batch in batches), where)
+    batches = [batch for batch in batches if len(batch.table)]
+    _settle_decimals(batches, [name for name in header if roles.get(name) != "--drop"])
+
+    described = describe_target(target, batches, settings.task)
+    names = [name for name in header if name != target and name not in weight]
+    verdicts = _judge_all(names, batches, roles, settings)
+    columns = tuple(verdict.column for verdict in verdicts if verdict.column)
+    schema = Schema(columns, described, tuple(names))
+    _check_features(schema, verdicts, where, settings)
+
+    encoder = Encoder(schema, settings.on_bad_value)
+    held = list(validation(Request([*schema.names, target, *weight]))) if validation else []
+    return Loaded(_encode(schema, encoder, batches, held, weight), verdicts)
+
+
+def _roles(target: str, settings: Settings, actual: dict[str, str]) -> dict[str, str]:
+    roles: dict[str, str] = {}
+    for flag, names in {
+        "--target": [target],
+        "--weight": [] if settings.weight is None else [settings.weight],
+        "--drop": settings.drop,
+        "--categorical": settings.categorical,
+        "--numeric": settings.numeric,
+    }.items():
+        for name in names:
+            if (other := roles.setdefault(actual[name], flag)) != flag:
+                raise InputError(f"Column {quoted(name)} is named by both {other} and {flag}.")
+    return roles
+
+
+def _require_rows(n_rows: int, where: str, which: str = "") -> None:
+    if n_rows < MIN_TRAINING_ROWS:
+        raise InputError(
+            f"{where} has too few rows{which} to train on: n_samples = {n_rows}, and at least "
+            f"{MIN_TRAINING_ROWS} are needed."
+        )
+
+
+def _settle_decimals(batches: Sequence[Batch], names: Sequence[str]) -> None:
+    for batch in batches:
+        texts = (name for name in names if is_text(batch.table[name]))
+        settle_decimal(batch.source, (cells(batch, name) for name in texts))
+
+
+def _judge_all(
+    names: Sequence[str], batches: Sequence[Batch], roles: dict[str, str], settings: Settings
+) -> list[Verdict]:
+    kinds: dict[str | None, Kind] = {"--categorical": "category", "--numeric": "number"}
+    strict = settings.on_bad_value == "error"
+    verdicts = [
+        Verdict(name, None, "--drop")
+        if roles.get(name) == "--drop"
+        else judge(name, batches, kinds.get(roles.get(name)), strict=strict)
+        for name in names
+    ]
+    if all(verdict.is_id for verdict in verdicts if verdict.column):
+        return verdicts  # a count from 1 that is all there is to learn from is no id
+    return [Verdict(v.name, None, "an id; --numeric keeps it") if v.is_id else v for v in verdicts]
+
+
+def _check_features(
+    schema: Schema, verdicts: list[Verdict], where: str, settings: Settings
+) -> None:
+    if not schema.columns:
+        reasons = "".join(f" {quoted(v.name)}: {v.note}." for v in verdicts[:10])
+        raise InputError(f"{where} has no column to learn from, besides the target.{reasons}")
+    if len(schema.features) > MAX_FEATURES and settings.max_features is None:
+        raise InputError(
+            f"{where} gives {len(schema.features):,} features, past the limit of {MAX_FEATURES:,}. "
+            "Pass --max-features 200, say, to keep the most informative ones."
+        )
+
+
+def _encode(
+    schema: Schema, encoder: Encoder, training: list[Batch], held: list[Batch], weight: list[str]
+) -> Dataset:
+    """Empties the lists as it goes, so that the raw table and its encoding never coexist whole."""
+    size = sum(len(batch.table) for batch in training + held)
+    rows = Encoded(
+        np.empty((size, schema.n_numbers), np.float32),
+        np.empty((size, len(schema.categorical)), np.int32),
+    )
+    truth, weights, ends = np.empty(size), np.empty(size), [0]
+    for batches in filter(None, (training, held)):
+        where, end = batches[0].source.name, ends[-1]
+        counts: Counter[str] = Counter()
+        while batches:
+            batch = batches.pop(0)
+            encoded, repairs = encoder.encode(batch)
+            values = encoder.encode_target(batch) - schema.target.origin
+            has_target = ~np.isnan(values)
+            row_weights = _weights(batch, weight[0], has_target) if weight else np.ones(len(values))
+            used = has_target & (row_weights > 0)
+            place = slice(end, end := end + int(used.sum()))
+            rows.numbers[place], rows.codes[place] = encoded.numbers[used], encoded.codes[used]
+            truth[place], weights[place] = values[used], row_weights[used]
+            counts["rows with no target were left out"] += int((~has_target).sum())
+            counts["rows of weight 0 were left out"] += int((has_target & ~used).sum())
+            counts["unreadable cells were taken as missing"] += sum(
+                count for (_, repair), count in repairs.items() if repair == "unparsable"
+            )
+            pa.default_memory_pool().release_unused()
+        for what, count in (+counts).items():
+            logger.warning("%s: %s %s.", where, f"{count:,}", what)
+        if len(ends) == 1:
+            which = " with a target" + " and a weight above zero" * bool(weight)
+            _require_rows(end, where, which)
+            _require_variety(schema, truth[:end], which)
+        elif end == ends[-1]:
+            raise InputError(f"{where} has no rows with a target to validate on.")
+        ends.append(end)
+    n_rows = ends[-1]
+    scaled = (weights[:n_rows] / weights[: ends[1]].mean()).astype(np.float32)
+    dataset = Dataset(schema, rows[:n_rows], truth[:n_rows], scaled)
+    return replace(dataset, n_given_for_validation=n_rows - ends[1])
+
+
+def _require_variety(schema: Schema, truth: Doubles, which: str) -> None:
+    if truth.min() == truth.max():
+        raise InputError(
+            f"The target {quoted(schema.target.name)} has only one class or value among the rows"
+            f"{which}. There is nothing to learn."
+        )
+
+
+def _weights(batch: Batch, name: str, has_target: np.ndarray) -> Doubles:
+    weights = finite_numbers(batch, name)
+    if (unusable := has_target & ~(weights >= 0)).any():
+        with located(batch, name, cells(batch, name)):
+            raise CellError(int(unusable.argmax()), "is not a weight. Give a number, 0 or more.")
+    return weights

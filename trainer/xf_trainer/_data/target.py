@@ -1,0 +1,114 @@
+"""The task and the class labels, from the target's column."""
+
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+
+from xf_runtime._arrays import Doubles
+from xf_runtime._encoding.categories import as_text, canonical
+from xf_runtime._encoding.encoder import cells, finite_numbers
+from xf_runtime._encoding.text import blank_missing, flags, is_text, matches
+from xf_runtime._errors import InputError, quoted
+from xf_runtime._limits import MAX_CLASSES
+from xf_runtime._schema import Label, Target
+from xf_runtime._tables.batch import Batch
+from xf_trainer._data.columns import holds_numbers
+
+logger = logging.getLogger(__name__)
+
+_LARGE_OFFSET = 30  # standard deviations, past which float32 predictions would lose digits
+
+
+def describe_target(name: str, batches: Sequence[Batch], task: str) -> Target:
+    if any(pa.types.is_temporal(batch.table[name].type) for batch in batches):
+        raise InputError(f"The target {quoted(name)} holds dates or times. Make it a number.")
+    is_numeric = holds_numbers(name, batches)
+    if task == "regression" or (task == "auto" and is_numeric):
+        values = np.concatenate([finite_numbers(batch, name) for batch in batches])
+        values = values[~np.isnan(values)]
+        if task == "regression" or not _look_like_classes(values):
+            return _regression(name, values)
+    classes = _classes(name, batches, is_numeric)
+    if len(classes) < 2:
+        held = f"only one class, {quoted(classes[0])}" if classes else "no values"
+        raise InputError(f"The target {quoted(name)} has {held}. There is nothing to learn.")
+    if task == "binary" and len(classes) > 2:
+        raise InputError(
+            f"--task binary needs two classes, but {quoted(name)} has {len(classes)}: "
+            f"{', '.join(map(quoted, classes[:10]))}."
+        )
+    return Target(name, "binary" if len(classes) == 2 else "multiclass", classes)
+
+
+def _look_like_classes(values: Doubles) -> bool:
+    """Two values; or a few whole numbers; or up to thirty in a row that are all common."""
+    levels, counts = np.unique(values, return_counts=True)
+    if len(levels) <= 2:
+        return True
+    if (levels % 1).any() or 2 * len(levels) > len(values):
+        return False
+    in_a_row = levels[-1] - levels[0] + 1 == len(levels)
+    is_even = counts.max() <= 5 * counts.min()
+    return len(levels) <= 10 or bool(len(levels) <= 30 and in_a_row and is_even)
+
+
+def _regression(name: str, values: Doubles) -> Target:
+    if not len(values) or values.min() == values.max():
+        held = "one value in every row" if len(values) else "no values"
+        raise InputError(f"The target {quoted(name)} has {held}. There is nothing to learn.")
+    mean, scale = float(values.mean()), float(values.std())
+    if scale < 1e-30:
+        raise InputError(f"The target {quoted(name)} varies by less than 1e-30. Scale it up.")
+    origin = mean if abs(mean) > _LARGE_OFFSET * scale else 0.0
+    return Target(name, "regression", origin=origin, scale=scale)
+
+
+def _classes(name: str, batches: Sequence[Batch], is_numeric: bool) -> tuple[Label, ...]:
+    """Each class as it is most often written. Among words, "None" or "NA" is a class like any."""
+    spellings: dict[str, Counter[str]] = {}
+    for batch in batches:
+        counted = cells(batch, name).value_counts()
+        values = counted.field("values")
+        levels = canonical(values, batch.source.decimal)
+        levels = blank_missing(levels) if is_numeric else levels
+        texts = (as_text(values) if is_text(values) else values).to_pylist()
+        counts = counted.field("counts").to_pylist()
+        for level, text, count in zip(levels.to_pylist(), texts, counts, strict=True):
+            if level is not None:
+                spellings.setdefault(level, Counter())[str(text)] += count
+        if len(spellings) > MAX_CLASSES:
+            raise InputError(
+                f"The target {quoted(name)} has more than {MAX_CLASSES:,} classes, which is the "
+                "limit. Group the rare ones or, for a quantity, pass --task regression."
+            )
+    labels = sorted(counts.most_common(1)[0][0] for counts in spellings.values())
+    _warn_of_suspects(name, labels)
+    return _typed(labels)
+
+
+def _warn_of_suspects(name: str, labels: list[str]) -> None:
+    text = pa.array(labels, pa.string())
+    for label in text.filter(flags(blank_missing(text).is_null())).to_pylist():
+        logger.warning(
+            "%s counts as a class of %s. If it means unknown, empty those cells.",
+            quoted(label),
+            quoted(name),
+        )
+    if len({label.casefold() for label in labels}) < len(labels):
+        logger.warning("Some classes of %s differ only in letter case.", quoted(name))
+
+
+def _typed(labels: list[str]) -> tuple[Label, ...]:
+    """Booleans or numbers, where they would be written out exactly as they came in."""
+    if set(labels) == {"False", "True"}:
+        return (False, True)
+    if matches(pa.array(labels, pa.string()), r"-?\d{1,18}(?:\.\d+)?").all():
+        for number in (int, float):
+            with suppress(ValueError):
+                if all(str(number(label)) == label for label in labels):
+                    return tuple(sorted(map(number, labels)))
+    return tuple(labels)

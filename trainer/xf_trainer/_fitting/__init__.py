@@ -1,0 +1,1 @@
+"""Optimising networks: the loop, bagging, tuning and distillation."""

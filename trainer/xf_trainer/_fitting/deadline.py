@@ -1,0 +1,22 @@
+"""`--time-limit`, shared out between the stages of a run."""
+
+import math
+import time
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Deadline:
+    end: float = math.inf
+
+    @classmethod
+    def after(cls, seconds: float | None) -> "Deadline":
+        return cls() if seconds is None else cls(time.monotonic() + seconds)
+
+    @property
+    def seconds_left(self) -> float:
+        return max(self.end - time.monotonic(), 0.0)
+
+    def share(self, fraction: float) -> "Deadline":
+        """The deadline of a stage that starts now and may use so much of the time left."""
+        return Deadline.after(fraction * self.seconds_left)

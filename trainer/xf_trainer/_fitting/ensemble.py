@@ -1,0 +1,132 @@
+"""Training a model's members, side by side where there are threads for it."""
+
+import copy
+import math
+from collections.abc import Sequence
+from concurrent.futures import CancelledError
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from xf_runtime._arrays import Encoded, Floats, Integers
+from xf_runtime._threads import for_each
+from xf_trainer._fitting.loop import History, Job, fit
+from xf_trainer._fitting.objective import calibrate
+from xf_trainer._fitting.problem import Problem
+from xf_trainer._fitting.watching import watching
+from xf_trainer._model.network import ExcelFormer
+from xf_trainer._settings import Recipe
+
+Split = tuple[Integers, Integers]
+"""Rows to train on, and rows to validate on."""
+
+_REFIT_LENGTH = 0.25  # of the epochs that led to the best round
+_REFIT_RATE = 0.5
+_REFIT_REPEATS = 2  # the validation rows have some catching up to do
+
+
+@dataclass(frozen=True)
+class Member:
+    network: ExcelFormer
+    history: History
+    split: Split
+    held_out_network: ExcelFormer
+    """As it was before it learned from any of its validation rows."""
+    logits: Tensor
+    """That network's, for those rows."""
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """Its logits are the mean of its members', divided by the temperature."""
+
+    problem: Problem
+    members: list[Member]
+    held_out: Integers
+    held_out_logits: Tensor
+    """For each held-out row, the mean over the members that did not train on it."""
+    temperature: float
+
+    @classmethod
+    def of(cls, problem: Problem, members: list[Member]) -> "Ensemble":
+        rows, places, counts = np.unique(
+            np.concatenate([member.split[1] for member in members]),
+            return_inverse=True,
+            return_counts=True,
+        )
+        every = torch.cat([member.logits.cpu() for member in members])
+        sums = torch.zeros(len(rows), every.shape[1]).index_add_(0, torch.from_numpy(places), every)
+        logits, index = sums / torch.from_numpy(counts)[:, None], problem.tensor(rows)
+        weights = torch.from_numpy(problem.dataset.weights[rows])
+        _, temperature = calibrate(logits, problem.targets()[index], weights, problem.target)
+        return cls(problem, members, rows, logits / temperature, temperature)
+
+    def on(self, rows: Integers) -> "Ensemble":
+        """With other held-out rows, which no member may have seen."""
+        logits = self.logits(self.problem.dataset.rows[rows]).cpu()
+        return replace(self, held_out=rows, held_out_logits=logits)
+
+    def logits(self, rows: Encoded) -> Tensor:
+        each = [m.network.predict(self.problem.inputs(m.network, rows)) for m in self.members]
+        return torch.stack(each).mean(0) / self.temperature
+
+    def outputs(self, rows: Encoded) -> Floats:
+        return self.problem.outputs(self.logits(rows))
+
+
+def train_ensemble(problem: Problem, recipe: Recipe, splits: Sequence[Split], job: Job) -> Ensemble:
+    """A member for each split. With `recipe.refit`, each ends by learning its validation rows too."""
+    members: dict[int, Member] = {}
+    n_threads = torch.get_num_threads()
+    # These tensors are too small to share well between threads, so each member takes its own.
+    n_workers = 1 if problem.positions.is_cuda else min(n_threads, len(splits))
+
+    def train(i: int) -> None:
+        try:
+            torch.get_num_threads()  # a thread's first call to torch resets its count
+            torch.set_num_threads(n_threads // n_workers)
+            torch.set_flush_denormal(True)
+            n_turns_left = math.ceil(len(splits) / n_workers) - i // n_workers
+            own = replace(job, watch=watch).part(names[i], 1 / n_turns_left, seed_offset=i)
+            members[i] = train_member(problem, recipe, splits[i], own)
+        except CancelledError:
+            pass  # the member that failed has the error to report
+        except BaseException:
+            job.cancelled.set()
+            raise
+
+    names = [f"{job.name}-{i + 1}" for i in range(len(splits))]
+    shares = dict.fromkeys(names, 1.0)
+    shares |= {f"{name}-refit": _REFIT_LENGTH for name in names if recipe.refit}
+    try:
+        with watching("Training", shares) as watch:
+            for_each(train, range(len(splits)), n_workers)
+    except BaseException:  # Ctrl-C while this thread only waited for the others
+        job.cancelled.set()
+        raise
+    finally:
+        torch.set_num_threads(n_threads)
+        torch.set_flush_denormal(False)
+    return Ensemble.of(problem, [members[i] for i in range(len(splits))])
+
+
+def train_member(problem: Problem, recipe: Recipe, split: Split, job: Job) -> Member:
+    training, validation = split
+    network, examples = problem.start(recipe, training, job.seed)
+    held = examples[problem.tensor(validation)]
+    first = job.part(job.name, 1 / (1 + _REFIT_LENGTH * recipe.refit))
+    history = fit(problem, network, (examples, training), held, recipe, first)
+    member = Member(network, history, split, network, network.predict(held.inputs))
+    if recipe.refit:
+        member = replace(member, held_out_network=copy.deepcopy(network))
+        rows = np.concatenate([training, *[validation] * _REFIT_REPEATS])
+        last = replace(
+            recipe,
+            epochs=max(_REFIT_LENGTH * history.best_epoch * len(training) / len(rows), 0.001),
+            learning_rate=recipe.learning_rate * _REFIT_RATE,
+            muon_rate=recipe.muon_rate * _REFIT_RATE,
+        )
+        fit(problem, network, (examples, rows), None, last, job.part(f"{job.name}-refit", 1))
+    return member

@@ -1,0 +1,99 @@
+"""A dataset made ready for networks: what all folds, trials and students have in common."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from xf_runtime._arrays import Doubles, Encoded, Floats, Integers
+from xf_runtime._schema import Target
+from xf_trainer._data.dataset import Dataset
+from xf_trainer._data.scaling import Scaling
+from xf_trainer._data.statistics import Statistics, code_starts, embedding_rows
+from xf_trainer._fitting.objective import Examples, n_logits, probabilities
+from xf_trainer._model.embedding import Tables
+from xf_trainer._model.inputs import Inputs
+from xf_trainer._model.network import ExcelFormer
+from xf_trainer._settings import Recipe
+
+_FEWEST_ROWS_FOR_A_VECTOR = 20
+_MOST_VECTORS = 1_000
+
+
+@dataclass(frozen=True)
+class Problem:
+    dataset: Dataset
+    scaling: Scaling
+    information: Doubles
+    order: tuple[int, ...]
+    target_mean: float
+    positions: Tensor
+    """For every row, on the device that trains."""
+
+    @classmethod
+    def of(
+        cls,
+        dataset: Dataset,
+        rows: Integers,
+        information: Doubles,
+        recipe: Recipe,
+        device: torch.device,
+        seed: int,
+    ) -> "Problem":
+        """Fit the scaling to `rows`."""
+        scaling = Scaling.fit(dataset.rows.numbers, rows, recipe.scaling)
+        order = np.argsort(-information, kind="stable")
+        if recipe.order == "random":
+            order = np.random.default_rng(seed).permutation(order)
+        mean = float(np.average(dataset.truth[rows], weights=dataset.weights[rows]))
+        positions = torch.from_numpy(scaling.positions(dataset.rows.numbers)).to(device)
+        is_class = bool(dataset.schema.target.classes)
+        return cls(
+            dataset, scaling, information, tuple(order.tolist()), 0 if is_class else mean, positions
+        )
+
+    @property
+    def target(self) -> Target:
+        return self.dataset.schema.target
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.positions.device)
+
+    def start(self, recipe: Recipe, rows: Integers, seed: int) -> tuple[ExcelFormer, Examples]:
+        """A new network, and all the rows as it sees them. Only the labels of `rows` shape either."""
+        dataset = self.dataset
+        statistics = Statistics.fit(dataset, rows, seed)
+        own_rows = embedding_rows(
+            dataset, statistics.counts, _FEWEST_ROWS_FOR_A_VECTOR, _MOST_VECTORS
+        )
+        tables = Tables(self.scaling, code_starts(dataset), statistics.values, own_rows)
+        network = ExcelFormer(tables, self.order, n_logits(self.target), recipe, seed)
+        inputs = Inputs(
+            self.positions, self.tensor(dataset.rows.codes), self.tensor(statistics.of_rows)
+        )
+        examples = Examples(inputs, self.targets(), self.tensor(dataset.weights))
+        return network.to(self.positions.device), examples
+
+    def targets(self) -> Tensor:
+        truth = self.dataset.truth
+        if self.target.task == "multiclass":
+            return self.tensor(truth.astype(np.int64))
+        return self.tensor(
+            ((truth - self.target_mean) / self.target.scale).astype(np.float32)[:, None]
+        )
+
+    def inputs(self, network: ExcelFormer, rows: Encoded) -> Inputs:
+        """New rows, as a trained network takes them."""
+        tables = network.embedding.tables
+        statistics = tables.category_values[rows.codes + tables.code_starts]
+        return Inputs(
+            *map(self.tensor, (self.scaling.positions(rows.numbers), rows.codes, statistics))
+        )
+
+    def outputs(self, logits: Tensor) -> Floats:
+        """What the graph gives for these logits."""
+        if self.target.classes:
+            return probabilities(logits, self.target).cpu().numpy()
+        values = logits.cpu().double() * self.target.scale + self.target_mean
+        return values.float().numpy()

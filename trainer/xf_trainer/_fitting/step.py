@@ -1,0 +1,95 @@
+"""One step of training. Nothing here waits for the device."""
+
+import copy
+from collections.abc import Iterator
+from itertools import count
+
+import numpy as np
+import torch
+from torch import Generator, Tensor
+
+from xf_runtime._arrays import UNSEEN_CODE, Integers
+from xf_trainer._fitting.objective import Examples, dense, losses
+from xf_trainer._fitting.optimisers import make_optimisers, rate_factor
+from xf_trainer._fitting.problem import Problem
+from xf_trainer._model.inputs import Inputs
+from xf_trainer._model.mixup import hidden_mix, swap_mix
+from xf_trainer._model.network import ExcelFormer
+from xf_trainer._settings import Recipe
+
+_UNSEEN_RATE = 0.02
+
+
+def batches(
+    problem: Problem, rows: Integers, recipe: Recipe, seed: int, first_step: int
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Each step's rows, and the share of itself that each keeps in the mixup.
+
+    An epoch depends only on the seed and its number, so a resumed run sees the same batches.
+    """
+    size = min(recipe.batch_size, len(rows))
+    n_batches = len(rows) // size
+    first_epoch, skipped = divmod(first_step, n_batches)
+    for epoch in count(first_epoch):
+        random, shape = np.random.default_rng([seed, epoch]), (n_batches, size)
+        chosen = random.permutation(rows)[: n_batches * size].reshape(shape)
+        shares = random.beta(recipe.mix_alpha, recipe.mix_alpha, shape).astype(np.float32)
+        shares[random.random(shape) >= recipe.mix_share] = 1
+        yield from zip(
+            problem.tensor(chosen[skipped:]), problem.tensor(shares[skipped:]), strict=True
+        )
+        skipped = 0
+
+
+class Stepper:
+    def __init__(self, problem: Problem, network: ExcelFormer, recipe: Recipe) -> None:
+        self.network = network
+        self.average = copy.deepcopy(network)
+        self.optimisers = make_optimisers(network, recipe)
+        self.random = Generator(problem.positions.device)
+        self._peaks = [optimiser.defaults["lr"] for optimiser in self.optimisers]
+        self._weights = list(network.parameters())
+        self._averages = list(self.average.parameters())
+        self._recipe, self._target = recipe, problem.target
+        self._information = problem.tensor(problem.information[list(problem.order)]).float()
+        self._device = problem.positions.device.type
+        self._in_bf16 = self._device == "cuda" and torch.cuda.is_bf16_supported(False)
+
+    def __call__(self, batch: Examples, shares: Tensor, step: int, done: float) -> Tensor:
+        """Learn from a batch, and return its loss."""
+        loss = self._loss(batch, shares)
+        loss.backward()
+        factor = rate_factor(self._recipe, done)
+        for optimiser, peak in zip(self.optimisers, self._peaks, strict=True):
+            for group in optimiser.param_groups:
+                group["lr"] = peak * factor
+            optimiser.step()
+        for weight in self._weights:
+            weight.grad = None
+        with torch.no_grad():  # the average is short at first, to forget the initial weights
+            rate = max(1 - self._recipe.averaging, 9 / (step + 10))
+            torch._foreach_lerp_(self._averages, self._weights, rate)  # type: ignore[arg-type]
+        return loss.detach()
+
+    def _loss(self, batch: Examples, shares: Tensor) -> Tensor:
+        z = self.network.embed(self._forget_levels(batch.inputs))
+        # Mixing weighted targets with their weights mixes the two rows' weighted losses.
+        weights = batch.weights[:, None]
+        y = torch.cat([dense(batch.targets, self._target) * weights, weights], 1)
+        if self._recipe.mix == "hidden":
+            z, y = hidden_mix(z, y, shares, self.random)
+        elif self._recipe.mix == "swap":
+            z, y = swap_mix(z, y, shares, self._information, self.random)
+        with torch.autocast(self._device, torch.bfloat16, enabled=self._in_bf16):
+            logits = self.network.from_tokens(z, self.random)
+        weights = y[:, -1:].clamp(min=1e-30)
+        return (losses(logits, y[:, :-1] / weights, self._target) * weights[:, 0]).mean()
+
+    def _forget_levels(self, inputs: Inputs) -> Inputs:
+        """Pass a few cells off as unseen, so that the network learns what to make of one."""
+        codes = inputs.codes
+        if not codes.shape[1]:
+            return inputs
+        hidden = torch.rand(codes.shape, generator=self.random, device=codes.device) < _UNSEEN_RATE
+        statistics = inputs.statistics.masked_fill(hidden, 0)
+        return Inputs(inputs.positions, codes.masked_fill(hidden, UNSEEN_CODE), statistics)

@@ -1,0 +1,50 @@
+"""What `xf-train` does: files in, a model's folder out."""
+
+import ctypes
+import platform
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from xf_runtime._errors import require_extra
+from xf_runtime._tables.batch import ReadOptions
+from xf_trainer._data.loading import file_reader, load
+from xf_trainer._fitting.deadline import Deadline
+from xf_trainer._settings import Settings
+
+TRAINING_MODULES = ("torch", "sklearn", "onnx_ir", "optuna", "matplotlib", "jinja2")
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    inputs: Sequence[Path]
+    target: str
+    out: Path
+    valid: Path | None = None
+    overwrite: bool = False
+    resume: bool = False
+    reading: ReadOptions = field(default_factory=ReadOptions)
+
+
+def run_job(job: Job, settings: Settings) -> None:
+    deadline = Deadline.after(settings.time_limit)
+    require_extra("train", *TRAINING_MODULES, purpose="Training")
+    from xf_trainer._workspace import open_workspace
+
+    training = file_reader(job.inputs, job.reading)
+    validation = file_reader([job.valid], job.reading) if job.valid else None
+    with open_workspace(job.out, overwrite=job.overwrite, resume=job.resume) as workspace:
+        loaded = load(training, validation, job.target, settings)
+        from xf_trainer._training import train  # only now, so that bad input is refused at once
+
+        _keep_freed_memory()
+        workspace.publish(train(loaded, settings, workspace.progress, deadline).files())
+
+
+def _keep_freed_memory() -> None:
+    """glibc would hand each step's tensors back to the system, and fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**28)
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**25)

@@ -1,0 +1,1 @@
+"""ExcelFormer in torch."""

@@ -1,0 +1,122 @@
+"""From inputs to a token for each feature: Eq. 3, plus a vector that is looked up."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Generator, Tensor, nn
+
+from xf_runtime._arrays import Codes, Floats
+from xf_trainer._data.scaling import N_KNOTS, Scaling
+from xf_trainer._model.inputs import Inputs
+
+_N_SLOTS = N_KNOTS + 1
+# A gain and a level's vector each stand alone, so they must move further than one of the many
+# increments that add up to a number's vector.
+_GAIN_RATE = 3.0
+_VECTOR_RATE = 4.0
+
+
+@dataclass(frozen=True)
+class Tables:
+    """What was fitted to the rows before any training."""
+
+    scaling: Scaling
+    code_starts: Codes  # [n_categories]
+    category_values: Floats  # [n_codes]
+    category_rows: Codes  # [n_codes]
+
+
+class Embedding(nn.Module):
+    """With `lookup` above zero, a number's token is piecewise linear between its knots.
+
+    The token at each knot is Eq. 3 plus a running sum of learned increments, outward from the
+    median. Neighbouring knots thus share most of what they learn. A missing number, and each
+    common level of a category, has a vector of its own. All of these start at zero.
+    """
+
+    values: Tensor
+    middles: Tensor
+    code_starts: Tensor
+    category_rows: Tensor
+
+    def __init__(self, tables: Tables, d: int, lookup: float, random: Generator) -> None:
+        super().__init__()
+        self.tables, self.lookup = tables, lookup
+        self.n_numbers = n_numbers = len(tables.scaling.knots)
+        for name, array in (
+            ("values", tables.scaling.values),
+            ("middles", tables.scaling.middles),
+            ("code_starts", tables.code_starts),
+            ("category_rows", tables.category_rows),
+        ):
+            self.register_buffer(name, torch.from_numpy(array), persistent=False)
+        f = n_numbers + len(tables.code_starts)
+        self.gated = nn.Parameter(0.5 * torch.randn(4, f, d, generator=random))  # W1, b1, W2, b2
+        if lookup:
+            n_rows = int(np.max(tables.category_rows, initial=-1)) + 1
+            self.increments = nn.Parameter(torch.zeros(n_numbers, N_KNOTS, d))
+            self.log_gains = nn.Parameter(torch.zeros(n_numbers, 1, 1))
+            self.missing = nn.Parameter(torch.zeros(n_numbers, 1, d))
+            self.levels = nn.Parameter(torch.zeros(n_rows, d))
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        """[f, batch, d], the numbers and then the categories."""
+        tokens = []
+        if self.n_numbers:
+            tokens.append(self._numbers(inputs.positions.T))
+        if len(self.code_starts):
+            tokens.append(self._categories(inputs))
+        return torch.cat(tokens) if len(tokens) > 1 else tokens[0]
+
+    def _numbers(self, positions: Tensor) -> Tensor:
+        weights, values = self.gated[:, : self.n_numbers], self.values[:, :, None]
+        if not self.lookup:
+            return gated(_interpolate(values, positions), weights)
+        return _interpolate(gated(values, weights) + self.number_offsets(), positions)
+
+    def _categories(self, inputs: Inputs) -> Tensor:
+        tokens = gated(inputs.statistics.T[:, :, None], self.gated[:, self.n_numbers :])
+        if not self.lookup:
+            return tokens
+        rows = self.category_rows[(inputs.codes + self.code_starts).T.flatten()]
+        return tokens + self.category_offsets().index_select(0, rows).view_as(tokens)
+
+    def number_offsets(self) -> Tensor:
+        """[n_numbers, N_KNOTS + 1, d]."""
+        sums = self.increments.cumsum(1)
+        middles = self.middles[:, None, None].expand(-1, 1, sums.shape[2])
+        offsets = (sums - sums.gather(1, middles)) * torch.exp(_GAIN_RATE * self.log_gains)
+        return self.lookup * torch.cat([offsets, _VECTOR_RATE * self.missing], 1)
+
+    def category_offsets(self) -> Tensor:
+        return self.lookup * _VECTOR_RATE * self.levels
+
+    def stored(self) -> dict[str, Tensor]:
+        """The tensors of the model format."""
+        tensors = {
+            "gated": self.gated,
+            "category_values": torch.tensor(self.tables.category_values),
+        }
+        if self.lookup:
+            tensors["number_offsets"] = self.number_offsets()
+            tensors["category_offsets"] = self.category_offsets()
+            tensors["category_rows"] = self.category_rows
+        return tensors
+
+
+def gated(x: Tensor, weights: Tensor) -> Tensor:
+    """Eq. 3, for x [f, n, 1] and weights [4, f, d]."""
+    w1, b1, w2, b2 = weights[:, :, None]
+    return torch.tanh(torch.addcmul(b1, x, w1)) * torch.addcmul(b2, x, w2)
+
+
+def _interpolate(table: Tensor, positions: Tensor) -> Tensor:
+    """table [f, _N_SLOTS, width] at positions [f, batch]."""
+    f, _, width = table.shape
+    below = positions.floor().clamp(max=_N_SLOTS - 2)
+    starts = _N_SLOTS * torch.arange(f, device=table.device)
+    slots = (below.long() + starts[:, None]).flatten()
+    rows, fractions = table.reshape(-1, width), (positions - below).reshape(-1, 1)
+    tokens = rows.index_select(0, slots).lerp(rows.index_select(0, slots + 1), fractions)
+    return tokens.view(f, -1, width)

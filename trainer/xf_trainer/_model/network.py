@@ -1,0 +1,196 @@
+"""ExcelFormer (Chen, Yan, Chen and Wu, arXiv 2301.02819).
+
+Tokens are [f, batch, d]. With the features outermost, the heads of all rows are evenly spaced in
+memory, so attention needs no copies.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Generator, Tensor, nn
+from torch.nn import functional
+
+from xf_trainer._model.embedding import Embedding, Tables
+from xf_trainer._model.inputs import Inputs
+from xf_trainer._settings import Recipe
+
+MASKED = -30_000.0
+N_POOLS = 2
+_WIDEST_PLAIN_ATTENTION = 64  # past this, torch's fused kernel wins, and keeps no [f, f] scores
+
+
+class Linear(nn.Module):
+    """Drawn from `random`, not from torch's global state. `gain` / d_in is the weights' variance."""
+
+    def __init__(self, d_in: int, d_out: int, gain: float, random: Generator, bias: bool = True):
+        super().__init__()
+        self.weight = nn.Parameter(
+            torch.randn(d_out, d_in, generator=random) * (gain / d_in) ** 0.5
+        )
+        self.bias = nn.Parameter(torch.zeros(d_out)) if bias else None
+
+    def forward(self, x: Tensor, scale: float = 1.0) -> Tensor:
+        if scale == 1:
+            return functional.linear(x, self.weight, self.bias)
+        bias = None if self.bias is None else self.bias * scale
+        return functional.linear(x, self.weight * scale, bias)  # the weights are the fewer
+
+
+def _attenuated(recipe: Recipe, random: Generator, bias: bool = True) -> Linear:
+    """Eq. 8: He's variance, times `attenuation`."""
+    return Linear(recipe.d_model, recipe.d_model, 2 * recipe.attenuation, random, bias)
+
+
+def normalise(z: Tensor) -> Tensor:
+    """LayerNorm with no gain or shift: the linear layer that follows can learn both."""
+    return functional.layer_norm(z, z.shape[-1:])
+
+
+def dropout(x: Tensor, rate: float, random: Generator | None) -> Tensor:
+    if random is None or not rate:
+        return x
+    kept = torch.rand(x.shape, generator=random, device=x.device).ge_(rate)
+    return x * kept.div_(1 - rate).to(x.dtype)
+
+
+class DiaM(nn.Module):
+    """The directed inter-feature attention module (Eq. 2).
+
+    A token attends to itself and to the more informative features, which come before it.
+    """
+
+    mask: Tensor
+
+    def __init__(self, f: int, recipe: Recipe, random: Generator) -> None:
+        super().__init__()
+        self.recipe = recipe
+        self.query = _attenuated(recipe, random)
+        self.key = _attenuated(recipe, random, bias=False)  # a bias would cancel in the softmax
+        self.value = _attenuated(recipe, random)
+        mask = torch.full((f, f), MASKED * recipe.mask).triu(1)
+        self.register_buffer("mask", mask, persistent=False)
+
+    def forward(self, x: Tensor, random: Generator | None = None) -> Tensor:
+        f, _, d = x.shape
+        d_head, rate = d // self.recipe.n_heads, self.recipe.attention_dropout
+        q, k, v = (
+            tokens.view(f, -1, d_head).transpose(0, 1)  # [batch * heads, f, d_head]
+            for tokens in (self.query(x, d_head**-0.5), self.key(x), self.value(x))
+        )
+        if f > _WIDEST_PLAIN_ATTENTION and (random is None or not rate):
+            mixed = functional.scaled_dot_product_attention(
+                q[None], k[None], v[None], is_causal=self.recipe.mask, scale=1.0
+            )[0]
+        else:
+            weights = torch.bmm(q, k.mT).add_(self.mask).softmax(-1)
+            mixed = torch.bmm(dropout(weights, rate, random), v)
+        return mixed.transpose(0, 1).reshape(f, -1, d)
+
+
+class AiuM(nn.Module):
+    """The attentive intra-feature update module (Eq. 1)."""
+
+    def __init__(self, recipe: Recipe, random: Generator) -> None:
+        super().__init__()
+        self.gate = _attenuated(recipe, random)
+        self.update = _attenuated(recipe, random)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.is_cuda:
+            return torch.tanh(self.gate(x)) * self.update(x)  # type: ignore[no-any-return]
+        # tanh(a) = 2 sigmoid(2a) - 1, and on many CPUs torch's sigmoid is three times as fast.
+        return (self.gate(x, 2.0).sigmoid_() - 0.5) * self.update(x, 2.0)  # type: ignore[no-any-return]
+
+
+class Layer(nn.Module):
+    def __init__(self, f: int, recipe: Recipe, random: Generator) -> None:
+        super().__init__()
+        self.diam = DiaM(f, recipe, random)
+        self.aium = AiuM(recipe, random)
+        self.rate = recipe.residual_dropout
+
+    def forward(self, z: Tensor, random: Generator | None = None) -> Tensor:
+        z = z + dropout(self.diam(normalise(z), random), self.rate, random)
+        return z + dropout(self.aium(normalise(z)), self.rate, random)
+
+
+class PaperHead(nn.Module):
+    """Eq. 4: one linear layer compresses the features, and another the embedding."""
+
+    def __init__(self, f: int, d: int, n_logits: int, random: Generator) -> None:
+        super().__init__()
+        self.hidden = Linear(f, n_logits, 1 / 3, random)
+        self.slope = nn.Parameter(torch.tensor([0.25]))
+        self.output = Linear(d, 1, 1 / 3, random)
+
+    def forward(self, z: Tensor) -> Tensor:
+        hidden = functional.prelu(self.hidden(z.permute(1, 2, 0)), self.slope)  # [batch, d, C]
+        logits: Tensor = self.output(hidden.mT)
+        return logits[:, :, 0]
+
+
+class PooledHead(nn.Module):
+    """Weighted sums of the tokens, with a weight for each feature and dimension, then an MLP."""
+
+    def __init__(self, f: int, d: int, d_hidden: int, n_logits: int, random: Generator) -> None:
+        super().__init__()
+        self.pools = nn.Parameter(0.7 + 0.3 * torch.randn(N_POOLS, f, d, generator=random))
+        self.hidden = Linear(N_POOLS * d, d_hidden, 1 / 3, random)
+        self.slope = nn.Parameter(torch.tensor([0.25]))
+        self.output = Linear(d_hidden, n_logits, 1 / 3, random)
+
+    def forward(self, z: Tensor) -> Tensor:
+        pooled = torch.cat([(z * pool[:, None]).sum(0) for pool in self.pools], 1)
+        hidden = functional.prelu(self.hidden(pooled * len(z) ** -0.5), self.slope)
+        logits: Tensor = self.output(hidden)
+        return logits
+
+
+class ExcelFormer(nn.Module):
+    order: Tensor
+
+    def __init__(
+        self, tables: Tables, order: Sequence[int], n_logits: int, recipe: Recipe, seed: int
+    ) -> None:
+        super().__init__()
+        f, d, random = len(order), recipe.d_model, Generator().manual_seed(seed)
+        self.recipe = recipe
+        self.register_buffer("order", torch.tensor(order), persistent=False)
+        self.embedding = Embedding(tables, d, recipe.lookup, random)
+        self.layers = nn.ModuleList(Layer(f, recipe, random) for _ in range(recipe.n_layers))
+        self.head = (
+            PaperHead(f, d, n_logits, random)
+            if recipe.head == "paper"
+            else PooledHead(f, d, recipe.d_hidden, n_logits, random)
+        )
+
+    def embed(self, inputs: Inputs) -> Tensor:
+        """Tokens [f, batch, d], by falling mutual information."""
+        tokens: Tensor = self.embedding(inputs)
+        return tokens.index_select(0, self.order)
+
+    def from_tokens(self, z: Tensor, random: Generator | None = None) -> Tensor:
+        """Logits [batch, n_logits]. Dropout is on only if `random` is given."""
+        for layer in self.layers:
+            z = layer(z, random)
+        if random is not None and self.recipe.feature_dropout:  # whole tokens, before the head
+            z = z * dropout(z.new_ones(*z.shape[:2], 1), self.recipe.feature_dropout, random)
+        with torch.autocast(z.device.type, enabled=False):  # a regression needs every digit
+            logits: Tensor = self.head(z.float())
+        return logits
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        return self.from_tokens(self.embed(inputs))
+
+    @torch.no_grad()
+    def predict(self, inputs: Inputs) -> Tensor:
+        """`forward` for any number of rows, in chunks that suit the device."""
+        f, recipe = len(self.order), self.recipe
+        n_values = 2**25 if self.order.is_cuda else 2**19
+        size = max(n_values // (f * max(recipe.d_model, recipe.n_heads * min(f, 64))), 16)
+        return torch.cat([self(inputs[i : i + size]) for i in range(0, len(inputs), size)])
+
+    def stored(self) -> dict[str, Tensor]:
+        """The tensors of the model format."""
+        learned = {k: v for k, v in self.named_parameters() if not k.startswith("embedding.")}
+        return learned | {f"embedding.{k}": v for k, v in self.embedding.stored().items()}

@@ -1,0 +1,1 @@
+"""`report.html`: what was found in training, and how it is shown."""

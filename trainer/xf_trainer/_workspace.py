@@ -1,0 +1,142 @@
+"""`DIR.partial/`, where a model is made and progress is kept, and its move into place."""
+
+import json
+import logging
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from xf_runtime._atomic import write_bytes
+from xf_runtime._card import CARD_FILE, WEIGHTS_FILE
+from xf_runtime._engine_file import ENGINES_FOLDER
+from xf_runtime._errors import InputError
+from xf_runtime._graph_file import PRECISIONS, RAW_GRAPH_FILE, graph_name
+
+logger = logging.getLogger(__name__)
+
+REPORT_FILE = "report.html"
+_MARKER = "xf-train.lock"
+_OURS = {CARD_FILE, WEIGHTS_FILE, REPORT_FILE, ENGINES_FOLDER, RAW_GRAPH_FILE}
+_OURS |= set(map(graph_name, PRECISIONS))
+
+
+class Progress:
+    """Named snapshots that `--resume` continues from. With no folder, nothing is kept."""
+
+    def __init__(self, folder: Path | None = None) -> None:
+        self.folder = folder
+
+    def read(self, name: str) -> bytes | None:
+        if self.folder is None or not (self.folder / name).exists():
+            return None
+        return (self.folder / name).read_bytes()
+
+    def write(self, name: str, content: bytes) -> None:
+        if self.folder is not None:
+            write_bytes(self.folder / name, content)
+
+    def belongs_to(self, run: dict[str, object]) -> None:
+        """Record which run this is, or refuse if the snapshots are another's."""
+        text = json.dumps(run, sort_keys=True)
+        if self.has_snapshots():
+            stored = json.loads(self.read("run.json") or "{}")
+            if changed := [
+                key for key, value in json.loads(text).items() if stored.get(key) != value
+            ]:
+                raise InputError(
+                    f"Cannot resume: the interrupted run differs in its {', '.join(changed)}. "
+                    "Repeat its command, or pass --overwrite in place of --resume to start again."
+                )
+            logger.info("Resuming the interrupted run.")
+        self.write("run.json", text.encode())
+
+    def has_snapshots(self) -> bool:
+        return self.folder is not None and any(self.folder.glob("*.state"))
+
+
+class Workspace:
+    def __init__(self, out: Path, partial: Path, overwrite: bool) -> None:
+        self._out, self._partial, self._overwrite = out, partial, overwrite
+        self.progress = Progress(partial / "progress")
+
+    def publish(self, files: dict[str, bytes]) -> None:
+        """The old model is only moved aside until the new one has its name."""
+        new, out = self._partial / "model", self._out
+        shutil.rmtree(new, ignore_errors=True)
+        for name, content in files.items():
+            write_bytes(new / name, content)
+        _check_destination(out, self._overwrite)
+        if not out.exists():
+            new.rename(out)
+        else:
+            aside = Path(tempfile.mkdtemp(prefix=f"{out.name}.old-", dir=out.parent))
+            out.rename(aside)
+            try:
+                new.rename(out)
+            except BaseException:
+                aside.rename(out)
+                raise
+            for path in aside.iterdir():
+                if path.name not in _OURS:  # the user's own files stay in their folder
+                    path.rename(out / path.name)
+            shutil.rmtree(aside)
+        shutil.rmtree(self._partial / "progress", ignore_errors=True)
+
+
+@contextmanager
+def open_workspace(folder: Path, *, overwrite: bool, resume: bool = False) -> Iterator[Workspace]:
+    """Checks, before any long work, that the model will have somewhere to go."""
+    out = folder.resolve()
+    _check_destination(out, overwrite)
+    partial = out.with_name(f"{out.name}.partial")
+    if partial.exists() and not (partial / _MARKER).exists() and not _is_empty(partial):
+        raise InputError(f"{partial} is in the way, and xf-train did not make it. Move it.")
+    lock = FileLock(partial / "running.lock", timeout=0)
+    try:
+        partial.mkdir(parents=True, exist_ok=True)
+        (partial / _MARKER).touch()
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"Another xf-train is writing {folder}.") from None
+    except OSError as error:
+        raise InputError(f"{folder} cannot be written: {error.strerror}.") from error
+    workspace = Workspace(out, partial, overwrite)
+    try:
+        if workspace.progress.has_snapshots() and not resume:
+            if not overwrite:
+                raise InputError(
+                    f"{partial} holds an interrupted run. Pass --resume to continue it, or "
+                    "--overwrite to start again."
+                )
+            shutil.rmtree(partial / "progress")
+        yield workspace
+    except KeyboardInterrupt:
+        if workspace.progress.has_snapshots():
+            logger.warning("Interrupted. Repeat the command with --resume to continue.")
+        raise
+    finally:
+        is_spent = not workspace.progress.has_snapshots()
+        lock.release()
+        if is_spent:
+            shutil.rmtree(partial, ignore_errors=True)
+
+
+def _is_empty(folder: Path) -> bool:
+    return folder.is_dir() and not any(folder.iterdir())
+
+
+def _check_destination(out: Path, overwrite: bool) -> None:
+    if out.is_mount() or out == Path.cwd():
+        raise InputError(f"{out} cannot be replaced by a model. Name a new folder inside it.")
+    if not out.exists() or _is_empty(out):
+        return
+    if not ((out / CARD_FILE).is_file() and (out / WEIGHTS_FILE).is_file()):
+        raise InputError(
+            f"{out} exists and is not a model, so it is left alone. Name a new folder."
+        )
+    if not overwrite:
+        raise InputError(f"{out} already holds a model. Pass --overwrite to replace it.")
