@@ -7,16 +7,25 @@ import onnx_ir as ir
 from numpy.typing import ArrayLike, DTypeLike
 
 OPSET = 18
+_ML_OPSET = 2
 _IR_VERSION = 8  # the one that came with opset 18
 
 Value = ir.Value
 
 
 class Builder:
-    def __init__(self) -> None:
+    def __init__(self, reserved: tuple[str, ...] = ()) -> None:
+        """No name that it makes up will be one of the `reserved`."""
         self._tape = ir.tape.Tape()
         self._inputs: list[Value] = []
         self._constants: dict[tuple[Any, ...], Value] = {}
+        self._prefix, self._n_values = "t", 0
+        while any(name.startswith(self._prefix) and name[-1].isdigit() for name in reserved):
+            self._prefix += "_"
+
+    def _new_name(self) -> str:
+        self._n_values += 1
+        return f"{self._prefix}{self._n_values}"
 
     def input(self, name: str, dtype: DTypeLike, width: int) -> Value:
         value = ir.val(name, data_type(dtype), ["batch", width])
@@ -25,14 +34,15 @@ class Builder:
 
     def constant(self, values: ArrayLike, dtype: DTypeLike) -> Value:
         array = np.array(values, dtype, order="C")
-        key = (array.dtype, array.shape, array.tobytes())
+        key = (array.dtype, array.shape, repr(values) if array.dtype == object else array.tobytes())
         if key not in self._constants:
-            name = f"constant_{len(self._constants)}"
-            self._constants[key] = self._tape.initializer(ir.tensor(array, name=name))
+            make = ir.StringTensor if array.dtype == object else ir.Tensor
+            self._constants[key] = self._tape.initializer(make(array, name=self._new_name()))
         return self._constants[key]
 
-    def op(self, op_type: str, *inputs: Value, **attributes: Any) -> Value:
-        return self._tape.op(op_type, inputs, attributes)
+    def op(self, op_type: str, *inputs: Value, domain: str = "", **attributes: Any) -> Value:
+        output = ir.val(self._new_name())
+        return self._tape.op(op_type, inputs, attributes, domain=domain, output=output)
 
     def cast(self, x: Value, dtype: DTypeLike) -> Value:
         return self.op("Cast", x, to=int(data_type(dtype)))
@@ -44,21 +54,22 @@ class Builder:
     def join(self, parts: list[Value], axis: int) -> Value:
         return parts[0] if len(parts) == 1 else self.op("Concat", *parts, axis=axis)
 
-    def model(self, output: Value, name: str, width: int) -> ir.Model:
-        output.name, output.dtype, output.shape = (
-            name,
-            ir.DataType.FLOAT,
-            ir.Shape(["batch", width]),
-        )
+    def model(self, *outputs: Value) -> ir.Model:
+        domains = {node.domain for node in self._tape.nodes}
         graph = ir.Graph(
             self._inputs,
-            [output],
+            outputs,
             nodes=self._tape.nodes,
             initializers=self._tape.initializers,
-            opset_imports={"": OPSET},
+            opset_imports={domain: _ML_OPSET if domain else OPSET for domain in sorted(domains)},
             name="excelformer",
         )
         return ir.Model(graph, ir_version=_IR_VERSION, producer_name="excelformer")
+
+
+def as_output(value: Value, name: str, dtype: DTypeLike, width: int) -> Value:
+    value.name, value.dtype, value.shape = name, data_type(dtype), ir.Shape(["batch", width])
+    return value
 
 
 def data_type(dtype: DTypeLike) -> ir.DataType:

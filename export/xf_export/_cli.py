@@ -1,28 +1,35 @@
 """`xf-export`."""
 
-import logging
+from dataclasses import asdict
 from typing import Any
 
 import click
 
 from xf_export._export import export_model
-from xf_runtime._cli.common import PATH, Command
+from xf_runtime._cli.common import PATH, Command, pop_reading, reading_options
 from xf_runtime._graph_file import PRECISIONS
-
-logger = logging.getLogger(__name__)
 
 _EXAMPLES = """\b
 Examples:
-  xf-export models/churn --trt
-  xf-export models/churn --trt --precision fp16 --out /srv/churn"""
+  xf-export models/churn --trt --precision fp16
+  xf-export models/churn --fused --gpu-arch 90 --out /srv/churn
+  xf-export models/churn --precision int8 --data recent.csv"""
 
 
 @click.command("xf-export", cls=Command, epilog=_EXAMPLES)
 @click.argument("model", metavar="DIR", type=PATH)
 @click.option("--precision", type=click.Choice(PRECISIONS), default="fp32", show_default=True)
+@click.option("--data", metavar="FILE", type=PATH, help="For int8: real rows, with their target.")
 @click.option("--trt", is_flag=True, help="Build a TensorRT engine as well.")
-@click.option("--max-batch", type=int, help="The engine's largest batch. Default: by model width.")
+@click.option("--fused", is_flag=True, help="Compile the whole model as one fp16 GPU kernel.")
+@click.option(
+    "--gpu-arch", type=int, metavar="N", help="For --fused, such as 90. Default: this GPU."
+)
+@click.option("--max-batch", type=int, metavar="N", help="An engine's largest batch.")
+@click.option("--raw-inputs", is_flag=True, help="Write model.raw.onnx, for other languages.")
 @click.option("--out", metavar="DIR", type=PATH, help="Export to a copy of the model here.")
+@reading_options
 def main(**options: Any) -> None:
     """Write the ONNX graph of the model in DIR, after checking it against the trained network."""
-    logger.info("Wrote %s", export_model(**options))
+    reading = pop_reading(options)
+    export_model(**options, **asdict(reading))

@@ -3,15 +3,20 @@
 import logging
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from xf_runtime._atomic import write_bytes
 from xf_runtime._backends.tensorrt_library import Library, installed_library
 from xf_runtime._bundle import Bundle
 from xf_runtime._card import CARD_FILE, WEIGHTS_FILE, Card, read_model_file
 from xf_runtime._engine_file import ENGINES_FOLDER, EngineFile
-from xf_runtime._errors import BackendError, InputError, require_choice, require_extra
-from xf_runtime._graph_file import PRECISIONS, GraphFile
+from xf_runtime._errors import InputError, NoDeviceError, require_choice, require_extra
+from xf_runtime._graph_file import PRECISIONS, RAW_GRAPH_FILE, GraphFile
 from xf_runtime._runner import Runner
+from xf_runtime._tables.batch import ReadOptions
+
+if TYPE_CHECKING:
+    from xf_export._checkpoint import Checkpoint
 
 logger = logging.getLogger(__name__)
 
@@ -22,52 +27,79 @@ def export_model(
     model: str | PathLike[str],
     *,
     precision: str = "fp32",
+    data: str | PathLike[str] | None = None,
     trt: bool = False,
+    fused: bool = False,
+    gpu_arch: int | None = None,
     max_batch: int | None = None,
+    raw_inputs: bool = False,
     out: str | PathLike[str] | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    encoding: str = ReadOptions.encoding,
+    date_format: str | None = None,
 ) -> Path:
-    """Write a trained model's ONNX graph and, if asked, build an engine. Returns the graph's path.
+    """Write a trained model's ONNX graph and, if asked, build engines. Returns the graph's path.
 
     Args:
         model: the folder that training wrote.
-        precision: "fp32" or "fp16". The fp32 graph, `model.onnx`, is written in any case.
+        precision: "fp32", "fp16" or "int8". The fp32 graph, `model.onnx`, is written in any case.
+        data: for int8, a table with the target, to calibrate and judge it on.
         trt: build a TensorRT engine from the graph.
-        max_batch: the engine's largest batch. By default it is sized from the model's width.
+        fused: compile the fused kernel, which is always in fp16.
+        gpu_arch: the compute capability to compile it for, such as 90. By default this GPU's.
+        max_batch: an engine's largest batch. By default it is sized from the model's width.
+        raw_inputs: also write `model.raw.onnx`, which has one input for each column.
         out: export to a copy of the model in this folder, and leave `model` untouched.
+        delimiter, decimal, encoding, date_format: how `data` is written, as for `xf-score`.
     """
     require_choice("precision", precision, PRECISIONS)
+    reading = ReadOptions(
+        delimiter=delimiter, decimal=decimal, encoding=encoding, date_format=date_format
+    )
+    is_int8 = precision == "int8"
+    for is_wrong, complaint in (
+        (is_int8 and (trt or fused), "int8 is for the CPU only. For a GPU, use fp16."),
+        (is_int8 and data is None, "int8 needs --data: real rows, with their target."),
+        (data is not None and not is_int8, "--data is for --precision int8."),
+        (gpu_arch is not None and not fused, "--gpu-arch is for the kernel. Add --fused."),
+        (max_batch is not None and not (trt or fused), "--max-batch is for --trt or --fused."),
+    ):
+        if is_wrong:
+            raise InputError(complaint)
     require_extra("export", "onnx", "onnx_ir", "safetensors", purpose="Exporting")
-    if max_batch is not None and not trt:
-        raise InputError("--max-batch is for an engine. Add --trt.")
+    if is_int8:
+        require_extra("cpu", "onnxruntime", purpose="Calibrating int8")
+    if fused:
+        require_extra("fused", "triton", purpose="Compiling the fused kernel")
     library = installed_library() if trt else None
+
     from xf_export._checkpoint import Checkpoint
-    from xf_export._graph import build_graph, to_file
-    from xf_export._verify import verify
+    from xf_export._graph import export_graph
+    from xf_export._int8 import export_int8
+    from xf_export._raw_graph import export_raw_graph
 
     source = Path(model)
     checkpoint = Checkpoint.read(source)
-    card = checkpoint.card
-    folder = source if out is None else _check_copy(Path(out), card)
+    folder = source if out is None else _check_copy(Path(out), checkpoint.card)
+    graphs = {"fp32": export_graph(checkpoint, "fp32")}
+    if precision == "fp16" or fused:
+        graphs["fp16"] = export_graph(checkpoint, "fp16")
+    if data is not None:
+        graphs["int8"] = export_int8(checkpoint, graphs["fp32"], Path(data), reading)
 
-    files: dict[Path, bytes] = {}
-    if folder != source:
-        files = {Path(name): read_model_file(source / name) for name in (WEIGHTS_FILE, CARD_FILE)}
-    for name in dict.fromkeys(["fp32", precision]):
-        graph = to_file(build_graph(checkpoint, name), card, name)
-        logger.info("%s matches the probes to %.1e.", graph.name, verify(graph))
-        files[Path(graph.name)] = graph.content
+    files = {Path(graph.name): graph.content for graph in graphs.values()}
+    if folder != source:  # the card comes first: it marks the folder as this model's
+        files = {Path(n): read_model_file(source / n) for n in (CARD_FILE, WEIGHTS_FILE)} | files
+    if raw_inputs:
+        files[Path(RAW_GRAPH_FILE)] = export_raw_graph(checkpoint, graphs["fp32"])
     engines = []
+    if fused:
+        engines.append(_fused_engine(checkpoint, graphs["fp16"], gpu_arch, max_batch))
     if library:
-        engines.append(_tensorrt_engine(library, graph, max_batch, folder, files))
-
-    try:
-        for path, content in files.items():
-            write_bytes(folder / path, content)
-        for engine in engines:
-            logger.info("Wrote %s", engine.write(folder))
-    except InputError as error:
-        raise InputError(f"{error} Pass --out DIR to export to a copy elsewhere.") from error
-    return folder / graph.name
+        engines.append(_tensorrt_engine(library, graphs[precision], max_batch, folder, files))
+    _write(folder, files, engines)
+    return folder / graphs[precision].name
 
 
 def _check_copy(out: Path, card: Card) -> Path:
@@ -76,6 +108,29 @@ def _check_copy(out: Path, card: Card) -> Path:
     if not is_free and not (holds_model and Card.read(out).weights_sha256 == card.weights_sha256):
         raise InputError(f"{out} exists, and is not a copy of this model. Name a new folder.")
     return out
+
+
+def _write(folder: Path, files: dict[Path, bytes], engines: list[EngineFile]) -> None:
+    try:
+        for path, content in files.items():
+            write_bytes(folder / path, content)
+            if path.suffix == ".onnx":
+                logger.info("Wrote %s", folder / path)
+        for engine in engines:
+            logger.info("Wrote %s", engine.write(folder))
+    except InputError as error:
+        raise InputError(f"{error} Pass --out DIR to export to a copy elsewhere.") from error
+
+
+def _fused_engine(
+    checkpoint: "Checkpoint", graph: GraphFile, gpu_arch: int | None, max_batch: int | None
+) -> EngineFile:
+    from xf_export._fused import build_engine, choose_arch, require_supported
+
+    require_supported(checkpoint.card)
+    arch = choose_arch(gpu_arch)
+    logger.info("Compiling the fused kernel for sm_%d.", arch)
+    return _tried(build_engine(checkpoint, graph, arch, max_batch), graph)
 
 
 def _tensorrt_engine(
@@ -88,31 +143,25 @@ def _tensorrt_engine(
     from xf_export._tensorrt import batch_limit, build_engine
 
     max_batch = batch_limit(graph.card, max_batch)
-    logger.info(
-        "Building with %s %s, for batches of up to %d rows.",
-        library.name,
-        library.version,
-        max_batch,
-    )
+    logger.info("Building with %s %s, for up to %d rows.", library.name, library.version, max_batch)
     cache = folder / _TIMING_CACHE
     built = build_engine(library, graph, max_batch, cache.read_bytes() if cache.exists() else b"")
     if built.timing_cache:
         files[_TIMING_CACHE] = built.timing_cache
-    _try_engine(built.engine, graph)
-    return built.engine
+    return _tried(built.engine, graph)
 
 
-def _try_engine(engine: EngineFile, graph: GraphFile) -> None:
-    """Replay the probes if the engine can run here. A wrong answer is a ModelError, and raises."""
+def _tried(engine: EngineFile, graph: GraphFile) -> EngineFile:
+    """Replay the probes if the engine's GPU is here. Any other failure raises."""
     backend = engine.record.backend
     try:
         Runner(Bundle(graph, {backend: engine}, {}), backend, n_threads=1, device_index=0)
-    except BackendError as error:
-        if engine.record.gpu is not None:
-            raise
+    except NoDeviceError:
         logger.warning(
-            "The engine is built, but has not been run. It will check itself when it is loaded. %s",
-            str(error).split(". ")[0] + ".",
+            "The %s engine is built, but there is no GPU here to run it on. It will check itself "
+            "when it is loaded.",
+            backend,
         )
     else:
-        logger.info("The engine matches the probes.")
+        logger.info("The %s engine matches the trained network.", backend)
+    return engine

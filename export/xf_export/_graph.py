@@ -1,15 +1,16 @@
 """The whole ONNX graph: preprocessing, each member's network and the output transform."""
 
 import json
+from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
 import onnx_ir as ir
 
-from xf_export._builder import Builder, Value
+from xf_export._builder import Builder, Value, as_output
 from xf_export._checkpoint import Checkpoint
 from xf_export._network import Network
-from xf_export._preprocessing import locate
+from xf_export._preprocessing import encoded_inputs, locate
 from xf_export._verify import verify
 from xf_runtime._card import Card
 from xf_runtime._graph_file import (
@@ -30,17 +31,33 @@ def export_graph(checkpoint: Checkpoint, precision: str) -> GraphFile:
     return graph
 
 
-def build_graph(checkpoint: Checkpoint, precision: str) -> ir.Model:
+def build_graph(
+    checkpoint: Checkpoint, precision: str, ranges: Sequence[tuple[float, float]] = ()
+) -> ir.Model:
+    """int8 needs the `ranges` of the outputs of `activations_graph`."""
+    g, schema = Builder(), checkpoint.card.schema
+    outputs = predict(g, Network(g, checkpoint, precision, ranges), encoded_inputs(g, schema))
+    return g.model(
+        as_output(outputs, schema.target.output_name, np.float32, schema.target.n_outputs)
+    )
+
+
+def activations_graph(checkpoint: Checkpoint) -> bytes:
+    """An fp32 graph whose outputs are the tensors that int8 quantises."""
     g = Builder()
-    located = locate(g, checkpoint)
-    network = Network(g, checkpoint, np.float16 if precision == "fp16" else np.float32)
+    network = Network(g, checkpoint, "fp32")
+    predict(g, network, encoded_inputs(g, checkpoint.card.schema))
+    for value in network.normalised:
+        value.dtype = ir.DataType.FLOAT
+    return ir.to_proto(g.model(*network.normalised)).SerializeToString()
+
+
+def predict(g: Builder, network: Network, inputs: dict[str, Value]) -> Value:
+    """Probabilities, or values less the target's origin."""
+    checkpoint = network.checkpoint
+    located = locate(g, checkpoint, inputs)
     shares = [network.logits(member, located) for member in checkpoint.members]
     logits = reduce(lambda total, share: g.op("Add", total, share), shares)
-    target = checkpoint.card.schema.target
-    return g.model(_transform(g, checkpoint, logits), target.output_name, target.n_outputs)
-
-
-def _transform(g: Builder, checkpoint: Checkpoint, logits: Value) -> Value:
     task = checkpoint.card.schema.target.task
     if task == "regression":
         scaled = g.op("Mul", logits, g.constant(checkpoint.output_scale, np.float32))
@@ -52,13 +69,14 @@ def _transform(g: Builder, checkpoint: Checkpoint, logits: Value) -> Value:
     return g.op("Softmax", logits, axis=-1)
 
 
-def to_file(model: ir.Model, card: Card, precision: str) -> GraphFile:
-    """Serialise a graph with its card and, last of all, its checksum."""
+def sealed(model: ir.Model, metadata: dict[str, str]) -> bytes:
+    """Serialise a graph with its metadata and, last of all, its checksum."""
     proto = ir.to_proto(model)
-    for key, value in (
-        (CARD_KEY, json.dumps(card.to_json())),
-        (PRECISION_KEY, precision),
-        (CHECKSUM_KEY, "0" * CHECKSUM_LENGTH),
-    ):
+    for key, value in (metadata | {CHECKSUM_KEY: "0" * CHECKSUM_LENGTH}).items():
         proto.metadata_props.add(key=key, value=value)
-    return GraphFile.parse(seal(proto.SerializeToString()), graph_name(precision))
+    return seal(proto.SerializeToString())
+
+
+def to_file(model: ir.Model, card: Card, precision: str) -> GraphFile:
+    metadata = {CARD_KEY: json.dumps(card.to_json()), PRECISION_KEY: precision}
+    return GraphFile.parse(sealed(model, metadata), graph_name(precision))

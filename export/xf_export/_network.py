@@ -1,22 +1,42 @@
 """The graph's main part: from slots to logits, for one member."""
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from xf_export._builder import Builder, Value
-from xf_export._checkpoint import LAYER_NORM_EPSILON, Checkpoint, Head, Layer, Linear, Member, steps
+from xf_export._checkpoint import LAYER_NORM_EPSILON, Checkpoint, Head, Layer, Member, steps
 from xf_export._preprocessing import Located
 from xf_runtime._arrays import Doubles
 
 # Finite in fp16, with room to add a score, and so low that its exponential is exactly zero.
 MASKED = -30_000.0
+# TensorRT fuses attention only from this head width up. Below so many features, padding narrower
+# heads with zeros costs more than fusing saves.
+_FUSED_HEAD_WIDTH = 16
+_FEWEST_FEATURES_TO_PAD = 17
+# Seven bits: without VNNI, x86 adds pairs of 8-bit products in 16 bits, which would saturate.
+_LARGEST_WEIGHT = 63
+
+Project = Callable[[Doubles, Doubles | None], Value]
+"""Multiplies normalised tokens by a weight, and adds a bias."""
 
 
 class Network:
     """Tokens are the rows of one [batch * f, d] matrix, so each projection is one product."""
 
-    def __init__(self, g: Builder, checkpoint: Checkpoint, dtype: type[np.floating]) -> None:
-        self._g, self._dtype, self._slots = g, dtype, checkpoint.slots
+    def __init__(
+        self,
+        g: Builder,
+        checkpoint: Checkpoint,
+        precision: str,
+        ranges: Sequence[tuple[float, float]] = (),
+    ) -> None:
+        self.checkpoint = checkpoint
+        self.normalised: list[Value] = []
+        self._g, self._precision, self._ranges = g, precision, ranges
+        self._dtype = np.float16 if precision == "fp16" else np.float32
         self._net = net = checkpoint.card.architecture
         self._f, self._d, self._h = len(checkpoint.card.order), net.d_model, net.n_heads
 
@@ -34,65 +54,95 @@ class Network:
     def _convert(self, x: Value, dtype: type[np.floating]) -> Value:
         return x if self._dtype is np.float32 else self._g.cast(x, dtype)
 
-    def _interpolate(self, table: Doubles, located: Located) -> Value:
-        """[n_slots, width] to [batch, f, width]."""
-        g = self._g
+    def _embed(self, member: Member, located: Located) -> Value:
+        """Eq. 3, looked up or computed."""
+        g, table = self._g, member.table
         base, step = (
             g.op("Gather", self._constant(t), located.slots) for t in (table, steps(table))
         )
         fractions = g.reshape(self._convert(located.fractions, self._dtype), -1, self._f, 1)
-        return g.op("Add", base, g.op("Mul", step, fractions))
-
-    def _embed(self, member: Member, located: Located) -> Value:
-        """Eq. 3, computed or looked up."""
-        g, x = self._g, self._interpolate(member.table, located)
+        x = g.op("Add", base, g.op("Mul", step, fractions))
         if self._net.lookup:
             return x
         w1, b1, w2, b2 = map(self._constant, member.gated)
         gate = g.op("Tanh", g.op("Add", g.op("Mul", x, w1), b1))
         return g.op("Mul", gate, g.op("Add", g.op("Mul", x, w2), b2))
 
-    def _normalise(self, z: Value) -> Value:
+    def _normalise(self, z: Value) -> Project:
         """The operator takes its statistics in fp32, whatever the type of its input."""
-        ones, zeros = self._constant(np.ones(self._d)), self._constant(np.zeros(self._d))
-        return self._g.op("LayerNormalization", z, ones, zeros, epsilon=LAYER_NORM_EPSILON)
+        g, ones = self._g, self._constant(np.ones(self._d))
+        x = g.op("LayerNormalization", z, ones, epsilon=LAYER_NORM_EPSILON)
+        self.normalised.append(x)
+        if self._precision == "int8":
+            return self._quantised(x, *self._ranges[len(self.normalised) - 1])
+        return lambda weight, bias: self._linear(x, weight, bias)
 
-    def _linear(self, x: Value, linear: Linear) -> Value:
-        return self._g.op("Gemm", x, self._constant(linear.weight), self._constant(linear.bias))
+    def _linear(self, x: Value, weight: Doubles, bias: Doubles | None) -> Value:
+        if bias is None:
+            return self._g.op("MatMul", x, self._constant(weight))
+        return self._g.op("Gemm", x, self._constant(weight), self._constant(bias))
 
-    def _diam(self, layer: Layer, x: Value) -> Value:
+    def _quantised(self, x: Value, lowest: float, highest: float) -> Project:
+        """uint8 tokens on a fixed scale, so that no row depends on its batch, and int8 weights."""
+        g = self._g
+        scale = max(highest - lowest, 1e-6) / 255
+        zero = g.constant(np.clip(round(-lowest / scale), 0, 255), np.uint8)
+        tokens = g.op("QuantizeLinear", x, self._constant(scale), zero)
+
+        def project(weight: Doubles, bias: Doubles | None) -> Value:
+            scales = np.maximum(abs(weight).max(axis=0), 1e-12) / _LARGEST_WEIGHT
+            rounded = g.constant(np.round(weight / scales), np.int8)
+            sums = g.cast(g.op("MatMulInteger", tokens, rounded, zero), np.float32)
+            product = g.op("Mul", sums, self._constant(scale * scales))
+            return product if bias is None else g.op("Add", product, self._constant(bias))
+
+        return project
+
+    def _diam(self, layer: Layer, project: Project) -> Value:
         """Eq. 2."""
-        g, f, d, h = self._g, self._f, self._d, self._h
+        g, f, h, d_head = self._g, self._f, self._h, self._net.d_head
+        is_padded = self._precision == "fp16" and f >= _FEWEST_FEATURES_TO_PAD
+        width = max(d_head, _FUSED_HEAD_WIDTH * is_padded)
 
-        def heads(tokens: Value, *order: int) -> Value:
-            return g.op("Transpose", g.reshape(tokens, -1, f, h, d // h), perm=order)
+        def widen(array: Doubles) -> Doubles:
+            split = array.reshape(-1, h, d_head)
+            return np.pad(split, ((0, 0), (0, 0), (0, width - d_head))).reshape(
+                *array.shape[:-1], -1
+            )
 
-        queries = heads(self._linear(x, layer.query), 0, 2, 1, 3)
-        keys = heads(g.op("MatMul", x, self._constant(layer.key)), 0, 2, 3, 1)
-        values = heads(self._linear(x, layer.value), 0, 2, 1, 3)
+        def heads(weight: Doubles, bias: Doubles | None, *order: int) -> Value:
+            tokens = project(widen(weight), None if bias is None else widen(bias))
+            return g.op("Transpose", g.reshape(tokens, -1, f, h, width), perm=order)
+
+        queries = heads(layer.query.weight, layer.query.bias, 0, 2, 1, 3)
+        keys = heads(layer.key, None, 0, 2, 3, 1)
+        values = heads(layer.value.weight, layer.value.bias, 0, 2, 1, 3)
         mask = self._constant(np.triu(np.full((1, 1, f, f), MASKED * self._net.masked), 1))
         weights = g.op("Softmax", g.op("Add", g.op("MatMul", queries, keys), mask), axis=-1)
         mixed = g.op("Transpose", g.op("MatMul", weights, values), perm=(0, 2, 1, 3))
-        return g.reshape(mixed, -1, d)
+        if width > d_head:
+            mixed = g.op("Slice", mixed, *(g.constant([i], np.int64) for i in (0, d_head, 3)))
+        return g.reshape(mixed, -1, self._d)
 
-    def _aium(self, layer: Layer, x: Value) -> Value:
+    def _aium(self, layer: Layer, project: Project) -> Value:
         """Eq. 1."""
-        gate = self._g.op("Tanh", self._linear(x, layer.gate))
-        return self._g.op("Mul", gate, self._linear(x, layer.update))
+        gate = self._g.op("Tanh", project(layer.gate.weight, layer.gate.bias))
+        return self._g.op("Mul", gate, project(layer.update.weight, layer.update.bias))
 
     def _head(self, head: Head, z: Value) -> Value:
         """Two linear layers around a PReLU. The last is in fp32, whatever the precision."""
         g, f, d = self._g, self._f, self._d
         if head.pools is None:  # Eq. 4 compresses the features, then the embedding
             columns = g.op("Transpose", g.reshape(z, -1, f, d), perm=(0, 2, 1))
-            hidden = self._linear(g.reshape(columns, -1, f), head.hidden)
+            hidden = self._linear(g.reshape(columns, -1, f), head.hidden.weight, head.hidden.bias)
             n_logits = len(head.hidden.bias)
             hidden = g.op("Transpose", g.reshape(hidden, -1, d, n_logits), perm=(0, 2, 1))
             hidden = g.reshape(hidden, -1, d)
         else:
             weighted = g.op("Mul", g.reshape(z, -1, 1, f, d), self._constant(head.pools))
             pooled = g.op("ReduceSum", weighted, g.constant([2], np.int64), keepdims=0)
-            hidden = self._linear(g.reshape(pooled, -1, len(head.pools) * d), head.hidden)
+            pooled = g.reshape(pooled, -1, len(head.pools) * d)
+            hidden = self._linear(pooled, head.hidden.weight, head.hidden.bias)
             n_logits = len(head.output.bias)
         hidden = g.op("LeakyRelu", self._convert(hidden, np.float32), alpha=head.slope)
         weight, bias = (g.constant(t, np.float32) for t in (head.output.weight, head.output.bias))

@@ -7,6 +7,7 @@ import numpy as np
 from xf_export._builder import Builder, Value
 from xf_export._checkpoint import Checkpoint, Slots
 from xf_runtime._arrays import UNSEEN_CODE, Floats
+from xf_runtime._schema import Schema
 
 
 @dataclass(frozen=True)
@@ -17,13 +18,22 @@ class Located:
     fractions: Value  # float32 [batch, f]
 
 
-def locate(g: Builder, checkpoint: Checkpoint) -> Located:
+def encoded_inputs(g: Builder, schema: Schema) -> dict[str, Value]:
+    """Declares the graph's inputs. An empty group has none."""
+    groups = {
+        "numbers": (np.float32, schema.n_numbers),
+        "codes": (np.int32, len(schema.categorical)),
+    }
+    return {name: g.input(name, dtype, width) for name, (dtype, width) in groups.items() if width}
+
+
+def locate(g: Builder, checkpoint: Checkpoint, inputs: dict[str, Value]) -> Located:
     slots, order = checkpoint.slots, checkpoint.card.order
     groups = []
-    if len(slots.knots):
-        groups.append(_locate_numbers(g, slots))
-    if len(slots.knots) < len(order):
-        groups.append(_locate_codes(g, slots))
+    if "numbers" in inputs:
+        groups.append(_locate_numbers(g, slots, inputs["numbers"]))
+    if "codes" in inputs:
+        groups.append(_locate_codes(g, slots, inputs["codes"]))
     permutation = g.constant(order, np.int32)
     return Located(
         *(
@@ -45,13 +55,12 @@ def search_tables(slots: Slots) -> tuple[Floats, Floats]:
     return np.where(repeated, np.finfo(np.float32).max, knots), np.where(widths > 0, widths, 1)
 
 
-def _locate_numbers(g: Builder, slots: Slots) -> tuple[Value, Value]:
+def _locate_numbers(g: Builder, slots: Slots, x: Value) -> tuple[Value, Value]:
     n_numbers, n_knots = slots.knots.shape
     knots, widths = (g.constant(table.ravel(), np.float32) for table in search_tables(slots))
     lowest, highest = (g.constant(slots.knots[:, i], np.float32) for i in (0, -1))
     starts = slots.starts[:n_numbers]
 
-    x = g.input("numbers", np.float32, n_numbers)
     missing = g.op("IsNaN", x)
     x = g.op("Min", g.op("Max", g.op("Where", missing, lowest, x), lowest), highest)
 
@@ -67,9 +76,8 @@ def _locate_numbers(g: Builder, slots: Slots) -> tuple[Value, Value]:
     return g.op("Where", missing, g.constant(starts + n_knots, np.int32), slot), fraction
 
 
-def _locate_codes(g: Builder, slots: Slots) -> tuple[Value, Value]:
+def _locate_codes(g: Builder, slots: Slots, codes: Value) -> tuple[Value, Value]:
     starts = slots.starts[len(slots.knots) :]
-    codes = g.input("codes", np.int32, len(starts) - 1)
     # A caller other than our runtime may send any code, and must not read another column's slot.
     unseen = g.constant(UNSEEN_CODE, np.int32)
     codes = g.op("Where", g.op("Less", codes, g.constant(np.diff(starts), np.int32)), codes, unseen)

@@ -19,14 +19,14 @@ _DAY = 86_400
 _UNSEEN = "\x01 no such level"
 
 
-def raw_inputs(g: Builder, schema: Schema) -> dict[str, Value]:
-    """Declares the inputs, in the table's order, and gives the `numbers` and `codes` they make."""
+def encode(g: Builder, schema: Schema, source: Callable[[Column], Value]) -> dict[str, Value]:
+    """`numbers` and `codes`, from each column as [batch, 1] strings or float64."""
     numbers, codes = [], []
     for column in schema.columns:
         if column.kind == "category":
-            codes.append(_code(g, column, g.input(column.name, np.str_, 1)))
+            codes.append(_code(g, column, source(column)))
             continue
-        x = g.input(column.name, np.float64, 1)
+        x = source(column)
         shifted = g.op("Sub", x, g.constant(column.origin, np.float64))
         parts = _date_parts(g, x, column.parts[1:]) if column.kind == "date" else []
         numbers += [g.cast(value, np.float32) for value in (shifted, *parts)]
@@ -94,7 +94,7 @@ def raw_rows(schema: Schema, rows: Encoded) -> tuple[dict[str, NDArray[Any]], En
         if column.kind == "date":
             values = values.clip(-1e10, 1e10)
         feeds[column.name] = (raw := values + column.origin)[:, None]
-        parts = split_dates(raw, column.origin, column.parts) or [raw - column.origin]
+        parts = split_dates(raw, column.origin, column.parts) if column.parts else [values]
         numbers[:, index : (index := index + len(parts))] = np.stack(parts, axis=1)
     for column, codes in zip(schema.categorical, rows.codes.T, strict=True):
         feeds[column.name] = np.array(["", _UNSEEN, *column.levels], object)[codes][:, None]

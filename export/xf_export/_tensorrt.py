@@ -49,7 +49,7 @@ class Built:
 
 def build_engine(library: Library, graph: GraphFile, max_batch: int, timing_cache: bytes) -> Built:
     with ExitStack() as stack:
-        device = Device(0) if needs_gpu(library) else None
+        device = Device(0, extra="trt") if needs_gpu(library) else None
         if device:
             stack.callback(device.close)
             stack.enter_context(device.current())

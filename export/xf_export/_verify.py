@@ -1,42 +1,46 @@
 """Replaying the probes on a graph before it is written."""
 
 import importlib.util
+import logging
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from xf_runtime._arrays import Encoded, Floats
-from xf_runtime._backends.onnx_runtime import CpuBackend
+from xf_runtime._backends.onnx_runtime import cpu_session
 from xf_runtime._graph_file import GraphFile
+
+logger = logging.getLogger(__name__)
 
 _BATCH_SIZES = (1, 7, 129)
 
 
-def evaluator(graph: GraphFile) -> Callable[[Encoded], Floats]:
+def evaluator(content: bytes) -> Callable[[dict[str, Any]], Floats]:
     """onnxruntime if it is installed, or else the far slower evaluator that comes with onnx."""
     if importlib.util.find_spec("onnxruntime") is not None:
-        return CpuBackend(graph, n_threads=1).run
-    import onnx
-    from onnx.reference import ReferenceEvaluator
+        session = cpu_session(content)
+    else:
+        import onnx
+        from onnx.reference import ReferenceEvaluator
 
-    reference = ReferenceEvaluator(onnx.load_from_string(graph.content))
-    return lambda rows: np.asarray(next(iter(reference.run(None, rows.inputs()))))
+        session = ReferenceEvaluator(onnx.load_from_string(content))
+    return lambda feeds: np.asarray(session.run(None, feeds)[0])
 
 
-def verify(graph: GraphFile) -> float:
-    """The graph's largest error on the probes. Past the tolerance, this raises instead."""
-    card, run = graph.card, evaluator(graph)
-    most_rows = max(2**28 // card.bytes_per_row, 1)
+def verify(graph: GraphFile) -> None:
+    card, run = graph.card, evaluator(graph.content)
+    most_rows = max(2**26 // card.bytes_per_row, 1)
 
     def run_in_chunks(rows: Encoded) -> Floats:
-        return np.concatenate(
-            [run(rows[i : i + most_rows]) for i in range(0, len(rows), most_rows)]
-        )
+        starts = range(0, len(rows), most_rows)
+        return np.concatenate([run(rows[i : i + most_rows].inputs()) for i in starts])
 
-    return card.probes.replay(
+    error = card.probes.replay(
         run_in_chunks,
         precision=graph.precision,
         scale=card.schema.target.scale,
         subject=f"Nothing was written: the {graph.precision} graph",
         batch_sizes=_BATCH_SIZES,
     )
+    logger.info("%s matches the trained network to %.1e.", graph.name, error)

@@ -6,13 +6,24 @@ from pathlib import Path
 
 from xf_runtime._atomic import write_bytes
 from xf_runtime._card import damaged, digest, read_model_file, sha256
-from xf_runtime._errors import BackendError, ModelError
+from xf_runtime._errors import BackendError, ModelError, NoDeviceError
 from xf_runtime._graph_file import GraphFile
 
 ENGINES_FOLDER = "engines"
-_SUFFIXES = {"tensorrt": ".plan"}
-_FLAGS = {"tensorrt": "--trt"}
+_SUFFIXES = {"fused": ".cubin", "tensorrt": ".plan"}
+_FLAGS = {"fused": "--fused", "tensorrt": "--trt"}
 ENGINE_BACKENDS = tuple(_SUFFIXES)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    """How to call a fused kernel."""
+
+    function: str
+    threads: int
+    shared_bytes: int
+    rows_per_block: int
+    weight_offsets: list[int]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,12 +38,15 @@ class EngineRecord:
     gpu_arch: int | None
     """The compute capability that it is tied to, such as 90."""
     max_batch: int
+    launch: Launch | None = None
 
 
 @dataclass(frozen=True)
 class EngineFile:
     record: EngineRecord
     content: bytes
+    weights: bytes = b""
+    """A kernel's, in a file beside it. A TensorRT plan holds its own."""
     name: str = "the engine"
 
     @property
@@ -41,14 +55,16 @@ class EngineFile:
 
     def write(self, folder: Path) -> Path:
         """The record is written last and names the engine by content, so the swap is atomic."""
-        backend, checksum = self.record.backend, sha256(self.content)
+        backend, checksum = self.record.backend, sha256(self.content + self.weights)
         path = _engine_path(folder, backend, checksum)
         write_bytes(path, self.content)
+        if self.weights:
+            write_bytes(path.with_suffix(".weights"), self.weights)
         fields = asdict(self.record) | {"engine_sha256": checksum}
         text = json.dumps(fields | {"sha256": digest(fields)}, indent=2) + "\n"
         write_bytes(record_path(folder, backend), text.encode())
-        for old in path.parent.glob(f"{backend}-*{path.suffix}"):
-            if old != path:
+        for old in path.parent.glob(f"{backend}-*"):
+            if old.stem != path.stem:
                 old.unlink()
         return path
 
@@ -65,22 +81,24 @@ class EngineFile:
             if fields.pop("sha256") != digest(fields):
                 raise damaged(where, "its checksum does not match", remedy)
             checksum = fields.pop("engine_sha256")
-            record = EngineRecord(**fields)
+            launch = fields.pop("launch")
+            record = EngineRecord(**fields, launch=launch and Launch(**launch))
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise damaged(where, "it is not an engine's record", remedy) from error
         path = _engine_path(folder, backend, checksum)
         content = read_model_file(path)
-        if sha256(content) != checksum:
+        weights = read_model_file(path.with_suffix(".weights")) if record.launch else b""
+        if sha256(content + weights) != checksum:
             raise damaged(path, "its checksum does not match", remedy)
         graph = GraphFile.read(folder, record.precision)
         if graph.sha256 != record.graph_sha256:
             raise ModelError(f"{path} was built from another graph than {graph.name}. {remedy}")
-        return cls(record, content, str(path))
+        return cls(record, content, weights, str(path))
 
     def require_gpu(self, name: str, arch: int) -> None:
         record = self.record
         if record.gpu not in (None, name) or record.gpu_arch not in (None, arch):
-            raise BackendError(
+            raise NoDeviceError(
                 f"{self.name} was built for another GPU, {record.gpu or f'sm_{record.gpu_arch}'}; "
                 f"this one is {name} (sm_{arch}). {self.remedy}"
             )

@@ -20,6 +20,10 @@ class BackendError(ExcelFormerError):
     """A device or library that was asked for is absent or has failed."""
 
 
+class NoDeviceError(BackendError):
+    """The GPU that an engine needs is not on this machine."""
+
+
 class DataQualityError(ExcelFormerError):
     """The scored rows passed a limit that the user set."""
 

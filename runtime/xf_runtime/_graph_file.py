@@ -15,6 +15,7 @@ PRECISIONS = ("fp32", "fp16", "int8")
 RAW_GRAPH_FILE = "model.raw.onnx"
 CARD_KEY = "excelformer.card"
 PRECISION_KEY = "excelformer.precision"
+SOURCE_KEY = "excelformer.weights_sha256"
 CHECKSUM_KEY = "excelformer.sha256"
 CHECKSUM_LENGTH = 64
 
@@ -52,6 +53,8 @@ class GraphFile:
             )
         entries = (dict(_fields(v)) for field, v in _fields(content) if field == _METADATA_FIELD)
         metadata = {entry[1].decode(): entry[2] for entry in entries}
+        if CARD_KEY not in metadata:
+            raise ModelError(f"{name} is for plain onnxruntime. Name the model.onnx beside it.")
         card = Card.parse(metadata[CARD_KEY], name)
         return cls(name, content, card, metadata[PRECISION_KEY].decode())
 

@@ -4,9 +4,16 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from xf_runtime._card import ARCHITECTURE_VERSION, CARD_FILE, FORMAT_VERSION, WEIGHTS_FILE, Card
+from xf_runtime._card import (
+    ARCHITECTURE_VERSION,
+    CARD_FILE,
+    FORMAT_VERSION,
+    WEIGHTS_FILE,
+    Card,
+    damaged,
+)
 from xf_runtime._engine_file import ENGINE_BACKENDS, EngineFile, record_path
-from xf_runtime._graph_file import PRECISIONS, GraphFile, graph_name
+from xf_runtime._graph_file import PRECISIONS, RAW_GRAPH_FILE, GraphFile, graph_name, seal
 
 
 def inspect_model(model: Path) -> dict[str, Any]:
@@ -20,6 +27,8 @@ def inspect_model(model: Path) -> dict[str, Any]:
     else:
         graphs = graphs or [GraphFile.read(model)]
         card = graphs[0].card
+    if (raw := model / RAW_GRAPH_FILE).exists() and seal(raw.read_bytes()) != raw.read_bytes():
+        raise damaged(raw, "its checksum does not match", "Run xf-export --raw-inputs again.")
     built = [name for name in ENGINE_BACKENDS if record_path(model, name).exists()]
 
     schema = card.schema

@@ -7,6 +7,7 @@ import numpy as np
 
 from xf_runtime._arrays import Encoded, Floats
 from xf_runtime._backends import Backend
+from xf_runtime._backends.fused import FusedBackend
 from xf_runtime._backends.onnx_runtime import CpuBackend, CudaBackend, has_cuda_build
 from xf_runtime._backends.tensorrt import TensorRTBackend
 from xf_runtime._bundle import Bundle
@@ -15,8 +16,8 @@ from xf_runtime._threads import for_each
 
 logger = logging.getLogger(__name__)
 
-BACKENDS = ("auto", "cpu", "cuda", "tensorrt")
-_FASTEST_FIRST = ("tensorrt", "cuda", "cpu")
+BACKENDS = ("auto", "cpu", "cuda", "tensorrt", "fused")
+_FASTEST_FIRST = ("fused", "tensorrt", "cuda", "cpu")
 
 
 class Runner:
@@ -29,15 +30,17 @@ class Runner:
         if self.precision == "int8" and name != "cpu":
             raise BackendError(f"int8 is for the cpu backend only, not {name}.")
         self._n_outputs = card.schema.target.n_outputs
-        self._backend: Backend
+        self.backend: Backend
         if name == "cpu":
-            self._backend = CpuBackend(bundle.graph, n_threads)
+            self.backend = CpuBackend(bundle.graph, n_threads)
         elif name == "cuda":
-            self._backend = CudaBackend(bundle.graph, device_index)
+            self.backend = CudaBackend(bundle.graph, device_index)
+        elif name == "fused":
+            self.backend = FusedBackend(bundle.engines[name], card.schema, device_index)
         else:
-            self._backend = TensorRTBackend(bundle.engines[name], card.schema, device_index)
+            self.backend = TensorRTBackend(bundle.engines[name], card.schema, device_index)
         # Calls in progress keep this object alive, so the backend is never freed under one.
-        weakref.finalize(self, self._backend.close)
+        weakref.finalize(self, self.backend.close)
         card.probes.replay(
             self.run,
             precision=self.precision,
@@ -47,7 +50,7 @@ class Runner:
         )
 
     def run(self, rows: Encoded) -> Floats:
-        backend = self._backend
+        backend = self.backend
         outputs = np.empty((len(rows), self._n_outputs), np.float32)
 
         def run_chunk(start: int) -> None:
@@ -72,7 +75,7 @@ def choose_runner(
             passed_over[name] = "onnxruntime-gpu is not installed."
             continue
         elif name != "cuda" and name not in bundle.engines:
-            passed_over[name] = "no engine has been built."
+            passed_over[name] = "not built."
             continue
         else:
             try:

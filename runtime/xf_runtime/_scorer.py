@@ -21,6 +21,8 @@ from xf_runtime._schema import Target
 from xf_runtime._tables.batch import Batch, ReadOptions
 from xf_runtime._threads import overlapped, thread_count
 
+_MOST_FEEDERS = 8
+
 
 @dataclass(frozen=True, kw_only=True)
 class ScoringOptions:
@@ -67,8 +69,13 @@ class Scorer:
         if runner is None:
             raise ExcelFormerError("This predictor has been closed.")
 
-        def infer(item: tuple[Batch, Encoded, Repairs]) -> tuple[Batch, Floats]:
-            batch, rows, repairs = item
+        def begin(batch: Batch) -> tuple[Batch, tuple[Encoded, Repairs] | None]:
+            """A batch that may change how the next is read must be encoded in its turn."""
+            return batch, self.encoder.encode(batch) if self.encoder.learns_from(batch) else None
+
+        def finish(item: tuple[Batch, tuple[Encoded, Repairs] | None]) -> tuple[Batch, Floats]:
+            batch, encoded = item
+            rows, repairs = encoded or self.encoder.encode(batch)
             outputs = runner.run(rows)
             if not np.isfinite(outputs).all():
                 raise ModelError(
@@ -79,8 +86,12 @@ class Scorer:
             return batch, outputs
 
         start = time.perf_counter()
-        encoded = ((batch, *self.encoder.encode(batch)) for batch in batches)
-        yield from overlapped(infer, encoded) if self._threads > 1 else map(infer, encoded)
+        begun = map(begin, batches)
+        if self._threads == 1:
+            yield from map(finish, begun)
+        else:  # the cpu backend spreads each batch over the threads; a GPU needs several feeders
+            n_feeders = 1 if runner.name == "cpu" else min(self._threads, _MOST_FEEDERS)
+            yield from overlapped(finish, begun, n_feeders)
         self._monitor.add_time(time.perf_counter() - start)
 
     def predictions(self, outputs: Floats) -> NDArray[Any]:

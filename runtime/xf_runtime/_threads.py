@@ -76,17 +76,17 @@ def for_each(work: Callable[[T], None], items: Sequence[T], n_threads: int) -> N
             helper.result()
 
 
-def overlapped(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """`map(work, items)` with `work` on a second thread, at most two items ahead.
+def overlapped(work: Callable[[T], R], items: Iterable[T], n_threads: int) -> Iterator[R]:
+    """`map(work, items)` with `work` on `n_threads` other threads, each about one item ahead.
 
     The caller's thread alone advances `items`, so Ctrl-C interrupts a blocked read.
     """
     items = iter(items)
-    first = list(islice(items, 2))
+    first = list(islice(items, n_threads + 1))
     if len(first) < 2:  # one small call should not pay for a thread
         yield from map(work, first)
         return
-    pool = ThreadPoolExecutor(1)
+    pool = ThreadPoolExecutor(n_threads)
     running = deque(pool.submit(work, item) for item in first)
     del first
     try:

@@ -105,7 +105,7 @@ def _train(loaded: Loaded, settings: Settings, progress: Progress, deadline: Dea
     ensemble = train_ensemble(problem, recipe, splits, job.part(job.name, share))
     teacher = None
     if settings.distill:
-        teacher, recipe = ensemble, student_recipe(settings, shape)
+        teacher, recipe = ensemble, student_recipe(shape)
         ensemble = distill(teacher, recipe, split, job.part("student", 1))
 
     facts = _facts(ensemble, recipe, settings, rows, device)

@@ -9,24 +9,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from xf_runtime._errors import BackendError, require_extra
+from xf_runtime._errors import BackendError, NoDeviceError, require_extra
 
 
 class Device:
-    def __init__(self, index: int) -> None:
-        require_extra("trt", "cuda", "cuda.bindings", purpose="Using a GPU")
+    def __init__(self, index: int, extra: str) -> None:
+        require_extra(extra, "cuda", "cuda.bindings", purpose="Using a GPU")
         from cuda.bindings import driver
 
         self.driver = driver
         try:
             self.call("cuInit", 0)
         except (RuntimeError, BackendError) as error:  # with no driver, the binding itself raises
-            raise BackendError(
+            raise NoDeviceError(
                 "No NVIDIA GPU was found. Check the driver with nvidia-smi, and that "
                 f"CUDA_VISIBLE_DEVICES does not hide it. CUDA said: {error}"
             ) from error
         if not 0 <= index < (count := self.call("cuDeviceGetCount")):
-            raise BackendError(f"There is no GPU {index}: this machine has {count}.")
+            raise NoDeviceError(f"There is no GPU {index}: this machine has {count}.")
         handle = self.call("cuDeviceGet", index)
         self.name: str = self.call("cuDeviceGetName", 256, handle).split(b"\0")[0].decode()
         attributes = driver.CUdevice_attribute

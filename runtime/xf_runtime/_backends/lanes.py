@@ -5,7 +5,8 @@ computes, the others copy in or out, and their threads fill or empty the pinned 
 """
 
 import queue
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,10 +19,10 @@ from xf_runtime._schema import Schema
 
 N_LANES = 3
 
-Launch = Callable[[int], None]
+Enqueue = Callable[[int], None]
 """Queues the computation of so many rows on a lane's stream."""
-Prepare = Callable[[dict[str, int], Any], Launch]
-"""Makes a lane's `Launch` from its device addresses, by input or output name, and its stream."""
+Prepare = Callable[[dict[str, int], Any], Enqueue]
+"""Makes a lane's `Enqueue` from its device addresses, by input or output name, and its stream."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Lane:
     stream: Any
     host: dict[str, NDArray[Any]]
     addresses: dict[str, int]
-    launch: Launch
+    enqueue: Enqueue
 
 
 def _buffers(schema: Schema) -> dict[str, tuple[int, type]]:
@@ -63,17 +64,27 @@ class Lanes:
             stream = device.stream()
             self._idle.put(Lane(stream, host, addresses, prepare(addresses, stream)))
 
-    def run(self, rows: Encoded) -> Floats:
-        call, lane = self._device.call, self._idle.get()
-        try:
-            with self._device.current():
+    @contextmanager
+    def borrow(self) -> Iterator[Lane]:
+        """A free lane. What the block queues on it has finished when the block ends."""
+        with self._device.current():
+            lane = self._idle.get()
+            try:
+                yield lane
+            finally:  # even after a failure, nothing may still be using the lane's buffers
                 try:
-                    self._enqueue(lane, rows)
-                finally:  # even after a failure, nothing may still be using the lane's buffers
-                    call("cuStreamSynchronize", lane.stream)
+                    self.wait(lane)
+                finally:
+                    self._idle.put(lane)
+
+    def wait(self, lane: Lane) -> None:
+        self._device.call("cuStreamSynchronize", lane.stream)
+
+    def run(self, rows: Encoded) -> Floats:
+        with self.borrow() as lane:
+            self._enqueue(lane, rows)
+            self.wait(lane)
             return lane.host[self._output][: len(rows)].copy()
-        finally:
-            self._idle.put(lane)
 
     def _enqueue(self, lane: Lane, rows: Encoded) -> None:
         call, n_rows = self._device.call, len(rows)
@@ -83,7 +94,7 @@ class Lanes:
                 staged[:] = array
                 source = staged.ctypes.data
                 call("cuMemcpyHtoDAsync", lane.addresses[name], source, staged.nbytes, lane.stream)
-        lane.launch(n_rows)
+        lane.enqueue(n_rows)
         result = lane.host[self._output][:n_rows]
         address = lane.addresses[self._output]
         call("cuMemcpyDtoHAsync", result.ctypes.data, address, result.nbytes, lane.stream)

@@ -31,16 +31,18 @@ def _options() -> Any:
     return options
 
 
+def cpu_session(content: bytes) -> Any:
+    require_extra("cpu", "onnxruntime", purpose="The cpu backend")
+    import onnxruntime
+
+    return onnxruntime.InferenceSession(content, _options(), ["CPUExecutionProvider"])
+
+
 class CpuBackend:
     def __init__(self, graph: GraphFile, n_threads: int) -> None:
-        require_extra("cpu", "onnxruntime", purpose="The cpu backend")
-        import onnxruntime
-
         self.chunk_rows = max(_CPU_CHUNK_BYTES // graph.card.bytes_per_row, 2)
         self.concurrency = n_threads
-        self._session = onnxruntime.InferenceSession(
-            graph.content, _options(), ["CPUExecutionProvider"]
-        )
+        self._session = cpu_session(graph.content)
 
     def run(self, rows: Encoded) -> Floats:
         outputs: list[Floats] = self._session.run(None, rows.inputs())

@@ -4,8 +4,8 @@ from typing import Any
 
 from xf_runtime._arrays import Encoded, Floats
 from xf_runtime._backends.device import Device
-from xf_runtime._backends.lanes import N_LANES, Lanes, Launch, rows_that_fit
-from xf_runtime._backends.tensorrt_library import load_library
+from xf_runtime._backends.lanes import N_LANES, Enqueue, Lanes, rows_that_fit
+from xf_runtime._backends.tensorrt_library import EXTRAS, load_library
 from xf_runtime._engine_file import EngineFile
 from xf_runtime._errors import BackendError
 from xf_runtime._schema import Schema
@@ -23,7 +23,7 @@ class TensorRTBackend:
                 f"but {library.version} is installed. {engine.remedy}"
             )
         # Before anything is deserialised: with no driver, that crashes the process.
-        self._device = device = Device(device_index)
+        self._device = device = Device(device_index, extra=EXTRAS[record.library])
         self._schema = schema
         self._objects: list[Any] = []  # in the order made, to be destroyed in reverse
         try:
@@ -33,7 +33,7 @@ class TensorRTBackend:
                 self._keep(runtime.deserialize_cuda_engine(engine.content), f"load {engine.name}")
                 del runtime
                 self.chunk_rows = rows_that_fit(device, schema, record.max_batch)
-                self._lanes = Lanes(device, schema, self.chunk_rows, self._prepare)
+                self.lanes = Lanes(device, schema, self.chunk_rows, self._prepare)
         except BaseException:
             self.close()
             raise
@@ -42,7 +42,7 @@ class TensorRTBackend:
         self._objects.append(self._library.check(made, action))
         return made
 
-    def _prepare(self, addresses: dict[str, int], stream: Any) -> Launch:
+    def _prepare(self, addresses: dict[str, int], stream: Any) -> Enqueue:
         """A context may serve one stream at a time, so each lane has its own."""
         check, objects, index = self._library.check, self._objects, len(self._objects)
         self._keep(
@@ -53,16 +53,16 @@ class TensorRTBackend:
             check(objects[index].set_tensor_address(name, address), f"bind {name}")
         widths = {"numbers": self._schema.n_numbers, "codes": len(self._schema.categorical)}
 
-        def launch(n_rows: int) -> None:
+        def enqueue(n_rows: int) -> None:
             context = objects[index]
             for name in widths.keys() & addresses.keys():
                 check(context.set_input_shape(name, (n_rows, widths[name])), f"take {n_rows} rows")
             check(context.execute_async_v3(int(stream)), "run the engine")
 
-        return launch
+        return enqueue
 
     def run(self, rows: Encoded) -> Floats:
-        return self._lanes.run(rows)
+        return self.lanes.run(rows)
 
     def close(self) -> None:
         try:

@@ -30,6 +30,17 @@ class Encoder:
         self._strict = on_bad_value == "error"
         self._vocabularies = [Vocabulary(column.levels) for column in schema.categorical]
 
+    def learns_from(self, batch: Batch) -> bool:
+        """Whether encoding it may settle how its source writes numbers or dates, for later ones."""
+        source, types = batch.source, batch.table.schema
+        for column in self._schema.numeric:
+            data_type = types.field(column.name).type
+            if not (
+                pa.types.is_primitive(data_type) or (column.kind == "number" and source.decimal)
+            ):
+                return True
+        return False
+
     def encode(self, batch: Batch) -> tuple[Encoded, Repairs]:
         schema, n_rows = self._schema, len(batch.table)
         arrays = {name: cells(batch, name) for name in schema.names}

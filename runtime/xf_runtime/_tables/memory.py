@@ -16,7 +16,7 @@ NAME = "the table"
 
 def to_table(data: Any, request: Request, layouts: Sequence[Sequence[str]] = ()) -> pa.Table:
     """The requested columns of `data`. An array takes its names from the layout of its width."""
-    header, columns = _named_columns(data, layouts)
+    header, columns = named_columns(data, layouts)
     chosen = select([str(name) for name in header], request, NAME)
     arrays = {name: to_column(columns(position)) for name, position in chosen.items()}
     if len(lengths := {len(array) for array in arrays.values()}) > 1:
@@ -24,7 +24,7 @@ def to_table(data: Any, request: Request, layouts: Sequence[Sequence[str]] = ())
     return pa.table(arrays)
 
 
-def _named_columns(data: Any, layouts: Sequence[Sequence[str]]) -> tuple[Sequence[Any], Any]:
+def named_columns(data: Any, layouts: Sequence[Sequence[str]]) -> tuple[Sequence[Any], Any]:
     """The names, and a function that fetches a column: unused ones are never converted."""
     if isinstance(data, pa.Table | pa.RecordBatch):
         return data.schema.names, data.column
@@ -35,7 +35,7 @@ def _named_columns(data: Any, layouts: Sequence[Sequence[str]]) -> tuple[Sequenc
     if hasattr(data, "to_series") and hasattr(data, "columns"):  # polars
         return data.columns, lambda position: data.to_series(position).to_arrow()
     if hasattr(data, "__arrow_c_stream__") and not hasattr(data, "dtype"):
-        return _named_columns(pa.table(data), layouts)
+        return named_columns(pa.table(data), layouts)
 
     array = np.asarray(data, object) if isinstance(data, list | tuple) else data
     if not isinstance(array, np.ndarray) or array.ndim != 2:

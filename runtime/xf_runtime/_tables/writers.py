@@ -55,14 +55,14 @@ def open_output(path: Path, *, hold_back: bool = False) -> Iterator[Write]:
     Standard output cannot be taken back, so with `hold_back` it gets nothing until then.
     """
     file_format = output_format(path)
-    with _standard_output(hold_back) if path == STANDARD_STREAM else atomic_write(path) as file:
-        with compressed(file, path, "w") as stream, ExitStack() as stack:
-            if file_format == "csv":
-                yield _Delimited(stream, "\t" if suffixes(path)[0] in (".tsv", ".tab") else ",")
-            elif file_format == "jsonl":
-                yield lambda table: _write_json_lines(stream, table)
-            else:
-                yield _Columnar(stream, file_format, stack)
+    target = _standard_output(hold_back) if path == STANDARD_STREAM else atomic_write(path)
+    with target as file, compressed(file, path, "w") as stream, ExitStack() as stack:
+        if file_format == "csv":
+            yield _Delimited(stream, "\t" if suffixes(path)[0] in (".tsv", ".tab") else ",")
+        elif file_format == "jsonl":
+            yield lambda table: _write_json_lines(stream, table)
+        else:
+            yield _Columnar(stream, file_format, stack)
 
 
 class _Delimited:

@@ -44,7 +44,7 @@ class Verdict:
 
 
 def judge(name: str, batches: Sequence[Batch], forced: Kind | None, *, strict: bool) -> Verdict:
-    """What to do with a column. A `forced` kind is kept even if it looks like an id or free text."""
+    """What to do with a column. A `forced` kind stands, even for an id or free text."""
     if forced is None and any(_is_opaque(batch.table[name].type) for batch in batches):
         return Verdict(name, None, "holds lists, records or bytes")
     kind = forced or _kind(name, batches)

@@ -92,7 +92,7 @@ def _roles(target: str, settings: Settings, actual: dict[str, str]) -> dict[str,
 def _require_rows(n_rows: int, where: str, which: str = "") -> None:
     if n_rows < MIN_TRAINING_ROWS:
         raise InputError(
-            f"{where} has too few rows{which} to train on: n_samples = {n_rows}, and at least "
+            f"{where} has too few rows{which} to train on: {n_rows}, and at least "
             f"{MIN_TRAINING_ROWS} are needed."
         )
 

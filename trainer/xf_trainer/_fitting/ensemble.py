@@ -77,7 +77,7 @@ class Ensemble:
 
 
 def train_ensemble(problem: Problem, recipe: Recipe, splits: Sequence[Split], job: Job) -> Ensemble:
-    """A member for each split. With `recipe.refit`, each ends by learning its validation rows too."""
+    """A member for each split. With `recipe.refit`, each ends by learning all the rows."""
     members: dict[int, Member] = {}
     n_threads = torch.get_num_threads()
     # These tensors are too small to share well between threads, so each member takes its own.
@@ -127,6 +127,8 @@ def train_member(problem: Problem, recipe: Recipe, split: Split, job: Job) -> Me
             epochs=max(_REFIT_LENGTH * history.best_epoch * len(training) / len(rows), 0.001),
             learning_rate=recipe.learning_rate * _REFIT_RATE,
             muon_rate=recipe.muon_rate * _REFIT_RATE,
+            mix_share=recipe.mix_share * history.strength,
+            feature_dropout=recipe.feature_dropout * history.strength,
         )
         fit(problem, network, (examples, rows), None, last, job.part(f"{job.name}-refit", 1))
     return member

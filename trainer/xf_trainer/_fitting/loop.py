@@ -14,7 +14,7 @@ from xf_runtime._arrays import Integers
 from xf_runtime._errors import InputError
 from xf_trainer._fitting import snapshot
 from xf_trainer._fitting.deadline import Deadline
-from xf_trainer._fitting.objective import Examples, calibrate
+from xf_trainer._fitting.objective import Examples, calibrate, constant_loss
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._fitting.step import Stepper, batches
 from xf_trainer._model.network import ExcelFormer
@@ -57,6 +57,8 @@ class History:
     validation_losses: list[float] = field(default_factory=list)
     best_epoch: float = 0.0
     best_done: float = 0.0
+    strength: float = 1.0
+    """The part of the recipe's mixup and feature dropout that is applied at present."""
     finished: bool = False
 
     @property
@@ -72,7 +74,7 @@ def fit(
     recipe: Recipe,
     job: Job,
 ) -> History:
-    """Leaves in `network` the averaged weights of its best round, or with no validation its last."""
+    """Leaves `network` with the averaged weights of its best round; unvalidated, of its last."""
     examples, rows = training
     stepper, best = Stepper(problem, network, recipe), copy.deepcopy(network)
     networks = {"network": network, "average": stepper.average, "best": best}
@@ -86,6 +88,7 @@ def fit(
     pace, saved_at = _Pace(n_steps, job.deadline), time.monotonic()
 
     while not history.finished:
+        stepper.strength = history.strength
         stepper.random.manual_seed(job.seed * 2**24 + history.step)
         round_end, step_losses = min(history.done + round_share, 1) - 1e-9, []
         while history.done < round_end:
@@ -105,6 +108,10 @@ def fit(
             logits = stepper.average.predict(validation.inputs)
             loss, _ = calibrate(logits, validation.targets, validation.weights, problem.target)
             history.validation_losses.append(_finite(loss))
+            if recipe.adaptive:
+                history.strength = _strength(
+                    history.best_loss, constant_loss(validation, problem.target)
+                )
         if validation is None or history.validation_losses[-1] == history.best_loss:
             best.load_state_dict(stepper.average.state_dict())
             history.best_epoch, history.best_done = history.epochs[-1], history.done
@@ -117,6 +124,14 @@ def fit(
     network.load_state_dict(best.state_dict())
     job.watch(job.name, history)
     return history
+
+
+def _strength(loss: float, constant: float) -> float:
+    """A mixed label is a noisy one. That regularises a noisy target, but swamps a clean one.
+
+    So the mixup fades once less than a third of the target is left unexplained.
+    """
+    return min(3 * loss / constant, 1.0) if constant > 0 else 1.0
 
 
 class _Pace:

@@ -44,6 +44,21 @@ def losses(logits: Tensor, targets: Tensor, target: Target) -> Tensor:
     return (logits - targets).square()[:, 0]
 
 
+def constant_loss(examples: Examples, target: Target) -> float:
+    """The mean loss of the best constant prediction."""
+    targets, weights = examples.targets.cpu(), examples.weights.cpu().double()
+    weights = weights / weights.sum()
+    if target.task == "regression":
+        values = targets[:, 0].double()
+        return float(weights @ (values - weights @ values).square())
+    if target.task == "binary":
+        positive = weights @ targets[:, 0].double()
+        shares = torch.stack([positive, 1 - positive]).clamp(min=0)
+    else:
+        shares = torch.bincount(targets, weights)
+    return float(torch.special.entr(shares).sum())
+
+
 def calibrate(
     logits: Tensor, targets: Tensor, weights: Tensor, target: Target
 ) -> tuple[float, float]:

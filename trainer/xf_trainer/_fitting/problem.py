@@ -61,7 +61,7 @@ class Problem:
         return torch.from_numpy(array).to(self.positions.device)
 
     def start(self, recipe: Recipe, rows: Integers, seed: int) -> tuple[ExcelFormer, Examples]:
-        """A new network, and all the rows as it sees them. Only the labels of `rows` shape either."""
+        """A new network, and all the rows as it sees them. Statistics come from `rows` alone."""
         dataset = self.dataset
         statistics = Statistics.fit(dataset, rows, seed)
         own_rows = embedding_rows(

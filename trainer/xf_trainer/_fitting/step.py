@@ -34,7 +34,6 @@ def batches(
         random, shape = np.random.default_rng([seed, epoch]), (n_batches, size)
         chosen = random.permutation(rows)[: n_batches * size].reshape(shape)
         shares = random.beta(recipe.mix_alpha, recipe.mix_alpha, shape).astype(np.float32)
-        shares[random.random(shape) >= recipe.mix_share] = 1
         yield from zip(
             problem.tensor(chosen[skipped:]), problem.tensor(shares[skipped:]), strict=True
         )
@@ -47,6 +46,8 @@ class Stepper:
         self.average = copy.deepcopy(network)
         self.optimisers = make_optimisers(network, recipe)
         self.random = Generator(problem.positions.device)
+        self.strength = 1.0
+        """The part of the recipe's mixup and feature dropout that is applied."""
         self._peaks = [optimiser.defaults["lr"] for optimiser in self.optimisers]
         self._weights = list(network.parameters())
         self._averages = list(self.average.parameters())
@@ -76,12 +77,16 @@ class Stepper:
         # Mixing weighted targets with their weights mixes the two rows' weighted losses.
         weights = batch.weights[:, None]
         y = torch.cat([dense(batch.targets, self._target) * weights, weights], 1)
+        draws = torch.rand(len(shares), generator=self.random, device=shares.device)
+        shares = shares.masked_fill(draws >= self.strength * self._recipe.mix_share, 1)
         if self._recipe.mix == "hidden":
             z, y = hidden_mix(z, y, shares, self.random)
         elif self._recipe.mix == "swap":
             z, y = swap_mix(z, y, shares, self._information, self.random)
         with torch.autocast(self._device, torch.bfloat16, enabled=self._in_bf16):
-            logits = self.network.from_tokens(z, self.random)
+            logits = self.network.from_tokens(
+                z, self.random, self.strength * self._recipe.feature_dropout
+            )
         weights = y[:, -1:].clamp(min=1e-30)
         return (losses(logits, y[:, :-1] / weights, self._target) * weights[:, 0]).mean()
 

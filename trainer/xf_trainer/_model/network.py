@@ -20,7 +20,7 @@ _WIDEST_PLAIN_ATTENTION = 64  # past this, torch's fused kernel wins, and keeps 
 
 
 class Linear(nn.Module):
-    """Drawn from `random`, not from torch's global state. `gain` / d_in is the weights' variance."""
+    """Drawn from `random`, never torch's global state, with a variance of `gain` / d_in."""
 
     def __init__(self, d_in: int, d_out: int, gain: float, random: Generator, bias: bool = True):
         super().__init__()
@@ -169,12 +169,14 @@ class ExcelFormer(nn.Module):
         tokens: Tensor = self.embedding(inputs)
         return tokens.index_select(0, self.order)
 
-    def from_tokens(self, z: Tensor, random: Generator | None = None) -> Tensor:
+    def from_tokens(
+        self, z: Tensor, random: Generator | None = None, feature_dropout: float = 0.0
+    ) -> Tensor:
         """Logits [batch, n_logits]. Dropout is on only if `random` is given."""
         for layer in self.layers:
             z = layer(z, random)
-        if random is not None and self.recipe.feature_dropout:  # whole tokens, before the head
-            z = z * dropout(z.new_ones(*z.shape[:2], 1), self.recipe.feature_dropout, random)
+        if feature_dropout:  # whole tokens, before the head
+            z = z * dropout(z.new_ones(*z.shape[:2], 1), feature_dropout, random)
         with torch.autocast(z.device.type, enabled=False):  # a regression needs every digit
             logits: Tensor = self.head(z.float())
         return logits
