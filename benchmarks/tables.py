@@ -55,12 +55,16 @@ class Table:
         return trained | {"error": scored_error(model, self.path(split), self.read(split)[1])}
 
 
+def manifest(data: Path) -> dict[str, Any]:
+    return json.loads((data / "manifest.json").read_text())
+
+
 def tables(data: Path, names: Sequence[str]) -> list[Table]:
     """The named tables, where "core" and "all" stand for several."""
-    manifest = json.loads((data / "manifest.json").read_text())["paper"]
-    groups = {"all": list(manifest), "core": [name for name, v in manifest.items() if v["core"]]}
+    known = manifest(data)["paper"]
+    groups = {"all": list(known), "core": [name for name, v in known.items() if v["core"]]}
     chosen = [name for given in names for name in groups.get(given, [given])]
-    return [Table(name, data / "paper" / name, manifest[name]) for name in dict.fromkeys(chosen)]
+    return [Table(name, data / "paper" / name, known[name]) for name in dict.fromkeys(chosen)]
 
 
 def error(truth: pd.Series, outputs: np.ndarray) -> float:

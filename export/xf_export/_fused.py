@@ -21,6 +21,7 @@ MAX_FEATURES = 64
 MAX_CLASSES = 128
 _MAX_HIDDEN = 256
 _WIDTHS = (16, 32, 64)
+_TILE_TOKENS = 64
 _N_WARPS = 4
 _MAX_BATCH = 2**18
 _ALIGNMENT = 256
@@ -126,7 +127,8 @@ def pack(checkpoint: Checkpoint) -> Packed:
         "N_LAYERS": net.n_layers,
         "N_OUTPUTS": n_outputs,
         "F": f,
-        "T": 64,
+        "T": _TILE_TOKENS,
+        "Q": min(max(_TILE_TOKENS * net.n_heads // _N_WARPS, 16), max(f, 16)),
         "D": net.d_model,
         "H": h,
         "C": c,

@@ -83,18 +83,34 @@ def _heads(x: Block, T: tl.constexpr, G: tl.constexpr, D: tl.constexpr) -> Block
 
 
 @triton.jit
-def _diam(x: Block, weights: Pointer, T: tl.constexpr, F: tl.constexpr, D: tl.constexpr) -> Block:
-    """Eq. 2, in groups of G tokens. Rows that share a group are masked from each other."""
+def _repeated(x: Block, TIMES: tl.constexpr) -> Block:
+    N: tl.constexpr = x.shape[0]
+    G: tl.constexpr = x.shape[1]
+    copies = tl.broadcast_to(tl.reshape(x, (N, 1, G, D_HEAD)), (N, TIMES, G, D_HEAD))
+    return tl.reshape(copies, (N * TIMES, G, D_HEAD))
+
+
+@triton.jit
+def _diam(
+    x: Block, weights: Pointer, T: tl.constexpr, F: tl.constexpr, D: tl.constexpr, Q: tl.constexpr
+) -> Block:
+    """Eq. 2, in groups of G tokens. Rows that share a group are masked from each other.
+
+    A batched product gives each warp whole matrices, so a group's queries are cut into runs of Q
+    to make enough for all the warps.
+    """
     G: tl.constexpr = max(F, 16)
     SIZE: tl.constexpr = (D + 1) * D
-    queries = _heads(_linear(x, weights, D, D), T, G, D)
-    keys = _heads(tl.dot(x, _matrix(weights + SIZE, D, D)), T, G, D)
-    values = _heads(_linear(x, weights + 2 * SIZE, D, D), T, G, D)
-    query, key = tl.arange(0, G)[None, :, None], tl.arange(0, G)[None, None, :]
+    N: tl.constexpr = T // Q * D // D_HEAD
+    queries = tl.reshape(_heads(_linear(x, weights, D, D), T, G, D), (N, Q, D_HEAD))
+    keys = _repeated(_heads(tl.dot(x, _matrix(weights + SIZE, D, D)), T, G, D), G // Q)
+    values = _repeated(_heads(_linear(x, weights + 2 * SIZE, D, D), T, G, D), G // Q)
+    query = (tl.arange(0, N)[:, None, None] * Q + tl.arange(0, Q)[None, :, None]) % G
+    key = tl.arange(0, G)[None, None, :]
     scores = tl.dot(queries, tl.permute(keys, (0, 2, 1)))
     scores = tl.where((key <= query) & (key // F == query // F), scores, float("-inf"))
     shares = tl.exp(scores - tl.max(scores, 2)[:, :, None])
-    mixed = tl.dot(shares.to(tl.float16), values) / tl.sum(shares, 2)[:, :, None]
+    mixed = tl.dot(shares.to(tl.float16), values) * (1 / tl.sum(shares, 2))[:, :, None]
     split = tl.reshape(mixed, (T // G, D // D_HEAD, G, D_HEAD))
     return tl.reshape(tl.permute(split, (0, 2, 1, 3)), (T, D))
 
@@ -124,6 +140,7 @@ def excelformer(
     N_OUTPUTS: tl.constexpr,
     F: tl.constexpr,  # features, padded to a power of two
     T: tl.constexpr,  # tokens in a tile: a whole number of rows
+    Q: tl.constexpr,  # queries that one warp takes at a time
     D: tl.constexpr,
     H: tl.constexpr,  # the head's hidden width, padded
     C: tl.constexpr,  # outputs, padded
@@ -138,12 +155,13 @@ def excelformer(
     feature = token % F
     logits = tl.zeros((ROWS, C), tl.float32)
 
-    for member in range(N_MEMBERS):
+    # Hoisting addresses and weights out of these loops would hold them in scarce registers.
+    for member in tl.range(N_MEMBERS, disable_licm=True):
         table = halves + member * MEMBER
         layers = table + N_SLOTS * D
         pools = layers + N_LAYERS * LAYER
         first_pool, second_pool = tl.zeros((ROWS, D), tl.float32), tl.zeros((ROWS, D), tl.float32)
-        for tile in range(ROWS * F // T):
+        for tile in tl.range(ROWS * F // T, disable_licm=True):
             own_row = tile * (T // F) + token // F
             row = first_row + own_row
             is_real = (row < n_rows) & (feature < N_NUMBERS + N_CATEGORIES)
@@ -155,7 +173,7 @@ def excelformer(
             z = tl.load(entries).to(tl.float32)
             z += fraction[:, None] * (tl.load(entries + D).to(tl.float32) - z)
             for layer in range(N_LAYERS):
-                z += _diam(_normalise(z, D), layers + layer * LAYER, T, F, D)
+                z += _diam(_normalise(z, D), layers + layer * LAYER, T, F, D, Q)
                 z += _aium(_normalise(z, D), layers + layer * LAYER + 3 * (D + 1) * D, D)
             # Summing each row's tokens is a product with a matrix of zeros and ones. A padding
             # token comes after all the real ones, so none attends to it, and its pools are zero.

@@ -84,7 +84,7 @@ def _build(
     config.clear_flag(trt.BuilderFlag.TF32)  # ten bits of mantissa would fail the fp32 probes
     profile = _profile(builder, graph.card.probes.rows, max_batch)
     check(config.add_optimization_profile(profile) >= 0, "add the optimisation profile")
-    cache = _attach_cache(config, timing_cache)
+    cache = _attach_cache(config, timing_cache) if needs_gpu(library) else None
     plan = check(builder.build_serialized_network(network, config), "build the engine")
     timings = cache.serialize() if cache is not None else None
     return bytes(plan), None if timings is None else bytes(timings)

@@ -1,6 +1,7 @@
 """What `xf-train` does: files in, a model's folder out."""
 
 import ctypes
+import os
 import platform
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from xf_trainer._data.loading import file_reader, load
 from xf_trainer._fitting.deadline import Deadline
 from xf_trainer._settings import Settings
 
-TRAINING_MODULES = ("torch", "sklearn", "onnx_ir", "optuna", "matplotlib", "jinja2")
+TRAINING_MODULES = ("torch", "sklearn", "onnx_ir", "matplotlib", "jinja2")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -30,12 +31,16 @@ class Job:
 def run_job(job: Job, settings: Settings) -> None:
     deadline = Deadline.after(settings.time_limit)
     require_extra("train", *TRAINING_MODULES, purpose="Training")
+    if settings.tune:
+        require_extra("train", "optuna", purpose="Tuning")
     from xf_trainer._workspace import open_workspace
 
     training = file_reader(job.inputs, job.reading)
     validation = file_reader([job.valid], job.reading) if job.valid else None
     with open_workspace(job.out, overwrite=job.overwrite, resume=job.resume) as workspace:
         loaded = load(training, validation, job.target, settings)
+        # OpenMP's threads spin for long between operations, which starves a busy machine.
+        os.environ.setdefault("GOMP_SPINCOUNT", "10000")
         from xf_trainer._training import train  # only now, so that bad input is refused at once
 
         _keep_freed_memory()

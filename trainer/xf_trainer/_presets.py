@@ -16,7 +16,7 @@ _BUDGETS = {"fast": 22.0, "default": 200.0, "best": 540.0, "student": 60.0}
 _SMALL_CELLS = 500_000
 _MOST_GROWTH = 12
 _MOST_EPOCHS = {"fast": 50, "default": 150, "best": 200, "student": 2_000}
-_N_FOLDS = 6  # which keeps two, three or six cores evenly busy
+N_FOLDS = 6  # which keeps two, three or six cores evenly busy
 _WIDE = 64
 
 
@@ -40,7 +40,7 @@ def choose_recipe(settings: Settings, shape: Shape) -> Recipe:
         n_layers=1 if is_shallow else 2,
         d_hidden=64 if settings.preset == "fast" else 128,
         batch_size=_batch_size(shape),
-        folds=_N_FOLDS if settings.preset == "best" else 1,
+        folds=N_FOLDS if settings.preset == "best" else 1,
     )
     recipe = replace(recipe, **given)
     epochs = _affordable_epochs(settings.preset, recipe, shape) / recipe.folds

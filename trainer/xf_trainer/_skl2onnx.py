@@ -85,9 +85,7 @@ def _source(g: Builder, operator: Any, outer: dict[Value, str]) -> Callable[[Col
     by_name = {place[0].raw_name: place for place in places}
     if not by_name.keys() >= set(operator.raw_operator._predictor.columns):
         if len(places) != len(names):
-            raise InputError(
-                f"The model takes {len(names)} columns; the inputs have {len(places)}."
-            )
+            raise InputError(f"The inputs have {len(places)} columns, not {len(names)}.")
         by_name = dict(zip(names, places, strict=True))
 
     def source(column: Column) -> Value:

@@ -28,6 +28,7 @@ from xf_trainer._fitting.distillation import distill
 from xf_trainer._fitting.ensemble import Ensemble, Split, train_ensemble
 from xf_trainer._fitting.loop import Job
 from xf_trainer._fitting.problem import Problem
+from xf_trainer._fitting.threads import torch_threads
 from xf_trainer._presets import Shape, choose_recipe, student_recipe
 from xf_trainer._report.findings import Findings, constant_metrics, held_out_metrics, investigate
 from xf_trainer._settings import Recipe, Settings
@@ -69,13 +70,9 @@ def choose_device(name: str) -> torch.device:
 
 
 def train(loaded: Loaded, settings: Settings, progress: Progress, deadline: Deadline) -> Trained:
-    n_threads, previous = thread_count(settings.threads), torch.get_num_threads()
-    try:
-        with threadpool_limits(n_threads):
-            torch.set_num_threads(n_threads)
-            return _train(loaded, settings, progress, deadline)
-    finally:
-        torch.set_num_threads(previous)
+    # The long stages share out the threads themselves. The rest is quickest on one.
+    with torch_threads(1), threadpool_limits(1):
+        return _train(loaded, settings, progress, deadline)
 
 
 def _train(loaded: Loaded, settings: Settings, progress: Progress, deadline: Deadline) -> Trained:
@@ -95,7 +92,7 @@ def _train(loaded: Loaded, settings: Settings, progress: Progress, deadline: Dea
     if recipe.folds > 1 or len(rows) == len(split[0]):
         recipe = replace(recipe, refit=False)
     problem = Problem.of(dataset, rows, information, recipe, device, seed)
-    job = Job("network", seed, deadline.share(0.95), progress)
+    job = Job("network", seed, thread_count(settings.threads), deadline.share(0.95), progress)
     if settings.tune:
         from xf_trainer._fitting.tuning import tune  # Optuna is slow to import
 

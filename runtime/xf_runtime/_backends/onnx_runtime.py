@@ -42,10 +42,10 @@ class CpuBackend:
     def __init__(self, graph: GraphFile, n_threads: int) -> None:
         self.chunk_rows = max(_CPU_CHUNK_BYTES // graph.card.bytes_per_row, 2)
         self.concurrency = n_threads
-        self._session = cpu_session(graph.content)
+        self.session = cpu_session(graph.content)
 
     def run(self, rows: Encoded) -> Floats:
-        outputs: list[Floats] = self._session.run(None, rows.inputs())
+        outputs: list[Floats] = self.session.run(None, rows.inputs())
         return outputs[0]
 
     def close(self) -> None:
@@ -70,24 +70,24 @@ class CudaBackend:
         provider = (_CUDA, {"device_id": device_index, "use_tf32": 0})
         problem = f"The cuda backend cannot use GPU {device_index}. Check it with nvidia-smi."
         try:
-            self._session = onnxruntime.InferenceSession(
+            self.session = onnxruntime.InferenceSession(
                 graph.content, options, [provider], enable_fallback=0
             )
         except Exception as error:  # onnxruntime's errors share no narrower base
             raise BackendError(f"{problem} onnxruntime said: {error}") from error
-        if self._session.get_providers()[0] != _CUDA:
+        if self.session.get_providers()[0] != _CUDA:
             raise BackendError(problem)
         self.chunk_rows = max(min(_CUDA_CHUNK_BYTES // graph.card.bytes_per_row, 2**15), 1)
         self._device_index = device_index
         self._output = graph.card.schema.target.output_name
 
     def run(self, rows: Encoded) -> Floats:
-        binding, inputs = self._session.io_binding(), rows.inputs()
+        binding, inputs = self.session.io_binding(), rows.inputs()
         try:
             for name, array in inputs.items():
                 binding.bind_cpu_input(name, array)
             binding.bind_output(self._output, "cuda", self._device_index)
-            self._session.run_with_iobinding(binding)
+            self.session.run_with_iobinding(binding)
             outputs: list[Floats] = binding.copy_outputs_to_cpu()
         except Exception as error:
             raise BackendError(f"The cuda backend failed: {error}") from error

@@ -70,11 +70,12 @@ def read_ipc(path: Path, source: Source, request: Request, options: ReadOptions)
 
 def _or_empty(pieces: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     """A file with no rows still has columns, and the output needs their types."""
-    pieces = iter(pieces)
-    first = next(pieces, None)
-    yield pa.RecordBatch.from_pylist([], schema) if first is None else first
-    del first
-    yield from pieces
+    is_empty = True
+    for piece in pieces:
+        is_empty = False
+        yield piece
+    if is_empty:
+        yield pa.RecordBatch.from_pylist([], schema)
 
 
 def _numbered(tables: Iterable[pa.Table], source: Source) -> Iterator[Batch]:

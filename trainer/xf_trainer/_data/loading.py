@@ -165,8 +165,8 @@ def _encode(
             logger.warning("%s: %s %s.", where, f"{count:,}", what)
         if len(ends) == 1:
             which = " with a target" + " and a weight above zero" * bool(weight)
-            _require_rows(end, where, which)
             _require_variety(schema, truth[:end], which)
+            _require_rows(end, where, which)
         elif end == ends[-1]:
             raise InputError(f"{where} has no rows with a target to validate on.")
         ends.append(end)
@@ -177,7 +177,7 @@ def _encode(
 
 
 def _require_variety(schema: Schema, truth: Doubles, which: str) -> None:
-    if truth.min() == truth.max():
+    if len(truth) and truth.min() == truth.max():
         raise InputError(
             f"The target {quoted(schema.target.name)} has only one class or value among the rows"
             f"{which}. There is nothing to learn."

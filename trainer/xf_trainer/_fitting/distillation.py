@@ -10,6 +10,7 @@ from xf_runtime._arrays import Encoded, Integers
 from xf_trainer._fitting.ensemble import Ensemble, Member, Split
 from xf_trainer._fitting.loop import Job, fit
 from xf_trainer._fitting.objective import Examples
+from xf_trainer._fitting.threads import torch_threads
 from xf_trainer._fitting.watching import watching
 from xf_trainer._model.inputs import Inputs
 from xf_trainer._settings import Recipe
@@ -43,7 +44,8 @@ def distill(teacher: Ensemble, recipe: Recipe, split: Split, job: Job) -> Ensemb
         if i >= len(real):
             rows = _swap(rows, problem.dataset.rows[random.choice(training, len(own))], random)
         weights = problem.tensor(problem.dataset.weights[own])
-        blocks.append(Examples(problem.inputs(network, rows), _soft(teacher, rows), weights))
+        with torch_threads(job.threads):
+            blocks.append(Examples(problem.inputs(network, rows), _soft(teacher, rows), weights))
     lessons = _joined(blocks)
     n_real = sum(map(len, blocks[: len(real)]))
     chosen: Integers = np.concatenate(

@@ -15,6 +15,7 @@ from xf_runtime._threads import for_each
 from xf_trainer._fitting.loop import History, Job, fit
 from xf_trainer._fitting.objective import calibrate
 from xf_trainer._fitting.problem import Problem
+from xf_trainer._fitting.threads import torch_threads
 from xf_trainer._fitting.watching import watching
 from xf_trainer._model.network import ExcelFormer
 from xf_trainer._settings import Recipe
@@ -79,18 +80,16 @@ class Ensemble:
 def train_ensemble(problem: Problem, recipe: Recipe, splits: Sequence[Split], job: Job) -> Ensemble:
     """A member for each split. With `recipe.refit`, each ends by learning all the rows."""
     members: dict[int, Member] = {}
-    n_threads = torch.get_num_threads()
     # These tensors are too small to share well between threads, so each member takes its own.
-    n_workers = 1 if problem.positions.is_cuda else min(n_threads, len(splits))
+    n_workers = 1 if problem.positions.is_cuda else min(job.threads, len(splits))
 
     def train(i: int) -> None:
         try:
-            torch.get_num_threads()  # a thread's first call to torch resets its count
-            torch.set_num_threads(n_threads // n_workers)
-            torch.set_flush_denormal(True)
             n_turns_left = math.ceil(len(splits) / n_workers) - i // n_workers
-            own = replace(job, watch=watch).part(names[i], 1 / n_turns_left, seed_offset=i)
-            members[i] = train_member(problem, recipe, splits[i], own)
+            own = job.part(names[i], 1 / n_turns_left, seed_offset=i)
+            own = replace(own, watch=watch, threads=job.threads // n_workers)
+            with torch_threads(1):
+                members[i] = train_member(problem, recipe, splits[i], own)
         except CancelledError:
             pass  # the member that failed has the error to report
         except BaseException:
@@ -106,9 +105,6 @@ def train_ensemble(problem: Problem, recipe: Recipe, splits: Sequence[Split], jo
     except BaseException:  # Ctrl-C while this thread only waited for the others
         job.cancelled.set()
         raise
-    finally:
-        torch.set_num_threads(n_threads)
-        torch.set_flush_denormal(False)
     return Ensemble.of(problem, [members[i] for i in range(len(splits))])
 
 

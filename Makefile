@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+DEMO := build/demo
+
+.PHONY: test demo gpu-check example bench-setup
+
+test: $(VENV)/dev.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -n 2 --dist loadfile
+
+demo: $(VENV)/demo.stamp
+	$(BIN)/python models/make_tables.py $(DEMO)
+	$(BIN)/xf-train $(DEMO)/train.csv --target diagnosis --out $(DEMO)/model --preset fast --overwrite
+	$(BIN)/xf-export $(DEMO)/model --precision fp16
+	$(BIN)/xf-score $(DEMO)/model $(DEMO)/new.csv --out $(DEMO)/scores.csv --keep id --evaluate
+	@head -n 4 $(DEMO)/scores.csv
+
+# Installs nothing: it runs the source tree with the Python that is already there.
+gpu-check: export PYTHONPATH := $(CURDIR)/runtime:$(CURDIR)/export:$(CURDIR)/trainer:$(PYTHONPATH)
+gpu-check:
+	$(PYTHON) -m pytest -q -m gpu tests/test_on_gpu.py
+	$(PYTHON) -m benchmarks.gpu
+
+example: $(VENV)/demo.stamp
+	$(BIN)/python models/make_tables.py $(DEMO)
+	$(BIN)/xf-train $(DEMO)/train.csv --target diagnosis --out models/example --preset fast --overwrite
+
+bench-setup: $(VENV)/bench.stamp
+
+EXTRAS_demo := train,cpu
+EXTRAS_dev := dev,cpu,trt-rtx
+EXTRAS_bench := train,cpu,bench
+
+$(VENV)/%.stamp: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$(EXTRAS_$*)]'
+	@touch $@
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)

@@ -1,0 +1,129 @@
+"""CatBoost at its defaults: on raw CSVs beside `default`, and bagged on the folds of `best`."""
+
+from functools import partial
+from pathlib import Path
+
+import catboost
+import click
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import train_test_split
+
+from benchmarks.harness import Result, data_argument, heading, remembered, row, run, work_option
+from benchmarks.tables import Table, error, manifest, scored_error, tables
+from xf_runtime._tables.batch import ReadOptions
+from xf_trainer._data.loading import file_reader, load
+from xf_trainer._presets import N_FOLDS
+from xf_trainer._settings import Settings
+
+
+def fit(task: str, x: pd.DataFrame, y: pd.Series, **options: object) -> catboost.CatBoost:
+    kind = catboost.CatBoostRegressor if task == "regression" else catboost.CatBoostClassifier
+    text = list(x.select_dtypes(exclude="number"))
+    return kind(verbose=0, allow_writing_files=False, cat_features=text).fit(x, y, **options)
+
+
+def predict(model: catboost.CatBoost, x: pd.DataFrame) -> np.ndarray:
+    return getattr(model, "predict_proba", model.predict)(x)
+
+
+def filled(frame: pd.DataFrame) -> pd.DataFrame:
+    """CatBoost takes no gaps in text."""
+    return frame.fillna(dict.fromkeys(frame.select_dtypes(exclude="number"), ""))
+
+
+@click.group(help=__doc__)
+def main() -> None:
+    pass
+
+
+def measure_raw(path: Path, facts: dict, folder: Path) -> Result:
+    header, *lines = path.read_text("utf-8").splitlines(keepends=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    frames = {}
+    for split, part in zip(
+        ("train", "test"), train_test_split(lines, test_size=0.2, random_state=0), strict=True
+    ):
+        (folder / f"{split}.csv").write_text(header + "".join(part), "utf-8")
+        frames[split] = filled(
+            pd.read_csv(folder / f"{split}.csv", sep=None, engine="python", na_values=[" "])
+        )
+    y, truth = (frame.pop(facts["target"]) for frame in frames.values())
+    usage = run(
+        "xf-train",
+        folder / "train.csv",
+        "--target",
+        facts["target"],
+        "--out",
+        folder / "model",
+        "--overwrite",
+    )
+    return {
+        "ours": scored_error(folder / "model", folder / "test.csv", truth),
+        "catboost": error(truth, predict(fit(facts["task"], frames["train"], y), frames["test"])),
+        "seconds": usage.seconds,
+    }
+
+
+@main.command()
+@data_argument
+@work_option
+def raw(data: Path, work: Path) -> None:
+    """Both learn from the same four fifths of each file's lines, with no hints."""
+    heading("Table", "Ours", "CatBoost", "Ratio", "Seconds")
+    for name, facts in manifest(data)["raw"].items():
+        path = (data / "raw" / name).with_suffix(".csv")
+        folder = work / "raw" / path.stem
+        found = remembered(folder / "result.json", partial(measure_raw, path, facts, folder))
+        ours, theirs = found["ours"], found["catboost"]
+        row(
+            [
+                path.stem,
+                f"{ours:.5g}",
+                f"{theirs:.5g}",
+                f"{ours / theirs:.3f}",
+                f"{found['seconds']:.0f}",
+            ]
+        )
+
+
+def measure_bagged(table: Table) -> Result:
+    readers = (file_reader([table.path(split)], ReadOptions()) for split in ("train", "valid"))
+    dataset = load(*readers, table.target, Settings()).dataset
+    x, y = (
+        pd.concat(parts) for parts in zip(table.read("train"), table.read("valid"), strict=True)
+    )
+    x, (test, truth), outputs = filled(x), table.read("test"), []
+    for others, own in dataset.folds(np.arange(len(dataset)), N_FOLDS, Settings.seed):
+        held = (x.iloc[own], y.iloc[own])
+        model = fit(
+            table.facts["task"],
+            x.iloc[others],
+            y.iloc[others],
+            eval_set=held,
+            early_stopping_rounds=100,
+        )
+        outputs.append(predict(model, filled(test)))
+    return {"error": error(truth, np.mean(outputs, axis=0))}
+
+
+@main.command()
+@data_argument
+@click.argument("names", nargs=-1, required=True, metavar="all|core|TABLE...")
+@work_option
+def bagged(data: Path, names: list[str], work: Path) -> None:
+    """A model for each fold, stopped early on it, with their predictions averaged."""
+    heading("Table", "Bagged CatBoost", "Ratio to the best GBDT")
+    for table in tables(data, names):
+        found = remembered(work / "bagged" / f"{table.name}.json", partial(measure_bagged, table))
+        row(
+            [
+                table.name,
+                f"{found['error']:.5g}",
+                f"{found['error'] / table.gbdt_error('test'):.3f}",
+            ]
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,92 @@
+"""Tables and briefly trained models for timing, which does not depend on how good a model is."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor, nn
+
+from xf_runtime._card import CARD_FILE, WEIGHTS_FILE
+from xf_runtime._tables import memory
+from xf_runtime._tables.batch import Source, split
+from xf_trainer._data.information import mutual_information
+from xf_trainer._data.loading import load
+from xf_trainer._fitting.ensemble import Ensemble, train_ensemble
+from xf_trainer._fitting.loop import Job
+from xf_trainer._fitting.problem import Problem
+from xf_trainer._model.inputs import Inputs
+from xf_trainer._packaging import package
+from xf_trainer._presets import Shape, choose_recipe
+from xf_trainer._settings import Settings
+
+TYPICAL_ROWS = 20_000
+"""A size is what its preset would choose for a table of so many rows."""
+
+
+def table(n_rows: int, n_numbers: int, n_categories: int = 0, seed: int = 0) -> pa.Table:
+    random = np.random.default_rng(seed)
+    x = random.standard_normal((n_numbers, n_rows)).round(4)
+    levels = pa.array([f"level {i}" for i in range(20)])
+    columns: dict[str, Any] = {f"x{i}": column for i, column in enumerate(x)}
+    columns |= {f"c{i}": levels.take(random.integers(0, 20, n_rows)) for i in range(n_categories)}
+    signal = x[0] * x[1] + np.sin(2 * x[2]) + x.mean(axis=0) + random.normal(0, 0.5, n_rows)
+    return pa.table(columns | {"y": (signal > 0).astype(np.int64)})
+
+
+class TorchModel(nn.Module):
+    """The trained members, as their users would export them. Finding the knots is left out."""
+
+    def __init__(self, ensemble: Ensemble) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(member.network for member in ensemble.members)
+        self.temperature = ensemble.temperature
+
+    def forward(self, positions: Tensor) -> Tensor:
+        inputs = Inputs(positions, positions[:, :0], positions[:, :0])
+        logits = torch.stack([member(inputs) for member in self.members]).mean(0)
+        return torch.sigmoid(logits / self.temperature)
+
+
+@dataclass(frozen=True)
+class Model:
+    folder: Path
+    ensemble: Ensemble
+
+    def positions(self, rows: pa.Table) -> np.ndarray:
+        problem = self.ensemble.problem
+        numbers = np.stack(
+            [rows[name] for name in problem.dataset.schema.names], 1, dtype=np.float32
+        )
+        return problem.scaling.positions(numbers)
+
+    @property
+    def operations_per_row(self) -> int:
+        """In the layers' matrix products, two for each multiply and add."""
+        recipe, f = self.ensemble.members[0].network.recipe, len(self.ensemble.problem.order)
+        per_layer = 2 * f * recipe.d_model * (5 * recipe.d_model + 2 * f)
+        return len(self.ensemble.members) * recipe.n_layers * per_layer
+
+
+def model(
+    folder: Path, rows: pa.Table, preset: str, epochs: float = 1, device: str = "cpu"
+) -> Model:
+    settings = Settings.of({"preset": preset, "epochs": epochs, "refit": False})
+    dataset = load(
+        lambda r: split(memory.to_table(rows, r), Source("table")), None, "y", settings
+    ).dataset
+    training, validation = dataset.hold_out(0.2, 1_000, seed=0)
+    information = mutual_information(dataset, training, seed=0)
+    recipe = choose_recipe(settings, Shape(TYPICAL_ROWS, len(information)))
+    problem = Problem.of(dataset, training, information, recipe, torch.device(device), seed=0)
+    ensemble = train_ensemble(
+        problem, recipe, [(training, validation)] * recipe.members, Job("timing", 0)
+    )
+    graph, weights = package(ensemble, training, {}, seed=0)
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / CARD_FILE).write_text(graph.card.to_text())
+    (folder / WEIGHTS_FILE).write_bytes(weights)
+    (folder / graph.name).write_bytes(graph.content)
+    return Model(folder, ensemble)

@@ -1,0 +1,58 @@
+"""A model saved by a release opens, whole, in every later one."""
+
+import json
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+from tests.support import ROOT, succeed
+from xf_runtime import Predictor
+from xf_runtime._card import FORMAT_VERSION
+
+HERE = Path(__file__).parent
+GRAPHS = sorted(HERE.glob("format-*/*/*.onnx"))
+FOLDERS = sorted({graph.parent for graph in GRAPHS})
+
+
+def name(path):
+    return str(path.relative_to(HERE))
+
+
+def assert_predicts_as_stored(model, folder, tmp_path, tolerance=1e-4):
+    succeed("xf-score", model, folder.parent / "rows.csv", "--out", tmp_path / "scores.parquet")
+    found = pq.read_table(tmp_path / "scores.parquet").to_pydict()
+    expected = json.loads((folder.parent / "expected.json").read_text())[folder.name]
+    assert list(found) == list(expected)
+    scale = json.loads((folder / "model.json").read_text())["schema"]["target"]["scale"]
+    for column, values in expected.items():
+        if isinstance(values[0], float) or tolerance == 1e-4:
+            assert found[column] == pytest.approx(values, rel=0, abs=tolerance * scale)
+
+
+def test_every_format_has_stored_models():
+    assert {folder.parent.name for folder in FOLDERS} == {
+        f"format-{i + 1}" for i in range(FORMAT_VERSION)
+    }
+
+
+@pytest.mark.parametrize("graph", GRAPHS, ids=name)
+def test_a_stored_graph_scores(graph, tmp_path):
+    assert_predicts_as_stored(
+        graph, graph.parent, tmp_path, 1e-4 if graph.name == "model.onnx" else 2e-2
+    )
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=name)
+def test_stored_weights_export_again(folder, tmp_path):
+    assert "mutual information" in succeed("xf-inspect", folder).stdout
+    succeed("xf-export", folder, "--out", tmp_path / "copy")
+    assert_predicts_as_stored(tmp_path / "copy", folder, tmp_path)
+
+
+def test_the_example_model_scores_its_table():
+    from sklearn.datasets import load_breast_cancer
+
+    data = load_breast_cancer()
+    predicted = Predictor.load(ROOT / "models" / "example").predict(data.data[::5])
+    assert (predicted == data.target_names[data.target[::5]]).mean() > 0.93

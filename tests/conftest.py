@@ -1,0 +1,52 @@
+import shutil
+from functools import cache
+
+import pyarrow.csv
+import pytest
+
+from tests import support
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu") and not support.has_gpu():
+            item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU"))
+        if item.get_closest_marker("no_gpu") and support.has_gpu():
+            item.add_marker(pytest.mark.skip(reason="tests what happens with no GPU"))
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    """A function from a task to a small trained model's folder, which tests must not change."""
+
+    @cache
+    def model(task):
+        trained = support.train(support.orders(task), members=2, n_layers=2)
+        return support.save(trained, tmp_path_factory.mktemp(task))
+
+    return model
+
+
+@pytest.fixture
+def copy_of(models, tmp_path):
+    """The same, but the test's own."""
+    return lambda task: shutil.copytree(models(task), tmp_path / task)
+
+
+@pytest.fixture
+def model(copy_of):
+    return copy_of("binary")
+
+
+@pytest.fixture
+def orders_csv(tmp_path):
+    path = tmp_path / "orders.csv"
+    pyarrow.csv.write_csv(support.orders(), path)
+    return path
+
+
+@pytest.fixture
+def quick_config(tmp_path):
+    path = tmp_path / "quick.toml"
+    path.write_text('preset = "fast"\nepochs = 4\nthreads = 1\ndevice = "cpu"\n')
+    return path

@@ -1,0 +1,124 @@
+"""The fused kernel's arithmetic, in Triton's interpreter, and its compilation."""
+
+import json
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import triton
+
+from tests import support
+from tests.support import refusal, succeed
+from xf_export._checkpoint import Checkpoint
+from xf_export._fused import compile_kernel, pack
+from xf_export._verify import evaluator
+from xf_runtime._encoding.encoder import Encoder
+from xf_runtime._graph_file import GraphFile
+from xf_runtime._tables.batch import Batch, Source
+
+SHAPES = {
+    "one number": lambda: (support.orders().select(["price", "y"]), {}),
+    "only categories": lambda: (support.orders().select(["city", "size", "y"]), {"d_model": 16}),
+    "six features": lambda: (support.orders("regression").drop_columns("placed"), {"n_layers": 3}),
+    "28 features, 20 classes": lambda: (wide(28, n_classes=20), {"n_layers": 2, "d_hidden": 128}),
+    "64 features": lambda: (wide(64, n_classes=2), {"n_layers": 2, "d_hidden": 128}),
+    "64 features, d = 64": lambda: (wide(64, n_classes=2), {"d_model": 64, "d_hidden": 128}),
+}
+
+
+def wide(n_features, n_classes):
+    columns = np.random.default_rng(0).uniform(size=(n_features, 200))
+    y = (columns[0] * n_classes).astype(int)
+    return pa.table(
+        {f"x{i}": x for i, x in enumerate(columns)} | {"y": y.astype(str).astype(object) + "c"}
+    )
+
+
+@pytest.fixture(scope="module")
+def folders(models, tmp_path_factory):
+    root, tables = tmp_path_factory.mktemp("fused"), {}
+    for task in support.TASKS:
+        succeed("xf-export", models(task), "--out", root / task)
+        tables[task] = support.dirty_orders(37)
+    for name, make in SHAPES.items():
+        table, settings = make()
+        support.save(support.train(table, **settings, epochs=3, attenuation=1.0), root / name)
+        tables[name] = table[:5]
+    for name, table in tables.items():
+        card = GraphFile.read(root / name).card
+        rows, probes = (
+            Encoder(card.schema).encode(Batch(table, Source(name)))[0],
+            card.probes.rows[30::2],
+        )
+        numbers, codes = (
+            np.vstack([rows.numbers, probes.numbers]),
+            np.vstack([rows.codes, probes.codes]),
+        )
+        np.savez(root / name / "rows.npz", numbers=numbers, codes=codes)
+    command = [sys.executable, "-m", "tests.export.interpret", *root.iterdir()]
+    subprocess.run(command, cwd=support.ROOT, check=True)
+    return root
+
+
+@pytest.mark.parametrize("name", [*support.TASKS, *SHAPES])
+def test_the_kernel_matches_the_graph(folders, name):
+    graph, rows = GraphFile.read(folders / name), np.load(folders / name / "rows.npz")
+    expected = evaluator(graph.content)({key: cells for key, cells in rows.items() if cells.size})
+    found, scale = np.load(folders / name / "interpreted.npy"), graph.card.schema.target.scale
+    np.testing.assert_allclose(found, expected, rtol=0, atol=3e-3 * scale)
+
+
+@pytest.mark.parametrize("arch", [80, 89, 90])
+@pytest.mark.parametrize(
+    "name", ["binary", "28 features, 20 classes", "64 features", "64 features, d = 64"]
+)
+def test_it_compiles_to_tensor_cores_without_spilling(folders, name, arch, tmp_path):
+    kernel = compile_kernel(pack(Checkpoint.read(folders / name)).constants, arch)
+    (tmp_path / "kernel.cubin").write_bytes(kernel.asm["cubin"])
+    command = [
+        triton.knobs.nvidia.cuobjdump.path,
+        "--dump-resource-usage",
+        tmp_path / "kernel.cubin",
+    ]
+    usage = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    n_spilled_bytes = int(re.search(r"STACK:(\d+)", usage)[1])
+    assert n_spilled_bytes <= (512 if "d = 64" in name else 0), usage
+    assert kernel.metadata.shared <= 64 * 1024
+    assert ("wgmma.mma_async" if arch == 90 else "mma.sync") in kernel.asm["ptx"]
+
+
+def test_exporting_needs_no_gpu_and_no_torch(model):
+    script = (
+        "import sys; sys.modules['torch'] = None;"
+        "from xf_export import export_model; export_model(sys.argv[1], fused=True, gpu_arch=89)"
+    )
+    subprocess.run([sys.executable, "-c", script, model], check=True)
+    (cubin,) = model.glob("engines/*.cubin")
+    assert cubin.read_bytes().startswith(b"\x7fELF")
+    (record,) = json.loads(succeed("xf-inspect", model, "--json").stdout)["engines"]
+    assert (record["backend"], record["gpu_arch"], record["precision"]) == ("fused", 89, "fp16")
+
+
+@pytest.mark.parametrize(
+    ("n_features", "settings", "message"),
+    [
+        (65, {}, "at most 64 features"),
+        (3, {"n_heads": 4}, "heads 16 wide"),
+        (3, {"lookup": 0}, "looked-up"),
+    ],
+)
+def test_other_shapes_are_pointed_to_tensorrt(tmp_path, n_features, settings, message):
+    support.save(support.train(wide(n_features, 2), **settings, epochs=1), tmp_path)
+    error = refusal("xf-export", tmp_path, "--fused", "--gpu-arch", 90)
+    assert message in error
+    assert "--trt" in error
+    assert not (tmp_path / "model.fp16.onnx").exists()
+
+
+@pytest.mark.no_gpu
+def test_with_no_gpu_the_architecture_must_be_given(model):
+    assert "--gpu-arch" in refusal("xf-export", model, "--fused")
+    assert "not 75" in refusal("xf-export", model, "--fused", "--gpu-arch", 75)

@@ -1,0 +1,143 @@
+import datetime
+import decimal
+import time
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from xf_runtime import InputError
+from xf_runtime._encoding.encoder import Encoder
+from xf_runtime._schema import Column, Schema, Target
+from xf_runtime._tables.batch import Batch, Source
+
+NAN, LARGEST = np.nan, float(np.finfo(np.float32).max)
+MISSING, UNSEEN = 0, 1
+NOON = datetime.datetime(2024, 3, 15, 12, tzinfo=datetime.UTC)
+
+
+def encode(column, values, on_bad_value="error", **source):
+    encoder = Encoder(Schema((column,), Target("y", "regression")), on_bad_value)
+    return encoder.encode(Batch(pa.table({"x": values}), Source("orders.csv", **source)))
+
+
+def numbers(values, **options):
+    return encode(Column("x", "number"), values, **options)[0].numbers[:, 0]
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        (["1.5", " 2 ", "+3", "-4e2", ".5", "6."], [1.5, 2, 3, -400, 0.5, 6]),
+        (["", " ", "NA", "N/A", "null", "NaN", "?", "None", None], [NAN] * 9),
+        (["1,5", "1.234,5", "\N{MINUS SIGN}2"], [1.5, 1234.5, -2]),
+        (["1,234.5", "1,234", "1 234"], [1234.5, 1234, 1234]),
+        (["inf", "-Infinity", "1e300", "1e999"], [LARGEST, -LARGEST, LARGEST, LARGEST]),
+        (["TRUE", "false"], [1, 0]),
+        ([True, None, False], [1, NAN, 0]),
+        ([2**62, None], [2.0**62, NAN]),
+        ([decimal.Decimal("1.10"), None], [1.1, NAN]),
+        (pa.array(["2", "1"]).dictionary_encode(), [2, 1]),
+        (pa.nulls(2), [NAN, NAN]),
+    ],
+)
+def test_numbers(values, expected):
+    np.testing.assert_array_equal(numbers(values), np.float32(expected))
+
+
+@pytest.mark.parametrize("value", ["12 EUR", "1.2.3", "0x10", "1_000", "5%", "--1", "1,2,3"])
+def test_other_text_is_an_error_or_counted(value):
+    with pytest.raises(
+        InputError, match=f'orders.csv, row 2, column "x": "{value}" is not a number'
+    ):
+        numbers(["1.5", value])
+    rows, repairs = encode(Column("x", "number"), ["1.5", value], "missing")
+    np.testing.assert_array_equal(rows.numbers[:, 0], [1.5, NAN])
+    assert repairs == {("x", "unparsable"): 1}
+
+
+def test_a_mark_that_could_be_either_is_never_guessed():
+    for values, source in ((["1,234"], {}), (["1.234"], {"semicolons": True})):
+        with pytest.raises(InputError, match="--decimal"):
+            numbers(values, on_bad_value="missing", **source)
+    assert numbers(["1,234"], decimal=".") == 1234
+    assert numbers(["1,234"], decimal=",") == np.float32(1.234)
+
+
+def test_an_origin_is_taken_off_before_rounding():
+    rows, _ = encode(Column("x", "number", origin=1.7e9), ["1700000001", "1700000002.5"])
+    assert rows.numbers[:, 0].tolist() == [1, 2.5]
+
+
+LEVELS = ("7", "007", "Oslo", "true", "ab", "AB", "2.5", "Köln")
+
+
+@pytest.mark.parametrize(
+    ("values", "expected", "n_recased"),
+    [
+        (["7", " 7", "7.0", "007"], ["7", "7", "7", "007"], 0),
+        ([7, None, 8], ["7", MISSING, UNSEEN], 0),
+        ([7.0, 2.5, NAN], ["7", "2.5", MISSING], 0),
+        ([True, False], ["true", UNSEEN], 0),
+        (["TRUE", "Ko\N{COMBINING DIAERESIS}ln"], ["true", "Köln"], 0),
+        (["OSLO", "oslo", "KÖLN"], ["Oslo", "Oslo", "Köln"], 3),
+        (["ab", "AB", "Ab"], ["ab", "AB", UNSEEN], 0),
+        (["", "NA", "None", "?", "Bergen"], [MISSING] * 4 + [UNSEEN], 0),
+        (pa.array(["Oslo", None]).dictionary_encode(), ["Oslo", MISSING], 0),
+    ],
+)
+def test_categories(values, expected, n_recased):
+    rows, repairs = encode(Column("x", "category", levels=LEVELS), values)
+    assert rows.codes[:, 0].tolist() == [
+        2 + LEVELS.index(e) if e in LEVELS else e for e in expected
+    ]
+    assert repairs["x", "recased"] == n_recased
+
+
+def dates(values, day_first=None, **source):
+    parts = ("instant", "month", "day", "weekday", "hour")
+    column = Column("x", "date", NOON.timestamp(), parts=parts, day_first=day_first)
+    return encode(column, values, **source)[0].numbers.tolist()
+
+
+@pytest.mark.parametrize("zone", ["UTC", "Asia/Tokyo"])
+@pytest.mark.parametrize(
+    "value",
+    [
+        "2024-03-15 12:00:00",
+        "2024-03-15T12:00:00.000Z",
+        "2024-03-15T07:00-05:00",
+        "2024/3/15 12:00",
+        "15.03.2024 12:00",
+        "15/03/2024 12:00",
+        "3/15/24 12:00 PM",
+        "Fri, 15 Mar 2024 12:00:00 GMT",
+        "March 15th, 2024 12:00",
+        NOON,
+        NOON.replace(tzinfo=None),
+        NOON.astimezone(datetime.timezone(datetime.timedelta(hours=9))),
+    ],
+)
+def test_dates_in_any_spelling_and_any_machines_zone(value, zone, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", zone)
+        time.tzset()
+        found = dates([value])
+    time.tzset()
+    assert found == [[0, 3, 15, 4, 12]]
+
+
+def test_day_and_month_are_never_guessed():
+    with pytest.raises(InputError, match=r"row 1.*--date-format"):
+        dates(["01/02/2024"])
+    assert dates(["01/02/2024"], date_format="%m/%d/%Y")[0][1:3] == [1, 2]
+    assert dates(["01/02/2024"], day_first=True)[0][1:3] == [2, 1]
+    assert dates(["01/02/2024", "13/02/2024"])[0][1:3] == [2, 1]
+    with pytest.raises(InputError, match=r"row 2.*does not put the day first"):
+        dates(["01/02/2024", "02/13/2024"], day_first=True)
+
+
+@pytest.mark.parametrize("value", ["2023-02-29", "2024-13-01", "2024-01-01 25:00", "soon"])
+def test_impossible_dates(value):
+    with pytest.raises(InputError, match="is not a date"):
+        dates([value])

@@ -1,0 +1,159 @@
+"""Synthetic tables with a known signal, and ways to run the commands on them."""
+
+import importlib.util
+import sys
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from click.testing import CliRunner
+
+from xf_runtime._backends.device import Device
+from xf_runtime._errors import BackendError
+from xf_runtime._tables import memory
+from xf_runtime._tables.batch import Batch, Source, split
+
+ROOT = Path(__file__).parent.parent
+TASKS = ("binary", "multiclass", "regression")
+QUICK = {"preset": "fast", "epochs": 8, "threads": 1, "device": "cpu"}
+
+
+def orders(task="binary", n_rows=600, seed=0):
+    """Numbers, gaps, categories and a date, each of which bears on the target `y`."""
+    random = np.random.default_rng(seed)
+    price = random.lognormal(3, 0.6, n_rows).round(2)
+    age = random.integers(18, 80, n_rows)
+    no_age = random.random(n_rows) < 0.15
+    city = random.choice(["Oslo", "Lima", "Köln", "New York"], n_rows)
+    size = random.choice(["7", "007", "XL"], n_rows)
+    days = random.integers(19_000, 19_700, n_rows)
+    signal = 2 * np.log(price / 20) + 1.5 * no_age + (city == "Lima") * 2 - (size == "007")
+    signal += ((days + 3) % 7 >= 5) + random.normal(0, 0.3, n_rows)
+    y = {
+        "binary": np.where(signal > 0.7, "yes", "no"),
+        "multiclass": np.array(["low", "mid", "high"])[np.digitize(signal, [0, 1.5])],
+        "regression": (100 + 10 * signal).round(3),
+    }[task]
+    return pa.table(
+        {
+            "id": [f"{i:06d}" for i in range(n_rows)],
+            "price": price,
+            "city": pa.array(city, mask=random.random(n_rows) < 0.05),
+            "age": pa.array(age, mask=no_age),
+            "size": size,
+            "placed": days.astype("datetime64[D]"),
+            "member": random.random(n_rows) < 0.5,
+            "y": y,
+        }
+    )
+
+
+def with_column(table, name, values):
+    return table.set_column(table.schema.get_field_index(name), name, pa.array(values))
+
+
+def dirty_orders(n_rows):
+    """Ordinary rows, among which are missing, unseen and extreme cells."""
+    table, random = orders(n_rows=n_rows, seed=5), np.random.default_rng(6)
+    odd = {
+        "price": [None, 1e30, -1e300, np.inf, -np.inf, 0.0],
+        "age": [None, -5, 10**9],
+        "city": [None, "Atlantis"],
+        "size": [None, "8"],
+    }
+    for name, choices in odd.items():
+        values = table[name].to_pylist()
+        for i in np.flatnonzero(random.random(n_rows) < 0.2):
+            values[i] = choices[random.integers(len(choices))]
+        table = with_column(table, name, pa.array(values, table[name].type))
+    return table
+
+
+def batch(**columns):
+    return Batch(pa.table(columns), Source("table"))
+
+
+def reader(table):
+    return lambda request: split(memory.to_table(table, request), Source("table"))
+
+
+def load(table, validation=None, **settings):
+    from xf_trainer._data import loading
+    from xf_trainer._settings import Settings
+
+    held = None if validation is None else reader(validation)
+    return loading.load(reader(table), held, "y", Settings.of(settings))
+
+
+def train(table, validation=None, **settings):
+    from xf_trainer import _training
+    from xf_trainer._fitting.deadline import Deadline
+    from xf_trainer._settings import Settings
+    from xf_trainer._workspace import Progress
+
+    chosen = Settings.of(QUICK | settings)
+    loaded = load(table, validation, **(QUICK | settings))
+    return _training.train(loaded, chosen, Progress(), Deadline.after(chosen.time_limit))
+
+
+def save(trained, folder):
+    """Without the report, which takes longer to draw than these models take to train."""
+    folder.mkdir(exist_ok=True)
+    (folder / "model.json").write_text(trained.graph.card.to_text())
+    (folder / "weights.safetensors").write_bytes(trained.weights)
+    (folder / "model.onnx").write_bytes(trained.graph.content)
+    return folder
+
+
+def predictor_of(trained):
+    from xf_runtime import Predictor
+    from xf_runtime._bundle import Bundle
+    from xf_runtime._scorer import Scorer, ScoringOptions
+
+    return Predictor(Scorer(Bundle(trained.graph, {}, {}), ScoringOptions(backend="cpu")))
+
+
+def outputs(predictor, table):
+    """Probabilities or values, [rows, n]."""
+    return (
+        predictor.predict_proba(table) if predictor.classes else predictor.predict(table)[:, None]
+    )
+
+
+def invoke(command, *arguments, **options):
+    """Run a command in this process."""
+    module = {
+        "xf-train": "xf_trainer._cli",
+        "xf-export": "xf_export._cli",
+        "xf-score": "xf_runtime._cli.score",
+        "xf-inspect": "xf_runtime._cli.inspect",
+    }[command]
+    main = importlib.import_module(module).main
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False, **options)
+
+
+def succeed(command, *arguments):
+    result = invoke(command, *arguments)
+    assert result.exit_code == 0, result.output
+    return result
+
+
+def refusal(command, *arguments):
+    """The message of a command that must end with status 2."""
+    result = invoke(command, *arguments)
+    assert result.exit_code == 2, result.output
+    return result.stderr
+
+
+def command_line(command, *arguments):
+    return [str(Path(sys.executable).with_name(command)), *map(str, arguments)]
+
+
+@cache
+def has_gpu():
+    try:
+        Device(0, extra="cubin").close()
+    except BackendError:
+        return False
+    return True

@@ -1,0 +1,72 @@
+"""The real thing. `make gpu-check` runs these on whichever backends are installed."""
+
+import importlib.util
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+
+from tests import support
+from xf_export import export_model
+from xf_runtime import Predictor
+from xf_runtime._backends.onnx_runtime import has_cuda_build
+from xf_runtime._card import Card
+from xf_trainer._fitting.step import Stepper
+
+pytestmark = pytest.mark.gpu
+needs_cuda_torch = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch is a CPU build")
+
+
+def installed(*modules):
+    return any(importlib.util.find_spec(module) for module in modules)
+
+
+@pytest.mark.parametrize("task", support.TASKS)
+@pytest.mark.parametrize(
+    ("backend", "precision"),
+    [
+        ("fused", "fp16"),
+        ("tensorrt", "fp32"),
+        ("tensorrt", "fp16"),
+        ("cuda", "fp32"),
+        ("cuda", "fp16"),
+    ],
+)
+def test_a_backend_agrees_with_the_cpu(copy_of, task, backend, precision):
+    if not {
+        "fused": installed("triton"),
+        "tensorrt": installed("tensorrt", "tensorrt_rtx"),
+        "cuda": has_cuda_build(),
+    }[backend]:
+        pytest.skip(f"the {backend} backend's library is not installed")
+    folder, table = copy_of(task), support.dirty_orders(5_000)
+    engine = {"fused": {"fused": True}, "tensorrt": {"trt": True}}.get(backend)
+    export_model(folder, precision=precision, **(engine | {"max_batch": 1_024} if engine else {}))
+    expected = support.outputs(Predictor.load(folder, backend="cpu"), table)
+    tolerance = {"fp32": 1e-4, "fp16": 1e-2}[precision] * Card.read(folder).schema.target.scale
+    with Predictor.load(folder, backend, precision) as predictor, ThreadPoolExecutor(4) as pool:
+        assert predictor.backend == backend
+        for found in pool.map(
+            lambda n: support.outputs(predictor, table[:n]), (1, 7, 1_025, 5_000)
+        ):
+            np.testing.assert_allclose(found, expected[: len(found)], rtol=0, atol=tolerance)
+
+
+@needs_cuda_torch
+@pytest.mark.parametrize("task", support.TASKS)
+@pytest.mark.parametrize("mix", ["hidden", "swap"])
+def test_training_learns_and_no_step_waits_for_the_gpu(task, mix, monkeypatch):
+    step = Stepper.__call__
+
+    def guarded(*arguments):
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            return step(*arguments)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    monkeypatch.setattr(Stepper, "__call__", guarded)
+    facts = support.train(support.orders(task), device="cuda", mix=mix).graph.card.training
+    assert facts["device"] == "cuda"
+    assert facts["metrics"]["r2" if task == "regression" else "accuracy"] > 0.7

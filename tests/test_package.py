@@ -1,0 +1,105 @@
+"""The distribution as users get it, and the examples that they copy."""
+
+import re
+import shlex
+import subprocess
+import sys
+import zipfile
+
+import pyarrow.csv
+import pytest
+
+import xf_export
+import xf_runtime
+import xf_trainer
+from tests import support
+from tests.support import ROOT, invoke, refusal, succeed
+from xf_trainer import _presets
+
+COMMANDS = ("xf-train", "xf-export", "xf-score", "xf-inspect")
+HEAVY = ("torch", "pandas", "sklearn", "scipy", "onnx", "onnx_ir", "safetensors", "triton")
+
+
+def test_the_wheel_scores_one_graph_with_no_heavy_library(models, orders_csv, tmp_path):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path)
+    assert len(list(tmp_path.glob("xf_*/py.typed"))) == 3
+    assert list(tmp_path.glob("xf_trainer/_report/*.jinja"))
+    for name in HEAVY:
+        (tmp_path / f"{name}.py").write_text(f"raise ModuleNotFoundError({name!r})")
+    script = (
+        "import xf_runtime._cli.score as score; print(score.__file__, flush=True); score.main()"
+    )
+    command = [
+        sys.executable,
+        "-c",
+        script,
+        models("binary") / "model.onnx",
+        orders_csv,
+        "--out",
+        "-",
+    ]
+    lines = subprocess.run(
+        command, cwd=tmp_path, check=True, capture_output=True, text=True
+    ).stdout.splitlines()
+    assert lines[0].startswith(str(tmp_path))
+    assert len(lines) == 2 + 600
+
+
+@pytest.mark.parametrize(
+    ("command", "module", "extra"),
+    [
+        ("xf-train", "torch", "[train]"),
+        ("xf-export", "onnx", "[export]"),
+        ("xf-score", "onnxruntime", "[cpu]"),
+    ],
+)
+def test_a_missing_extra_is_named(model, orders_csv, monkeypatch, command, module, extra):
+    monkeypatch.setitem(sys.modules, module, None)
+    arguments = {
+        "xf-train": [orders_csv, "--target", "y", "--out", model, "--overwrite"],
+        "xf-export": [model],
+        "xf-score": [model, orders_csv, "--out", "-"],
+    }
+    assert extra in refusal(command, *arguments[command])
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_has_examples_and_every_option_is_in_the_docs(command):
+    text, docs = succeed(command, "--help").stdout, (ROOT / "docs" / "commands.md").read_text()
+    assert "Examples:" in text
+    assert [flag for flag in re.findall(r"--[a-z-]+[a-z]", text) if flag not in docs] == []
+    assert re.search(r"\d+\.\d+", succeed(command, "--version").stdout)
+
+
+def test_the_public_names():
+    assert [sorted(package.__all__) for package in (xf_runtime, xf_export, xf_trainer)] == [
+        ["BackendError", "ExcelFormerError", "InputError", "ModelError", "Predictor"],
+        ["export_model"],
+        ["ExcelFormerClassifier", "ExcelFormerRegressor"],
+    ]
+
+
+@pytest.mark.no_gpu
+def test_the_readmes_examples_run(tmp_path, monkeypatch):
+    pytest.importorskip("tensorrt_rtx")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(_presets, "_MOST_EPOCHS", dict.fromkeys(_presets._MOST_EPOCHS, 2))
+    table = support.orders().rename_columns({"id": "customer_id", "y": "churned"})
+    pyarrow.csv.write_csv(table, "customers.csv")
+    pyarrow.csv.write_csv(table[:50].drop_columns("churned"), "today.csv")
+    ran, names = set(), {}
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "README.md").read_text(), re.S):
+        if language == "python":
+            exec(code, names)
+            continue
+        for words in (shlex.split(line, comments=True) for line in code.splitlines()):
+            if words and words[0] in COMMANDS:
+                result = invoke(*words)
+                assert result.exit_code == 0, result.output
+                ran.add(words[0])
+    assert ran >= {"xf-train", "xf-export", "xf-score"}
+    assert len(names["scores"]) == len(pyarrow.csv.read_csv("scores.csv")) == 50
+    assert names["classifier"].classes_.tolist() == ["no", "yes"]

@@ -1,0 +1,181 @@
+import json
+import signal
+import subprocess
+import time
+
+import pyarrow.csv
+import pyarrow.parquet as pq
+import pytest
+
+from tests import support
+from tests.support import invoke, refusal, succeed
+from xf_runtime import Predictor
+from xf_trainer._fitting import loop
+from xf_trainer._fitting.step import Stepper
+from xf_trainer._workspace import open_workspace
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "models" / "orders"
+
+
+@pytest.fixture
+def arguments(orders_csv, quick_config, out):
+    return [orders_csv, "--target", "y", "--config", quick_config, "--out", out]
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+
+
+def training_facts(folder):
+    return json.loads((folder / "model.json").read_text())["training"]
+
+
+def test_it_prints_the_columns_and_metrics_and_writes_a_model_that_scores(arguments, out):
+    result = succeed("xf-train", *arguments, "--mix", "swap", "--seed", 4)
+    assert result.stdout == ""
+    assert "\r" not in result.stderr
+    for words in ("left out", "category", "date", "auc", "constant baseline"):
+        assert words in result.stderr
+    assert set(contents(out)) == {"model.json", "weights.safetensors", "model.onnx", "report.html"}
+    assert list(out.parent.iterdir()) == [out]
+    assert Predictor.load(out).classes == ["no", "yes"]
+    facts = training_facts(out)
+    assert (facts["seed"], facts["recipe"]["mix"], facts["recipe"]["epochs"]) == (4, "swap", 4)
+
+
+def test_several_files_and_another_format_give_the_same_model(arguments, out, tmp_path):
+    table = support.orders()
+    pq.write_table(table[:250], tmp_path / "first.parquet")
+    pyarrow.csv.write_csv(table[250:].select(table.column_names[::-1]), tmp_path / "second.csv")
+    succeed("xf-train", *arguments)
+    parts = [tmp_path / "first.parquet", tmp_path / "second.csv"]
+    assert succeed("xf-train", *parts, *arguments[1:-1], tmp_path / "other", "--quiet").output == ""
+    assert contents(tmp_path / "other")["model.onnx"] == contents(out)["model.onnx"]
+
+
+def test_overwriting_needs_the_flag_and_keeps_the_users_files(arguments, model):
+    (model / "notes.txt").write_text("mine")
+    (model / "model.fp16.onnx").write_text("stale")
+    before = contents(model)
+    assert "--overwrite" in refusal("xf-train", *arguments, "--out", model)
+    assert "missing column" in refusal(
+        "xf-train", *arguments, "--out", model, "--overwrite", "--target", "z"
+    )
+    assert contents(model) == before
+    succeed("xf-train", *arguments, "--out", model, "--overwrite")
+    assert contents(model)["model.onnx"] != before["model.onnx"]
+    assert contents(model)["notes.txt"] == b"mine"
+    assert "model.fp16.onnx" not in contents(model)
+
+
+def test_folders_that_are_not_ours_are_left_alone(arguments, out, orders_csv):
+    assert "not a model" in refusal(
+        "xf-train", *arguments, "--out", orders_csv.parent, "--overwrite"
+    )
+    assert "not a model" in refusal("xf-train", *arguments, "--out", orders_csv, "--overwrite")
+    notes = out.with_name("orders.partial") / "notes.txt"
+    notes.parent.mkdir(parents=True)
+    notes.write_text("mine")
+    assert "in the way" in refusal("xf-train", *arguments, "--overwrite")
+    assert notes.read_text() == "mine"
+
+
+def test_two_runs_cannot_share_a_folder(arguments, out):
+    with open_workspace(out, overwrite=False):
+        assert "Another xf-train" in refusal("xf-train", *arguments)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("epoch = 3", "Did you mean epochs?"),
+        ('epochs = "3"', "epochs must be a number"),
+        ("d_model = 30\nn_heads = 4", "n_heads must divide d_model"),
+        ('drop = "id"', "list of column names"),
+        ("learning_rate = nan", "learning_rate must be"),
+        ("epochs: 3", "not a TOML file"),
+        ("trials = 3", "Add --tune"),
+    ],
+)
+def test_a_bad_config(arguments, quick_config, out, text, message):
+    quick_config.write_text(text)
+    assert message in refusal("xf-train", *arguments)
+    assert not list(out.parent.glob("*"))
+
+
+@pytest.mark.no_gpu
+def test_cuda_without_a_gpu(arguments):
+    assert "finds no GPU" in refusal("xf-train", *arguments, "--device", "cuda")
+
+
+def count_steps(monkeypatch, stop_at=None):
+    steps, original = [], Stepper.__call__
+
+    def step(*arguments):
+        steps.append(None)
+        if len(steps) == stop_at:
+            raise KeyboardInterrupt
+        return original(*arguments)
+
+    monkeypatch.setattr(Stepper, "__call__", step)
+    monkeypatch.setattr(loop, "_SECONDS_BETWEEN_SNAPSHOTS", 0)
+    return steps
+
+
+@pytest.mark.parametrize("options", [[], ["--preset", "best"], ["--tune", "full", "--trials", 4]])
+def test_resuming_gives_the_model_of_an_unbroken_run(
+    arguments, out, tmp_path, monkeypatch, options
+):
+    with monkeypatch.context() as patch:
+        whole = count_steps(patch)
+        succeed("xf-train", *arguments, *options, "--out", tmp_path / "unbroken")
+    with monkeypatch.context() as patch:
+        count_steps(patch, stop_at=len(whole) * 6 // 10)
+        assert "--resume" in invoke("xf-train", *arguments, *options).stderr
+    assert not out.exists()
+    assert "holds an interrupted run" in refusal("xf-train", *arguments, *options)
+    assert "differs in its seed" in refusal(
+        "xf-train", *arguments, *options, "--resume", "--seed", 1
+    )
+    assert "differs in its data" in refusal(
+        "xf-train", arguments[0], *arguments, *options, "--resume"
+    )
+    rest = count_steps(monkeypatch)
+    succeed("xf-train", *arguments, *options, "--resume")
+    assert len(rest) < len(whole) / 2
+    assert contents(out) == contents(tmp_path / "unbroken")
+
+
+def test_a_killed_run_leaves_the_old_model_and_can_be_resumed(arguments, quick_config, model):
+    before = contents(model)
+    quick_config.write_text('preset = "fast"\nepochs = 10000\nthreads = 1\ndevice = "cpu"')
+    arguments = [*arguments, "--out", model, "--overwrite"]
+    with subprocess.Popen(support.command_line("xf-train", *arguments)) as process:
+        while process.poll() is None and not list(model.parent.glob("*.partial/progress/*.state")):
+            time.sleep(0.1)
+        process.kill()
+    assert process.returncode == -signal.SIGKILL
+    assert contents(model) == before
+    assert "Resuming" in succeed("xf-train", *arguments, "--resume", "--time-limit", 1).stderr
+    assert contents(model) != before
+
+
+def test_tuning_tries_the_preset_first_and_keeps_the_best(arguments, out):
+    lines = succeed("xf-train", *arguments, "--tune", "mix", "--trials", 8).stderr.splitlines()
+    trials = [line for line in lines if line.startswith("Trial") and " of 8" in line]
+    assert len(trials) == 8
+    assert "mix hidden, mix_alpha 1," in trials[0]
+    assert any("pruned" in line for line in trials)
+    recipe, best = training_facts(out)["recipe"], [t for t in trials if "best so far" in t][-1]
+    assert f"mix {recipe['mix']}, mix_alpha {recipe['mix_alpha']:.3g}," in best
+
+
+def test_tuning_leaves_what_the_user_set(arguments, out):
+    stderr = succeed(
+        "xf-train", *arguments, "--tune", "full", "--trials", 3, "--mix", "none"
+    ).stderr
+    assert "learning_rate" in stderr
+    assert training_facts(out)["recipe"]["mix"] == "none"
