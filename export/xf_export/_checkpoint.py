@@ -38,6 +38,12 @@ class Layer:
     gate: Linear
     update: Linear
 
+    @property
+    def projections(self) -> list[tuple[Doubles, Doubles | None]]:
+        """The weight and bias of the queries, the keys and the values."""
+        query, value = self.query, self.value
+        return [(query.weight, query.bias), (self.key, None), (value.weight, value.bias)]
+
 
 @dataclass(frozen=True)
 class Head:

@@ -8,12 +8,15 @@ fp32. The residual stream, LayerNorm, the softmax and all preprocessing are in f
 `_fused.py` lays out the three buffers of weights that this reads.
 """
 
+from typing import TypeAlias
+
 import triton
 import triton.language as tl
 
 ROWS = tl.constexpr(16)
 D_HEAD = tl.constexpr(16)
-Pointer = Block = tl.tensor
+Block: TypeAlias = tl.tensor
+Pointer: TypeAlias = tl.tensor
 
 
 @triton.jit

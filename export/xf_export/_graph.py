@@ -49,7 +49,7 @@ def activations_graph(checkpoint: Checkpoint) -> bytes:
     predict(g, network, encoded_inputs(g, checkpoint.card.schema))
     for value in network.normalised:
         value.dtype = ir.DataType.FLOAT
-    return ir.to_proto(g.model(*network.normalised)).SerializeToString()
+    return bytes(ir.to_proto(g.model(*network.normalised)).SerializeToString())
 
 
 def predict(g: Builder, network: Network, inputs: dict[str, Value]) -> Value:

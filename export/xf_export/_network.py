@@ -1,6 +1,7 @@
 """The graph's main part: from slots to logits, for one member."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,6 +17,7 @@ MASKED = -30_000.0
 # heads with zeros costs more than fusing saves.
 _FUSED_HEAD_WIDTH = 16
 _FEWEST_FEATURES_TO_PAD = 17
+_MOST_SEPARATE_HEADS = 4
 # Seven bits: without VNNI, x86 adds pairs of 8-bit products in 16 bits, which would saturate.
 _LARGEST_WEIGHT = 63
 
@@ -89,17 +91,56 @@ class Network:
         zero = g.constant(np.clip(round(-lowest / scale), 0, 255), np.uint8)
         tokens = g.op("QuantizeLinear", x, self._constant(scale), zero)
 
+        def restored(integers: Value, scales: ArrayLike, zeros: Value, **axis: Any) -> Value:
+            return g.op("DequantizeLinear", integers, self._constant(scales), zeros, **axis)
+
         def project(weight: Doubles, bias: Doubles | None) -> Value:
-            scales = np.maximum(abs(weight).max(axis=0), 1e-12) / _LARGEST_WEIGHT
-            rounded = g.constant(np.round(weight / scales), np.int8)
-            sums = g.cast(g.op("MatMulInteger", tokens, rounded, zero), np.float32)
-            product = g.op("Mul", sums, self._constant(scale * scales))
-            return product if bias is None else g.op("Add", product, self._constant(bias))
+            scales = np.maximum(abs(weight).max(axis=0), 1e-4) / _LARGEST_WEIGHT
+            operands = [
+                restored(tokens, scale, zero),
+                restored(
+                    g.constant(np.round(weight / scales), np.int8),
+                    scales,
+                    g.constant(0 * scales, np.int8),
+                    axis=1,
+                ),
+            ]
+            if bias is not None:
+                rounded = g.constant(np.round(bias / (scale * scales)), np.int32)
+                operands.append(
+                    restored(rounded, scale * scales, g.constant(0 * scales, np.int32), axis=0)
+                )
+            return g.op("Gemm", *operands)
 
         return project
 
     def _diam(self, layer: Layer, project: Project) -> Value:
         """Eq. 2."""
+        if self._h <= _MOST_SEPARATE_HEADS and self._precision != "fp16":
+            return self._heads_one_by_one(layer, project)
+        return self._heads_together(layer, project)
+
+    def _attend(self, queries: Value, keys: Value, values: Value) -> Value:
+        """The keys come transposed."""
+        g, mask = self._g, np.triu(np.full((self._f, self._f), MASKED * self._net.masked), 1)
+        scores = g.op("Add", g.op("MatMul", queries, keys), self._constant(mask))
+        return g.op("MatMul", g.op("Softmax", scores, axis=-1), values)
+
+    def _heads_one_by_one(self, layer: Layer, project: Project) -> Value:
+        """Which moves no data: onnxruntime folds the keys' transpose into the product."""
+        g, width, heads = self._g, self._net.d_head, []
+        for own in (slice(start, start + width) for start in range(0, self._d, width)):
+            queries, keys, values = (
+                g.reshape(
+                    project(weight[:, own], None if bias is None else bias[own]), -1, self._f, width
+                )
+                for weight, bias in layer.projections
+            )
+            heads.append(self._attend(queries, g.op("Transpose", keys, perm=(0, 2, 1)), values))
+        return g.reshape(g.join(heads, 2), -1, self._d)
+
+    def _heads_together(self, layer: Layer, project: Project) -> Value:
+        """As [batch, heads, f, width], the form that TensorRT fuses."""
         g, f, h, d_head = self._g, self._f, self._h, self._net.d_head
         is_padded = self._precision == "fp16" and f >= _FEWEST_FEATURES_TO_PAD
         width = max(d_head, _FUSED_HEAD_WIDTH * is_padded)
@@ -114,12 +155,11 @@ class Network:
             tokens = project(widen(weight), None if bias is None else widen(bias))
             return g.op("Transpose", g.reshape(tokens, -1, f, h, width), perm=order)
 
-        queries = heads(layer.query.weight, layer.query.bias, 0, 2, 1, 3)
-        keys = heads(layer.key, None, 0, 2, 3, 1)
-        values = heads(layer.value.weight, layer.value.bias, 0, 2, 1, 3)
-        mask = self._constant(np.triu(np.full((1, 1, f, f), MASKED * self._net.masked), 1))
-        weights = g.op("Softmax", g.op("Add", g.op("MatMul", queries, keys), mask), axis=-1)
-        mixed = g.op("Transpose", g.op("MatMul", weights, values), perm=(0, 2, 1, 3))
+        query, key, value = layer.projections
+        mixed = self._attend(
+            heads(*query, 0, 2, 1, 3), heads(*key, 0, 2, 3, 1), heads(*value, 0, 2, 1, 3)
+        )
+        mixed = g.op("Transpose", mixed, perm=(0, 2, 1, 3))
         if width > d_head:
             mixed = g.op("Slice", mixed, *(g.constant([i], np.int64) for i in (0, d_head, 3)))
         return g.reshape(mixed, -1, self._d)

@@ -1,6 +1,7 @@
 """Array types shared by the three packages."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +30,7 @@ class Encoded:
     def __getitem__(self, rows: slice | Integers | Flags) -> "Encoded":
         return Encoded(self.numbers[rows], self.codes[rows])
 
-    def inputs(self) -> dict[str, Floats | Codes]:
+    def inputs(self) -> dict[str, NDArray[Any]]:
         """The graph's inputs by name. An empty group has none."""
-        groups: dict[str, Floats | Codes] = {"numbers": self.numbers, "codes": self.codes}
+        groups: dict[str, NDArray[Any]] = {"numbers": self.numbers, "codes": self.codes}
         return {name: np.ascontiguousarray(a) for name, a in groups.items() if a.shape[1]}

@@ -46,7 +46,7 @@ def _edges(values: Floats) -> Floats:
     present = values[~np.isnan(values)]
     if not len(present):
         return np.zeros(11, np.float32)
-    return np.quantile(present, [0, *_DECILES, 1], method="lower").astype(np.float32)
+    return np.asarray(np.quantile(present, [0, *_DECILES, 1], method="lower"), np.float32)
 
 
 def count_numbers(numbers: Floats, edges: Floats) -> Integers:

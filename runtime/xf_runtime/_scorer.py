@@ -96,7 +96,7 @@ class Scorer:
 
     def predictions(self, outputs: Floats) -> NDArray[Any]:
         if len(self._labels):
-            return self._labels.take(outputs.argmax(axis=1))
+            return np.asarray(self._labels.take(outputs.argmax(axis=1)))
         return outputs[:, 0].astype(np.float64) + self.schema.target.origin
 
     def check_keep(self, keep: Sequence[str]) -> list[str]:

@@ -2,7 +2,6 @@ import os
 import shutil
 import sys
 
-import pyarrow as pa
 import pytest
 
 from tests import support

@@ -152,8 +152,8 @@ def test_a_loss_that_turns_nan_is_an_error(monkeypatch):
 def test_distilling_saves_a_smaller_network_that_has_learned(monkeypatch, caplog):
     monkeypatch.setitem(_presets._MOST_EPOCHS, "student", 40)
     caplog.set_level("INFO")
-    card = support.train(support.orders(), members=2, distill=True).graph.card
-    assert (card.architecture.n_members, card.architecture.d_model) == (1, 16)
+    card = support.train(support.orders(), members=2, n_layers=2, distill=True).graph.card
+    assert (card.architecture.n_members, card.architecture.n_layers) == (1, 1)
     assert card.training["metrics"]["auc"] > card.training["teacher"]["metrics"]["auc"] - 0.03
     assert caplog.text.count("rows/s") == 2
 

@@ -191,9 +191,10 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         self._trained, self._frame = trained, frame
         self._predictor = Predictor(Scorer(Bundle(trained.graph, {}, {}), options))
         self.n_features_in_ = len(frame.names)
-        vars(self).pop("feature_names_in_", None)
         if frame.given_names is not None:
             self.feature_names_in_ = np.array(frame.given_names, object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         rises = np.array([trained.findings.importances.get(name, 0) for name in frame.names]).clip(
             0
         )

@@ -54,14 +54,12 @@ def choose_recipe(settings: Settings, shape: Shape) -> Recipe:
 
 def student_recipe(shape: Shape) -> Recipe:
     recipe = Recipe(
-        d_model=16,
-        n_heads=1,
         n_layers=1,
         mix="none",
         feature_dropout=0.0,
         weight_decay=0.01,
-        learning_rate=6e-3,
-        batch_size=2 * _batch_size(shape),
+        learning_rate=4e-3,
+        batch_size=_batch_size(shape),
         patience=1.0,
         refit=False,
     )

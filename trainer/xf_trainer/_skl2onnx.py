@@ -95,7 +95,7 @@ def _source(g: Builder, operator: Any, outer: dict[Value, str]) -> Callable[[Col
             return _as_level(g, cells, _dtype(variable), column)
         if _dtype(variable).kind == "O":
             raise InputError(
-                f"Column {quoted(column.name)} is a {column.kind}, and the graph cannot parse text. "
+                f"Column {quoted(column.name)} is a {column.kind}; the graph cannot parse text. "
                 "Declare it as a DoubleTensorType; a date is its Unix seconds."
             )
         return g.cast(cells, np.float64)

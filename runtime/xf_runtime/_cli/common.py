@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -25,7 +26,7 @@ class Command(click.Command):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.context_settings |= {"help_option_names": ["-h", "--help"], "max_content_width": 100}
+        self.context_settings.update(help_option_names=["-h", "--help"], max_content_width=100)
         click.version_option(package_name="excelformer")(self)
         self.params.append(
             click.Option(["-q", "--quiet"], is_flag=True, help="Print only warnings and errors.")
@@ -37,7 +38,7 @@ class Command(click.Command):
         for logger in map(logging.getLogger, _PACKAGES):
             logger.setLevel(level)
             logger.addHandler(handler)
-            ctx.call_on_close(lambda logger=logger: logger.removeHandler(handler))  # type: ignore[misc]
+            ctx.call_on_close(partial(logger.removeHandler, handler))
         # A scheduler stops a job with SIGTERM. Unwinding removes the unfinished output.
         previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:

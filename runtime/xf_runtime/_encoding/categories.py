@@ -86,4 +86,4 @@ class Vocabulary:
     def _codes(found: pa.Array, otherwise: int) -> Codes:
         if found.null_count:
             found = found.fill_null(otherwise - FIRST_LEVEL_CODE)
-        return to_numpy(found) + np.int32(FIRST_LEVEL_CODE)
+        return np.asarray(to_numpy(found) + FIRST_LEVEL_CODE, np.int32)

@@ -66,7 +66,7 @@ def _seconds(array: pa.Array) -> Doubles:
     if pa.types.is_date(array.type):
         array = array.cast(pa.timestamp("ms"))
     ticks = to_numpy(array.cast(pa.int64()).cast(pa.float64(), safe=False))
-    return np.round(ticks / _TICKS[array.type.unit], 3)
+    return np.asarray(np.round(ticks / _TICKS[array.type.unit], 3))
 
 
 def _parse_text(text: pa.Array, column: Column, source: Source) -> Doubles:

@@ -74,9 +74,10 @@ def _robust(knots: Doubles, column: Doubles) -> Doubles:
     values: Doubles = (knots - median) / (high - low or (knots[-1] - knots[0]) / 2 or 1)
     values /= np.hypot(1, values / _CLIP)
     sample = np.interp(column[:: 1 + len(column) // _MOST_ROWS], knots, values)
-    return np.clip((values - sample.mean()) / (sample.std() or 1), -10, 10)
+    values = (values - sample.mean()) / (sample.std() or 1)
+    return values.clip(-10, 10)
 
 
 def _quantile_normal(knots: Doubles, column: Doubles) -> Doubles:
-    below, up_to = (np.searchsorted(column, knots, side) for side in ("left", "right"))  # type: ignore[call-overload]
+    below, up_to = (np.searchsorted(column, knots, side) for side in ("left", "right"))
     return np.asarray(ndtri((below + up_to) / (2 * len(column))))

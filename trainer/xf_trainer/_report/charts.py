@@ -135,7 +135,7 @@ def _residuals(panels: Sequence[Axes], findings: Findings, target: Target) -> No
     scatter.axhline(0, linestyle=":", color=_FAINT)
     scatter.set(title="Residuals", xlabel="predicted", ylabel="actual - predicted")
     reach = np.quantile(abs(residuals), 0.99) or 1
-    histogram.hist(residuals.clip(-reach, reach), 41, (-reach, reach), color=_INK)
+    histogram.hist(residuals.clip(-reach, reach), 41, range=(-reach, reach), color=_INK)
     histogram.set(title="Their spread", xlabel="actual - predicted", ylabel="rows")
     for axes in panels:
         axes.locator_params("x", nbins=4)
