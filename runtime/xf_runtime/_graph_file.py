@@ -4,6 +4,7 @@ The exporter puts the checksum in the last metadata entry. Protobuf writes that 
 file's final 64 bytes are the SHA-256 of all the bytes before them.
 """
 
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -69,7 +70,7 @@ class GraphFile:
                 raise ModelError(f"{model} is not a model folder: it has no {path.name}.")
             raise ModelError(
                 f"{path} has not been exported. "
-                f"Run: xf-export {model} --precision {precision or 'fp32'}"
+                f"Run: xf-export {shlex.quote(str(model))} --precision {precision or 'fp32'}"
             )
         graph = cls.parse(read_model_file(path), str(path))
         if precision not in (None, graph.precision):
@@ -78,7 +79,7 @@ class GraphFile:
         if has_card and Card.read(model).weights_sha256 != graph.card.weights_sha256:
             raise ModelError(
                 f"{path} was exported from another model than {model / CARD_FILE}. "
-                f"Run: xf-export {model} --precision {graph.precision}"
+                f"Run: xf-export {shlex.quote(str(model))} --precision {graph.precision}"
             )
         return graph
 

@@ -38,6 +38,7 @@ logger = logging.getLogger(__name__)
 
 _VALIDATION_SHARE = 0.2
 _MOST_VALIDATION_ROWS = 20_000
+_FINISHING_SECONDS = 5
 _FREE_TO_CHANGE_ON_RESUME = ("time_limit", "threads", "trials")
 
 
@@ -92,7 +93,7 @@ def _train(loaded: Loaded, settings: Settings, progress: Progress, deadline: Dea
     if recipe.folds > 1 or len(rows) == len(split[0]):
         recipe = replace(recipe, refit=False)
     problem = Problem.of(dataset, rows, information, recipe, device, seed)
-    job = Job("network", seed, thread_count(settings.threads), deadline.share(0.95), progress)
+    job = Job("network", seed, thread_count(settings.threads), _less_the_finish(deadline), progress)
     if settings.tune:
         from xf_trainer._fitting.tuning import tune  # Optuna is slow to import
 
@@ -116,6 +117,12 @@ def _train(loaded: Loaded, settings: Settings, progress: Progress, deadline: Dea
     return Trained(graph, weights, findings)
 
 
+def _less_the_finish(deadline: Deadline) -> Deadline:
+    """Exporting and the report take a few seconds, which a time limit must leave."""
+    left = deadline.seconds_left
+    return deadline.share(min(0.97, 1 - _FINISHING_SECONDS / max(left, 3 * _FINISHING_SECONDS)))
+
+
 def _splits(
     dataset: Dataset, split: Split, recipe: Recipe, settings: Settings
 ) -> tuple[Integers, list[Split]]:
@@ -125,6 +132,8 @@ def _splits(
         is_kept_apart = dataset.n_given_for_validation or settings.distill or not recipe.refit
         return split[0] if is_kept_apart else everything, [split] * recipe.members
     rows = split[0] if settings.distill else everything  # a student needs rows that no teacher saw
+    if dataset.n_given_for_validation and not settings.distill:
+        logger.info("The validation rows join the others, and all are shared out between the folds.")
     if recipe.folds > len(rows):
         raise InputError(f"There are {recipe.folds} folds, but only {len(rows)} rows to share out.")
     return rows, dataset.folds(rows, recipe.folds, settings.seed) * recipe.members

@@ -60,7 +60,7 @@ def judge(name: str, batches: Sequence[Batch], forced: Kind | None, *, strict: b
         )
     except InputError as error:
         raise InputError(
-            f"{error} If it is a category, pass --categorical {quoted(name)}."
+            f"{error} If it is a category, name it with --categorical."
         ) from None
     present = values[~np.isnan(values)]
     if not len(present):

@@ -75,7 +75,7 @@ def _robust(knots: Doubles, column: Doubles) -> Doubles:
     values /= np.hypot(1, values / _CLIP)
     sample = np.interp(column[:: 1 + len(column) // _MOST_ROWS], knots, values)
     values = (values - sample.mean()) / (sample.std() or 1)
-    return values.clip(-10, 10)
+    return np.asarray(values.clip(-10, 10))
 
 
 def _quantile_normal(knots: Doubles, column: Doubles) -> Doubles:
