@@ -12,10 +12,10 @@ from xf_trainer._settings import Recipe, Settings
 HEAD_WIDTH = 16
 
 # In seconds of one core of the machine in docs/accuracy.md, for a table of up to _SMALL_CELLS.
-_BUDGETS = {"fast": 22.0, "default": 200.0, "best": 540.0, "student": 60.0}
+_BUDGETS = {"fast": 22.0, "default": 170.0, "best": 450.0, "student": 60.0}
 _SMALL_CELLS = 500_000
 _MOST_GROWTH = 12
-_MOST_EPOCHS = {"fast": 50, "default": 150, "best": 200, "student": 2_000}
+_MOST_EPOCHS = {"fast": 50, "default": 100, "best": 120, "student": 2_000}
 N_FOLDS = 6  # which keeps two, three or six cores evenly busy
 _WIDE = 64
 
@@ -46,7 +46,7 @@ def choose_recipe(settings: Settings, shape: Shape) -> Recipe:
     epochs = _affordable_epochs(settings.preset, recipe, shape) / recipe.folds
     if settings.preset == "default" and recipe.folds == 1:
         # Averaging small networks gains more than lengthening one that has had enough epochs.
-        n_members = 4 if epochs >= 4 * 60 else 2 if epochs >= 2 * 10 else 1
+        n_members = 4 if epochs >= 4 * 55 else 2 if epochs >= 2 * 10 else 1
         recipe = replace(recipe, members=given.get("members", n_members))
     epochs = min(epochs / recipe.members, _MOST_EPOCHS[settings.preset])
     return replace(recipe, epochs=given.get("epochs", round(max(epochs, 1), 1)))

@@ -133,7 +133,9 @@ def _splits(
         return split[0] if is_kept_apart else everything, [split] * recipe.members
     rows = split[0] if settings.distill else everything  # a student needs rows that no teacher saw
     if dataset.n_given_for_validation and not settings.distill:
-        logger.info("The validation rows join the others, and all are shared out between the folds.")
+        logger.info(
+            "The validation rows join the others, and all are shared out between the folds."
+        )
     if recipe.folds > len(rows):
         raise InputError(f"There are {recipe.folds} folds, but only {len(rows)} rows to share out.")
     return rows, dataset.folds(rows, recipe.folds, settings.seed) * recipe.members

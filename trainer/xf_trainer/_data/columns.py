@@ -59,9 +59,7 @@ def judge(name: str, batches: Sequence[Batch], forced: Kind | None, *, strict: b
             [parse(batch, column, cells(batch, name), strict=strict)[0] for batch in batches]
         )
     except InputError as error:
-        raise InputError(
-            f"{error} If it is a category, name it with --categorical."
-        ) from None
+        raise InputError(f"{error} If it is a category, name it with --categorical.") from None
     present = values[~np.isnan(values)]
     if not len(present):
         return Verdict(name, None, "empty")

@@ -23,6 +23,8 @@ from xf_trainer._settings import Recipe
 Split = tuple[Integers, Integers]
 """Rows to train on, and rows to validate on."""
 
+# Some tables want sharp embeddings and some smooth ones, so every other member is smoother.
+_SMOOTHER = 0.4
 _REFIT_LENGTH = 0.25  # of the epochs that led to the best round
 _REFIT_RATE = 0.5
 _REFIT_REPEATS = 2  # the validation rows have some catching up to do
@@ -83,13 +85,15 @@ def train_ensemble(problem: Problem, recipe: Recipe, splits: Sequence[Split], jo
     # These tensors are too small to share well between threads, so each member takes its own.
     n_workers = 1 if problem.positions.is_cuda else min(job.threads, len(splits))
 
+    recipes = recipe, replace(recipe, lookup=recipe.lookup * _SMOOTHER)
+
     def train(i: int) -> None:
         try:
             n_turns_left = math.ceil(len(splits) / n_workers) - i // n_workers
             own = job.part(names[i], 1 / n_turns_left, seed_offset=i)
             own = replace(own, watch=watch, threads=job.threads // n_workers)
             with torch_threads(1):
-                members[i] = train_member(problem, recipe, splits[i], own)
+                members[i] = train_member(problem, recipes[i % 2], splits[i], own)
         except CancelledError:
             pass  # the member that failed has the error to report
         except BaseException:

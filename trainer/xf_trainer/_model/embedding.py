@@ -6,15 +6,15 @@ import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
-from xf_runtime._arrays import Codes, Floats
+from xf_runtime._arrays import UNSEEN_CODE, Codes, Floats
 from xf_trainer._data.scaling import N_KNOTS, Scaling
 from xf_trainer._model.inputs import Inputs
 
 _N_SLOTS = N_KNOTS + 1
-# A gain and a level's vector each stand alone, so they must move further than one of the many
+# A gain and a gap's vector each stand alone, so they must move further than one of the many
 # increments that add up to a number's vector.
 _GAIN_RATE = 3.0
-_VECTOR_RATE = 4.0
+_MISSING_RATE = 4.0
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Embedding(nn.Module):
 
     The token at each knot is Eq. 3 plus a running sum of learned increments, outward from the
     median. Neighbouring knots thus share most of what they learn. A missing number, and each
-    common level of a category, has a vector of its own. All of these start at zero.
+    common level of a category, has a vector of its own.
     """
 
     values: Tensor
@@ -54,11 +54,10 @@ class Embedding(nn.Module):
         f = n_numbers + len(tables.code_starts)
         self.gated = nn.Parameter(0.5 * torch.randn(4, f, d, generator=random))  # W1, b1, W2, b2
         if lookup:
-            n_rows = int(np.max(tables.category_rows, initial=-1)) + 1
             self.increments = nn.Parameter(torch.zeros(n_numbers, N_KNOTS, d))
             self.log_gains = nn.Parameter(torch.zeros(n_numbers, 1, 1))
             self.missing = nn.Parameter(torch.zeros(n_numbers, 1, d))
-            self.levels = nn.Parameter(torch.zeros(n_rows, d))
+            self.levels = nn.Parameter(_first_vectors(tables, d, random))
 
     def forward(self, inputs: Inputs) -> Tensor:
         """[f, batch, d], the numbers and then the categories."""
@@ -80,17 +79,14 @@ class Embedding(nn.Module):
         if not self.lookup:
             return tokens
         rows = self.category_rows[(inputs.codes + self.code_starts).T.flatten()]
-        return tokens + self.category_offsets().index_select(0, rows).view_as(tokens)
+        return tokens + self.levels.index_select(0, rows).view_as(tokens)
 
     def number_offsets(self) -> Tensor:
         """[n_numbers, N_KNOTS + 1, d]."""
         sums = self.increments.cumsum(1)
         middles = self.middles[:, None, None].expand(-1, 1, sums.shape[2])
         offsets = (sums - sums.gather(1, middles)) * torch.exp(_GAIN_RATE * self.log_gains)
-        return self.lookup * torch.cat([offsets, _VECTOR_RATE * self.missing], 1)
-
-    def category_offsets(self) -> Tensor:
-        return self.lookup * _VECTOR_RATE * self.levels
+        return self.lookup * torch.cat([offsets, _MISSING_RATE * self.missing], 1)
 
     def stored(self) -> dict[str, Tensor]:
         """The tensors of the model format."""
@@ -100,9 +96,19 @@ class Embedding(nn.Module):
         }
         if self.lookup:
             tensors["number_offsets"] = self.number_offsets()
-            tensors["category_offsets"] = self.category_offsets()
+            tensors["category_offsets"] = self.levels
             tensors["category_rows"] = self.category_rows
         return tensors
+
+
+def _first_vectors(tables: Tables, d: int, random: Generator) -> Tensor:
+    """A few levels start well apart, so that their interactions are found. Many start close."""
+    unseen = tables.category_rows[tables.code_starts + UNSEEN_CODE]
+    firsts = tables.category_rows[tables.code_starts]
+    sizes = np.diff(firsts, append=np.max(tables.category_rows, initial=-1) + 1)
+    spreads = np.repeat(0.5 * np.minimum(1, 10 / sizes), sizes)
+    spreads[unseen] = 0
+    return torch.randn(len(spreads), d, generator=random) * torch.tensor(spreads).float()[:, None]
 
 
 def gated(x: Tensor, weights: Tensor) -> Tensor:
