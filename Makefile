@@ -22,8 +22,8 @@ demo: $(VENV)/demo.stamp
 # Installs nothing: it runs the source tree with the Python that is already there.
 gpu-check: export PYTHONPATH := $(CURDIR)/runtime:$(CURDIR)/export:$(CURDIR)/trainer:$(PYTHONPATH)
 gpu-check:
-	$(PYTHON) -m pytest -q -m gpu tests/test_on_gpu.py
-	$(PYTHON) -m benchmarks.gpu
+	$(PYTHON) -m pytest -q -m gpu tests/test_on_gpu.py; tests=$$?; \
+	$(PYTHON) -m benchmarks.gpu && exit $$tests
 
 example: $(VENV)/demo.stamp
 	$(BIN)/python models/make_tables.py $(DEMO)

@@ -1,6 +1,8 @@
 """Each installed GPU backend beside torch, at the default size, on synthetic rows."""
 
 import importlib.util
+import logging
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -136,15 +138,22 @@ def main(features: int) -> None:
 
         print(f"{device.name}, {features} features, fp16, in rows/s")
         heading("Backend", "Resident", "From the host", "Share of the roofline", "Largest error")
+        n_failed = 0
         for name, absence in absences().items():
             if absence:
                 row([name, f"skipped: {absence}", "", "", ""])
                 continue
-            resident, from_host, outputs = (
-                with_torch(model, rows, name == "torch.compile")
-                if "torch" in name
-                else ours(model, rows, name)
-            )
+            try:
+                resident, from_host, outputs = (
+                    with_torch(model, rows, name == "torch.compile")
+                    if "torch" in name
+                    else ours(model, rows, name)
+                )
+            except Exception as error:  # one backend's failure must not cost the others' figures
+                logging.exception("%s failed", name)
+                row([name, f"FAILED: {type(error).__name__}", "", "", ""])
+                n_failed += 1
+                continue
             share = f"{resident * model.operations_per_row / peak:.1%}" if peak else ""
             row(
                 [
@@ -156,6 +165,7 @@ def main(features: int) -> None:
                 ]
             )
         row([f"training on {where}", f"{training_rate:,.0f}", "", "", ""])
+    sys.exit(bool(n_failed))
 
 
 if __name__ == "__main__":

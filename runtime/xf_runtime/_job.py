@@ -38,9 +38,12 @@ def run_job(job: Job, options: ScoringOptions, progress: Callable[[int], object]
     _check_destinations(job, files)
     scorer = Scorer.load(job.model, options)
     target, keep = scorer.schema.target, scorer.check_keep(job.keep)
-    request = Request([*scorer.schema.names, *keep, *([target.name] if job.evaluate else [])])
+    request = Request.keeping(
+        [*scorer.schema.names, *([target.name] if job.evaluate else [])], keep
+    )
     evaluation, n_evaluated = Evaluation(target.task), 0
 
+    is_csv = output_format(job.out) == "csv"
     is_limited = job.max_unseen is not None or job.max_drift is not None
     with open_output(job.out, hold_back=is_limited) as write:
         for batch, outputs in scorer.stream(read_files(files, request, options.reading)):
@@ -49,7 +52,7 @@ def run_job(job: Job, options: ScoringOptions, progress: Callable[[int], object]
                 known = ~np.isnan(truth)
                 evaluation.add(truth[known], outputs[known])
                 n_evaluated += int(known.sum())
-            write(scorer.results(batch.table, keep, outputs))
+            write(scorer.results(batch.table, keep, outputs, labels_as_text=is_csv))
             progress(len(outputs))
 
         report = scorer.report()

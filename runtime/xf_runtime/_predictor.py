@@ -127,7 +127,7 @@ class Predictor:
     def _read(self, data: Any, keep: Sequence[str] = ()) -> pa.Table:
         schema = self._scorer.schema
         layouts = (schema.names, schema.table_columns)
-        return memory.to_table(data, Request([*schema.names, *keep]), layouts)
+        return memory.to_table(data, Request.keeping(schema.names, keep), layouts)
 
     def _outputs(self, table: pa.Table, source: Source, first_row: int = 0) -> Floats:
         scored = self._scorer.stream(split(table, source, first_row))

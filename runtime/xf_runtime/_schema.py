@@ -17,6 +17,8 @@ class Column:
     kind: Kind
     origin: float = 0.0
     """Subtracted in float64 from a number, or from a date's Unix seconds."""
+    decimal_comma: bool = False
+    """Whether the training file wrote numbers so, which makes a lone 12.345 unclear."""
     levels: tuple[str, ...] = ()
     """A category's levels, most frequent first."""
     parts: tuple[str, ...] = ()

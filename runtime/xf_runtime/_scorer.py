@@ -102,10 +102,14 @@ class Scorer:
     def check_keep(self, keep: Sequence[str]) -> list[str]:
         return check_keep(keep, self.schema.target)
 
-    def results(self, table: pa.Table, keep: Sequence[str], outputs: Floats) -> pa.Table:
+    def results(
+        self, table: pa.Table, keep: Sequence[str], outputs: Floats, *, labels_as_text: bool = False
+    ) -> pa.Table:
         target = self.schema.target
         if target.classes:
-            labels = pa.array(target.classes).take(outputs.argmax(axis=1))
+            # Arrow would write the label 1.0 as 1.
+            classes = list(map(str, target.classes)) if labels_as_text else target.classes
+            labels = pa.array(classes).take(outputs.argmax(axis=1))
             scored = [labels, *np.ascontiguousarray(outputs.T)]
         else:
             scored = [self.predictions(outputs)]

@@ -53,7 +53,7 @@ def score(
     schema = bundle.graph.card.schema
     target, keep = schema.target, check_keep(keep, schema.target)
     # On the driver, so that a missing column fails at once, and only needed ones are sent.
-    positions = select(dataframe.columns, Request([*schema.names, *keep]), "the dataframe")
+    positions = select(dataframe.columns, Request.keeping(schema.names, keep), "the dataframe")
     # By position, under plain names: Spark would take a dot in a name for a path.
     plain = dataframe.toDF(*(f"c{i}" for i in range(len(dataframe.columns))))
     needed = plain.select([f"c{i}" for i in positions.values()])

@@ -141,3 +141,31 @@ def test_day_and_month_are_never_guessed():
 def test_impossible_dates(value):
     with pytest.raises(InputError, match="is not a date"):
         dates([value])
+
+
+def test_a_list_in_a_category_does_not_decide_the_decimal_mark():
+    columns = (Column("x", "number"), Column("c", "category", levels=("1,2", "2.5")))
+    encoder = Encoder(Schema(columns, Target("y", "regression")))
+    rows, _ = encoder.encode(
+        Batch(pa.table({"x": ["12.345"] * 2, "c": ["1,2", "2,5"]}), Source("a"))
+    )
+    assert rows.numbers[0, 0] == np.float32(12.345)
+    assert rows.codes[:, 0].tolist() == [2, 3]
+
+
+def test_a_model_trained_on_decimal_commas_does_not_guess_at_a_lone_point():
+    column = Column("x", "number", decimal_comma=True)
+    with pytest.raises(InputError, match="--decimal"):
+        encode(column, ["12.345"])
+    assert encode(column, ["12.345", "3,5"])[0].numbers[:, 0].tolist() == [12345, 3.5]
+    assert encode(column, ["12.5"])[0].numbers[0, 0] == 12.5
+
+
+@pytest.mark.parametrize(
+    ("pattern", "day"),
+    [("%m.%d.%Y", "01.02.2024"), ("%y/%m/%d", "24/01/02"), ("%Y-%d-%m", "2024-02-01")],
+)
+def test_a_given_format_is_never_contradicted(pattern, day):
+    assert dates([f"{day} 10:00"], date_format=pattern)[0][1:] == [1, 2, 1, 10]
+    with pytest.raises(InputError, match="is not a date"):
+        dates([f"{day}T10:00"], date_format=pattern)

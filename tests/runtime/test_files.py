@@ -216,3 +216,48 @@ def test_mistakes_in_the_command(refused, models, orders_csv, tmp_path):
     assert orders_csv.read_bytes() == before
     assert "must end in" in refusal("xf-score", model, orders_csv, "--out", tmp_path / "a.pdf")
     assert invoke("xf-score", model, orders_csv, "--out", "-", "--max-drift", "nan").exit_code == 2
+
+
+@pytest.mark.parametrize("pattern", ["**/*.parquet", "**", "*"])
+def test_a_glob_reads_each_finished_file_once(score, expected, tmp_path, pattern):
+    for folder in ("day.parquet", "_temporary"):
+        (tmp_path / "lake" / folder).mkdir(parents=True)
+        pq.write_table(TABLE, tmp_path / "lake" / folder / "part-0.parquet")
+    assert score(tmp_path / "lake" / pattern, "--keep", "id").equals(expected)
+
+
+def test_a_delta_table_is_refused(refused, tmp_path):
+    (tmp_path / "lake" / "_delta_log").mkdir(parents=True)
+    assert "deleted rows" in refused(tmp_path / "lake")
+
+
+@pytest.mark.parametrize("size", [150, 10_000])
+def test_a_stray_quote_does_not_swallow_rows(refused, tmp_path, monkeypatch, size):
+    monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", size)
+    text = CSV.replace("000001", '"000001').replace("000009", '"000009"')
+    assert "line 3: a quote" in refused(written(tmp_path, "a.csv", text))
+
+
+def test_keeping_columns_under_the_files_own_names(score, tmp_path):
+    path = written(tmp_path, "a.csv", FRAME.rename(columns={"size": "SIZE"}).to_csv())
+    found = score(path, "--keep", "SIZE", "--keep", "Unnamed: 0")
+    assert found["SIZE"].to_pylist() == FRAME["size"].tolist()
+    assert found["Unnamed: 0"].to_pylist() == list(map(str, range(40)))
+
+
+def test_kept_bytes_are_not_forced_into_text(refused, tmp_path):
+    pq.write_table(support.with_column(TABLE, "id", [b"\xff"] * 40), tmp_path / "a.parquet")
+    assert "Write .parquet" in refused(tmp_path / "a.parquet", "--keep", "id")
+
+
+def test_half_an_emoji(score, tmp_path):
+    path = written(tmp_path, "a.jsonl", FILES["a.jsonl"].replace("000000", "a\\ud83d"))
+    assert score(path, "--keep", "id")["id"][0].as_py() == "a\\ud83d"
+
+
+@pytest.mark.parametrize("labels", [("0.0", "1.0"), ("0,0", "1,0"), ("False", "True")])
+def test_labels_come_back_as_written(tmp_path, orders_csv, labels):
+    y = [*labels * 19, None, None]
+    support.save(support.train(support.with_column(TABLE, "y", y), epochs=1), tmp_path / "model")
+    scores = succeed("xf-score", tmp_path / "model", orders_csv, "--out", "-").stdout
+    assert set(pd.read_csv(io.StringIO(scores), dtype=str)["prediction"]) <= set(labels)

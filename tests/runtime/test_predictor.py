@@ -1,3 +1,4 @@
+import datetime
 import multiprocessing
 import os
 import pickle
@@ -11,7 +12,7 @@ import pytest
 
 from tests import support
 from xf_runtime import ExcelFormerError, InputError, Predictor
-from xf_runtime._tables import batch
+from xf_runtime._tables import batch, memory
 from xf_runtime._threads import cgroup_quotas, thread_count
 
 TABLE = support.orders(n_rows=300, seed=1).drop_columns("y")
@@ -136,3 +137,8 @@ def test_a_containers_quota(tmp_path, membership, files, expected):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert list(cgroup_quotas(tmp_path, tmp_path / "membership")) == expected
+
+
+def test_a_time_after_a_date_keeps_its_hour():
+    cells = [datetime.date(2024, 1, 1), datetime.datetime(2024, 1, 2, 15)]
+    assert memory.to_column(cells).to_pylist() == ["2024-01-01", "2024-01-02 15:00:00"]

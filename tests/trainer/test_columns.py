@@ -4,6 +4,9 @@ import pytest
 
 from tests import support
 from xf_runtime import InputError
+from xf_runtime._tables.batch import ReadOptions
+from xf_trainer._data import loading
+from xf_trainer._settings import Settings
 
 N = 200
 RANDOM = np.random.default_rng(0)
@@ -33,6 +36,8 @@ def cycle(*values):
         ("member", cycle("TRUE", "false", "True"), "category", "2 levels"),
         ("grade", pa.array(cycle(1, 2, 3)).dictionary_encode(), "category", "3 levels"),
         ("colour", cycle("red", " red", "NA", "blue"), "category", "2 levels"),
+        ("city", ["OSLO", *cycle("Oslo", "Lima")[1:]], "category", "2 levels"),
+        ("code", cycle("a", "A", "b"), "category", "3 levels"),
         ("day", cycle("2024-01-05", "2024-01-13"), "date", "instant, day, weekday"),
         ("day", cycle("13/01/2024 10:00", "01/02/2024 11:30"), "date", "hour"),
         ("customerId", RANDOM.permutation(10**6)[:N], "left out", "an id"),
@@ -43,6 +48,8 @@ def cycle(*values):
         ("same", cycle(2.5), "left out", "constant"),
         ("blank", cycle("", None, "NA"), "left out", "empty"),
         ("tags", cycle([1], [2, 3]), "left out", "lists"),
+        ("blob", cycle(b"\xff", b"a"), "left out", "bytes"),
+        ("day", cycle("31.12.24", "01.02.25"), "date", "instant"),
     ],
 )
 def test_kind(name, values, kind, note):
@@ -55,6 +62,11 @@ def test_options_override_the_kinds():
     data = table(id=np.arange(N), zone=cycle(1, 2), code=[f"A-{i}" for i in range(N)])
     loaded = support.load(data, numeric=["id"], categorical=[" ZONE", "code"], drop=["other"])
     assert [v.kind for v in loaded.verdicts] == ["left out", "number", "category", "category"]
+
+
+def test_amounts_with_a_unit_are_pointed_out(caplog):
+    support.load(table(price=[f"${x}" for x in AMOUNTS]))
+    assert '"price" holds amounts with a unit' in caplog.text
 
 
 def test_a_count_that_is_the_only_column_is_kept():
@@ -139,3 +151,45 @@ def test_limits_name_the_way_out():
         support.load(pa.table({"x": many, "y": np.arange(n) % 2}), categorical=["x"])
     with pytest.raises(InputError, match=r"limit of 1,000.*--max-features"):
         support.load(table(**{f"x{i}": AMOUNTS for i in range(1_000)}))
+
+
+def test_a_zero_for_never_does_not_cost_resolution():
+    seconds = np.append(np.zeros(120), 1.7e9 + np.arange(80))
+    assert len(np.unique(support.load(table(t=seconds)).dataset.rows.numbers[:, 1])) == 81
+
+
+def test_decimal_commas_in_any_type_of_text():
+    values = pa.array([str(x).replace(".", ",") for x in AMOUNTS], pa.large_string())
+    numbers = support.load(table(x=values)).dataset.rows.numbers
+    np.testing.assert_array_equal(numbers[:, 1], np.float32(AMOUNTS))
+
+
+def test_a_list_in_one_column_does_not_make_thousands_of_anothers_decimals():
+    with pytest.raises(InputError, match="--decimal"):
+        support.load(table(x=[f"{x:.3f}" for x in AMOUNTS], answers=cycle("1", "1,2")))
+
+
+def test_a_row_of_weight_0_does_not_set_the_scale():
+    data = pa.table({"x": AMOUNTS, "w": [0] + [1] * (N - 1), "y": [1e12, *AMOUNTS[1:]]})
+    scale = support.load(data, weight="w").dataset.schema.target.scale
+    assert scale == pytest.approx(AMOUNTS[1:].std())
+
+
+def test_a_price_with_its_unit_is_not_taken_for_classes():
+    with pytest.raises(InputError, match="remove its unit"):
+        support.load(pa.table({"x": AMOUNTS, "y": [f"${x}" for x in AMOUNTS]}))
+
+
+def test_files_with_a_preamble_a_pandas_index_and_packed_dates(tmp_path):
+    frame = table(day=cycle(20240131, 20240301), blob=cycle("a", "b")).to_pandas()
+    (tmp_path / "a.csv").write_text("Target,y,,,\n" + frame.to_csv())
+    frame.to_csv(tmp_path / "b.csv")
+    read = loading.file_reader(sorted(tmp_path.iterdir()), ReadOptions(date_format="%Y%m%d"))
+    loaded = loading.load(read, None, "y", Settings())
+    assert [verdict.kind for verdict in loaded.verdicts] == [
+        "left out",
+        "number",
+        "date",
+        "category",
+    ]
+    assert len(loaded.dataset) == 2 * N

@@ -2,6 +2,7 @@ import json
 import signal
 import subprocess
 import time
+from unittest.mock import Mock
 
 import pyarrow.csv
 import pyarrow.parquet as pq
@@ -12,7 +13,7 @@ from tests.support import invoke, refusal, succeed
 from xf_runtime import Predictor
 from xf_trainer._fitting import loop
 from xf_trainer._fitting.step import Stepper
-from xf_trainer._workspace import open_workspace
+from xf_trainer._workspace import Workspace, open_workspace
 
 
 @pytest.fixture
@@ -179,3 +180,13 @@ def test_tuning_leaves_what_the_user_set(arguments, out):
     ).stderr
     assert "learning_rate" in stderr
     assert training_facts(out)["recipe"]["mix"] == "none"
+
+
+def test_resuming_does_not_reopen_a_search_that_time_had_ended(arguments, monkeypatch):
+    options = ["--tune", "full", "--trials", 9, "--resume"]
+    with monkeypatch.context() as patch:
+        patch.setattr(Workspace, "publish", Mock(side_effect=KeyboardInterrupt))
+        assert (
+            "Trial 1 of 9" in invoke("xf-train", *arguments, *options, "--time-limit", 0.01).stderr
+        )
+    assert "Trial" not in succeed("xf-train", *arguments, *options).stderr

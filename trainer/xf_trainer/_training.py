@@ -39,7 +39,7 @@ logger = logging.getLogger(__name__)
 _VALIDATION_SHARE = 0.2
 _MOST_VALIDATION_ROWS = 20_000
 _FINISHING_SECONDS = 5
-_FREE_TO_CHANGE_ON_RESUME = ("time_limit", "threads", "trials")
+_FREE_TO_CHANGE_ON_RESUME = ("time_limit", "threads")
 
 
 @dataclass(frozen=True)

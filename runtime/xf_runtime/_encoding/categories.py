@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from xf_runtime._arrays import FIRST_LEVEL_CODE, MISSING_CODE, UNSEEN_CODE, Codes
-from xf_runtime._encoding.text import blank_missing, flags, is_text, to_numpy, trim
+from xf_runtime._encoding.text import blank_missing, contains, flags, is_text, to_numpy, trim
 
 _WHOLE = r"-?(?:0|[1-9]\d*)"  # with no leading zero: "007" is a name, not the number 7
 
@@ -41,9 +41,9 @@ def canonical(array: pa.Array, decimal: str | None) -> pa.Array:
     return pc.if_else(pc.match_substring_regex(lower, "^(?:true|false)$"), lower, text)
 
 
-def _loose(levels: pa.Array) -> pa.Array:
-    """What is left of a level without its case, stray quotes or a fraction's trailing zeros."""
-    text = pc.utf8_lower(pc.utf8_upper(pc.utf8_trim(levels, '"')))
+def loose_form(levels: pa.Array) -> pa.Array:
+    """What is left of a level without its case, width, stray quotes or trailing zeros."""
+    text = pc.utf8_lower(pc.utf8_upper(pc.utf8_trim(pc.utf8_normalize(levels, "NFKC"), '"')))
     text = pc.replace_substring_regex(text, rf"^({_WHOLE}\.\d+?)0+$", r"\1")
     text = pc.replace_substring_regex(text, "^true$", "1")
     return pc.replace_substring_regex(text, "^false$", "0")
@@ -59,7 +59,7 @@ class Vocabulary:
     @cached_property
     def _loose_levels(self) -> pa.Array:
         """Null where two levels share a loose form, which then matches neither."""
-        loose = _loose(self._levels)
+        loose = loose_form(self._levels)
         groups = to_numpy(loose.dictionary_encode().indices)
         return pc.if_else(np.bincount(groups)[groups] == 1, loose, None)
 
@@ -71,11 +71,13 @@ class Vocabulary:
                 return self._codes(found, MISSING_CODE), 0
 
         encoded = array.dictionary_encode(null_encoding="encode")
-        text = canonical(encoded.dictionary, decimal)
+        text = canonical(encoded.dictionary, None)
         exact = pc.index_in(text, self._levels)
+        if decimal != "." and contains(text, b","):  # 2,5 may be the level 2.5
+            exact = pc.coalesce(exact, pc.index_in(canonical(text, ","), self._levels))
         if self._missing_spellings:
             text = blank_missing(text)
-        loose = pc.index_in(_loose(text), self._loose_levels, skip_nulls=True)
+        loose = pc.index_in(loose_form(text), self._loose_levels, skip_nulls=True)
         codes = self._codes(pc.coalesce(exact, loose), UNSEEN_CODE)
         codes[flags(text.is_null())] = MISSING_CODE
         recased = flags(exact.is_null()) & flags(loose.is_valid())

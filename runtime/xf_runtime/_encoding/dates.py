@@ -4,6 +4,7 @@ A time with a zone is moved to UTC, and one without is taken as it stands. The m
 is never consulted.
 """
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -30,9 +31,12 @@ _TIME = (
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 _NTH = r"(?P<day>\d{1,2})(?:st|nd|rd|th)?"
 _YEAR = r"(?P<year>\d{4}|\d\d)"
-_SPELLINGS = (
-    r"(?P<year>\d{4})[-/.](?P<month>\d{1,2})[-/.](?P<day>\d{1,2})",
+_YEAR_FIRST = r"(?P<year>\d{4})[-/.](?P<month>\d{1,2})[-/.](?P<day>\d{1,2})"
+_DOTTED = (
     r"(?P<day>\d{1,2})\.(?P<month>\d{1,2})\.(?P<year>\d{4})",
+    r"(?P<day>\d\d)\.(?P<month>\d\d)\.(?P<year>\d\d)",
+)
+_NAMED_MONTH = (
     rf"{_WEEKDAY}{_NTH}\.?[-/ ]?(?P<name>[a-z]{{3,9}})\.?,?[-/ ]?{_YEAR}",
     rf"{_WEEKDAY}(?P<name>[a-z]{{3,9}})\.?[-/ ]{_NTH},?[-/ ]{_YEAR}",
     r"(?P<year>\d{4})[-/ ](?P<name>[a-z]{3,9})[-/ ](?P<day>\d{1,2})",
@@ -73,10 +77,17 @@ def _parse_text(text: pa.Array, column: Column, source: Source) -> Doubles:
     seconds = np.full(len(text), np.nan)
     date_format = source.date_format or column.date_format
     if date_format:
-        seconds = _seconds(pc.strptime(text, date_format, "s", error_is_null=True))
+        patterns = [
+            date_format + time
+            for time in ("", " %H:%M", " %H:%M:%S")
+            if not time or "%H" not in date_format
+        ]
+        seconds = _seconds(
+            pc.coalesce(*(pc.strptime(text, p, "s", error_is_null=True) for p in patterns))
+        )
         seconds[seconds < np.datetime64("0100", "s").astype(float)] = np.nan  # %Y took two digits
     lower = pc.ascii_lower(text)
-    for spelling in (*_SPELLINGS, *_EITHER_ORDER):
+    for spelling in _spellings(date_format):
         todo = np.flatnonzero(np.isnan(seconds) & flags(text.is_valid()))
         if not len(todo):
             break
@@ -92,6 +103,17 @@ def _parse_text(text: pa.Array, column: Column, source: Source) -> Doubles:
                 raise
         seconds[todo] = _assemble(fields)
     return seconds
+
+
+def _spellings(date_format: str | None) -> list[str]:
+    """What else a cell may be, short of contradicting the format that was given."""
+    order = "".join(re.findall("%([dmyY])", date_format or ""))
+    spellings = list(_NAMED_MONTH)
+    if not order.lower().startswith("yd"):
+        spellings.insert(0, _YEAR_FIRST)
+    if not order.startswith("y"):
+        spellings += _EITHER_ORDER if order.startswith("m") else (*_DOTTED, *_EITHER_ORDER)
+    return spellings
 
 
 def _is_day_first(fields: dict[str, pa.Array], column: Column, source: Source) -> bool:

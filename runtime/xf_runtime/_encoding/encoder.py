@@ -44,7 +44,7 @@ class Encoder:
     def encode(self, batch: Batch) -> tuple[Encoded, Repairs]:
         schema, n_rows = self._schema, len(batch.table)
         arrays = {name: cells(batch, name) for name in schema.names}
-        settle_decimal(batch.source, arrays.values())
+        settle_decimal(batch.source, (arrays[c.name] for c in schema.numeric if c.kind == "number"))
         repairs: Repairs = Counter()
 
         # Filled a column at a time, so each column is contiguous; chunks are transposed in cache.
@@ -80,8 +80,8 @@ class Encoder:
         """Values or class indices, with NaN where a row has no target."""
         target = self._schema.target
         array = cells(batch, target.name)
-        settle_decimal(batch.source, [array])
         if target.task == "regression":
+            settle_decimal(batch.source, [array])
             return finite_numbers(batch, target.name)
         codes, _ = self._classes.encode(array, batch.source.decimal)
         unknown = codes == UNSEEN_CODE
@@ -102,7 +102,7 @@ def cells(batch: Batch, name: str) -> pa.Array:
         pass
     raise InputError(
         f"{batch.source.name}, column {quoted(name)}: its type is {column.type}, which is not a "
-        "number, text or a date."
+        "number, text or a date. In training, --drop leaves it out."
     )
 
 
@@ -112,7 +112,7 @@ def parse(batch: Batch, column: Column, array: pa.Array, *, strict: bool) -> tup
         if column.kind == "date":
             values, bad = parse_dates(array, column, batch.source)
         else:
-            values, bad = parse_numbers(array, batch.source)
+            values, bad = parse_numbers(array, batch.source, column.decimal_comma)
         n_bad = 0 if bad is None else int(bad.sum())
         if bad is not None and n_bad and strict:
             remedy = "--date-format or " if column.kind == "date" else ""

@@ -51,10 +51,12 @@ def settle_decimal(source: Source, columns: Iterable[pa.Array]) -> None:
                 votes["."] += int((point & ~comma).sum())
                 votes[","] += int((comma & ~point).sum())
     if any(votes.values()):
-        source.decimal = max(votes, key=votes.__getitem__)
+        source.decimal, source.decimal_is_inferred = max(votes, key=votes.__getitem__), True
 
 
-def parse_numbers(array: pa.Array, source: Source) -> tuple[Doubles, Flags | None]:
+def parse_numbers(
+    array: pa.Array, source: Source, decimal_comma: bool = False
+) -> tuple[Doubles, Flags | None]:
     """Values with NaN for missing or bad cells, and which cells were bad, if any might be."""
     if not is_text(array):
         if pa.types.is_temporal(array.type) and not pa.types.is_duration(array.type):
@@ -67,7 +69,8 @@ def parse_numbers(array: pa.Array, source: Source) -> tuple[Doubles, Flags | Non
             array = array.cast(pa.float64())
         return to_numpy(array).astype(np.float64, copy=False), None
 
-    point_is_safe = source.decimal == "." or (source.decimal is None and not source.semicolons)
+    expects_comma = decimal_comma or source.semicolons
+    point_is_safe = source.decimal == "." or (source.decimal is None and not expects_comma)
     if point_is_safe or not contains(array, b"."):
         try:
             array[:64].cast(pa.float64())  # failing is slow, so fail early
@@ -77,16 +80,24 @@ def parse_numbers(array: pa.Array, source: Source) -> tuple[Doubles, Flags | Non
     encoded = array.dictionary_encode(null_encoding="encode")
     rows = to_numpy(encoded.indices)
     try:
-        values, bad = _parse_text(_cleaned(encoded.dictionary), source)
+        values, bad = _parse_text(_cleaned(encoded.dictionary), source, expects_comma)
     except CellError as error:
         error.row = int(np.argmax(rows == error.row))
         raise
     return values[rows], bad[rows]
 
 
-def _parse_text(text: pa.Array, source: Source) -> tuple[Doubles, Flags]:
+def _unclear_marks(text: pa.Array, source: Source, expects_comma: bool) -> str:
     if source.decimal is None:
-        unclear = matches(text, _TWO_WAY % (",." if source.semicolons else ","))
+        return ",." if expects_comma else ","
+    # Another column's "1,2" may be a list, which is no reason to take 12.345 for 12345.
+    is_hearsay = source.decimal == "," and source.decimal_is_inferred and not expects_comma
+    return "." if is_hearsay and not contains(text, b",") else ""
+
+
+def _parse_text(text: pa.Array, source: Source, expects_comma: bool) -> tuple[Doubles, Flags]:
+    if marks := _unclear_marks(text, source, expects_comma):
+        unclear = matches(text, _TWO_WAY % marks)
         if unclear.any():
             raise CellError(
                 int(unclear.argmax()),

@@ -45,6 +45,12 @@ class Request:
 
     names: Sequence[str]
     with_others: bool = False
+    only_kept: Sequence[str] = ()
+    """Those of the names that may be another's column, under the file's own spelling."""
+
+    @classmethod
+    def keeping(cls, names: Sequence[str], keep: Sequence[str]) -> "Request":
+        return cls([*names, *keep], only_kept=[name for name in keep if name not in names])
 
 
 @dataclass
@@ -55,6 +61,7 @@ class Source:
     decimal: str | None = None
     date_format: str | None = None
     semicolons: bool = False
+    decimal_is_inferred: bool = False
     day_first: dict[str, bool] = field(default_factory=dict)
     empty_rows: int = 0
 

@@ -53,4 +53,5 @@ def to_array(values: Iterable[Any], data_type: pa.DataType) -> pa.Array:
 def _text(value: Any) -> str | None:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return None
-    return json.dumps(value, default=str) if isinstance(value, list | dict) else str(value)
+    text = json.dumps(value, default=str) if isinstance(value, list | dict) else str(value)
+    return text.encode(errors="backslashreplace").decode()  # half an emoji is not UTF-8

@@ -101,6 +101,8 @@ class _Block:
             filled = table.filter(reduce(pc.or_, map(pc.is_valid, table.columns)))
             self.source.empty_rows += len(table) - len(filled)
             return filled
+        if self.width == 1:  # where a blank line may have been meant as a gap
+            self.source.empty_rows += len(re.findall(r"(?m)^\r?\n", self.text.rstrip()))
         return table
 
     def _skip_if_blank(self, row: pyarrow.csv.InvalidRow) -> str:
@@ -138,10 +140,16 @@ def _blocks(file: IO[str], start: _Block) -> Iterator[_Block]:
     boundary = re.escape(start.delimiter) + r"\r\n"
     # A quote opens a cell only at the cell's start. Elsewhere, as in 5" disk, it is a character.
     quoted_cell = rf'(?<![^{boundary}])"[^"]*+(?:""[^"]*+)*+"'
-    closed = re.compile(rf'(?:[^"]++|{quoted_cell}|(?<=[^{boundary}])")*+')
+    # A cell of several lines must end where its quote closes, or that quote was a stray one.
+    one_line = quoted_cell.replace('[^"]', r'[^"\r\n]')
+    whole_cell = rf"{one_line}|{quoted_cell}(?= *(?:[{boundary}]|\Z))"
+    closed = re.compile(rf'(?:[^"]++|{whole_cell}|(?<=[^{boundary}])")*+')
 
     def end_of_closed(text: str) -> int:
         return closed.match(text).end()  # type: ignore[union-attr]  # it matches the empty text
+
+    def is_stray(text: str) -> bool:
+        return bool(re.compile(quoted_cell).match(text, end_of_closed(text)))
 
     text, line = start.text, start.first_line
     while True:
@@ -153,7 +161,13 @@ def _blocks(file: IO[str], start: _Block) -> Iterator[_Block]:
         while unclosed:
             parts.append(file.readline(MAX_ROW_BYTES))
             length += len(parts[-1])
-            if not parts[-1] or length > MAX_ROW_BYTES:
+            is_first = len(parts) == 2
+            if (
+                not parts[-1]
+                or length > MAX_ROW_BYTES
+                or (is_first and is_stray(text))
+                or is_stray('"\n' + parts[-1])
+            ):
                 raise InputError(
                     f"{start.source.name}, line {line + _count_lines(text[:opened])}: a quote "
                     "opens a cell and is never closed. Close it, or check that the file is not "

@@ -39,23 +39,32 @@ def find_files(inputs: Iterable[str | PathLike[str]]) -> list[Path]:
     """The files that paths, folders and globs stand for, in order."""
     files = []
     for given in map(Path, inputs):
-        if given == STANDARD_STREAM:
-            files.append(given)
-            continue
-        matches = [given] if given.exists() else sorted(glob.glob(str(given), recursive=True))  # noqa: PTH207
-        if not matches:
-            raise InputError(f"{given}: no such file.")
-        for path in map(Path, matches):
-            if path.is_dir():
-                files += _tables_in(path)
-            elif path == given or not _is_marker(path.name):
-                files.append(path)
+        matches = [given] if given == STANDARD_STREAM or given.exists() else _expand(given)
+        is_folder = [path != STANDARD_STREAM and path.is_dir() for path in matches]
+        # A glob may match both a folder and the files in it.
+        files += dict.fromkeys(
+            file
+            for path, has_many in zip(matches, is_folder, strict=True)
+            for file in (_tables_in(path) if has_many else [path])
+        )
     if not files:
         raise InputError("No input file holds a table.")
     return files
 
 
+def _expand(pattern: Path) -> list[Path]:
+    matches = sorted(map(Path, glob.glob(str(pattern), recursive=True)))  # noqa: PTH207
+    if not matches:
+        raise InputError(f"{pattern}: no such file.")
+    return [p for p in matches if not any(map(_is_marker, set(p.parts) - set(pattern.parts)))]
+
+
 def _tables_in(folder: Path) -> list[Path]:
+    if any((folder / log).is_dir() for log in ("_delta_log", ".hoodie")):
+        raise InputError(
+            f"{folder} is a Delta or Hudi table, whose files include deleted rows. Save it as "
+            "plain Parquet, or score it with xf_runtime.spark."
+        )
     files = sorted(
         path
         for path in folder.rglob("*")
@@ -68,6 +77,10 @@ def _tables_in(folder: Path) -> list[Path]:
     if len({_format_of(path) for path in tables}) > 1:
         raise InputError(
             f"{folder} holds tables in several formats. Name the files, as in '{folder}/*.parquet'."
+        )
+    if others := sorted(set(files) - set(tables)):
+        logger.warning(
+            "Passed over %d files not named as tables, such as %s.", len(others), others[0]
         )
     return tables
 

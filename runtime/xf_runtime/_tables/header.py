@@ -20,12 +20,13 @@ def _loose(name: str) -> str:
     return tidy(name).strip('"').casefold()
 
 
-def header_score(cells: Sequence[str], names: Sequence[str]) -> tuple[int, bool, int]:
+def header_score(cells: Sequence[str], names: Sequence[str]) -> tuple[int, bool, int, int]:
     """Higher for a row that looks more like the header. Of equals, the first row is it."""
     found = {_loose(cell) for cell in cells} & {_loose(name) for name in names}
     n_filled = sum(bool(cell.strip()) for cell in cells)
     is_title = n_filled <= 1
-    return len(found), not is_title, len(cells)
+    # The first cell is not counted at the end: pandas leaves it blank, above its index.
+    return len(found), not is_title, len(cells), n_filled - bool("".join(cells[:1]).strip())
 
 
 def find(name: str, header: Sequence[str], where: str) -> int:
@@ -40,10 +41,12 @@ def select(header: Sequence[str], request: Request, where: str) -> dict[str, int
             f"{where} has {len(header):,} columns, past the limit of {MAX_COLUMNS:,}. "
             "Save only the columns that you need."
         )
-    tidied = [tidy(cell) for cell in header]
+    tidied = [
+        tidy(cell) or f"Unnamed: {i}" for i, cell in enumerate(header)
+    ]  # as pandas calls them
     exact = _positions(tidied)
     # A column that one name matches exactly is not also a near match for another name.
-    claimed = {tidy(name) for name in request.names}
+    claimed = {tidy(name) for name in request.names if name not in request.only_kept}
     chosen, missing, loose = {}, [], None
     for name in request.names:
         matches = exact.get(tidy(name))
@@ -61,11 +64,10 @@ def select(header: Sequence[str], request: Request, where: str) -> dict[str, int
     if not request.with_others:
         return chosen
 
-    names = [name or f"Unnamed: {i}" for i, name in enumerate(tidied)]  # as pandas calls them
-    for name, count in Counter(names).items():
+    for name, count in Counter(tidied).items():
         if count > 1:
             raise _duplicated(name, exact[name], where)
-    return {name: i for i, name in enumerate(names)}
+    return {name: i for i, name in enumerate(tidied)}
 
 
 def _positions(names: Sequence[str]) -> dict[str, list[int]]:

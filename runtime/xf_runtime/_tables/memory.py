@@ -1,5 +1,6 @@
 """The one way in for dataframes: pandas, polars, Arrow, a dict of columns, or a 2-D array."""
 
+import datetime
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -60,6 +61,10 @@ def to_column(values: Any) -> pa.Array | pa.ChunkedArray:
     if getattr(values, "ndim", 1) != 1:
         raise InputError(f"{NAME}: each column must have one dimension; got {values.shape}.")
     try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError):  # mixed types, which text can hold
+        array = pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
+        return to_array(values, pa.string())  # mixed types, which text can hold
+    # After a first date, Arrow would drop the later cells' times.
+    if pa.types.is_date(array.type) and datetime.datetime in set(map(type, values)):
         return to_array(values, pa.string())
+    return array

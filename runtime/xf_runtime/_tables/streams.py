@@ -44,7 +44,7 @@ def compressed(stream: IO[bytes], path: Path, mode: str) -> Iterator[Any]:
                 yield stack.enter_context(pa.CompressedOutputStream(_Unclosed(stream), "zstd"))
             case ".zip" if mode == "r":
                 archive = stack.enter_context(zipfile.ZipFile(stream))
-                yield stack.enter_context(archive.open(_only_member(archive, path)))
+                yield stack.enter_context(_only_member(archive, path))
             case ".zip":
                 archive = stack.enter_context(zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED))
                 yield stack.enter_context(archive.open(path.stem, "w", force_zip64=True))
@@ -62,11 +62,14 @@ class _Unclosed(io.RawIOBase):
         return self._stream.write(data)
 
 
-def _only_member(archive: zipfile.ZipFile, path: Path) -> str:
+def _only_member(archive: zipfile.ZipFile, path: Path) -> IO[bytes]:
     names = [n for n in archive.namelist() if not n.endswith("/") and not n.startswith("__MACOSX")]
     if len(names) != 1:
         raise InputError(f"{path} holds {len(names)} files. Unpack it, and name the table.")
-    return names[0]
+    try:
+        return archive.open(names[0])
+    except RuntimeError as error:  # a password, or a method such as Deflate64
+        raise InputError(f"{path} cannot be opened here ({error}). Unpack it first.") from error
 
 
 @contextmanager

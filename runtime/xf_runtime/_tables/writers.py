@@ -77,7 +77,7 @@ class _Delimited:
             csv.writer(line, delimiter=self._delimiter).writerow(table.column_names)
             self._stream.write(line.getvalue().removesuffix("\r\n").encode() + b"\n")
             self._has_header = True
-        table = pa.table(list(map(_printable, table.columns)), table.column_names)
+        table = pa.table(list(map(_printable, _bytes_as_text(table))), table.column_names)
         try:
             self._stream.write(self._format(table, "none"))
         except pa.ArrowInvalid:  # a cell needs quotes, and Arrow can only quote all text or none
@@ -90,6 +90,17 @@ class _Delimited:
         )
         pyarrow.csv.write_csv(table, sink, options)
         return sink.getvalue()
+
+
+def _bytes_as_text(table: pa.Table) -> Iterator[pa.ChunkedArray]:
+    kinds = (pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary)
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        try:
+            yield column.cast(pa.string()) if any(kind(column.type) for kind in kinds) else column
+        except pa.ArrowInvalid:
+            raise InputError(
+                f"Kept column {quoted(name)} holds bytes that are not text. Write .parquet."
+            ) from None
 
 
 def _printable(column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -109,7 +120,7 @@ def _json(value: Any) -> str:
 def _write_json_lines(stream: IO[bytes], table: pa.Table) -> None:
     columns = [  # JSON has no NaN or infinity
         pc.if_else(pc.is_finite(c), c, None) if pa.types.is_floating(c.type) else c
-        for c in table.columns
+        for c in _bytes_as_text(table)
     ]
     rows = pa.table(columns, table.column_names).to_pylist()
     stream.write("".join(_json(row) + "\n" for row in rows).encode())

@@ -1,5 +1,6 @@
 """Each column's kind, judged on all of its cells."""
 
+import logging
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,17 +11,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from xf_runtime._arrays import Doubles
-from xf_runtime._encoding.categories import canonical
+from xf_runtime._encoding.categories import as_text, canonical, loose_form
 from xf_runtime._encoding.dates import PARTS, is_date, parse_dates, split_dates
 from xf_runtime._encoding.encoder import cells, parse
 from xf_runtime._encoding.numbers import parse_numbers
 from xf_runtime._encoding.problems import CellError
-from xf_runtime._encoding.text import blank_missing, is_text, matches, to_numpy
+from xf_runtime._encoding.text import blank_missing, flags, is_text, matches, plain, to_numpy
 from xf_runtime._errors import InputError, quoted
 from xf_runtime._limits import MAX_LEVELS
 from xf_runtime._schema import Column, Kind
 from xf_runtime._tables.batch import Batch
 
+logger = logging.getLogger(__name__)
+
+_WITH_UNIT = r"-?\p{Sc} ?-?\d[\d.,]*|-?\d[\d.,]* ?[\p{Sc}%]"
 _ID_NAME = re.compile(
     r"(?i:(?:^|[\W_])(?:id|uid|uuid|key|index|idx|row_?(?:no|num|number)?|no|nr)(?:$|[\W_]))"
     r"|[a-z]I[dD]$|^Unnamed: \d+$|^__index_level_\d+__$"
@@ -45,7 +49,7 @@ class Verdict:
 
 def judge(name: str, batches: Sequence[Batch], forced: Kind | None, *, strict: bool) -> Verdict:
     """What to do with a column. A `forced` kind stands, even for an id or free text."""
-    if forced is None and any(_is_opaque(batch.table[name].type) for batch in batches):
+    if forced is None and any(is_opaque(batch.table[name]) for batch in batches):
         return Verdict(name, None, "holds lists, records or bytes")
     kind = forced or _kind(name, batches)
     if kind == "category":
@@ -70,22 +74,39 @@ def judge(name: str, batches: Sequence[Batch], forced: Kind | None, *, strict: b
         return _date(column, batches, present, missing_share)
     note = f"{present.min():.6g} to {present.max():.6g}"
     is_id = forced is None and _is_numeric_id(name, present)
-    return Verdict(name, replace(column, origin=_origin(present)), note, missing_share, is_id)
+    has_comma = any(batch.source.decimal == "," for batch in batches)
+    column = replace(column, origin=_origin(present), decimal_comma=has_comma)
+    return Verdict(name, column, note, missing_share, is_id)
 
 
-def _is_opaque(data_type: pa.DataType) -> bool:
-    return bool(pa.types.is_nested(data_type) or pa.types.is_fixed_size_binary(data_type))
+def is_opaque(column: pa.ChunkedArray) -> bool:
+    if pa.types.is_nested(column.type) or pa.types.is_fixed_size_binary(column.type):
+        return True
+    try:
+        plain(column)
+    except pa.ArrowInvalid:  # bytes that are not text
+        return True
+    return False
 
 
 def _kind(name: str, batches: Sequence[Batch]) -> Kind:
     first = batches[0].table[name]
     if pa.types.is_dictionary(first.type) or pa.types.is_boolean(first.type):
         return "category"
-    if all(is_date(batch.table[name]) for batch in batches):
+    if all(is_date(batch.table[name]) for batch in batches) or _fits_format(name, batches[0]):
         return "date"
     if holds_numbers(name, batches) and not any(_has_codes(cells(b, name)) for b in batches):
         return "number"
     return "date" if _holds_dates(name, batches) else "category"
+
+
+def _fits_format(name: str, batch: Batch) -> bool:
+    """With --date-format %Y%m%d, 20240131 is a date and not a number."""
+    if not (pattern := batch.source.date_format):
+        return False
+    text = blank_missing(as_text(cells(batch, name)[:_LEVELS_SAMPLED])).drop_null()
+    parsed = pc.strptime(text, pattern, "s", error_is_null=True)
+    return bool(flags(pc.equal(pc.strftime(parsed, pattern), text)).sum() > 0.8 * len(text))
 
 
 def holds_numbers(name: str, batches: Sequence[Batch]) -> bool:
@@ -161,10 +182,10 @@ def _date(column: Column, batches: Sequence[Batch], seconds: Doubles, missing: f
 
 def _origin(values: Doubles) -> float:
     """The median, if the values sit so far from zero that float32 would blur them."""
-    finite = values[abs(values) < 1e30]
+    finite = np.unique(values[abs(values) < 1e30])  # so that a common 0 for "never" counts once
     if not len(finite):
         return 0.0
-    low, median, high = np.quantile(finite, [0.05, 0.5, 0.95], method="lower").tolist()
+    low, median, high = np.quantile(finite, [0.25, 0.5, 0.75], method="lower").tolist()
     step = float(np.spacing(np.float32(abs(median))))
     spread = high - low or float(np.ptp(finite))
     is_blurred = step > 1e-5 * spread or (step > 1 and abs(median) > spread)
@@ -174,6 +195,8 @@ def _origin(values: Doubles) -> float:
 def _is_numeric_id(name: str, values: Doubles) -> bool:
     if len(values) < _FEWEST_ROWS_FOR_AN_ID or not (abs(values) < 1e30).all() or (values % 1).any():
         return False
+    if name == "Unnamed: 0":  # a pandas index, which may repeat
+        return True
     if _ID_NAME.search(name):
         return len(np.unique(values)) >= 0.95 * len(values)
     return values[0] in (0, 1) and bool((np.diff(values) == 1).all())
@@ -191,12 +214,31 @@ def _count_levels(name: str, batches: Sequence[Batch]) -> pa.Table:
     return totals.sort_by([("count", "descending"), ("level", "ascending")])
 
 
+def _without_stray_spellings(counted: pa.Table) -> pa.Table:
+    """A rare "OSLO" beside a common "Oslo" is no level of its own: the encoder will match them."""
+    groups = to_numpy(loose_form(counted["level"].combine_chunks()).dictionary_encode().indices)
+    counts = to_numpy(counted["count"].combine_chunks())
+    commonest = counts[np.unique(groups, return_index=True)[1]]
+    return counted.filter(5 * counts > commonest[groups])
+
+
 def _category(name: str, batches: Sequence[Batch], *, is_forced: bool) -> Verdict:
     counted = _count_levels(name, batches)
     n_levels, n_rows = len(counted), sum(len(batch.table) for batch in batches)
     n_present = int(to_numpy(counted["count"].combine_chunks()).sum())
     if not n_levels:
         return Verdict(name, None, "empty")
+    counted = _without_stray_spellings(counted)
+    n_levels = len(counted)
+    if (
+        not is_forced
+        and n_levels > 20
+        and matches(counted["level"].combine_chunks(), _WITH_UNIT).all()
+    ):
+        logger.warning(
+            "Column %s holds amounts with a unit. Remove it, to have them read as numbers.",
+            quoted(name),
+        )
     if n_levels == 1 and n_present == n_rows:
         return Verdict(name, None, "constant")
     if not is_forced and n_present >= _FEWEST_ROWS_FOR_AN_ID:

@@ -13,14 +13,13 @@ from xf_runtime._arrays import Doubles, Encoded
 from xf_runtime._encoding.encoder import Encoder, cells, finite_numbers, located
 from xf_runtime._encoding.numbers import settle_decimal
 from xf_runtime._encoding.problems import CellError
-from xf_runtime._encoding.text import is_text
 from xf_runtime._errors import InputError, quoted
-from xf_runtime._limits import MAX_FEATURES, MIN_TRAINING_ROWS
+from xf_runtime._limits import MAX_FEATURES, MAX_TOTAL_LEVELS, MIN_TRAINING_ROWS
 from xf_runtime._schema import Kind, Schema
 from xf_runtime._tables.batch import Batch, ReadOptions, Request
 from xf_runtime._tables.files import find_files, read_files
 from xf_runtime._tables.header import find
-from xf_trainer._data.columns import Verdict, judge
+from xf_trainer._data.columns import Verdict, is_opaque, judge
 from xf_trainer._data.dataset import Dataset
 from xf_trainer._data.target import describe_target
 from xf_trainer._settings import Settings
@@ -62,7 +61,7 @@ def load(training: Reader, validation: Reader | None, target: str, settings: Set
     batches = [batch for batch in batches if len(batch.table)]
     _settle_decimals(batches, [name for name in header if roles.get(name) != "--drop"])
 
-    described = describe_target(target, batches, settings.task)
+    described = describe_target(target, batches, settings.task, *weight)
     names = [name for name in header if name != target and name not in weight]
     verdicts = _judge_all(names, batches, roles, settings)
     columns = tuple(verdict.column for verdict in verdicts if verdict.column)
@@ -99,8 +98,8 @@ def _require_rows(n_rows: int, where: str, which: str = "") -> None:
 
 def _settle_decimals(batches: Sequence[Batch], names: Sequence[str]) -> None:
     for batch in batches:
-        texts = (name for name in names if is_text(batch.table[name]))
-        settle_decimal(batch.source, (cells(batch, name) for name in texts))
+        readable = (name for name in names if not is_opaque(batch.table[name]))
+        settle_decimal(batch.source, (cells(batch, name) for name in readable))
 
 
 def _judge_all(
@@ -125,6 +124,12 @@ def _check_features(
     if not schema.columns:
         reasons = "".join(f" {quoted(v.name)}: {v.note}." for v in verdicts[:10])
         raise InputError(f"{where} has no column to learn from, besides the target.{reasons}")
+    if (n_levels := sum(len(column.levels) for column in schema.columns)) > MAX_TOTAL_LEVELS:
+        largest = max(schema.columns, key=lambda column: len(column.levels))
+        raise InputError(
+            f"{where} has {n_levels:,} category levels in all, past the limit of "
+            f"{MAX_TOTAL_LEVELS:,}. Group the rare ones, or --drop {quoted(largest.name)}."
+        )
     if len(schema.features) > MAX_FEATURES and settings.max_features is None:
         raise InputError(
             f"{where} gives {len(schema.features):,} features, past the limit of {MAX_FEATURES:,}. "
@@ -171,7 +176,7 @@ def _encode(
             raise InputError(f"{where} has no rows with a target to validate on.")
         ends.append(end)
     n_rows = ends[-1]
-    scaled = (weights[:n_rows] / weights[: ends[1]].mean()).astype(np.float32)
+    scaled = (weights[:n_rows] / weights[: ends[1]].mean()).clip(1e-12, 1e12).astype(np.float32)
     dataset = Dataset(schema, rows[:n_rows], truth[:n_rows], scaled)
     return replace(dataset, n_given_for_validation=n_rows - ends[1])
 

@@ -23,12 +23,18 @@ logger = logging.getLogger(__name__)
 _LARGE_OFFSET = 30  # standard deviations, past which float32 predictions would lose digits
 
 
-def describe_target(name: str, batches: Sequence[Batch], task: str) -> Target:
+def describe_target(
+    name: str, batches: Sequence[Batch], task: str, weight: str | None = None
+) -> Target:
     if any(pa.types.is_temporal(batch.table[name].type) for batch in batches):
         raise InputError(f"The target {quoted(name)} holds dates or times. Make it a number.")
     is_numeric = holds_numbers(name, batches)
     if task == "regression" or (task == "auto" and is_numeric):
         values = np.concatenate([finite_numbers(batch, name) for batch in batches])
+        if weight is not None:  # a row that is left out must not set the scale
+            values[np.concatenate([finite_numbers(batch, weight) for batch in batches]) == 0] = (
+                np.nan
+            )
         values = values[~np.isnan(values)]
         if task == "regression" or not _look_like_classes(values):
             return _regression(name, values)
@@ -36,6 +42,12 @@ def describe_target(name: str, batches: Sequence[Batch], task: str) -> Target:
     if len(classes) < 2:
         held = f"only one class, {quoted(classes[0])}" if classes else "no values"
         raise InputError(f"The target {quoted(name)} has {held}. There is nothing to learn.")
+    if task == "auto" and len(classes) > max(20, sum(len(batch.table) for batch in batches) / 2):
+        raise InputError(
+            f"The target {quoted(name)} is text that differs in most rows, such as "
+            f"{quoted(classes[0])}. If it is a quantity, remove its unit; if these are classes, "
+            "pass --task multiclass."
+        )
     if task == "binary" and len(classes) > 2:
         raise InputError(
             f"--task binary needs two classes, but {quoted(name)} has {len(classes)}: "

@@ -22,6 +22,7 @@ logger = logging.getLogger(__name__)
 Space = dict[str, BaseDistribution]
 
 _FILE = "trials.state"
+_CHOSEN_FILE = "tuned.state"
 _N_CHECKS = 10  # points of the schedule at which a trial is compared with the earlier ones
 _N_RANDOM_TRIALS = 5
 
@@ -56,6 +57,8 @@ class Trial:
 
 def tune(problem: Problem, recipe: Recipe, split: Split, settings: Settings, job: Job) -> Recipe:
     """The recipe with the lowest validation loss. The preset's own is the first to be tried."""
+    if chosen := job.progress.read(_CHOSEN_FILE):  # final training may have begun with it
+        return Recipe(**json.loads(chosen))
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     mix, full = _spaces(settings)
     n_mix_trials = settings.trials if settings.tune == "mix" else -(-settings.trials // 3)
@@ -75,7 +78,9 @@ def tune(problem: Problem, recipe: Recipe, split: Split, settings: Settings, job
         seconds = allowed - own.deadline.seconds_left if settings.time_limit else 0.0
         job.progress.write(_FILE, json.dumps([vars(trial) for trial in trials]).encode())
         _log(trials, settings.trials, space)
-    return _apply(recipe, _best(trials).values, settings)
+    recipe = _apply(recipe, _best(trials).values, settings)
+    job.progress.write(_CHOSEN_FILE, json.dumps(vars(recipe)).encode())
+    return recipe
 
 
 def _spaces(settings: Settings) -> tuple[Space, Space]:
