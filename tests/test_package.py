@@ -89,7 +89,7 @@ def test_the_readmes_examples_run(tmp_path, monkeypatch):
     monkeypatch.setattr(_presets, "_MOST_EPOCHS", dict.fromkeys(_presets._MOST_EPOCHS, 2))
     table = support.orders().rename_columns({"id": "customer_id", "y": "churned"})
     pyarrow.csv.write_csv(table, "customers.csv")
-    pyarrow.csv.write_csv(table[:50].drop_columns("churned"), "today.csv")
+    pyarrow.csv.write_csv(table.drop_columns("churned"), "today.csv")
     ran, names = set(), {}
     for language, code in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "README.md").read_text(), re.S):
         if language == "python":
@@ -101,5 +101,5 @@ def test_the_readmes_examples_run(tmp_path, monkeypatch):
                 assert result.exit_code == 0, result.output
                 ran.add(words[0])
     assert ran >= {"xf-train", "xf-export", "xf-score"}
-    assert len(names["scores"]) == len(pyarrow.csv.read_csv("scores.csv")) == 50
+    assert len(names["scores"]) == len(pyarrow.csv.read_csv("scores.csv")) == 600
     assert names["classifier"].classes_.tolist() == ["no", "yes"]

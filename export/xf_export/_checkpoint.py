@@ -57,7 +57,10 @@ class Head:
 class Member:
     gated: Doubles  # [4, f, d]: W1, b1, W2 and b2 of Eq. 3, in the mask's order
     table: Doubles
-    """At each slot, the whole embedding [n_slots, d] if it is looked up, or else Eq. 3's x."""
+    """At each slot, the whole embedding if it is looked up, or else Eq. 3's x.
+
+    A spare row at the end gives the last slot a neighbour to interpolate toward.
+    """
     layers: list[Layer]
     head: Head
 
@@ -103,11 +106,6 @@ class Checkpoint:
         return cls(card, slots, members, bias, card.schema.target.scale)
 
 
-def steps(table: Doubles) -> Doubles:
-    """From each slot's entry to the next one's."""
-    return np.diff(table, axis=0, append=table[-1:])
-
-
 def _under(prefix: str, tensors: Tensors) -> Tensors:
     return {
         name.removeprefix(prefix): tensor.astype(np.float64) if tensor.dtype.kind == "f" else tensor
@@ -126,6 +124,8 @@ def _member(card: Card, slots: Slots, values: Floats, tensors: Tensors, share: f
             embedding["category_offsets"][embedding["category_rows"]],
         )
         table = np.tanh(table * w1 + b1) * (table * w2 + b2) + np.concatenate(offsets)
+
+    table = np.pad(table, ((0, 1), (0, 0)))
 
     layers = [
         Layer(

@@ -122,7 +122,7 @@ def pack(checkpoint: Checkpoint) -> Packed:
         "N_NUMBERS": n_numbers,
         "N_CATEGORIES": len(order) - n_numbers,
         "N_KNOTS": n_knots,
-        "N_SLOTS": int(slots.starts[-1]) + 1,
+        "N_SLOTS": len(checkpoint.members[0].table),
         "N_MEMBERS": net.n_members,
         "N_LAYERS": net.n_layers,
         "N_OUTPUTS": n_outputs,
@@ -140,7 +140,7 @@ def _member(card: Card, member: Member, f: int, h: int, c: int) -> list[Doubles]
     d, head, output = card.architecture.d_model, member.head, member.head.output
     if card.schema.target.task == "binary":  # one logit as two, for the softmax
         output = Linear(output.weight * [-0.5, 0.5], output.bias * [-0.5, 0.5])
-    parts = [_padded(member.table, len(member.table) + 1, d)]  # the last slot needs a neighbour
+    parts = [member.table]
     for layer in member.layers:
         linears = (
             layer.query,

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from xf_export._builder import Builder, Value
-from xf_export._checkpoint import LAYER_NORM_EPSILON, Checkpoint, Head, Layer, Member, steps
+from xf_export._checkpoint import LAYER_NORM_EPSILON, Checkpoint, Head, Layer, Member
 from xf_export._preprocessing import Located
 from xf_runtime._arrays import Doubles
 
@@ -58,12 +58,11 @@ class Network:
 
     def _embed(self, member: Member, located: Located) -> Value:
         """Eq. 3, looked up or computed."""
-        g, table = self._g, member.table
-        base, step = (
-            g.op("Gather", self._constant(t), located.slots) for t in (table, steps(table))
-        )
+        g, table = self._g, self._constant(member.table)
+        base = g.op("Gather", table, located.slots)
+        ahead = g.op("Gather", table, g.op("Add", located.slots, g.constant(1, np.int32)))
         fractions = g.reshape(self._convert(located.fractions, self._dtype), -1, self._f, 1)
-        x = g.op("Add", base, g.op("Mul", step, fractions))
+        x = g.op("Add", base, g.op("Mul", g.op("Sub", ahead, base), fractions))
         if self._net.lookup:
             return x
         w1, b1, w2, b2 = map(self._constant, member.gated)

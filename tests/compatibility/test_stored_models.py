@@ -3,8 +3,10 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from sklearn.datasets import load_breast_cancer
 
 from tests.support import ROOT, succeed
 from xf_runtime import Predictor
@@ -26,8 +28,10 @@ def assert_predicts_as_stored(model, folder, tmp_path, tolerance=1e-4):
     assert list(found) == list(expected)
     scale = json.loads((folder / "model.json").read_text())["schema"]["target"]["scale"]
     for column, values in expected.items():
-        if isinstance(values[0], float) or tolerance == 1e-4:
-            assert found[column] == pytest.approx(values, rel=0, abs=tolerance * scale)
+        if isinstance(values[0], float):
+            np.testing.assert_allclose(found[column], values, rtol=0, atol=tolerance * scale)
+        elif tolerance == 1e-4:  # a coarser graph may tip a close call
+            assert found[column] == values
 
 
 def test_every_format_has_stored_models():
@@ -51,8 +55,6 @@ def test_stored_weights_export_again(folder, tmp_path):
 
 
 def test_the_example_model_scores_its_table():
-    from sklearn.datasets import load_breast_cancer
-
     data = load_breast_cancer()
     predicted = Predictor.load(ROOT / "models" / "example").predict(data.data[::5])
     assert (predicted == data.target_names[data.target[::5]]).mean() > 0.93

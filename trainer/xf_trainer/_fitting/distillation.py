@@ -10,7 +10,7 @@ from xf_runtime._arrays import Encoded, Integers
 from xf_trainer._fitting.ensemble import Ensemble, Member, Split
 from xf_trainer._fitting.loop import Job, fit
 from xf_trainer._fitting.objective import Examples
-from xf_trainer._fitting.threads import torch_threads
+from xf_trainer._fitting.threads import threads_for, torch_threads
 from xf_trainer._fitting.watching import watching
 from xf_trainer._model.inputs import Inputs
 from xf_trainer._settings import Recipe
@@ -54,7 +54,8 @@ def distill(teacher: Ensemble, recipe: Recipe, split: Split, job: Job) -> Ensemb
 
     held = examples[problem.tensor(validation)]
     recipe = replace(recipe, epochs=max(recipe.epochs * len(training) / len(chosen), 0.001))
-    with watching("Distilling", {job.name: 1}) as watch:
+    n_threads = threads_for(recipe, len(problem.order), job.threads)
+    with watching("Distilling", {job.name: 1}) as watch, torch_threads(n_threads):
         history = fit(problem, network, (lessons, chosen), held, recipe, replace(job, watch=watch))
     student = Member(network, history, split, network, network.predict(held.inputs))
     return Ensemble.of(problem, [student])

@@ -15,7 +15,7 @@ from xf_runtime._threads import for_each
 from xf_trainer._fitting.loop import History, Job, fit
 from xf_trainer._fitting.objective import calibrate
 from xf_trainer._fitting.problem import Problem
-from xf_trainer._fitting.threads import torch_threads
+from xf_trainer._fitting.threads import threads_for, torch_threads
 from xf_trainer._fitting.watching import watching
 from xf_trainer._model.network import ExcelFormer
 from xf_trainer._settings import Recipe
@@ -92,8 +92,7 @@ def train_ensemble(problem: Problem, recipe: Recipe, splits: Sequence[Split], jo
             n_turns_left = math.ceil(len(splits) / n_workers) - i // n_workers
             own = job.part(names[i], 1 / n_turns_left, seed_offset=i)
             own = replace(own, watch=watch, threads=job.threads // n_workers)
-            with torch_threads(1):
-                members[i] = train_member(problem, recipes[i % 2], splits[i], own)
+            members[i] = train_member(problem, recipes[i % 2], splits[i], own)
         except CancelledError:
             pass  # the member that failed has the error to report
         except BaseException:
@@ -113,6 +112,11 @@ def train_ensemble(problem: Problem, recipe: Recipe, splits: Sequence[Split], jo
 
 
 def train_member(problem: Problem, recipe: Recipe, split: Split, job: Job) -> Member:
+    with torch_threads(threads_for(recipe, len(problem.order), job.threads)):
+        return _train_member(problem, recipe, split, job)
+
+
+def _train_member(problem: Problem, recipe: Recipe, split: Split, job: Job) -> Member:
     training, validation = split
     network, examples = problem.start(recipe, training, job.seed)
     held = examples[problem.tensor(validation)]

@@ -17,7 +17,6 @@ from xf_trainer._fitting.deadline import Deadline
 from xf_trainer._fitting.objective import Examples, calibrate, constant_loss
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._fitting.step import Stepper, batches
-from xf_trainer._fitting.threads import threads_for, torch_threads
 from xf_trainer._model.network import ExcelFormer
 from xf_trainer._settings import Recipe
 from xf_trainer._workspace import Progress
@@ -77,18 +76,6 @@ def fit(
     job: Job,
 ) -> History:
     """Leaves `network` with the averaged weights of its best round; unvalidated, of its last."""
-    with torch_threads(threads_for(recipe, len(problem.order), job.threads)):
-        return _fit(problem, network, training, validation, recipe, job)
-
-
-def _fit(
-    problem: Problem,
-    network: ExcelFormer,
-    training: tuple[Examples, Integers],
-    validation: Examples | None,
-    recipe: Recipe,
-    job: Job,
-) -> History:
     examples, rows = training
     stepper, best = Stepper(problem, network, recipe), copy.deepcopy(network)
     networks = {"network": network, "average": stepper.average, "best": best}
