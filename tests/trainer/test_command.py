@@ -73,6 +73,7 @@ def test_overwriting_needs_the_flag_and_keeps_the_users_files(arguments, model):
 
 
 def test_folders_that_are_not_ours_are_left_alone(arguments, out, orders_csv):
+    (orders_csv.parent / "model.json").write_text('{"format": "another tool\'s"}')
     assert "not a model" in refusal(
         "xf-train", *arguments, "--out", orders_csv.parent, "--overwrite"
     )

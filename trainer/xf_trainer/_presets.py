@@ -11,7 +11,7 @@ from xf_trainer._settings import Recipe, Settings
 
 HEAD_WIDTH = 16
 
-# In seconds of one core of the machine in docs/accuracy.md, for a table of up to _SMALL_CELLS.
+# Very roughly in seconds of one core, for a table of up to _SMALL_CELLS.
 _BUDGETS = {"fast": 22.0, "default": 170.0, "best": 450.0, "student": 60.0}
 _SMALL_CELLS = 500_000
 _MOST_GROWTH = 12

@@ -134,7 +134,8 @@ def _check_destination(out: Path, overwrite: bool) -> None:
         raise InputError(f"{out} cannot be replaced by a model. Name a new folder inside it.")
     if not out.exists() or _is_empty(out):
         return
-    if not ((out / CARD_FILE).is_file() and (out / WEIGHTS_FILE).is_file()):
+    card = out / CARD_FILE  # other tools use that name too, and a damaged one may be replaced
+    if not (card.is_file() and b'"architecture_version"' in card.read_bytes()):
         raise InputError(
             f"{out} exists and is not a model, so it is left alone. Name a new folder."
         )
