@@ -156,7 +156,7 @@ def _blocks(file: IO[str], start: _Block) -> Iterator[_Block]:
         if len(text) > MAX_ROW_BYTES and not text.endswith(("\n", "\r")):
             raise _too_long(start.source, line + _count_lines(text))
         # A block ends with a line. If that is inside a quoted cell, read on to the row's end.
-        opened = end_of_closed(text) if '"' in text else len(text)
+        opened = len(text) if _is_plainly_quoted(text, start.delimiter) else end_of_closed(text)
         parts, length, unclosed = [text], 0, opened < len(text)
         while unclosed:
             parts.append(file.readline(MAX_ROW_BYTES))
@@ -181,6 +181,16 @@ def _blocks(file: IO[str], start: _Block) -> Iterator[_Block]:
         text = file.read(_BLOCK_CHARACTERS) + file.readline(MAX_ROW_BYTES)
         if not text:
             return
+
+
+def _is_plainly_quoted(text: str, delimiter: str) -> bool:
+    """Whether all quotes enclose one-line cells. Unlike `re`, Arrow lets other threads run."""
+    if '"' not in text:
+        return True
+    boundary = rf"\x{ord(delimiter):02x}\r\n"
+    cell = rf'(?:"(?:[^"\r\n]|"")*"|[^"{boundary}]*)'
+    content = pa.scalar(text.encode(), pa.binary())
+    return bool(pc.match_substring_regex(content, rf"^{cell}(?:[{boundary}]{cell})*$").as_py())
 
 
 def _count_lines(text: str) -> int:
