@@ -46,7 +46,7 @@ def measure_raw(path: Path, facts: dict, folder: Path) -> Result:
     ):
         (folder / f"{split}.csv").write_text(header + "".join(part), "utf-8")
         frames[split] = filled(
-            pd.read_csv(folder / f"{split}.csv", sep=None, engine="python", na_values=[" "])
+            pd.read_csv(folder / f"{split}.csv", sep=None, engine="python", skipinitialspace=True)
         )
     y, truth = (frame.pop(facts["target"]) for frame in frames.values())
     usage = run(

@@ -17,7 +17,6 @@ MASKED = -30_000.0
 # heads with zeros costs more than fusing saves.
 _FUSED_HEAD_WIDTH = 16
 _FEWEST_FEATURES_TO_PAD = 17
-_MOST_SEPARATE_HEADS = 4
 # Seven bits: without VNNI, x86 adds pairs of 8-bit products in 16 bits, which would saturate.
 _LARGEST_WEIGHT = 63
 
@@ -26,7 +25,7 @@ Project = Callable[[Doubles, Doubles | None], Value]
 
 
 class Network:
-    """Tokens are the rows of one [batch * f, d] matrix, so each projection is one product."""
+    """Tokens are the rows of one matrix, so each projection is one product."""
 
     def __init__(
         self,
@@ -44,11 +43,17 @@ class Network:
 
     def logits(self, member: Member, located: Located) -> Value:
         """float32 [batch, n_logits]."""
-        z = self._g.reshape(self._embed(member, located), -1, self._d)
+        z = self._swapped(self._embed(member, located), -1, self._f)
         for layer in member.layers:
             z = self._g.op("Add", z, self._diam(layer, self._normalise(z)))
             z = self._g.op("Add", z, self._aium(layer, self._normalise(z)))
-        return self._head(member.head, z)
+        return self._head(member.head, self._swapped(z, self._f, -1))
+
+    def _swapped(self, z: Value, *shape: int) -> Value:
+        """Into or out of the layers' order: by feature and then row, except in fp16."""
+        if self._precision != "fp16":
+            z = self._g.op("Transpose", self._g.reshape(z, *shape, self._d), perm=(1, 0, 2))
+        return self._g.reshape(z, -1, self._d)
 
     def _constant(self, values: ArrayLike) -> Value:
         return self._g.constant(values, self._dtype)
@@ -115,8 +120,8 @@ class Network:
 
     def _diam(self, layer: Layer, project: Project) -> Value:
         """Eq. 2."""
-        if self._h <= _MOST_SEPARATE_HEADS and self._precision != "fp16":
-            return self._heads_one_by_one(layer, project)
+        if self._precision != "fp16":
+            return self._heads_in_place(layer, project)
         return self._heads_together(layer, project)
 
     def _attend(self, queries: Value, keys: Value, values: Value) -> Value:
@@ -125,18 +130,17 @@ class Network:
         scores = g.op("Add", g.op("MatMul", queries, keys), self._constant(mask))
         return g.op("MatMul", g.op("Softmax", scores, axis=-1), values)
 
-    def _heads_one_by_one(self, layer: Layer, project: Project) -> Value:
-        """Which moves no data: onnxruntime folds the keys' transpose into the product."""
-        g, width, heads = self._g, self._net.d_head, []
-        for own in (slice(start, start + width) for start in range(0, self._d, width)):
-            queries, keys, values = (
-                g.reshape(
-                    project(weight[:, own], None if bias is None else bias[own]), -1, self._f, width
-                )
-                for weight, bias in layer.projections
+    def _heads_in_place(self, layer: Layer, project: Project) -> Value:
+        """With the features outermost, onnxruntime folds these transposes into its products."""
+        g, shape = self._g, (self._f, -1, self._net.d_head)
+        queries, keys, values = (
+            g.op("Transpose", g.reshape(project(*projection), *shape), perm=order)
+            for projection, order in zip(
+                layer.projections, ((1, 0, 2), (1, 2, 0), (1, 0, 2)), strict=True
             )
-            heads.append(self._attend(queries, g.op("Transpose", keys, perm=(0, 2, 1)), values))
-        return g.reshape(g.join(heads, 2), -1, self._d)
+        )
+        mixed = g.op("Transpose", self._attend(queries, keys, values), perm=(1, 0, 2))
+        return g.reshape(mixed, -1, self._d)
 
     def _heads_together(self, layer: Layer, project: Project) -> Value:
         """As [batch, heads, f, width], the form that TensorRT fuses."""

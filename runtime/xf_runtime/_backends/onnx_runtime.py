@@ -8,6 +8,7 @@ from xf_runtime._errors import BackendError, require_extra
 from xf_runtime._graph_file import GraphFile
 
 _CPU_CHUNK_BYTES = 2**20  # about one core's level-2 cache
+_FEWEST_TOKENS = 512  # or a wide network would spend its time fetching weights
 _CUDA_CHUNK_BYTES = 2**29
 _CUDA = "CUDAExecutionProvider"
 
@@ -40,7 +41,10 @@ def cpu_session(content: bytes) -> Any:
 
 class CpuBackend:
     def __init__(self, graph: GraphFile, n_threads: int) -> None:
-        self.chunk_rows = max(_CPU_CHUNK_BYTES // graph.card.bytes_per_row, 2)
+        card = graph.card
+        self.chunk_rows = max(
+            _CPU_CHUNK_BYTES // card.bytes_per_row, _FEWEST_TOKENS // len(card.order), 1
+        )
         self.concurrency = n_threads
         self.session = cpu_session(graph.content)
 

@@ -54,6 +54,7 @@ class Vocabulary:
 
     def __init__(self, levels: Sequence[str], *, missing_spellings: bool = True) -> None:
         self._levels = pa.array(levels, pa.string())
+        self._lookup = pc.SetLookupOptions(self._levels)
         self._missing_spellings = missing_spellings
 
     @cached_property
@@ -66,7 +67,8 @@ class Vocabulary:
     def encode(self, array: pa.Array, decimal: str | None) -> tuple[Codes, int]:
         """The codes, and the number of cells that matched a level only loosely."""
         if is_text(array) or pa.types.is_integer(array.type) or pa.types.is_boolean(array.type):
-            found = pc.index_in(array.cast(pa.string()), self._levels)
+            text = array if is_text(array) else array.cast(pa.string())
+            found = pc.call_function("index_in", [text], self._lookup)
             if found.null_count == array.null_count:
                 return self._codes(found, MISSING_CODE), 0
 

@@ -13,13 +13,16 @@ from xf_runtime._encoding.categories import Vocabulary, canonical
 from xf_runtime._encoding.dates import parse_dates, split_dates
 from xf_runtime._encoding.numbers import parse_numbers, settle_decimal
 from xf_runtime._encoding.problems import CellError
-from xf_runtime._encoding.text import blank_missing, flags, plain
+from xf_runtime._encoding.text import blank_missing, flags, plain, to_numpy
 from xf_runtime._errors import InputError, quoted, require_choice
 from xf_runtime._monitor import Repairs
 from xf_runtime._schema import Column, Schema
 from xf_runtime._tables.batch import Batch
 
 ON_BAD_VALUE = ("error", "missing")
+_PLAIN_NUMBERS = {
+    data_type.id for data_type in (pa.float64(), pa.float32(), pa.int64(), pa.int32())
+}
 _LARGEST = np.finfo(np.float32).max
 
 
@@ -108,6 +111,8 @@ def cells(batch: Batch, name: str) -> pa.Array:
 
 def parse(batch: Batch, column: Column, array: pa.Array, *, strict: bool) -> tuple[Doubles, int]:
     """A number column's values or a date column's Unix seconds, and how many cells were bad."""
+    if column.kind == "number" and array.type.id in _PLAIN_NUMBERS:
+        return to_numpy(array).astype(np.float64, copy=False), 0
     with located(batch, column.name, array):
         if column.kind == "date":
             values, bad = parse_dates(array, column, batch.source)

@@ -4,6 +4,7 @@ import difflib
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 
 from xf_runtime._errors import InputError, quoted
 from xf_runtime._limits import MAX_COLUMNS
@@ -41,6 +42,10 @@ def select(header: Sequence[str], request: Request, where: str) -> dict[str, int
             f"{where} has {len(header):,} columns, past the limit of {MAX_COLUMNS:,}. "
             "Save only the columns that you need."
         )
+    if not request.with_others:  # the usual case, which a call with one row cannot afford to search
+        positions = {cell: i for i, cell in enumerate(header)}
+        if _is_tidy(tuple(header)) and positions.keys() >= set(request.names):
+            return {name: positions[name] for name in request.names}
     tidied = [
         tidy(cell) or f"Unnamed: {i}" for i, cell in enumerate(header)
     ]  # as pandas calls them
@@ -68,6 +73,11 @@ def select(header: Sequence[str], request: Request, where: str) -> dict[str, int
         if count > 1:
             raise _duplicated(name, exact[name], where)
     return {name: i for i, name in enumerate(tidied)}
+
+
+@lru_cache(maxsize=16)
+def _is_tidy(header: tuple[str, ...]) -> bool:
+    return len(set(header)) == len(header) and all(cell and tidy(cell) == cell for cell in header)
 
 
 def _positions(names: Sequence[str]) -> dict[str, list[int]]:
