@@ -46,9 +46,8 @@ def select(header: Sequence[str], request: Request, where: str) -> dict[str, int
         positions = {cell: i for i, cell in enumerate(header)}
         if _is_tidy(tuple(header)) and positions.keys() >= set(request.names):
             return {name: positions[name] for name in request.names}
-    tidied = [
-        tidy(cell) or f"Unnamed: {i}" for i, cell in enumerate(header)
-    ]  # as pandas calls them
+    # A blank gets the name that pandas would give it.
+    tidied = [tidy(cell) or f"Unnamed: {i}" for i, cell in enumerate(header)]
     exact = _positions(tidied)
     # A column that one name matches exactly is not also a near match for another name.
     claimed = {tidy(name) for name in request.names if name not in request.only_kept}
