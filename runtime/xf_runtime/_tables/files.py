@@ -37,7 +37,7 @@ _READERS = {
 
 def find_files(inputs: Iterable[str | PathLike[str]]) -> list[Path]:
     """The files that paths, folders and globs stand for, in order."""
-    files = []
+    files: list[Path] = []
     for given in map(Path, inputs):
         matches = [given] if given == STANDARD_STREAM or given.exists() else _expand(given)
         is_folder = [path != STANDARD_STREAM and path.is_dir() for path in matches]
