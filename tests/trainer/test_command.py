@@ -147,7 +147,7 @@ def test_resuming_gives_the_model_of_an_unbroken_run(
     )
     rest = count_steps(monkeypatch)
     succeed("xf-train", *arguments, *options, "--resume")
-    assert len(rest) < len(whole) / 2
+    assert len(rest) < len(whole) * 0.6  # the 40% that was left, and the unfinished round
     assert contents(out) == contents(tmp_path / "unbroken")
 
 

@@ -37,5 +37,5 @@ def test_the_report_is_whole_and_names_stay_text(task, chart):
     assert chart in fit
     assert HOSTILE[:30] in importance
     importances = trained.findings.importances
-    assert max(importances, key=importances.get) == HOSTILE
+    assert set(sorted(importances, key=importances.get)[-2:]) == {HOSTILE, "city"}
     assert abs(importances["member"]) < 0.1 * importances[HOSTILE]

@@ -8,7 +8,7 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 
-from xf_runtime._arrays import Doubles
+from xf_runtime._arrays import Doubles, Flags
 from xf_runtime._encoding.categories import as_text, canonical
 from xf_runtime._encoding.encoder import cells, finite_numbers
 from xf_runtime._encoding.text import blank_missing, flags, is_text, matches
@@ -32,9 +32,7 @@ def describe_target(
     if task == "regression" or (task == "auto" and is_numeric):
         values = np.concatenate([finite_numbers(batch, name) for batch in batches])
         if weight is not None:  # a row that is left out must not set the scale
-            values[np.concatenate([finite_numbers(batch, weight) for batch in batches]) == 0] = (
-                np.nan
-            )
+            values = values[_counted(weight, batches)]
         values = values[~np.isnan(values)]
         if task == "regression" or not _look_like_classes(values):
             return _regression(name, values)
@@ -54,6 +52,13 @@ def describe_target(
             f"{', '.join(map(quoted, classes[:10]))}."
         )
     return Target(name, "binary" if len(classes) == 2 else "multiclass", classes)
+
+
+def _counted(weight: str, batches: Sequence[Batch]) -> Flags:
+    counted: Flags = np.concatenate([finite_numbers(b, weight) for b in batches]) != 0
+    if not counted.any():
+        raise InputError(f"The weight {quoted(weight)} is zero in every row.")
+    return counted
 
 
 def _look_like_classes(values: Doubles) -> bool:
