@@ -1,18 +1,19 @@
 """The student of `--distill` beside a tuned XGBoost: test error, and rows/s on one core."""
 
-import json
 from functools import partial
 from pathlib import Path
 
 import click
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from benchmarks import xgboost_peer
 from benchmarks.harness import best_rates, data_argument, heading, row, work_option
-from benchmarks.tables import tables
+from benchmarks.tables import error, tables
 from xf_runtime import Predictor
 
-_XGBOOST = "xgboost_tuned"
+_LEAST_ROWS = 30_000
 
 
 @click.command(help=__doc__)
@@ -22,29 +23,25 @@ _XGBOOST = "xgboost_tuned"
 @work_option
 def main(data: Path, names: list[str], preset: str, work: Path) -> None:
     work /= f"student-{preset}"
-    heading("Table", "Student", "Error / XGBoost's", "Rows/s", "XGBoost's rows/s", "Both met")
+    heading("Table", "Error / XGBoost's", "Rows/s", "XGBoost's rows/s", "Both met")
     for table in tables(data, names):
         found = table.measure(work, "test", "--preset", preset, "--distill")
-        test = pq.read_table(table.path("test"))
-        rows = pa.concat_tables([test] * -(-30_000 // len(test))).combine_chunks()
-        predictor = Predictor.load(work / table.name, "cpu", threads=1)
-        rate = best_rates({"": (partial(predictor.predict, rows), len(rows))})[""]
-        ratio, theirs = (
-            found["error"] / table.gbdt_error("test", _XGBOOST),
-            table.facts["gbdt"][_XGBOOST]["rows_per_s_core"],
+        student = Predictor.load(work / table.name, "cpu", threads=1)
+        trees = xgboost_peer.tuned(table, work)
+        x, y = xgboost_peer.arrays(table)["test"]
+        # The manifest's XGBoost was tuned apart from this one, and the better of the two counts.
+        ratio = found["error"] / min(
+            error(y, xgboost_peer.predict(trees, x)), table.gbdt_error("test", "xgboost_tuned")
         )
-        network = json.loads((work / table.name / "model.json").read_text())["architecture"]
-        size = f"d = {network['d_model']}, layers = {network['n_layers']}"
-        row(
-            [
-                table.name,
-                size,
-                f"{ratio:.3f}",
-                f"{rate:,.0f}",
-                f"{theirs:,}",
-                "yes" if ratio <= 1.01 and rate >= theirs else "no",
-            ]
-        )
+        n_copies = -(-_LEAST_ROWS // len(x))
+        rows = pa.concat_tables([pq.read_table(table.path("test"))] * n_copies).combine_chunks()
+        calls = {
+            "ours": partial(student.predict, rows),
+            "theirs": partial(trees.predict, np.tile(x, (n_copies, 1))),
+        }
+        ours, theirs = best_rates({k: (call, len(rows)) for k, call in calls.items()}).values()
+        is_met = "yes" if ratio <= 1.01 and ours >= theirs else "no"
+        row([table.name, f"{ratio:.3f}", f"{ours:,.0f}", f"{theirs:,.0f}", is_met])
 
 
 if __name__ == "__main__":
