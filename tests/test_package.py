@@ -103,3 +103,14 @@ def test_the_readmes_examples_run(tmp_path, monkeypatch):
     assert ran >= {"xf-train", "xf-export", "xf-score"}
     assert len(names["scores"]) == len(pyarrow.csv.read_csv("scores.csv")) == 600
     assert names["classifier"].classes_.tolist() == ["no", "yes"]
+
+
+def test_the_example_model_scores_the_rows_that_the_demo_holds_back(tmp_path):
+    subprocess.run([sys.executable, ROOT / "models" / "make_tables.py", tmp_path], check=True)
+    out = tmp_path / "scores.csv"
+    arguments = (tmp_path / "new.csv", "--out", out, "--keep", "id", "--keep", "diagnosis")
+    succeed("xf-score", ROOT / "models" / "example", *arguments)
+    scores = pyarrow.csv.read_csv(out).to_pandas()
+    assert (scores["prediction"] == scores["diagnosis"]).mean() > 0.9
+    trained_on = pyarrow.csv.read_csv(tmp_path / "train.csv")["id"].to_pylist()
+    assert sorted([*trained_on, *scores["id"]]) == list(range(1, 570))
