@@ -111,6 +111,6 @@ def test_the_example_model_scores_the_rows_that_the_demo_holds_back(tmp_path):
     arguments = (tmp_path / "new.csv", "--out", out, "--keep", "id", "--keep", "diagnosis")
     succeed("xf-score", ROOT / "models" / "example", *arguments)
     scores = pyarrow.csv.read_csv(out).to_pandas()
-    assert (scores["prediction"] == scores["diagnosis"]).mean() > 0.9
+    assert (scores["prediction"] == scores["diagnosis"]).mean() > 0.93
     trained_on = pyarrow.csv.read_csv(tmp_path / "train.csv")["id"].to_pylist()
     assert sorted([*trained_on, *scores["id"]]) == list(range(1, 570))

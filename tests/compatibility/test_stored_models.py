@@ -6,10 +6,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from sklearn.datasets import load_breast_cancer
 
-from tests.support import ROOT, succeed
-from xf_runtime import Predictor
+from tests.support import succeed
 from xf_runtime._card import FORMAT_VERSION
 
 HERE = Path(__file__).parent
@@ -52,9 +50,3 @@ def test_stored_weights_export_again(folder, tmp_path):
     assert "mutual information" in succeed("xf-inspect", folder).stdout
     succeed("xf-export", folder, "--out", tmp_path / "copy")
     assert_predicts_as_stored(tmp_path / "copy", folder, tmp_path)
-
-
-def test_the_example_model_scores_its_table():
-    data = load_breast_cancer()
-    predicted = Predictor.load(ROOT / "models" / "example").predict(data.data[::5])
-    assert (predicted == data.target_names[data.target[::5]]).mean() > 0.93
