@@ -84,14 +84,16 @@ LEVELS = ("7", "007", "Oslo", "true", "ab", "AB", "2.5", "Köln")
         (["ab", "AB", "Ab"], ["ab", "AB", UNSEEN], 0),
         (["", "NA", "None", "?", "Bergen"], [MISSING] * 4 + [UNSEEN], 0),
         (pa.array(["Oslo", None]).dictionary_encode(), ["Oslo", MISSING], 0),
+        (pa.array(["ab", "Köln", None, "007"])[1:], ["Köln", MISSING, "007"], 0),
     ],
 )
-def test_categories(values, expected, n_recased):
-    rows, repairs = encode(Column("x", "category", levels=LEVELS), values)
-    assert rows.codes[:, 0].tolist() == [
-        2 + LEVELS.index(e) if e in LEVELS else e for e in expected
-    ]
-    assert repairs["x", "recased"] == n_recased
+@pytest.mark.parametrize("n_copies", [1, 20])
+def test_categories(values, expected, n_recased, n_copies):
+    column = pa.chunked_array([values] * n_copies)
+    rows, repairs = encode(Column("x", "category", levels=LEVELS), column)
+    codes = [2 + LEVELS.index(e) if e in LEVELS else e for e in expected]
+    assert rows.codes[:, 0].tolist() == codes * n_copies
+    assert repairs["x", "recased"] == n_recased * n_copies
 
 
 def dates(values, day_first=None, **source):

@@ -11,6 +11,7 @@ from xf_runtime._arrays import FIRST_LEVEL_CODE, MISSING_CODE, UNSEEN_CODE, Code
 from xf_runtime._encoding.text import blank_missing, contains, flags, is_text, to_numpy, trim
 
 _WHOLE = r"-?(?:0|[1-9]\d*)"  # with no leading zero: "007" is a name, not the number 7
+_FEW_CELLS = 16
 
 
 def as_text(array: pa.Array) -> pa.Array:
@@ -58,6 +59,11 @@ class Vocabulary:
         self._missing_spellings = missing_spellings
 
     @cached_property
+    def _exact_codes(self) -> dict[bytes | None, int]:
+        levels = self._levels.view(pa.binary()).to_pylist()
+        return {None: MISSING_CODE} | {level: i for i, level in enumerate(levels, FIRST_LEVEL_CODE)}
+
+    @cached_property
     def _loose_levels(self) -> pa.Array:
         """Null where two levels share a loose form, which then matches neither."""
         loose = loose_form(self._levels)
@@ -68,6 +74,10 @@ class Vocabulary:
         """The codes, and the number of cells that matched a level only loosely."""
         if is_text(array) or pa.types.is_integer(array.type) or pa.types.is_boolean(array.type):
             text = array if is_text(array) else array.cast(pa.string())
+            if len(text) <= _FEW_CELLS:  # Arrow would hash every level anew for each small call
+                known = list(map(self._exact_codes.get, text.view(pa.binary()).to_pylist()))
+                if None not in known:
+                    return np.array(known, np.int32), 0
             found = pc.call_function("index_in", [text], self._lookup)
             if found.null_count == array.null_count:
                 return self._codes(found, MISSING_CODE), 0
