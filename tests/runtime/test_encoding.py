@@ -171,3 +171,25 @@ def test_a_given_format_is_never_contradicted(pattern, day):
     assert dates([f"{day} 10:00"], date_format=pattern)[0][1:] == [1, 2, 1, 10]
     with pytest.raises(InputError, match="is not a date"):
         dates([f"{day}T10:00"], date_format=pattern)
+
+
+@pytest.mark.parametrize("kind", ["number", "category", "date"])
+@pytest.mark.parametrize("data_type", [pa.string(), pa.binary()])
+def test_text_that_is_not_utf8_is_refused_by_column(kind, data_type):
+    latin = pa.array([b"7", "Köln".encode("latin-1")]).view(data_type)
+    with pytest.raises(InputError, match=r'orders.csv, column "x".*not UTF-8'):
+        encode(Column("x", kind), latin)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        pa.array([decimal.Decimal("7.0")], pa.decimal32(3, 1)),
+        pa.array([decimal.Decimal("7.0")], pa.decimal64(3, 1)),
+        pa.array([b"7"], pa.binary(1)),
+        pa.array([b"7"], pa.binary_view()),
+    ],
+)
+def test_rarer_arrow_types(values):
+    assert numbers(values) == 7
+    assert encode(Column("x", "category", levels=LEVELS), values)[0].codes[0, 0] == 2

@@ -13,7 +13,7 @@ from xf_runtime._encoding.categories import Vocabulary, canonical
 from xf_runtime._encoding.dates import parse_dates, split_dates
 from xf_runtime._encoding.numbers import parse_numbers, settle_decimal
 from xf_runtime._encoding.problems import CellError
-from xf_runtime._encoding.text import blank_missing, flags, plain, to_numpy
+from xf_runtime._encoding.text import blank_missing, flags, is_text, plain, to_numpy
 from xf_runtime._errors import InputError, quoted, require_choice
 from xf_runtime._monitor import Repairs
 from xf_runtime._schema import Column, Schema
@@ -98,14 +98,18 @@ class Encoder:
 
 def cells(batch: Batch, name: str) -> pa.Array:
     column = batch.table[name]
-    try:
-        if not pa.types.is_nested(column.type):
-            return plain(column)
-    except pa.ArrowInvalid:  # bytes that are not text
-        pass
+    if pa.types.is_nested(column.type) or pa.types.is_interval(column.type):
+        problem = f"its type is {column.type}, which is not a number, text or a date."
+    else:
+        try:
+            array = plain(column)
+            if is_text(array):  # Parquet's writers do not all check, nor does its reader
+                array.validate(full=True)
+            return array
+        except pa.ArrowInvalid:
+            problem = "it holds bytes that are not UTF-8 text. Convert it where it is written."
     raise InputError(
-        f"{batch.source.name}, column {quoted(name)}: its type is {column.type}, which is not a "
-        "number, text or a date. In training, --drop leaves it out."
+        f"{batch.source.name}, column {quoted(name)}: {problem} In training, --drop leaves it out."
     )
 
 

@@ -37,7 +37,10 @@ def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
         return plain(array.dictionary).take(array.indices)
     if isinstance(array, pa.ExtensionArray):
         return pa.array([v if v is None else str(v) for v in array.to_pylist()], pa.string())
-    return array.cast(pa.string()) if array.type.id in _TEXT_TYPES else array
+    data_type = array.type
+    if isinstance(data_type, pa.Decimal32Type | pa.Decimal64Type):  # few kernels take these
+        return array.cast(pa.decimal128(data_type.precision, data_type.scale))
+    return array.cast(pa.string()) if data_type.id in _TEXT_TYPES else array
 
 
 _TEXT_TYPES = {
@@ -48,6 +51,8 @@ _TEXT_TYPES = {
         pa.string_view(),
         pa.binary(),
         pa.large_binary(),
+        pa.binary_view(),
+        pa.binary(1),  # every fixed width has this id
     )
 }
 
