@@ -7,7 +7,7 @@ from typing import Any, Literal
 from xf_runtime._errors import quoted
 
 Task = Literal["binary", "multiclass", "regression"]
-Kind = Literal["number", "category", "date"]
+Kind = Literal["number", "category", "date", "time"]
 Label = str | int | float | bool
 
 

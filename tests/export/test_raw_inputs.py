@@ -49,3 +49,14 @@ def test_the_graphs_calendar_is_pandas():
         found[:-1, 1:].T, [times.month, times.day, times.day_of_week, times.hour]
     )
     assert np.isnan(found[-1]).all()
+
+
+def test_a_time_of_day_is_given_in_seconds(tmp_path):
+    minutes = np.arange(0, 1440, 7)
+    table = pa.table({"at": [f"{m // 60}:{m % 60:02d}" for m in minutes], "y": minutes / 60})
+    folder = support.save(support.train(table), tmp_path / "model")
+    support.succeed("xf-export", folder, "--raw-inputs")
+    session = onnxruntime.InferenceSession(folder / "model.raw.onnx")
+    (found,) = session.run(None, {"at": 60.0 * minutes[:, None]})
+    np.testing.assert_allclose(found[:, 0], Predictor.load(folder).predict(table), atol=1e-4)
+    assert np.corrcoef(found[:, 0], minutes)[0, 1] > 0.9

@@ -129,6 +129,21 @@ def test_dates_in_any_spelling_and_any_machines_zone(value, zone, monkeypatch):
     assert found == [[0, 3, 15, 4, 12]]
 
 
+@pytest.mark.parametrize(
+    "value",
+    ["14:30", " 14:30:00.000", "2:30 pm", "14:30Z", "00:30+10:00", datetime.time(14, 30)],
+)
+def test_a_time_of_day_is_its_seconds_since_midnight(value):
+    rows, _ = encode(Column("x", "time"), [value, None])
+    np.testing.assert_array_equal(rows.numbers[:, 0], [14.5 * 3600, NAN])
+
+
+@pytest.mark.parametrize("value", ["25:00", "14:60", "1430", 1430, "2024-03-15", "noon"])
+def test_impossible_times(value):
+    with pytest.raises(InputError, match=r"row 1.*is not a time"):
+        encode(Column("x", "time"), [value])
+
+
 def test_day_and_month_are_never_guessed():
     with pytest.raises(InputError, match=r"row 1.*--date-format"):
         dates(["01/02/2024"])

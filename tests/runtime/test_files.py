@@ -245,8 +245,10 @@ def test_keeping_columns_under_the_files_own_names(score, tmp_path):
     assert found["Unnamed: 0"].to_pylist() == list(map(str, range(40)))
 
 
-def test_kept_bytes_are_not_forced_into_text(refused, tmp_path):
-    pq.write_table(support.with_column(TABLE, "id", [b"\xff"] * 40), tmp_path / "a.parquet")
+@pytest.mark.parametrize("data_type", [pa.binary(), pa.string()])
+def test_kept_bytes_are_not_forced_into_text(refused, tmp_path, data_type):
+    ids = pa.array([b"\xff"] * 40).view(data_type)
+    pq.write_table(TABLE.set_column(0, "id", ids), tmp_path / "a.parquet")
     assert "Write .parquet" in refused(tmp_path / "a.parquet", "--keep", "id")
 
 

@@ -96,7 +96,7 @@ def _source(g: Builder, operator: Any, outer: dict[Value, str]) -> Callable[[Col
         if _dtype(variable).kind == "O":
             raise InputError(
                 f"Column {quoted(column.name)} is a {column.kind}; the graph cannot parse text. "
-                "Declare it as a DoubleTensorType; a date is its Unix seconds."
+                "Declare it as a DoubleTensorType, with a date or a time in seconds."
             )
         return g.cast(cells, np.float64)
 

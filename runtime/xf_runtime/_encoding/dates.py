@@ -66,6 +66,13 @@ def parse_dates(array: pa.Array, column: Column, source: Source) -> tuple[Double
     return seconds[rows], (np.isnan(seconds) & flags(text.is_valid()))[rows]
 
 
+def parse_times(array: pa.Array) -> tuple[Doubles, Flags | None]:
+    """Times of day as seconds since midnight, and which cells were bad."""
+    stamps = pc.binary_join_element_wise("1970-01-01", blank_missing(as_text(array)), " ")
+    seconds, bad = parse_dates(stamps, Column("", "date"), Source(""))
+    return seconds % _DAY, bad  # a zone may have moved one to another day
+
+
 def _seconds(array: pa.Array) -> Doubles:
     if pa.types.is_date(array.type):
         array = array.cast(pa.timestamp("ms"))

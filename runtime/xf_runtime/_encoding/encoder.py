@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from xf_runtime._arrays import FIRST_LEVEL_CODE, UNSEEN_CODE, Doubles, Encoded
 from xf_runtime._encoding.categories import Vocabulary, canonical
-from xf_runtime._encoding.dates import parse_dates, split_dates
+from xf_runtime._encoding.dates import parse_dates, parse_times, split_dates
 from xf_runtime._encoding.numbers import parse_numbers, settle_decimal
 from xf_runtime._encoding.problems import CellError
 from xf_runtime._encoding.text import blank_missing, flags, is_text, plain, to_numpy
@@ -114,12 +114,14 @@ def cells(batch: Batch, name: str) -> pa.Array:
 
 
 def parse(batch: Batch, column: Column, array: pa.Array, *, strict: bool) -> tuple[Doubles, int]:
-    """A number column's values or a date column's Unix seconds, and how many cells were bad."""
+    """A number's values, or a date's or a time's seconds, and how many cells were bad."""
     if column.kind == "number" and array.type.id in _PLAIN_NUMBERS:
         return to_numpy(array).astype(np.float64, copy=False), 0
     with located(batch, column.name, array):
         if column.kind == "date":
             values, bad = parse_dates(array, column, batch.source)
+        elif column.kind == "time":
+            values, bad = parse_times(array)
         else:
             values, bad = parse_numbers(array, batch.source, column.decimal_comma)
         n_bad = 0 if bad is None else int(bad.sum())

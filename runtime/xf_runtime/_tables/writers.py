@@ -96,10 +96,12 @@ def _bytes_as_text(table: pa.Table) -> Iterator[pa.ChunkedArray]:
     kinds = (pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary)
     for name, column in zip(table.column_names, table.columns, strict=True):
         try:
+            if column.type in (pa.string(), pa.large_string()):
+                column.validate(full=True)  # Parquet's text is not always UTF-8
             yield column.cast(pa.string()) if any(kind(column.type) for kind in kinds) else column
         except pa.ArrowInvalid:
             raise InputError(
-                f"Kept column {quoted(name)} holds bytes that are not text. Write .parquet."
+                f"Kept column {quoted(name)} holds bytes that are not UTF-8 text. Write .parquet."
             ) from None
 
 

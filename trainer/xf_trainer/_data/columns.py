@@ -2,6 +2,7 @@
 
 import logging
 import re
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 
 from xf_runtime._arrays import Doubles
 from xf_runtime._encoding.categories import as_text, canonical, loose_form
-from xf_runtime._encoding.dates import PARTS, is_date, parse_dates, split_dates
+from xf_runtime._encoding.dates import PARTS, is_date, parse_dates, parse_times, split_dates
 from xf_runtime._encoding.encoder import cells, parse
 from xf_runtime._encoding.numbers import parse_numbers
 from xf_runtime._encoding.problems import CellError
@@ -72,6 +73,11 @@ def judge(name: str, batches: Sequence[Batch], forced: Kind | None, *, strict: b
     missing_share = 1 - len(present) / len(values)
     if kind == "date":
         return _date(column, batches, present, missing_share)
+    if kind == "time":
+        earliest, latest = (
+            time.strftime("%H:%M", time.gmtime(end)) for end in (present.min(), present.max())
+        )
+        return Verdict(name, column, f"{earliest} to {latest}", missing_share)
     note = f"{present.min():.6g} to {present.max():.6g}"
     is_id = forced is None and _is_numeric_id(name, present)
     has_comma = any(batch.source.decimal == "," for batch in batches)
@@ -97,6 +103,8 @@ def _kind(name: str, batches: Sequence[Batch]) -> Kind:
         return "date"
     if holds_numbers(name, batches) and not any(_has_codes(cells(b, name)) for b in batches):
         return "number"
+    if _holds_times(name, batches):
+        return "time"
     return "date" if _holds_dates(name, batches) else "category"
 
 
@@ -140,6 +148,13 @@ def _mostly_digits(text: pa.Array) -> bool:
 def _has_codes(array: pa.Array) -> bool:
     """Cells that parse as numbers but are not quantities: postcodes such as 02134, and booleans."""
     return is_text(array) and bool(matches(array, r"\s*(?:0\d+|(?i:true|false))\s*").any())
+
+
+def _holds_times(name: str, batches: Sequence[Batch]) -> bool:
+    """Every cell must be one: durations and match scores look alike until one passes 23:59."""
+    arrays = [cells(batch, name) for batch in batches]
+    sample_first = [arrays[0][:_LEVELS_SAMPLED], *arrays]
+    return not any(np.any(parse_times(array)[1]) for array in sample_first)
 
 
 def _holds_dates(name: str, batches: Sequence[Batch]) -> bool:
@@ -198,7 +213,8 @@ def _is_numeric_id(name: str, values: Doubles) -> bool:
     if name == "Unnamed: 0":  # a pandas index, which may repeat
         return True
     if _ID_NAME.search(name):
-        return len(np.unique(values)) >= 0.95 * len(values)
+        is_rounded = abs(values).min() > 2**53  # so that neighbouring ids look equal
+        return bool(is_rounded) or len(np.unique(values)) >= 0.95 * len(values)
     return values[0] in (0, 1) and bool((np.diff(values) == 1).all())
 
 
@@ -236,7 +252,7 @@ def _category(name: str, batches: Sequence[Batch], *, is_forced: bool) -> Verdic
         and matches(counted["level"].combine_chunks(), _WITH_UNIT).all()
     ):
         logger.warning(
-            "Column %s holds amounts with a unit. Remove it, to have them read as numbers.",
+            "Column %s holds amounts with a unit. Without the unit, they would be numbers.",
             quoted(name),
         )
     if n_levels == 1 and n_present == n_rows:
