@@ -19,6 +19,8 @@ class Column:
     """Subtracted in float64 from a number, or from a date's Unix seconds."""
     decimal_comma: bool = False
     """Whether the training file wrote numbers so, which makes a lone 12.345 unclear."""
+    unit: str = ""
+    """The currency or percent sign that the training file wrote beside a number."""
     levels: tuple[str, ...] = ()
     """A category's levels, most frequent first."""
     parts: tuple[str, ...] = ()
@@ -43,6 +45,8 @@ class Target:
     """Added in float64 to the graph's output for a regression."""
     scale: float = 1.0
     """The standard deviation of a regression's target: the unit of parity errors."""
+    unit: str = ""
+    """As for a column."""
 
     def describe(self) -> str:
         labels = ", ".join(map(quoted, self.classes[:10])) + ", ..." * (len(self.classes) > 10)

@@ -33,6 +33,7 @@ def numbers(values, **options):
         (["1,5", "1.234,5", "\N{MINUS SIGN}2"], [1.5, 1234.5, -2]),
         (["1,234.5", "1,234", "1 234"], [1234.5, 1234, 1234]),
         (["inf", "-Infinity", "1e300", "1e999"], [LARGEST, -LARGEST, LARGEST, LARGEST]),
+        (["(1,234.50)", "(2)"], [-1234.5, -2]),
         (["TRUE", "false"], [1, 0]),
         ([True, None, False], [1, NAN, 0]),
         ([2**62, None], [2.0**62, NAN]),
@@ -168,6 +169,33 @@ def test_a_list_in_a_category_does_not_decide_the_decimal_mark():
     )
     assert rows.numbers[0, 0] == np.float32(12.345)
     assert rows.codes[:, 0].tolist() == [2, 3]
+
+
+@pytest.mark.parametrize(
+    ("unit", "values", "expected"),
+    [
+        ("$", ["-$1,200.5", "$-2", " $(3.00)", " $ -  ", "4", "NA"], [-1200.5, -2, -3, 0, 4, NAN]),
+        ("$", [1.5, None], [1.5, NAN]),
+        ("€", ["1.200,5 €", "(2 €)", "- €"], [1200.5, -2, 0]),
+        ("%", ["12.5%", "-3 %", "0", None], [12.5, -3, 0, NAN]),
+    ],
+)
+def test_amounts_in_the_training_unit(unit, values, expected):
+    rows, _ = encode(Column("x", "number", unit=unit), values)
+    np.testing.assert_array_equal(rows.numbers[:, 0], np.float32(expected))
+
+
+@pytest.mark.parametrize(
+    ("unit", "value"),
+    [("$", "€5"), ("$", "R$5"), ("$", "5%"), ("%", "0.5"), ("%", 0.5), ("", "$5")],
+)
+def test_another_unit_or_a_lost_percent_sign_is_a_bad_value(unit, value):
+    column = Column("x", "number", unit=unit)
+    with pytest.raises(InputError, match=r'row 1, column "x": .* is not a number'):
+        encode(column, [value])
+    rows, repairs = encode(column, [value], "missing")
+    assert np.isnan(rows.numbers[0, 0])
+    assert repairs == {("x", "unparsable"): 1}
 
 
 def test_a_model_trained_on_decimal_commas_does_not_guess_at_a_lone_point():

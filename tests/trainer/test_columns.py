@@ -42,6 +42,9 @@ def cycle(*values):
         ("day", cycle("13/01/2024 10:00", "01/02/2024 11:30"), "date", "hour"),
         ("at", cycle("9:05", "2:30 PM", None, "NA"), "time", "09:05 to 14:30"),
         ("at", pa.array(cycle(60, 7_200), pa.time32("s")), "time", "00:01 to 02:00"),
+        ("dearness", cycle("$", "$$", "$$$"), "category", "3 levels"),
+        ("income", cycle("$0-$10", "$10-$20"), "category", "2 levels"),
+        ("discount", cycle("0%", "5%", ""), "number", "0 to 5 %"),
         ("lap", cycle("21:05", "34:10"), "category", "2 levels"),
         ("order_id", 10**17 + np.arange(N), "left out", "an id"),
         ("customerId", RANDOM.permutation(10**6)[:N], "left out", "an id"),
@@ -68,9 +71,29 @@ def test_options_override_the_kinds():
     assert [v.kind for v in loaded.verdicts] == ["left out", "number", "category", "category"]
 
 
-def test_amounts_with_a_unit_are_pointed_out(caplog):
-    support.load(table(price=[f"${x}" for x in AMOUNTS]))
-    assert '"price" holds amounts with a unit' in caplog.text
+@pytest.mark.parametrize(
+    ("unit", "write"),
+    [
+        ("$", lambda x: f"${x:,.2f}" if x > 0 else f"(${-x:,.2f})"),
+        ("€", lambda x: f"{x:,.2f}\xa0€".translate(str.maketrans(",.", ".,"))),
+        ("R$", lambda x: f"R$ {x:.2f}".replace(".", ",")),
+        ("%", lambda x: f"{x:.2f}%"),
+    ],
+)
+def test_formatted_amounts_are_numbers_as_a_feature_and_as_the_target(unit, write):
+    amounts = ((AMOUNTS - 50) * 123).round(2)
+    text = list(map(write, amounts))
+    dataset = support.load(pa.table({"x": text, "y": text})).dataset
+    assert dataset.schema.columns[0].unit == dataset.schema.target.unit == unit
+    np.testing.assert_array_equal(dataset.rows.numbers[:, 0], np.float32(amounts))
+    np.testing.assert_array_equal(dataset.truth, amounts)
+
+
+def test_currencies_are_never_mixed(caplog):
+    support.load(table(price=[f"{sign}{x}" for sign, x in zip(cycle(*"$€"), AMOUNTS, strict=True)]))
+    assert '"price" holds amounts in several units' in caplog.text
+    with pytest.raises(InputError, match=r'"€5" is not a number written with "[$]"'):
+        support.load(table(price=["€5", *(f"${x}" for x in AMOUNTS[1:])]))
 
 
 def test_a_count_that_is_the_only_column_is_kept():
@@ -179,9 +202,9 @@ def test_a_row_of_weight_0_does_not_set_the_scale():
     assert scale == pytest.approx(AMOUNTS[1:].std())
 
 
-def test_a_price_with_its_unit_is_not_taken_for_classes():
+def test_a_quantity_with_its_unit_is_not_taken_for_classes():
     with pytest.raises(InputError, match="remove its unit"):
-        support.load(pa.table({"x": AMOUNTS, "y": [f"${x}" for x in AMOUNTS]}))
+        support.load(pa.table({"x": AMOUNTS, "y": [f"{x} kg" for x in AMOUNTS]}))
 
 
 def test_files_with_a_preamble_a_pandas_index_and_packed_dates(tmp_path):

@@ -85,7 +85,7 @@ class Encoder:
         array = cells(batch, target.name)
         if target.task == "regression":
             settle_decimal(batch.source, [array])
-            return finite_numbers(batch, target.name)
+            return finite_numbers(batch, target.name, target.unit)
         codes, _ = self._classes.encode(array, batch.source.decimal)
         unknown = codes == UNSEEN_CODE
         if unknown.any():
@@ -115,7 +115,7 @@ def cells(batch: Batch, name: str) -> pa.Array:
 
 def parse(batch: Batch, column: Column, array: pa.Array, *, strict: bool) -> tuple[Doubles, int]:
     """A number's values, or a date's or a time's seconds, and how many cells were bad."""
-    if column.kind == "number" and array.type.id in _PLAIN_NUMBERS:
+    if column.kind == "number" and not column.unit and array.type.id in _PLAIN_NUMBERS:
         return to_numpy(array).astype(np.float64, copy=False), 0
     with located(batch, column.name, array):
         if column.kind == "date":
@@ -123,33 +123,41 @@ def parse(batch: Batch, column: Column, array: pa.Array, *, strict: bool) -> tup
         elif column.kind == "time":
             values, bad = parse_times(array)
         else:
-            values, bad = parse_numbers(array, batch.source, column.decimal_comma)
+            values, bad = parse_numbers(
+                array, batch.source, decimal_comma=column.decimal_comma, unit=column.unit
+            )
         n_bad = 0 if bad is None else int(bad.sum())
         if bad is not None and n_bad and strict:
             remedy = "--date-format or " if column.kind == "date" else ""
+            row = int(bad.argmax())
+            note = _note(batch, column.unit, array[row]) if column.kind == "number" else ""
             raise CellError(
-                int(bad.argmax()),
-                f"is not a {column.kind}{_decimal_note(batch, column, array[int(bad.argmax())])}. "
-                f"Fix it, or pass {remedy}--on-bad-value missing.",
+                row,
+                f"is not a {column.kind}{note}. Fix it, or pass {remedy}--on-bad-value missing.",
             )
     return values, n_bad
 
 
-def _decimal_note(batch: Batch, column: Column, cell: pa.Scalar) -> str:
+def _note(batch: Batch, unit: str, cell: pa.Scalar) -> str:
+    """What a cell that is not a number may have got wrong."""
     decimal = batch.source.decimal
-    if column.kind == "number" and decimal and {".": ",", ",": "."}[decimal] in str(cell):
+    if unit and unit not in str(cell):
+        return f" written with {quoted(unit)}, as the training file's were"
+    if decimal and {".": ",", ",": "."}[decimal] in str(cell):
         return f" with {quoted(decimal)} as the decimal mark (see --decimal)"
     return ""
 
 
-def finite_numbers(batch: Batch, name: str) -> Doubles:
+def finite_numbers(batch: Batch, name: str, unit: str = "") -> Doubles:
     """A target or a weight: such a column may have gaps, but nothing in it can be clamped."""
     array = cells(batch, name)
     with located(batch, name, array):
-        values, bad = parse_numbers(array, batch.source)
+        values, bad = parse_numbers(array, batch.source, unit=unit)
         bad = (abs(values) > 1e30) | (False if bad is None else bad)
         if bad.any():
-            raise CellError(int(bad.argmax()), "is not a finite number. Fix it, or leave it empty.")
+            row = int(bad.argmax())
+            note = _note(batch, unit, array[row])
+            raise CellError(row, f"is not a finite number{note}. Fix it, or leave it empty.")
     return values
 
 

@@ -17,6 +17,7 @@ from xf_runtime._encoding.text import (
     to_numpy,
     trim,
 )
+from xf_runtime._encoding.units import PERCENT, without_unit
 from xf_runtime._tables.batch import Source
 
 _SPACES = r"[ '\x{2019}\x{a0}\x{202f}\x{2009}]"
@@ -35,7 +36,10 @@ _PATTERNS = {decimal: _pattern(decimal) for decimal in ".,"}
 
 
 def _cleaned(text: pa.Array) -> pa.Array:
-    return blank_missing(pc.replace_substring(trim(text), "\N{MINUS SIGN}", "-"))
+    text = pc.replace_substring(trim(text), "\N{MINUS SIGN}", "-")
+    if contains(text, b"("):  # an accountant's minus
+        text = pc.replace_substring_regex(text, r"^\((\d[^)]*)\)$", r"-\1")
+    return blank_missing(text)
 
 
 def settle_decimal(source: Source, columns: Iterable[pa.Array]) -> None:
@@ -45,7 +49,7 @@ def settle_decimal(source: Source, columns: Iterable[pa.Array]) -> None:
     votes = {".": 0, ",": 0}
     for column in columns:
         if is_text(column) and (contains(column, b".") or contains(column, b",")):
-            text = _cleaned(pc.unique(column))
+            text = _cleaned(without_unit(pc.unique(column)))
             point, comma = (matches(text, _PATTERNS[decimal]) for decimal in ".,")
             if (point | comma).sum() > 0.5 * (len(text) - text.null_count):
                 votes["."] += int((point & ~comma).sum())
@@ -55,9 +59,25 @@ def settle_decimal(source: Source, columns: Iterable[pa.Array]) -> None:
 
 
 def parse_numbers(
-    array: pa.Array, source: Source, decimal_comma: bool = False
+    array: pa.Array, source: Source, *, decimal_comma: bool = False, unit: str = ""
 ) -> tuple[Doubles, Flags | None]:
-    """Values with NaN for missing or bad cells, and which cells were bad, if any might be."""
+    """Values with NaN for missing or bad cells, and which cells were bad, if any might be.
+
+    A currency `unit` may be left off. A percent sign may not: 0.5 could be 0.5% or 50%.
+    """
+    bare = without_unit(array, unit) if unit and is_text(array) else array
+    values, bad = _parse_bare(bare, source, decimal_comma)
+    if unit != PERCENT:
+        return values, bad
+    unclear = abs(values) > 0
+    if is_text(array):
+        unclear &= ~flags(pc.match_substring(array, PERCENT))
+    return np.where(unclear, np.nan, values), unclear if bad is None else unclear | bad
+
+
+def _parse_bare(
+    array: pa.Array, source: Source, decimal_comma: bool
+) -> tuple[Doubles, Flags | None]:
     if not is_text(array):
         if pa.types.is_temporal(array.type) and not pa.types.is_duration(array.type):
             return np.full(len(array), np.nan), flags(array.is_valid())

@@ -3,6 +3,7 @@
 import logging
 import re
 import time
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ from xf_runtime._encoding.encoder import cells, parse
 from xf_runtime._encoding.numbers import parse_numbers
 from xf_runtime._encoding.problems import CellError
 from xf_runtime._encoding.text import blank_missing, flags, is_text, matches, plain, to_numpy
+from xf_runtime._encoding.units import units_of
 from xf_runtime._errors import InputError, quoted
 from xf_runtime._limits import MAX_LEVELS
 from xf_runtime._schema import Column, Kind
@@ -25,7 +27,6 @@ from xf_runtime._tables.batch import Batch
 
 logger = logging.getLogger(__name__)
 
-_WITH_UNIT = r"-?\p{Sc} ?-?\d[\d.,]*|-?\d[\d.,]* ?[\p{Sc}%]"
 _ID_NAME = re.compile(
     r"(?i:(?:^|[\W_])(?:id|uid|uuid|key|index|idx|row_?(?:no|num|number)?|no|nr)(?:$|[\W_]))"
     r"|[a-z]I[dD]$|^Unnamed: \d+$|^__index_level_\d+__$"
@@ -55,7 +56,7 @@ def judge(name: str, batches: Sequence[Batch], forced: Kind | None, *, strict: b
     kind = forced or _kind(name, batches)
     if kind == "category":
         return _category(name, batches, is_forced=forced is not None)
-    column = Column(name, kind)
+    column = Column(name, kind, unit=usual_unit(name, batches) if kind == "number" else "")
     if kind == "date":
         column = replace(column, date_format=batches[0].source.date_format)
         _settle_day_first(name, batches)
@@ -78,7 +79,7 @@ def judge(name: str, batches: Sequence[Batch], forced: Kind | None, *, strict: b
             time.strftime("%H:%M", time.gmtime(end)) for end in (present.min(), present.max())
         )
         return Verdict(name, column, f"{earliest} to {latest}", missing_share)
-    note = f"{present.min():.6g} to {present.max():.6g}"
+    note = f"{present.min():.6g} to {present.max():.6g} {column.unit}".rstrip()
     is_id = forced is None and _is_numeric_id(name, present)
     has_comma = any(batch.source.decimal == "," for batch in batches)
     column = replace(column, origin=_origin(present), decimal_comma=has_comma)
@@ -117,17 +118,29 @@ def _fits_format(name: str, batch: Batch) -> bool:
     return bool(flags(pc.equal(pc.strftime(parsed, pattern), text)).sum() > 0.8 * len(text))
 
 
+def usual_unit(name: str, batches: Sequence[Batch]) -> str:
+    """The currency or percent sign beside most of a column's first values, if there is one."""
+    for batch in batches:
+        if not is_text(array := cells(batch, name)):
+            continue
+        sample = blank_missing(as_text(array.unique()[:_LEVELS_SAMPLED])).drop_null()
+        if len(sample):
+            units = Counter(units_of(sample).to_pylist())
+            return str(units.most_common(1)[0][0] or "")
+    return ""
+
+
 def holds_numbers(name: str, batches: Sequence[Batch]) -> bool:
     """True as well where a few cells are not numbers: those are mistakes, to be reported."""
-    n_good = n_bad = 0
+    n_good, n_bad, unit = 0, 0, usual_unit(name, batches)
     numbers: set[float] = set()
     words: set[str] = set()
     for batch in batches:
         array = cells(batch, name)
         try:
-            values, bad = parse_numbers(array, batch.source)
+            values, bad = parse_numbers(array, batch.source, unit=unit)
         except CellError:  # numbers such as 1,234, whose mark the encoder will ask about
-            return _mostly_digits(array)
+            return bool(unit) or _mostly_digits(array)
         present = values[~np.isnan(values)]
         n_good += len(present)
         numbers.update(np.unique(present[: 10 * _LEVELS_SAMPLED]).tolist()[:100])
@@ -142,7 +155,7 @@ def holds_numbers(name: str, batches: Sequence[Batch]) -> bool:
 
 
 def _mostly_digits(text: pa.Array) -> bool:
-    return bool(matches(text, r"[\d\s.,+-]+").sum() > 0.5 * (len(text) - text.null_count))
+    return bool(matches(text, r"[\d\s.,()+-]+").sum() > 0.5 * (len(text) - text.null_count))
 
 
 def _has_codes(array: pa.Array) -> bool:
@@ -246,14 +259,10 @@ def _category(name: str, batches: Sequence[Batch], *, is_forced: bool) -> Verdic
         return Verdict(name, None, "empty")
     counted = _without_stray_spellings(counted)
     n_levels = len(counted)
-    if (
-        not is_forced
-        and n_levels > 20
-        and matches(counted["level"].combine_chunks(), _WITH_UNIT).all()
-    ):
+    units = units_of(counted["level"][:_LEVELS_SAMPLED].combine_chunks())
+    if not is_forced and n_levels > 20 and not units.null_count and len(units.unique()) > 1:
         logger.warning(
-            "Column %s holds amounts with a unit. Without the unit, they would be numbers.",
-            quoted(name),
+            "Column %s holds amounts in several units. In one, they would be numbers.", quoted(name)
         )
     if n_levels == 1 and n_present == n_rows:
         return Verdict(name, None, "constant")

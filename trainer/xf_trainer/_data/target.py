@@ -16,7 +16,7 @@ from xf_runtime._errors import InputError, quoted
 from xf_runtime._limits import MAX_CLASSES
 from xf_runtime._schema import Label, Target
 from xf_runtime._tables.batch import Batch
-from xf_trainer._data.columns import holds_numbers
+from xf_trainer._data.columns import holds_numbers, usual_unit
 
 logger = logging.getLogger(__name__)
 
@@ -30,12 +30,13 @@ def describe_target(
         raise InputError(f"The target {quoted(name)} holds dates or times. Make it a number.")
     is_numeric = holds_numbers(name, batches)
     if task == "regression" or (task == "auto" and is_numeric):
-        values = np.concatenate([finite_numbers(batch, name) for batch in batches])
+        unit = usual_unit(name, batches)
+        values = np.concatenate([finite_numbers(batch, name, unit) for batch in batches])
         if weight is not None:  # a row that is left out must not set the scale
             values = values[_counted(weight, batches)]
         values = values[~np.isnan(values)]
         if task == "regression" or not _look_like_classes(values):
-            return _regression(name, values)
+            return _regression(name, values, unit)
     classes = _classes(name, batches, is_numeric)
     if len(classes) < 2:
         held = f"only one class, {quoted(classes[0])}" if classes else "no values"
@@ -73,7 +74,7 @@ def _look_like_classes(values: Doubles) -> bool:
     return len(levels) <= 10 or bool(len(levels) <= 30 and in_a_row and is_even)
 
 
-def _regression(name: str, values: Doubles) -> Target:
+def _regression(name: str, values: Doubles, unit: str) -> Target:
     if not len(values) or values.min() == values.max():
         held = "one value in every row" if len(values) else "no values"
         raise InputError(f"The target {quoted(name)} has {held}. There is nothing to learn.")
@@ -81,7 +82,7 @@ def _regression(name: str, values: Doubles) -> Target:
     if scale < 1e-30:
         raise InputError(f"The target {quoted(name)} varies by less than 1e-30. Scale it up.")
     origin = mean if abs(mean) > _LARGE_OFFSET * scale else 0.0
-    return Target(name, "regression", origin=origin, scale=scale)
+    return Target(name, "regression", origin=origin, scale=scale, unit=unit)
 
 
 def _classes(name: str, batches: Sequence[Batch], is_numeric: bool) -> tuple[Label, ...]:
