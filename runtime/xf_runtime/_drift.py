@@ -12,11 +12,12 @@ _N_TRACKED_LEVELS = 20
 _N_CODE_BINS = FIRST_LEVEL_CODE + _N_TRACKED_LEVELS + 1  # the last bin pools the rarer levels
 _SMALLEST_SHARE = 1e-4
 _ROWS_PER_PASS = 2**16
+_MOST_NEAR_AN_EDGE = 0.03
 
 
 @dataclass(frozen=True)
 class Reference:
-    """How the training rows, and the predictions for held-out rows, were distributed."""
+    """How the training rows, and the model's predictions for them, were distributed."""
 
     number_edges: list[list[float]]
     """For each number: the smallest value, the nine deciles and the largest value."""
@@ -28,7 +29,7 @@ class Reference:
     @classmethod
     def fit(cls, rows: Encoded, outputs: Floats) -> "Reference":
         edges = np.array([_edges(column) for column in rows.numbers.T], np.float32).reshape(-1, 11)
-        prediction_edges = _edges(outputs[:, -1])
+        prediction_edges = _clear_edges(outputs[:, -1])
         number_counts = sum(
             count_numbers(rows.numbers[start : start + _ROWS_PER_PASS], edges)
             for start in range(0, len(rows), _ROWS_PER_PASS)
@@ -47,6 +48,19 @@ def _edges(values: Floats) -> Floats:
     if not len(present):
         return np.zeros(11, np.float32)
     return np.asarray(np.quantile(present, [0, *_DECILES, 1], method="lower"), np.float32)
+
+
+def _clear_edges(predictions: Floats) -> Floats:
+    """The deciles, each raised until few predictions are near it.
+
+    Backends round differently, which must not carry a bunch of equal predictions into another bin.
+    """
+    ordered = np.sort(predictions)
+    margin = max(0.01 * ordered.std(dtype=np.float64), 1e-4 * abs(ordered).max())
+    places = ordered + 2 * margin
+    n_near = ordered.searchsorted(places + margin) - ordered.searchsorted(places - margin)
+    clear = places[n_near <= _MOST_NEAR_AN_EDGE * len(ordered)]
+    return np.asarray(clear[clear.searchsorted(_edges(ordered))], np.float32)
 
 
 def count_numbers(numbers: Floats, edges: Floats) -> Integers:

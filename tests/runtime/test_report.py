@@ -8,7 +8,8 @@ from sklearn.metrics import log_loss, roc_auc_score
 from tests import support
 from tests.support import invoke, succeed, with_column
 from xf_runtime import Predictor
-from xf_runtime._drift import psi
+from xf_runtime._arrays import Encoded
+from xf_runtime._drift import Reference, count_predictions, psi
 
 
 def test_counts(models):
@@ -32,6 +33,19 @@ def test_psi_by_hand():
     )
 
 
+@pytest.mark.parametrize("levels", [[0.3], [0, 1], [1e-3, 2e-3, 0.9], np.linspace(-5, 5, 500)])
+def test_rounding_is_not_drift_but_a_shift_is(levels):
+    outputs = np.random.default_rng(0).choice(np.float32(levels), (1_000, 1))
+    reference = Reference.fit(Encoded(outputs, np.zeros((1_000, 0), np.int32)), outputs)
+
+    def drift(moved):
+        counts = count_predictions(moved, np.float32(reference.prediction_edges))
+        return psi(reference.prediction_counts, counts)
+
+    assert max(drift(outputs * 1.00005), drift(outputs * 0.99995)) < 0.01
+    assert drift(outputs + outputs.std() + 0.1) > 0.25
+
+
 def shifted():
     table = support.orders(n_rows=2_000, seed=1)
     return with_column(table, "price", table["price"].to_numpy() * 3)
@@ -42,10 +56,20 @@ def test_drift_shows_in_the_column_that_moved_and_in_the_predictions(models):
     steady.predict(support.orders(n_rows=2_000, seed=1))
     moved.predict(shifted())
     assert max(column["drift"] for column in steady.report()["columns"].values()) < 0.06
-    assert steady.report()["prediction_drift"] < 0.25
+    assert steady.report()["prediction_drift"] < 0.06
     drifted = [name for name, column in moved.report()["columns"].items() if column["drift"] > 0.25]
     assert drifted == ["price"]
     assert moved.report()["prediction_drift"] > 1
+
+
+@pytest.mark.parametrize("settings", [{}, {"preset": "best", "folds": 2}])
+def test_predictions_that_bunch_at_one_value_do_not_seem_to_drift(settings, tmp_path):
+    x = np.random.default_rng(0).choice(4, 2_000, p=[0.85, 0.05, 0.05, 0.05])
+    table = pyarrow.table({"x": x, "y": 1.5 * x})
+    model = support.save(support.train(table[:1_000], **settings), tmp_path / "model")
+    predictor = Predictor.load(model)
+    predictor.predict(table[1_000:])
+    assert predictor.report()["prediction_drift"] < 0.06
 
 
 @pytest.mark.parametrize("out", ["scores.csv", "-"])

@@ -37,7 +37,6 @@ def package(
     weights = safetensors.numpy.save(tensors)
 
     probes = probe_rows(problem.dataset.schema, problem.scaling, seed)
-    outputs = problem.outputs(ensemble.held_out_logits)
     card = Card(
         schema=problem.dataset.schema,
         architecture=Architecture(
@@ -51,7 +50,7 @@ def package(
         ),
         order=problem.order,
         mutual_information=tuple(problem.information.tolist()),
-        reference=Reference.fit(_taken(problem.dataset.rows, rows), outputs),
+        reference=Reference.fit(_taken(problem.dataset.rows, rows), ensemble.sample_outputs()),
         probes=Probes(probes, ensemble.outputs(probes)),
         training=facts,
         weights_sha256=sha256(weights),

@@ -57,8 +57,8 @@ def distill(teacher: Ensemble, recipe: Recipe, split: Split, job: Job) -> Ensemb
     n_threads = threads_for(recipe, len(problem.order), job.threads)
     with watching("Distilling", {job.name: 1}) as watch, torch_threads(n_threads):
         history = fit(problem, network, (lessons, chosen), held, recipe, replace(job, watch=watch))
-    student = Member(network, history, split, network, network.predict(held.inputs))
-    return Ensemble.of(problem, [student])
+    logits = network.predict(held.inputs), network.predict(problem.sample(examples))
+    return Ensemble.of(problem, [Member(network, history, split, network, *logits)])
 
 
 def _swap(rows: Encoded, partners: Encoded, random: np.random.Generator) -> Encoded:

@@ -39,6 +39,8 @@ class Member:
     """As it was before it learned from any of its validation rows."""
     logits: Tensor
     """That network's, for those rows."""
+    sample_logits: Tensor
+    """The finished network's, for the problem's sample."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,15 @@ class Ensemble:
 
     def outputs(self, rows: Encoded) -> Floats:
         return self.problem.outputs(self.logits(rows))
+
+    def sample_outputs(self) -> Floats:
+        """What drift is measured against.
+
+        The held-out predictions will not do: they come from other networks, and where many rows
+        get nearly the same prediction, the least shift carries them all into another bin.
+        """
+        each = [member.sample_logits for member in self.members]
+        return self.problem.outputs(torch.stack(each).mean(0) / self.temperature)
 
 
 def train_ensemble(problem: Problem, recipe: Recipe, splits: Sequence[Split], job: Job) -> Ensemble:
@@ -122,9 +133,9 @@ def _train_member(problem: Problem, recipe: Recipe, split: Split, job: Job) -> M
     held = examples[problem.tensor(validation)]
     first = job.part(job.name, 1 / (1 + _REFIT_LENGTH * recipe.refit))
     history = fit(problem, network, (examples, training), held, recipe, first)
-    member = Member(network, history, split, network, network.predict(held.inputs))
+    held_out_network, logits = network, network.predict(held.inputs)
     if recipe.refit:
-        member = replace(member, held_out_network=copy.deepcopy(network))
+        held_out_network = copy.deepcopy(network)
         rows = np.concatenate([training, *[validation] * _REFIT_REPEATS])
         last = replace(
             recipe,
@@ -135,4 +146,5 @@ def _train_member(problem: Problem, recipe: Recipe, split: Split, job: Job) -> M
             feature_dropout=recipe.feature_dropout * history.strength,
         )
         fit(problem, network, (examples, rows), None, last, job.part(f"{job.name}-refit", 1))
-    return member
+    sample_logits = network.predict(problem.sample(examples))
+    return Member(network, history, split, held_out_network, logits, sample_logits)

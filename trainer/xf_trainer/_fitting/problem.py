@@ -19,6 +19,7 @@ from xf_trainer._settings import Recipe
 
 _FEWEST_ROWS_FOR_A_VECTOR = 20
 _MOST_VECTORS = 1_000
+_MOST_SAMPLED = 4_096
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,11 @@ class Problem:
         )
         examples = Examples(inputs, self.targets(), self.tensor(dataset.weights))
         return network.to(self.positions.device), examples
+
+    def sample(self, examples: Examples) -> Inputs:
+        """The same few rows for every network, with no statistic that has seen its row's label."""
+        rows = np.random.default_rng(0).permutation(len(self.dataset))[:_MOST_SAMPLED]
+        return examples[self.tensor(rows)].inputs
 
     def targets(self) -> Tensor:
         truth = self.dataset.truth
