@@ -202,6 +202,14 @@ def test_a_row_of_weight_0_does_not_set_the_scale():
     assert scale == pytest.approx(AMOUNTS[1:].std())
 
 
+@pytest.mark.parametrize("y", [AMOUNTS, np.arange(N) % 2])
+def test_a_row_of_totals_is_neither_an_outlier_nor_a_class(y):
+    data = pa.table({"x": [*AMOUNTS, None], "y": [*y, y.sum()]})
+    with pytest.raises(InputError, match=r"row 201, .* is the sum of the rows above"):
+        support.load(data)
+    assert len(support.load(data.take(np.roll(np.arange(N + 1), 1))).dataset) == N + 1
+
+
 def test_a_quantity_with_its_unit_is_not_taken_for_classes():
     with pytest.raises(InputError, match="remove its unit"):
         support.load(pa.table({"x": AMOUNTS, "y": [f"{x} kg" for x in AMOUNTS]}))

@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
@@ -32,6 +33,7 @@ def describe_target(
     if task == "regression" or (task == "auto" and is_numeric):
         unit = usual_unit(name, batches)
         values = np.concatenate([finite_numbers(batch, name, unit) for batch in batches])
+        _refuse_totals(name, batches, values)
         if weight is not None:  # a row that is left out must not set the scale
             values = values[_counted(weight, batches)]
         values = values[~np.isnan(values)]
@@ -53,6 +55,21 @@ def describe_target(
             f"{', '.join(map(quoted, classes[:10]))}."
         )
     return Target(name, "binary" if len(classes) == 2 else "multiclass", classes)
+
+
+def _refuse_totals(name: str, batches: Sequence[Batch], values: Doubles) -> None:
+    """A spreadsheet's last row may be a total, which would pass for an outlier or a class."""
+    end = 0
+    for _, group in groupby(batches, lambda batch: id(batch.source)):
+        *_, last = own = list(group)
+        column = values[end : (end := end + sum(len(batch.table) for batch in own))]
+        total, terms = column[-1], np.nan_to_num(column[:-1])
+        is_sum = np.count_nonzero(terms) >= 5 and np.isclose(total, terms.sum(), 1e-4, 0)
+        if is_sum and abs(total) > abs(terms).max():
+            raise InputError(
+                f"{last.place(len(last.table) - 1, name)}: {total:g} is the sum of the rows above. "
+                "Remove that row if it is a total, or move it up if it is not."
+            )
 
 
 def _counted(weight: str, batches: Sequence[Batch]) -> Flags:
