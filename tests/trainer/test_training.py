@@ -153,7 +153,8 @@ def test_distilling_saves_a_smaller_network_that_has_learned(monkeypatch, caplog
     monkeypatch.setitem(_presets._MOST_EPOCHS, "student", 40)
     caplog.set_level("INFO")
     card = support.train(support.orders(), members=2, n_layers=2, distill=True).graph.card
-    assert (card.architecture.n_members, card.architecture.n_layers) == (1, 1)
+    net = card.architecture
+    assert (net.n_members, net.n_layers, net.d_model) == (1, 1, 16)
     assert card.training["metrics"]["auc"] > card.training["teacher"]["metrics"]["auc"] - 0.03
     assert caplog.text.count("rows/s") == 2
 
