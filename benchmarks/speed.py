@@ -7,7 +7,6 @@ own best batch size.
 import logging
 import warnings
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from typing import Any
 import catboost
 import click
 import numpy as np
+import onnx
 import onnxruntime
 import openvino
 import pyarrow.parquet as pq
@@ -26,9 +26,12 @@ from benchmarks import synthetic
 from benchmarks.harness import Result, best_rates, heading, remembered, row, work_option
 from xf_export import export_model
 from xf_runtime import Predictor
+from xf_runtime._backends.onnx_runtime import cpu_session
+from xf_runtime._threads import for_each
 
 _BATCH_SIZES = (16, 64, 256, 1024)
 _OPERATIONS_PER_TIMING = {"default": 1e10, "paper": 2e10}
+_N_ROUNDS = 12
 _N_TREES = 500
 PEERS = ("eager torch", "stock export", "OpenVINO fp32", "OpenVINO bf16", "XGBoost", "CatBoost")
 OURS = ("ours fp32", "ours int8")
@@ -44,9 +47,8 @@ def network_peers(model: synthetic.Model, positions: np.ndarray, threads: int) -
         torch.onnx.export(network, example, path, dynamic_shapes=shapes, verbose=False)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    options.add_session_config_entry(
-        "session.force_spinning_stop", "1"
-    )  # or it slows the next peer
+    # Threads left spinning would slow the next peer.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
     session = onnxruntime.InferenceSession(path, options)
     peers: dict[str, Score] = {
         "eager torch": torch.no_grad()(lambda x: network(torch.from_numpy(x)).numpy()),
@@ -67,11 +69,24 @@ def in_batches(score: Score, x: np.ndarray, size: int) -> None:
 
 
 def product_rate(threads: int) -> float:
-    """Operations per second in large fp32 matrix products, one for each thread."""
-    x = np.random.default_rng(0).standard_normal((1536, 1536), np.float32)
-    with threadpool_limits(1), ThreadPoolExecutor(threads) as pool:
-        work = {"": (lambda: list(pool.map(x.dot, [x] * threads)), threads * 2 * len(x) ** 3)}
-        return best_rates(work)[""]
+    """Operations per second in fp32 matrix products, with each thread working on its own.
+
+    The faster of two libraries counts: on some CPUs one of them reaches half the other's rate.
+    """
+    x, n_products = np.random.default_rng(0).standard_normal((512, 512), np.float32), 32 * threads
+    graph = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 18]>'
+        "product (float[512, 512] x) => (float[512, 512] y) { y = MatMul(x, weights) }"
+    )
+    graph.graph.initializer.append(onnx.numpy_helper.from_array(x, "weights"))
+    session = cpu_session(graph.SerializeToString())
+    products = {"numpy": lambda _: x @ x, "onnxruntime": lambda _: session.run(None, {"x": x})}
+    work = {
+        name: (partial(for_each, product, range(n_products), threads), n_products * 2 * len(x) ** 3)
+        for name, product in products.items()
+    }
+    with threadpool_limits(1):
+        return max(best_rates(work, _N_ROUNDS).values())
 
 
 def measure(folder: Path, preset: str, n_features: int, threads: int) -> Result:
@@ -96,7 +111,7 @@ def measure(folder: Path, preset: str, n_features: int, threads: int) -> Result:
             for n in _BATCH_SIZES
             if n <= len(sample)
         }
-        rates = best_rates(sizes, rounds=2)
+        rates = best_rates(sizes, rounds=4)
         calls[name] = partial(in_batches, score, positions, max(rates, key=rates.__getitem__))
     for name, precision, n_threads in (
         *((n, n[-4:], threads) for n in OURS),
@@ -124,7 +139,7 @@ def measure(folder: Path, preset: str, n_features: int, threads: int) -> Result:
         calls["CatBoost"] = partial(
             trees["CatBoost"].fit(x, y).predict_proba, positions, thread_count=threads
         )
-    result = best_rates({name: (call, n_rows) for name, call in calls.items()}, rounds=4)
+    result = best_rates({name: (call, n_rows) for name, call in calls.items()}, _N_ROUNDS)
     result["share"] = result["ours fp32"] * model.operations_per_row / product_rate(threads)
     return result | {"members": len(model.ensemble.members)}
 
