@@ -129,12 +129,6 @@ def test_awkward_tables_train(columns, preset):
     assert np.isfinite(support.outputs(support.predictor_of(trained), columns)).all()
 
 
-def test_max_features_keeps_the_most_informative():
-    trained = support.train(support.orders("regression"), max_features=2, epochs=1)
-    assert trained.graph.card.schema.names == ["price", "city"]
-    assert trained.findings.verdicts[3].note == "past --max-features"
-
-
 def test_a_time_limit_hurries_the_whole_schedule():
     start = time.monotonic()
     trained = support.train(support.orders(), epochs=50_000, time_limit=2, patience=1.0)

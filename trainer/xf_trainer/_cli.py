@@ -40,7 +40,7 @@ Examples:
 @click.option("--categorical", metavar="COL", multiple=True, help="Take this column as a category.")
 @click.option("--numeric", metavar="COL", multiple=True, help="Take this column as a number.")
 @click.option("--weight", metavar="COL", help="The column that holds each row's weight.")
-@click.option("--max-features", type=int, metavar="N", help="Keep the N most informative features.")
+@click.option("--max-features", type=int, metavar="N", help="Keep the N most useful features.")
 @click.option("--preset", type=click.Choice(PRESETS), help="How much time to trade for accuracy.")
 @click.option("--mix", type=click.Choice(MIXES), help="Hidden-Mix, Swap-Mix or no mixup.")
 @click.option("--config", metavar="FILE.toml", type=PATH, help="Settings. Options win over it.")

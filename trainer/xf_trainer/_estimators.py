@@ -43,7 +43,7 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         preset: "fast", "default", "best" or "paper".
         random_state: the seed. With the same seed and threads, fits are the same.
         categorical, numeric, drop: columns, by name or position, whose kind is not to be inferred.
-        max_features: keep only so many of the most informative features.
+        max_features: keep so many of the most useful features. By default, past 64 are screened.
         mix: "hidden", "swap" or "none".
         d_model, n_layers, epochs, batch_size, learning_rate: as in docs/commands.md.
         tune: "mix" or "full", to search the settings in `trials` trials.
@@ -195,9 +195,7 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
             self.feature_names_in_ = np.array(frame.given_names, object)
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
-        rises = np.array([trained.findings.importances.get(name, 0) for name in frame.names]).clip(
-            0
-        )
+        rises = np.maximum([trained.findings.importances.get(name, 0) for name in frame.names], 0)
         self.feature_importances_ = rises / (rises.sum() or 1)
         self.metrics_ = dict(trained.graph.card.training["metrics"])
 

@@ -17,7 +17,7 @@ _SMALL_CELLS = 500_000
 _MOST_GROWTH = 12
 _MOST_EPOCHS = {"fast": 50, "default": 100, "best": 120, "student": 2_000}
 N_FOLDS = 6  # which keeps two, three or six cores evenly busy
-_WIDE = 64
+WIDE = 64  # features
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def choose_recipe(settings: Settings, shape: Shape) -> Recipe:
     if "d_model" in given:
         n_heads, rest = divmod(given["d_model"], HEAD_WIDTH)
         given.setdefault("n_heads", 1 if rest else n_heads)
-    is_shallow = settings.preset == "fast" or shape.n_features > _WIDE
+    is_shallow = settings.preset == "fast" or shape.n_features > WIDE
     recipe = Recipe(
         n_layers=1 if is_shallow else 2,
         d_hidden=64 if settings.preset == "fast" else 128,
@@ -71,7 +71,7 @@ def student_recipe(shape: Shape) -> Recipe:
 
 
 def _batch_size(shape: Shape) -> int:
-    most = 128 if shape.n_features > _WIDE else 256
+    most = 128 if shape.n_features > WIDE else 256
     if shape.n_rows > 100_000:
         most *= 2
     return int(min(max(2 ** round(math.log2(shape.n_rows / 24)), 32), most))

@@ -22,7 +22,7 @@ from xf_trainer._data.columns import Verdict
 from xf_trainer._data.dataset import Dataset
 from xf_trainer._data.information import mutual_information
 from xf_trainer._data.loading import Loaded
-from xf_trainer._data.selection import keep_most_informative
+from xf_trainer._data.selection import select_features
 from xf_trainer._fitting.deadline import Deadline
 from xf_trainer._fitting.distillation import distill
 from xf_trainer._fitting.ensemble import Ensemble, Split, train_ensemble
@@ -80,8 +80,8 @@ def _train(loaded: Loaded, settings: Settings, progress: Progress, deadline: Dea
     started, device, seed = time.monotonic(), choose_device(settings.device), settings.seed
     split = loaded.dataset.hold_out(_VALIDATION_SHARE, _MOST_VALIDATION_ROWS, seed)
     information = mutual_information(loaded.dataset, split[0], seed)
-    if settings.max_features is not None:
-        loaded, information = keep_most_informative(loaded, information, settings.max_features)
+    n_offered = len(information)
+    loaded, information = select_features(loaded, split, information, settings)
     dataset = loaded.dataset
     _log_columns(dataset, loaded.verdicts)
     if progress.folder:
@@ -105,6 +105,9 @@ def _train(loaded: Loaded, settings: Settings, progress: Progress, deadline: Dea
     if settings.distill:
         teacher, recipe = ensemble, student_recipe(shape)
         ensemble = distill(teacher, recipe, split, job.part("student", 1))
+    elif len(information) < n_offered:
+        # The training rows' labels chose the features, so even out of fold they would flatter.
+        ensemble = Ensemble.of(problem, ensemble.members, among=split[1])
 
     facts = _facts(ensemble, recipe, settings, rows, device)
     if teacher:

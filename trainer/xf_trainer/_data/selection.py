@@ -1,35 +1,63 @@
-"""`--max-features`: keeping the features that say most about the target."""
+"""Leaving features out: past `--max-features`, or where a wide table does better without them.
 
+Trees pass over a useless column, but a network must learn to ignore it, and hundreds of them drown
+the rest.
+"""
+
+import logging
 from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 
-from xf_runtime._arrays import Doubles
+from xf_runtime._arrays import Doubles, Flags, Integers
+from xf_runtime._schema import Schema
+from xf_runtime._threads import thread_count
 from xf_trainer._data.columns import Verdict
 from xf_trainer._data.loading import Loaded
+from xf_trainer._data.screening import candidates
+from xf_trainer._presets import WIDE
+from xf_trainer._settings import Settings
+
+logger = logging.getLogger(__name__)
 
 
-def keep_most_informative(
-    loaded: Loaded, information: Doubles, most: int
+def select_features(
+    loaded: Loaded, split: tuple[Integers, Integers], information: Doubles, settings: Settings
 ) -> tuple[Loaded, Doubles]:
-    """A date's part can be kept only with its instant, and so counts as two if it is the first."""
-    schema = loaded.dataset.schema
-    owners = [c for c in schema.numeric + schema.categorical for _ in c.features]
-    firsts = np.flatnonzero(
-        [name == c.features[0] for name, c in zip(schema.features, owners, strict=True)]
-    )
-    kept: set[int] = set()
-    for i in np.argsort(-information, kind="stable").tolist():
-        needed = {i, int(firsts[firsts <= i][-1])}
-        if len(kept | needed) <= most:
-            kept |= needed
-    is_kept = np.isin(np.arange(len(information)), list(kept))
-    dataset = loaded.dataset.with_features(is_kept)
+    """The table and its mutual information, with only the features that are kept."""
+    dataset, most, n_features = loaded.dataset, settings.max_features, len(information)
+    sets = candidates(dataset, split, information, settings.seed, thread_count(settings.threads))
+    if most is not None and most < n_features:
+        *_, chosen = takewhile(lambda candidate: candidate.size >= most, sets)
+        size, note = most, "past --max-features"
+    elif most is None and n_features > WIDE and settings.preset != "paper":
+        logger.info("Screening %s features. --max-features sets how many stay.", f"{n_features:,}")
+        chosen = min(sets, key=lambda candidate: candidate.loss)
+        size, note = chosen.size, "screened out"
+    else:
+        return loaded, information
+    is_kept = _leading(dataset.schema, chosen.ranking, size)
+    dataset = dataset.with_features(is_kept)
     columns = {column.name: column for column in dataset.schema.columns}
     verdicts = [
-        Verdict(v.name, None, "past --max-features")
+        Verdict(v.name, None, note)
         if v.column and v.name not in columns
         else replace(v, column=columns.get(v.name))
         for v in loaded.verdicts
     ]
     return Loaded(dataset, verdicts), information[is_kept]
+
+
+def _leading(schema: Schema, ranking: Integers, most: int) -> Flags:
+    """A date's part can be kept only with its instant, and so counts as two if it is the first."""
+    owners = [c for c in schema.numeric + schema.categorical for _ in c.features]
+    firsts = np.flatnonzero(
+        [name == c.features[0] for name, c in zip(schema.features, owners, strict=True)]
+    )
+    kept: set[int] = set()
+    for i in ranking.tolist():
+        needed = {i, int(firsts[firsts <= i][-1])}
+        if len(kept) + len(needed - kept) <= most:
+            kept |= needed
+    return np.isin(np.arange(len(ranking)), list(kept))

@@ -55,7 +55,10 @@ class Ensemble:
     temperature: float
 
     @classmethod
-    def of(cls, problem: Problem, members: list[Member]) -> "Ensemble":
+    def of(
+        cls, problem: Problem, members: list[Member], among: Integers | None = None
+    ) -> "Ensemble":
+        """Calibrated on the members' validation rows, or only on those `among` some others."""
         rows, places, counts = np.unique(
             np.concatenate([member.split[1] for member in members]),
             return_inverse=True,
@@ -63,7 +66,11 @@ class Ensemble:
         )
         every = torch.cat([member.logits.cpu() for member in members])
         sums = torch.zeros(len(rows), every.shape[1]).index_add_(0, torch.from_numpy(places), every)
-        logits, index = sums / torch.from_numpy(counts)[:, None], problem.tensor(rows)
+        logits = sums / torch.from_numpy(counts)[:, None]
+        if among is not None:
+            is_among = np.isin(rows, among)
+            rows, logits = rows[is_among], logits[torch.from_numpy(is_among)]
+        index = problem.tensor(rows)
         weights = torch.from_numpy(problem.dataset.weights[rows])
         _, temperature = calibrate(logits, problem.targets()[index], weights, problem.target)
         return cls(problem, members, rows, logits / temperature, temperature)

@@ -72,6 +72,7 @@ def investigate(
     problem, random = ensemble.problem, np.random.default_rng(seed)
     outputs = problem.outputs(ensemble.held_out_logits)
     training, validation = ensemble.members[0].split
+    validation = validation[np.isin(validation, ensemble.held_out)]
     compared = {}
     if (trees := _trees(problem.dataset, training, validation, seed, deadline)) is not None:
         ours = outputs[np.searchsorted(ensemble.held_out, validation)]
@@ -94,7 +95,7 @@ def _trees(
 ) -> Doubles | None:
     """scikit-learn's boosted trees at their defaults, unless they would not be quick."""
     schema, classes = dataset.schema, dataset.schema.target.classes
-    if len(classes) > _MOST_TREE_CLASSES or not deadline.seconds_left:
+    if len(classes) > _MOST_TREE_CLASSES or not len(validation) or not deadline.seconds_left:
         return None
     n_rows = _MOST_TREE_CELLS // len(schema.features) // max(len(classes) - 1, 1)
     rows = np.random.default_rng(seed).permutation(training)[:n_rows]

@@ -1,0 +1,129 @@
+"""Ever smaller sets of features, each with a quick estimate of how well it predicts.
+
+The features are halved again and again, keeping those that a forest and the mutual information rate
+highest. With fewer rivals in each round, the forest finds interactions that it first missed.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.linear_model import Ridge
+
+from xf_runtime._arrays import Doubles, Floats, Integers
+from xf_trainer._data.dataset import Dataset
+from xf_trainer._data.statistics import Statistics, code_starts
+
+_FEWEST_FEATURES = 16
+_MOST_CELLS = 10_000_000
+_MOST_ROWS_PER_TREE = 4_000
+_MOST_TRIED_PER_SPLIT = 64
+_MOST_OUTPUTS = 16
+_FEW_LEVELS = 32
+_ROWS_PER_LEVEL = 20
+_QUANTILE_VARIANCE = 1 / 12
+_MISSING = -0.25
+
+
+@dataclass(frozen=True)
+class _Sample:
+    x: Floats  # [rows, features]: quantiles from 0 to 1, with gaps below them
+    y: Doubles  # [rows] or [rows, outputs]
+    weights: Floats
+
+
+@dataclass(frozen=True)
+class Candidate:
+    ranking: Integers
+    """Every place in `schema.features`, the most useful first."""
+    size: int
+    loss: float
+    """On the validation rows, with the first `size` of them."""
+
+
+def candidates(
+    dataset: Dataset,
+    split: tuple[Integers, Integers],
+    information: Doubles,
+    seed: int,
+    n_threads: int,
+) -> Iterator[Candidate]:
+    """All the features, and then ever fewer. Only the training rows' labels rank them."""
+    training, validation = _samples(dataset, split, seed)
+    ranking, size = np.arange(len(information)), len(information)
+    while True:
+        features = ranking[:size]
+        x, held = training.x[:, features], validation.x[:, features]
+        forest = ExtraTreesRegressor(
+            n_estimators=64,
+            min_samples_leaf=3,
+            max_features=min(math.ceil(size / 3), _MOST_TRIED_PER_SPLIT),
+            bootstrap=True,
+            max_samples=min(len(x), _MOST_ROWS_PER_TREE),
+            n_jobs=n_threads,
+            random_state=seed,
+        ).fit(x, training.y, training.weights)
+        # A forest is blind to many weak features that add up, which a network would use.
+        line = Ridge(alpha=size * _QUANTILE_VARIANCE).fit(x, training.y, training.weights)
+        curved, straight = forest.predict(held), line.predict(held)
+        loss = min(_loss(p, validation) for p in (curved, straight, (curved + straight) / 2))
+        # Both are about a share of the target's variance.
+        merits = forest.feature_importances_ + 2 * information[features]
+        ranking = np.concatenate([features[np.argsort(-merits, kind="stable")], ranking[size:]])
+        yield Candidate(ranking, size, loss)
+        if size <= _FEWEST_FEATURES:
+            return
+        size = 2 ** math.floor(math.log2(size - 1))
+
+
+def _loss(predicted: Doubles, sample: _Sample) -> float:
+    return float(np.sum(sample.weights @ np.square(predicted - sample.y)))
+
+
+def _samples(dataset: Dataset, split: tuple[Integers, Integers], seed: int) -> list[_Sample]:
+    random, schema = np.random.default_rng(seed), dataset.schema
+    n_rows = _MOST_CELLS // len(schema.features)
+    parts = _evenly(dataset, split[0], n_rows, random), _evenly(dataset, split[1], n_rows, random)
+    rows = np.concatenate(parts)
+    statistics, codes = Statistics.fit(dataset, split[0], seed), dataset.rows.codes[rows]
+    # A few levels keep one value each, not one for each fold, so that a forest can tell them apart.
+    # That matters most with several classes, which no one number can sum up.
+    few = max(_FEW_LEVELS, len(split[0]) // _ROWS_PER_LEVEL * (len(schema.target.classes) > 2))
+    has_few = [len(column.levels) <= few for column in schema.categorical]
+    levels = statistics.values[codes + code_starts(dataset)]
+    x = np.hstack([dataset.rows.numbers[rows], np.where(has_few, levels, statistics.of_rows[rows])])
+    for column in x.T:
+        column[:] = _quantiles(column)
+    y, weights = _outputs(dataset, rows, random), dataset.weights[rows]
+    halves = slice(len(parts[0])), slice(len(parts[0]), None)
+    return [_Sample(x[half], y[half], weights[half]) for half in halves]
+
+
+def _quantiles(values: Floats) -> Doubles:
+    is_filled, quantiles = ~np.isnan(values), np.full(len(values), _MISSING)
+    _, places, counts = np.unique(values[is_filled], return_inverse=True, return_counts=True)
+    quantiles[is_filled] = (counts.cumsum() - counts / 2)[places] / len(places)
+    return quantiles
+
+
+def _outputs(dataset: Dataset, rows: Integers, random: np.random.Generator) -> Doubles:
+    """Every task as a regression. Many classes are given random directions, about equally apart."""
+    truth, n_classes = dataset.truth[rows], len(dataset.schema.target.classes)
+    if n_classes <= 2:
+        return truth if n_classes else truth / dataset.schema.target.scale
+    if n_classes <= _MOST_OUTPUTS:
+        return np.eye(n_classes)[truth.astype(np.int64)]
+    return random.standard_normal((n_classes, _MOST_OUTPUTS))[truth.astype(np.int64)]
+
+
+def _evenly(dataset: Dataset, rows: Integers, most: int, random: np.random.Generator) -> Integers:
+    """Up to `most` of `rows`, taking from each class in turn so that a rare one is not lost."""
+    rows = random.permutation(rows)
+    if dataset.schema.target.classes:
+        rows = rows[np.argsort(dataset.truth[rows], kind="stable")]
+        labels = dataset.truth[rows]
+        turns = np.arange(len(rows)) - np.searchsorted(labels, labels)
+        rows = rows[np.argsort(turns, kind="stable")]
+    return rows[:most]
