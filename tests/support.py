@@ -78,6 +78,21 @@ def reader(table):
     return lambda request: split(memory.to_table(table, request), Source("table"))
 
 
+def shops(n_classes, n_rows=2_000, seed=0):
+    """Each shop has about eight rows, and one class. The other columns are noise."""
+    random = np.random.default_rng(seed)
+    shop = random.integers(0, n_rows // 8, n_rows)
+    return pa.table(
+        {
+            "shop": [f"shop {i}" for i in shop],
+            "till": random.choice(["left", "right"], n_rows),
+            "x": random.normal(size=n_rows),
+            "clerk": [f"clerk {i}" for i in random.integers(0, 30, n_rows)],
+            "y": [f"class {i % n_classes}" for i in shop],
+        }
+    )
+
+
 def load(table, validation=None, **settings):
     from xf_trainer._data import loading
     from xf_trainer._settings import Settings

@@ -36,10 +36,15 @@ def test_torch_follows_the_equations(task, settings):
     assert_probes_match_reference(support.train(support.orders(task, 200), **LIVELY, **settings))
 
 
+@pytest.mark.parametrize("settings", [{}, {"mix": "swap", "folds": 2}, SMALL_PAPER])
+def test_profiles_are_folded_into_the_stored_vectors(settings):
+    assert_probes_match_reference(support.train(support.shops(4, 300), **LIVELY, **settings))
+
+
 def test_attention_for_wide_tables_follows_them_too():
     columns = np.random.default_rng(0).normal(size=(70, 60))
     table = pa.table({f"x{i}": x for i, x in enumerate(columns)} | {"y": columns[0]})
-    assert_probes_match_reference(support.train(table, **LIVELY))
+    assert_probes_match_reference(support.train(table, **LIVELY, max_features=70))
 
 
 @pytest.mark.parametrize("f", [6, 70])

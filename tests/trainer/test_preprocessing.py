@@ -55,6 +55,23 @@ def test_a_statistic_is_a_shrunk_mean():
     np.testing.assert_allclose(values, [0, 0, 2 * 0.25 * 30 / 40, 2 * -0.75 * 10 / 20])
 
 
+def test_a_profile_is_the_shrunk_shares_of_the_classes_without_the_rows_own():
+    table = support.shops(3, 400)
+    dataset, training = support.load(table).dataset, np.arange(300)
+    before = Statistics.fit(dataset, training, seed=0)
+    codes, labels = dataset.rows.codes[:, 0], np.eye(3)[dataset.truth.astype(int)]
+    for row in (300, 399):
+        same = labels[training][codes[training] == codes[row]]
+        expected = (same - labels[training].mean(axis=0)).sum(axis=0) / (len(same) + 3)
+        np.testing.assert_allclose(before.profiles_of_rows[row, 0], expected, atol=1e-3)
+    for row in (0, 299, 300):
+        truth = dataset.truth.copy()
+        truth[row] = not truth[row]
+        after = Statistics.fit(replace(dataset, truth=truth), training, seed=0).profiles_of_rows
+        np.testing.assert_array_equal(after[row], before.profiles_of_rows[row])
+        assert (after != before.profiles_of_rows).any() == (row in training)
+
+
 def test_mutual_information_is_near_its_true_value():
     random, n = np.random.default_rng(0), 20_000
     x, noise = random.normal(size=(2, n))

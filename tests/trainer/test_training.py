@@ -129,6 +129,13 @@ def test_awkward_tables_train(columns, preset):
     assert np.isfinite(support.outputs(support.predictor_of(trained), columns)).all()
 
 
+@pytest.mark.parametrize("n_classes", [8, 25])
+def test_rare_levels_tell_several_classes_apart(n_classes):
+    predictor = support.predictor_of(support.train(support.shops(n_classes)))
+    new = support.shops(n_classes, seed=1)
+    assert metrics.accuracy_score(new["y"].to_numpy(), predictor.predict(new)) > 0.95
+
+
 def test_a_time_limit_hurries_the_whole_schedule():
     start = time.monotonic()
     trained = support.train(support.orders(), epochs=50_000, time_limit=2, patience=1.0)

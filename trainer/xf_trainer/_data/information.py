@@ -27,7 +27,7 @@ def mutual_information(dataset: Dataset, rows: Integers, seed: int) -> Doubles:
     found = [
         _between(_bin(column[rows], n_bins), target, weights) for column in dataset.rows.numbers.T
     ]
-    statistics = Statistics.fit(dataset, rows, seed).of_rows
+    statistics = Statistics.fit(dataset, rows, seed).summaries()
     for column, codes, statistic in zip(
         dataset.schema.categorical, dataset.rows.codes.T, statistics.T, strict=True
     ):

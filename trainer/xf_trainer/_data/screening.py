@@ -14,15 +14,18 @@ from sklearn.linear_model import Ridge
 
 from xf_runtime._arrays import Doubles, Floats, Integers
 from xf_trainer._data.dataset import Dataset
-from xf_trainer._data.statistics import Statistics, code_starts
+from xf_trainer._data.statistics import (
+    FEW_CODES,
+    Statistics,
+    class_directions,
+    code_counts,
+    code_starts,
+)
 
 _FEWEST_FEATURES = 16
 _MOST_CELLS = 10_000_000
 _MOST_ROWS_PER_TREE = 4_000
 _MOST_TRIED_PER_SPLIT = 64
-_MOST_OUTPUTS = 16
-_FEW_LEVELS = 32
-_ROWS_PER_LEVEL = 20
 _QUANTILE_VARIANCE = 1 / 12
 _MISSING = -0.25
 
@@ -83,20 +86,19 @@ def _loss(predicted: Doubles, sample: _Sample) -> float:
 
 
 def _samples(dataset: Dataset, split: tuple[Integers, Integers], seed: int) -> list[_Sample]:
-    random, schema = np.random.default_rng(seed), dataset.schema
-    n_rows = _MOST_CELLS // len(schema.features)
+    random = np.random.default_rng(seed)
+    n_rows = _MOST_CELLS // len(dataset.schema.features)
     parts = _evenly(dataset, split[0], n_rows, random), _evenly(dataset, split[1], n_rows, random)
     rows = np.concatenate(parts)
     statistics, codes = Statistics.fit(dataset, split[0], seed), dataset.rows.codes[rows]
     # A few levels keep one value each, not one for each fold, so that a forest can tell them apart.
-    # That matters most with several classes, which no one number can sum up.
-    few = max(_FEW_LEVELS, len(split[0]) // _ROWS_PER_LEVEL * (len(schema.target.classes) > 2))
-    has_few = [len(column.levels) <= few for column in schema.categorical]
+    has_few = np.array(code_counts(dataset)) <= FEW_CODES
     levels = statistics.values[codes + code_starts(dataset)]
-    x = np.hstack([dataset.rows.numbers[rows], np.where(has_few, levels, statistics.of_rows[rows])])
+    categories = np.where(has_few, levels, statistics.summaries()[rows])
+    x = np.hstack([dataset.rows.numbers[rows], categories])
     for column in x.T:
         column[:] = _quantiles(column)
-    y, weights = _outputs(dataset, rows, random), dataset.weights[rows]
+    y, weights = _outputs(dataset, rows), dataset.weights[rows]
     halves = slice(len(parts[0])), slice(len(parts[0]), None)
     return [_Sample(x[half], y[half], weights[half]) for half in halves]
 
@@ -108,14 +110,12 @@ def _quantiles(values: Floats) -> Doubles:
     return quantiles
 
 
-def _outputs(dataset: Dataset, rows: Integers, random: np.random.Generator) -> Doubles:
-    """Every task as a regression. Many classes are given random directions, about equally apart."""
-    truth, n_classes = dataset.truth[rows], len(dataset.schema.target.classes)
-    if n_classes <= 2:
-        return truth if n_classes else truth / dataset.schema.target.scale
-    if n_classes <= _MOST_OUTPUTS:
-        return np.eye(n_classes)[truth.astype(np.int64)]
-    return random.standard_normal((n_classes, _MOST_OUTPUTS))[truth.astype(np.int64)]
+def _outputs(dataset: Dataset, rows: Integers) -> Doubles:
+    """Every task as a regression."""
+    truth, target = dataset.truth[rows], dataset.schema.target
+    if target.task == "multiclass":
+        return class_directions(len(target.classes))[truth.astype(np.int64)]
+    return truth if target.classes else truth / target.scale
 
 
 def _evenly(dataset: Dataset, rows: Integers, most: int, random: np.random.Generator) -> Integers:

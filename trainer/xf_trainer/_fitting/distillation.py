@@ -78,10 +78,6 @@ def _soft(teacher: Ensemble, rows: Encoded) -> Tensor:
 
 
 def _joined(blocks: list[Examples]) -> Examples:
-    inputs = Inputs(
-        torch.cat([block.inputs.positions for block in blocks]),
-        torch.cat([block.inputs.codes for block in blocks]),
-        torch.cat([block.inputs.statistics for block in blocks]),
-    )
+    inputs = Inputs(*map(torch.cat, zip(*(b.inputs.tensors() for b in blocks), strict=True)))
     targets = torch.cat([block.targets for block in blocks])
     return Examples(inputs, targets, torch.cat([block.weights for block in blocks]))

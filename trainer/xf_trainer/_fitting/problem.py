@@ -68,10 +68,20 @@ class Problem:
         own_rows = embedding_rows(
             dataset, statistics.counts, _FEWEST_ROWS_FOR_A_VECTOR, _MOST_VECTORS
         )
-        tables = Tables(self.scaling, code_starts(dataset), statistics.values, own_rows)
+        tables = Tables(
+            self.scaling,
+            code_starts(dataset),
+            statistics.values,
+            own_rows,
+            statistics.profiled,
+            statistics.profiles,
+        )
         network = ExcelFormer(tables, self.order, n_logits(self.target), recipe, seed)
         inputs = Inputs(
-            self.positions, self.tensor(dataset.rows.codes), self.tensor(statistics.of_rows)
+            self.positions,
+            self.tensor(dataset.rows.codes),
+            self.tensor(statistics.of_rows),
+            self.tensor(statistics.profiles_of_rows),
         )
         examples = Examples(inputs, self.targets(), self.tensor(dataset.weights))
         return network.to(self.positions.device), examples
@@ -92,10 +102,10 @@ class Problem:
     def inputs(self, network: ExcelFormer, rows: Encoded) -> Inputs:
         """New rows, as a trained network takes them."""
         tables = network.embedding.tables
-        statistics = tables.category_values[rows.codes + tables.code_starts]
-        return Inputs(
-            *map(self.tensor, (self.scaling.positions(rows.numbers), rows.codes, statistics))
-        )
+        positions, places = self.scaling.positions(rows.numbers), rows.codes + tables.code_starts
+        statistics = tables.category_values[places]
+        profiles = tables.category_profiles[places[:, tables.profiled]]
+        return Inputs(*map(self.tensor, (positions, rows.codes, statistics, profiles)))
 
     def outputs(self, logits: Tensor) -> Floats:
         """What the graph gives for these logits."""

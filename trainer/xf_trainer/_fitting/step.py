@@ -96,5 +96,9 @@ class Stepper:
         if not codes.shape[1]:
             return inputs
         hidden = torch.rand(codes.shape, generator=self.random, device=codes.device) < _UNSEEN_RATE
-        statistics = inputs.statistics.masked_fill(hidden, 0)
-        return Inputs(inputs.positions, codes.masked_fill(hidden, UNSEEN_CODE), statistics)
+        return Inputs(
+            inputs.positions,
+            codes.masked_fill(hidden, UNSEEN_CODE),
+            inputs.statistics.masked_fill(hidden, 0),
+            inputs.profiles.masked_fill(hidden[:, self.network.embedding.profiled, None], 0),
+        )

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
-from xf_runtime._arrays import UNSEEN_CODE, Codes, Floats
+from xf_runtime._arrays import UNSEEN_CODE, Codes, Floats, Integers
 from xf_trainer._data.scaling import N_KNOTS, Scaling
+from xf_trainer._data.statistics import Halves
 from xf_trainer._model.inputs import Inputs
 
 _N_SLOTS = N_KNOTS + 1
@@ -25,6 +26,8 @@ class Tables:
     code_starts: Codes  # [n_categories]
     category_values: Floats  # [n_codes]
     category_rows: Codes  # [n_codes]
+    profiled: Integers  # [n_profiled]
+    category_profiles: Halves  # [n_codes, width]
 
 
 class Embedding(nn.Module):
@@ -32,13 +35,14 @@ class Embedding(nn.Module):
 
     The token at each knot is Eq. 3 plus a running sum of learned increments, outward from the
     median. Neighbouring knots thus share most of what they learn. A missing number, and each
-    common level of a category, has a vector of its own.
+    common level of a category, has a vector of its own. A level's profile is projected and added.
     """
 
     values: Tensor
     middles: Tensor
     code_starts: Tensor
     category_rows: Tensor
+    profiled: Tensor
 
     def __init__(self, tables: Tables, d: int, lookup: float, random: Generator) -> None:
         super().__init__()
@@ -49,6 +53,7 @@ class Embedding(nn.Module):
             ("middles", tables.scaling.middles),
             ("code_starts", tables.code_starts),
             ("category_rows", tables.category_rows),
+            ("profiled", tables.profiled),
         ):
             self.register_buffer(name, torch.from_numpy(array), persistent=False)
         f = n_numbers + len(tables.code_starts)
@@ -58,6 +63,8 @@ class Embedding(nn.Module):
             self.log_gains = nn.Parameter(torch.zeros(n_numbers, 1, 1))
             self.missing = nn.Parameter(torch.zeros(n_numbers, 1, d))
             self.levels = nn.Parameter(_first_vectors(tables, d, random))
+            shape = len(tables.profiled), tables.category_profiles.shape[1], d
+            self.projections = nn.Parameter(0.7 * torch.randn(shape, generator=random))
 
     def forward(self, inputs: Inputs) -> Tensor:
         """[f, batch, d], the numbers and then the categories."""
@@ -79,7 +86,11 @@ class Embedding(nn.Module):
         if not self.lookup:
             return tokens
         rows = self.category_rows[(inputs.codes + self.code_starts).T.flatten()]
-        return tokens + self.levels.index_select(0, rows).view_as(tokens)
+        tokens = tokens + self.levels.index_select(0, rows).view_as(tokens)
+        if not len(self.profiled):
+            return tokens
+        projected = inputs.profiles.transpose(0, 1).to(tokens.dtype) @ self.projections
+        return tokens.index_add(0, self.profiled, projected)
 
     def number_offsets(self) -> Tensor:
         """[n_numbers, N_KNOTS + 1, d]."""
@@ -96,9 +107,19 @@ class Embedding(nn.Module):
         }
         if self.lookup:
             tensors["number_offsets"] = self.number_offsets()
-            tensors["category_offsets"] = self.levels
-            tensors["category_rows"] = self.category_rows
+            tensors["category_offsets"], tensors["category_rows"] = self._category_offsets()
         return tensors
+
+    def _category_offsets(self) -> tuple[Tensor, Tensor]:
+        """Vectors, and each code's row among them. With profiles, no two codes share one."""
+        if not len(self.profiled):
+            return self.levels, self.category_rows
+        offsets = self.levels[self.category_rows]
+        profiles = torch.from_numpy(self.tables.category_profiles).to(offsets)
+        ends = [*self.tables.code_starts.tolist(), len(offsets)]
+        for i, projection in zip(self.tables.profiled.tolist(), self.projections, strict=True):
+            offsets[ends[i] : ends[i + 1]] += profiles[ends[i] : ends[i + 1]] @ projection
+        return offsets, torch.arange(len(offsets), dtype=torch.int32)
 
 
 def _first_vectors(tables: Tables, d: int, random: Generator) -> Tensor:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 
@@ -11,12 +10,13 @@ class Inputs:
     positions: Tensor  # [rows, n_numbers]: among the column's knots, or N_KNOTS if missing
     codes: Tensor  # [rows, n_categories]
     statistics: Tensor  # [rows, n_categories]: each code's mean target, without the row's own
+    profiles: Tensor  # [rows, n_profiled, width]: likewise, for several classes
 
     def __len__(self) -> int:
         return len(self.positions)
 
-    def __getitem__(self, rows: Tensor | slice) -> "Inputs":
-        return Inputs(self.positions[rows], self.codes[rows], self.statistics[rows])
+    def tensors(self) -> tuple[Tensor, ...]:
+        return self.positions, self.codes, self.statistics, self.profiles
 
-    def to(self, device: torch.device) -> "Inputs":
-        return Inputs(self.positions.to(device), self.codes.to(device), self.statistics.to(device))
+    def __getitem__(self, rows: Tensor | slice) -> "Inputs":
+        return Inputs(*(tensor[rows] for tensor in self.tensors()))
