@@ -50,7 +50,8 @@ def main(work: Path) -> None:
     work /= "memory"
     work.mkdir(parents=True, exist_ok=True)
     # A tiny network: chunks are sized in bytes, so a larger one takes more time but no more memory.
-    (work / "tiny.toml").write_text("d_model = 8\nn_layers = 1\nepochs = 1\nmembers = 1")
+    tiny = ("d_model = 8", "n_layers = 1", "epochs = 1", "members = 1", "max_features = 300")
+    (work / "tiny.toml").write_text("\n".join(tiny))
     heading("Command", "Input", "Rows", "File, MB", "Peak, MB")
 
     def report(command: str, suffix: str, n_rows: int, n_columns: int, *arguments: object) -> None:
