@@ -20,6 +20,7 @@ from xf_runtime._threads import thread_count
 from xf_trainer import _packaging
 from xf_trainer._data.columns import Verdict
 from xf_trainer._data.dataset import Dataset
+from xf_trainer._data.disguised_codes import warn_of_disguised_codes
 from xf_trainer._data.information import mutual_information
 from xf_trainer._data.loading import Loaded
 from xf_trainer._data.selection import select_features
@@ -80,6 +81,7 @@ def _train(loaded: Loaded, settings: Settings, progress: Progress, deadline: Dea
     started, device, seed = time.monotonic(), choose_device(settings.device), settings.seed
     split = loaded.dataset.hold_out(_VALIDATION_SHARE, _MOST_VALIDATION_ROWS, seed)
     information = mutual_information(loaded.dataset, split[0], seed)
+    warn_of_disguised_codes(loaded.dataset, split[0])
     n_offered = len(information)
     loaded, information = select_features(loaded, split, information, settings)
     dataset = loaded.dataset

@@ -1,0 +1,57 @@
+"""Finding columns of whole numbers that behave like categories, such as a shop's number.
+
+They are only pointed out. A count of days behaves the same, and as a category every later day
+would be unseen.
+"""
+
+import logging
+
+import numpy as np
+from scipy.stats import rankdata
+
+from xf_runtime._arrays import Doubles, Floats, Integers
+from xf_runtime._errors import quoted
+from xf_trainer._data.dataset import Dataset
+from xf_trainer._data.scaling import N_KNOTS
+from xf_trainer._data.statistics import class_directions
+
+logger = logging.getLogger(__name__)
+
+_MOST_ROWS = 50_000
+_FEWEST_ROWS_PER_VALUE = 10  # a rarer one may only mark a customer who comes back
+_LEAST_GAIN = 0.03  # of the target's variance
+_STANDARD_ERRORS = 5
+
+
+def warn_of_disguised_codes(dataset: Dataset, rows: Integers) -> None:
+    rows = np.random.default_rng(0).permutation(rows)[:_MOST_ROWS]
+    truth, target, start = dataset.truth[rows], dataset.schema.target, 0
+    if target.task == "multiclass":
+        y = class_directions(len(target.classes))[truth.astype(np.int64)]
+    else:
+        y = rankdata(truth)[:, None]
+    for column in dataset.schema.numeric:
+        if column.kind == "number" and _jumps(dataset.rows.numbers[rows, start], y):
+            logger.warning(
+                "The target jumps between neighbouring values of %s. If they are codes and not "
+                "amounts, name the column with --categorical.",
+                quoted(column.name),
+            )
+        start += len(column.features)
+
+
+def _jumps(x: Floats, y: Doubles) -> bool:
+    """Whether each value's own mean explains clearly more of y than the knots could."""
+    x, y = x[np.isfinite(x)], y[np.isfinite(x)]
+    values, places = np.unique(x, return_inverse=True)
+    if (values % 1).any() or not N_KNOTS < len(values) <= len(x) / _FEWEST_ROWS_PER_VALUE:
+        return False
+    gain = _variance_within(places * N_KNOTS // len(values), y) - _variance_within(places, y)
+    chance = np.sqrt(2 * len(values)) / len(x)
+    return bool(gain > (_LEAST_GAIN + _STANDARD_ERRORS * chance) * y.var(axis=0).sum())
+
+
+def _variance_within(groups: Integers, y: Doubles) -> float:
+    counts = np.bincount(groups)
+    means = np.stack([np.bincount(groups, column) / counts for column in y.T], axis=1)
+    return float(np.square(y - means[groups]).sum() / (len(y) - len(counts)))
