@@ -106,7 +106,7 @@ def test_exporting_needs_no_gpu_and_no_torch(model):
 @pytest.mark.parametrize(
     ("n_features", "settings", "message"),
     [
-        (65, {}, "at most 64 features"),
+        (65, {"max_features": 65}, "at most 64 features"),
         (3, {"n_heads": 4}, "heads 16 wide"),
         (3, {"lookup": 0}, "looked-up"),
     ],

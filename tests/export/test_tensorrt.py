@@ -56,7 +56,8 @@ def test_fp16_attention_is_fused(n_heads, caplog):
     f, n_rows = 200, 1_024
     columns = np.random.default_rng(0).normal(size=(f, 30))
     table = pa.table({f"x{i}": x for i, x in enumerate(columns)} | {"y": columns[0]})
-    trained = support.train(table, d_model=32, n_heads=n_heads, epochs=1, time_limit=0.01)
+    shape = {"d_model": 32, "n_heads": n_heads, "max_features": f}
+    trained = support.train(table, **shape, epochs=1, time_limit=0.01)
     checkpoint = Checkpoint.fold(trained.graph.card, safetensors.numpy.load(trained.weights))
     caplog.set_level("DEBUG", "xf_runtime")
     n_bytes = {}
