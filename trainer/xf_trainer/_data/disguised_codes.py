@@ -46,12 +46,15 @@ def _jumps(x: Floats, y: Doubles) -> bool:
     values, places = np.unique(x, return_inverse=True)
     if (values % 1).any() or not N_KNOTS < len(values) <= len(x) / _FEWEST_ROWS_PER_VALUE:
         return False
+    is_repeated = np.bincount(places)[places] > 1  # a value seen once shows no variance
+    places, y = places[is_repeated], y[is_repeated]
     gain = _variance_within(places * N_KNOTS // len(values), y) - _variance_within(places, y)
     chance = np.sqrt(2 * len(values)) / len(x)
     return bool(gain > (_LEAST_GAIN + _STANDARD_ERRORS * chance) * y.var(axis=0).sum())
 
 
 def _variance_within(groups: Integers, y: Doubles) -> float:
-    counts = np.bincount(groups)
-    means = np.stack([np.bincount(groups, column) / counts for column in y.T], axis=1)
-    return float(np.square(y - means[groups]).sum() / (len(y) - len(counts)))
+    """Each row counts the same, so that noisy rows weigh no less for being in small groups."""
+    counts = np.bincount(groups)[groups]
+    means = np.stack([np.bincount(groups, column)[groups] / counts for column in y.T], axis=1)
+    return float(np.mean(np.square(y - means).sum(axis=1) * counts / (counts - 1)))
