@@ -2,12 +2,17 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 DEMO := build/demo
+KERNEL := runtime/xf_runtime/_backends/native/kernel.so
+CPP := $(wildcard runtime/kernel/*.h runtime/kernel/*.cpp tests/kernel/*.cpp)
+TIDY_FLAGS := -std=c++17 -Iruntime/kernel -DXF_VARIANT=xf_plain -DXF_LANES=8 -DXF_GROUP=3
 
 .PHONY: test demo gpu-check example bench-setup
 
-test: $(VENV)/dev.stamp
+test: $(VENV)/dev.stamp $(KERNEL)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(CPP)
+	$(BIN)/clang-tidy --quiet $(filter %.cpp,$(CPP)) -- $(TIDY_FLAGS)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n 2 --dist loadfile
@@ -38,6 +43,10 @@ EXTRAS_bench := train,cpu,bench
 $(VENV)/%.stamp: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$(EXTRAS_$*)]'
 	@touch $@
+
+# Installing builds it. This builds it again after a change.
+$(KERNEL): $(wildcard runtime/kernel/*.*) | $(VENV)/dev.stamp
+	$(BIN)/python runtime/kernel/build.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -17,10 +18,10 @@ from xf_runtime._encoding.encoder import Encoder
 from xf_runtime._job import Job, run_job
 from xf_runtime._monitor import Monitor
 from xf_runtime._scorer import ScoringOptions
-from xf_runtime._tables.batch import ReadOptions, Request
+from xf_runtime._tables.batch import ReadOptions, Request, Source, split
 from xf_runtime._tables.files import read_files
 
-_N_ROWS = 100_000
+_N_ROWS = 200_000
 
 
 @click.command(help=__doc__)
@@ -32,7 +33,7 @@ def main(work: Path) -> None:
     pq.write_table(rows, paths["Parquet"])
     pyarrow.csv.write_csv(rows, paths["CSV"])
     pyarrow.csv.write_csv(rows[:100], folder / "few.csv")
-    card, predictor = Card.read(model), Predictor.load(model, "cpu")
+    card, predictor = Card.read(model), Predictor.load(model, "native")
     encoder, monitor, names = Encoder(card.schema), Monitor(card), card.schema.names
 
     def encode(path: Path) -> list:
@@ -42,19 +43,25 @@ def main(work: Path) -> None:
 
     def file_to_file(path: Path) -> None:
         run_job(
-            Job(model=model, inputs=[path], out=path.with_stem("scores")), ScoringOptions(), int
+            Job(model=model, inputs=[path], out=path.with_stem("scores")),
+            ScoringOptions(backend="native"),
+            int,
         )
 
     encoded, outputs = encode(paths["Parquet"]), predictor.predict_proba(rows)
+    numeric = Encoder(replace(card.schema, columns=tuple(card.schema.numeric)))
     calls = {
+        "numbers": lambda: [numeric.encode(batch) for batch in split(rows, Source("table"))],
         "memory": partial(predictor.predict_proba, rows),
         "report": lambda: [monitor.add(*item, outputs[: len(item[0])]) for item in encoded],
     }
     for name, path in paths.items():
         calls |= {f"encode {name}": partial(encode, path), name: partial(file_to_file, path)}
-    rates = best_rates({name: (call, _N_ROWS) for name, call in calls.items()}, rounds=3)
+    rates = best_rates({name: (call, _N_ROWS) for name, call in calls.items()}, rounds=5)
 
     heading("Measure", "Result")
+    n_cells = rates["numbers"] * card.schema.n_numbers
+    row(["Encode numeric Arrow columns, one core", f"{n_cells / 1e6:.0f} million cells/s"])
     for name in paths:
         row(
             [
@@ -68,7 +75,7 @@ def main(work: Path) -> None:
     row(["Counts and drift", f"{rates['memory'] / rates['report']:.1%} of the scoring time"])
     for name, single in (("Arrow", rows[:1]), ("a dict", rows[:1].to_pydict())):
         times = []
-        for _ in range(500):
+        for _ in range(2_000):
             start = time.perf_counter()
             predictor.predict_proba(single)
             times.append(time.perf_counter() - start)

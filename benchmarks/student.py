@@ -26,7 +26,7 @@ def main(data: Path, names: list[str], preset: str, work: Path) -> None:
     heading("Table", "Error / XGBoost's", "Rows/s", "XGBoost's rows/s", "Both met")
     for table in tables(data, names):
         found = table.measure(work, "test", "--preset", preset, "--distill")
-        student = Predictor.load(work / table.name, "cpu", threads=1)
+        student = Predictor.load(work / table.name, "native", threads=1)
         trees = xgboost_peer.tuned(table, work)
         x, y = xgboost_peer.arrays(table)["test"]
         # The manifest's XGBoost was tuned apart from this one, and the better of the two counts.

@@ -1,6 +1,6 @@
 """Tables and briefly trained models for timing, which does not depend on how good a model is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from xf_trainer._fitting.loop import Job
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._model.inputs import Inputs
 from xf_trainer._packaging import package
-from xf_trainer._presets import Shape, choose_recipe
+from xf_trainer._presets import Shape, choose_recipe, student_recipe
 from xf_trainer._settings import Settings
 
 TYPICAL_ROWS = 20_000
@@ -73,13 +73,22 @@ class Model:
 def model(
     folder: Path, rows: pa.Table, preset: str, epochs: float = 1, device: str = "cpu"
 ) -> Model:
-    settings = Settings.of({"preset": preset, "epochs": epochs, "refit": False})
+    """`preset` may also be "student", for a network of that size."""
+    is_student = preset == "student"
+    settings = Settings.of(
+        {"preset": None if is_student else preset, "epochs": epochs, "refit": False}
+    )
     dataset = load(
         lambda r: split(memory.to_table(rows, r), Source("table")), None, "y", settings
     ).dataset
     training, validation = dataset.hold_out(0.2, 1_000, seed=0)
     information = mutual_information(dataset, training, seed=0)
-    recipe = choose_recipe(settings, Shape(TYPICAL_ROWS, len(information)))
+    shape = Shape(TYPICAL_ROWS, len(information))
+    recipe = (
+        replace(student_recipe(shape), epochs=epochs)
+        if is_student
+        else choose_recipe(settings, shape)
+    )
     problem = Problem.of(dataset, training, information, recipe, torch.device(device), seed=0)
     ensemble = train_ensemble(
         problem, recipe, [(training, validation)] * recipe.members, Job("timing", 0)

@@ -126,7 +126,7 @@ def predictor_of(trained):
     from xf_runtime._bundle import Bundle
     from xf_runtime._scorer import Scorer, ScoringOptions
 
-    return Predictor(Scorer(Bundle(trained.graph, {}, {}), ScoringOptions(backend="cpu")))
+    return Predictor(Scorer(Bundle(trained.graph, {}, {}), ScoringOptions(use_gpu=False)))
 
 
 def outputs(predictor, table):

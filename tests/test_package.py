@@ -1,5 +1,6 @@
 """The distribution as users get it, and the examples that they copy."""
 
+import os
 import re
 import shlex
 import subprocess
@@ -17,13 +18,24 @@ from tests.support import ROOT, invoke, refusal, succeed
 from xf_trainer import _presets
 
 COMMANDS = ("xf-train", "xf-export", "xf-score", "xf-inspect")
-HEAVY = ("torch", "pandas", "sklearn", "scipy", "onnx", "onnx_ir", "safetensors", "triton")
+HEAVY = (
+    "torch",
+    "pandas",
+    "sklearn",
+    "scipy",
+    "onnx",
+    "onnx_ir",
+    "safetensors",
+    "triton",
+    "onnxruntime",
+)
 
 
-def test_the_wheel_scores_one_graph_with_no_heavy_library(models, orders_csv, tmp_path):
+def test_the_wheel_builds_with_no_compiler_and_scores_with_no_extra(models, orders_csv, tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
-    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+    no_compiler = os.environ | {"PATH": ""}
+    subprocess.run(build, cwd=ROOT, env=no_compiler, check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*-py3-none-manylinux*.whl"))) as wheel:
         wheel.extractall(tmp_path)
     assert len(list(tmp_path.glob("xf_*/py.typed"))) == 3
     assert list(tmp_path.glob("xf_trainer/_report/*.jinja"))
@@ -61,7 +73,7 @@ def test_a_missing_extra_is_named(model, orders_csv, monkeypatch, command, modul
     arguments = {
         "xf-train": [orders_csv, "--target", "y", "--out", model, "--overwrite"],
         "xf-export": [model],
-        "xf-score": [model, orders_csv, "--out", "-"],
+        "xf-score": [model, orders_csv, "--out", "-", "--backend", "cpu"],
     }
     assert extra in refusal(command, *arguments[command])
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 OPSET = 18
 _ML_OPSET = 2
@@ -34,11 +34,15 @@ class Builder:
 
     def constant(self, values: ArrayLike, dtype: DTypeLike) -> Value:
         array = np.array(values, dtype, order="C")
-        key = (array.dtype, array.shape, repr(values) if array.dtype == object else array.tobytes())
+        key = _key(array)
         if key not in self._constants:
             make = ir.StringTensor if array.dtype == object else ir.Tensor
             self._constants[key] = self._tape.initializer(make(array, name=self._new_name()))
         return self._constants[key]
+
+    def name_of(self, values: ArrayLike, dtype: DTypeLike) -> str:
+        """Of a constant that the graph has."""
+        return str(self._constants[_key(np.asarray(values, dtype))].name)
 
     def op(self, op_type: str, *inputs: Value, domain: str = "", **attributes: Any) -> Value:
         output = ir.val(self._new_name())
@@ -65,6 +69,11 @@ class Builder:
             name="excelformer",
         )
         return ir.Model(graph, ir_version=_IR_VERSION, producer_name="excelformer")
+
+
+def _key(array: NDArray[Any]) -> tuple[Any, ...]:
+    content = repr(array.tolist()) if array.dtype == object else array.tobytes()
+    return array.dtype, array.shape, content
 
 
 def as_output(value: Value, name: str, dtype: DTypeLike, width: int) -> Value:

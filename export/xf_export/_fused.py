@@ -1,5 +1,6 @@
 """Laying out a model's weights for the fused kernel, and compiling that for one kind of GPU."""
 
+import ctypes
 import re
 import tempfile
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from xf_export._checkpoint import Checkpoint, Linear, Member
 from xf_export._preprocessing import search_tables
 from xf_runtime._arrays import Doubles
 from xf_runtime._backends.device import Device
+from xf_runtime._backends.fused import PARAMETER_TYPES
 from xf_runtime._card import Card
 from xf_runtime._engine_file import EngineFile, EngineRecord, Launch
 from xf_runtime._errors import BackendError, InputError
@@ -35,7 +37,13 @@ _POINTERS = {
     "floats": "*fp32",
     "halves": "*fp16",
 }
-_N_SCRATCH_POINTERS = 2  # Triton appends these to every kernel's parameters
+# What a kernel may ask of its launch, and the runtime does not give.
+_UNMET_NEEDS = (
+    "global_scratch_size",
+    "profile_scratch_size",
+    "launch_cooperative_grid",
+    "launch_pdl",
+)
 
 
 @dataclass(frozen=True)
@@ -51,9 +59,7 @@ def require_supported(card: Card) -> None:
         f"at most {MAX_CLASSES} classes, not {n_classes}": n_classes <= MAX_CLASSES,
         f"d = 16, 32 or 64, not {net.d_model}": net.d_model in _WIDTHS,
         f"heads 16 wide, not {net.d_head}": net.d_head == 16,
-        "the pooled head, the mask and looked-up embeddings": (
-            net.head == "pooled" and net.masked and net.lookup
-        ),
+        "the pooled head, the mask and looked-up embeddings": net.suits_kernels,
     }
     for rule, holds in rules.items():
         if not holds:
@@ -174,19 +180,31 @@ def compile_kernel(constants: dict[str, int], arch: int) -> Any:
         kernel = triton.compile(
             ASTSource(excelformer, signature, constants, aligned),
             target=GPUTarget("cuda", arch, 32),
-            options={"num_warps": _N_WARPS, "num_stages": 1},
+            options={"num_warps": _N_WARPS, "num_stages": 1, "enable_fp_fusion": True},
         )
-    metadata = kernel.metadata
-    n_parameters = len(set(re.findall(rf"\b{metadata.name}_param_\d+", kernel.asm["ptx"])))
-    needs_scratch = metadata.global_scratch_size or metadata.profile_scratch_size
-    if n_parameters != len(_POINTERS) + 1 + _N_SCRATCH_POINTERS or needs_scratch:
+    if not has_known_launch(kernel):
         raise BackendError(
             f"Triton {triton.__version__} launches kernels in a way that the runtime does not "
-            'know. Install the version that the extra "[fused]" names.'
+            "know. Triton 3.6 to 3.9 are known to work."
         )
-    if metadata.shared > 1024 * _SHARED_KIB[arch]:
+    if kernel.metadata.shared > 1024 * _SHARED_KIB[arch]:
         raise _unsupported(f"less shared memory on sm_{arch} than this model needs")
     return kernel
+
+
+def has_known_launch(kernel: Any) -> bool:
+    """How a kernel is launched is private to Triton, so the compiled code is asked."""
+    metadata = kernel.metadata
+    entry = re.search(rf"\.entry {metadata.name}\((.*?)\)(.*?){{", kernel.asm["ptx"], re.DOTALL)
+    if entry is None:
+        return False
+    bits = [int(width) for width in re.findall(r"\.param \.[a-z](\d+)", entry[1])]
+    return (
+        bits == [8 * ctypes.sizeof(parameter) for parameter in PARAMETER_TYPES]
+        and re.findall(r"\.reqntid (\d+)", entry[2]) == [str(32 * metadata.num_warps)]
+        and metadata.num_ctas == 1
+        and not any(getattr(metadata, need, None) for need in _UNMET_NEEDS)
+    )
 
 
 def build_engine(

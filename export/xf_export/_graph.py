@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from xf_export._builder import Builder, Value, as_output
 from xf_export._checkpoint import Checkpoint
+from xf_export._native import kernel_index
 from xf_export._network import Network
 from xf_export._preprocessing import encoded_inputs, locate
 from xf_export._verify import verify
@@ -17,6 +18,7 @@ from xf_runtime._graph_file import (
     CARD_KEY,
     CHECKSUM_KEY,
     CHECKSUM_LENGTH,
+    KERNEL_KEY,
     PRECISION_KEY,
     GraphFile,
     graph_name,
@@ -37,9 +39,12 @@ def build_graph(
     """int8 needs the `ranges` of the outputs of `activations_graph`."""
     g, schema = Builder(), checkpoint.card.schema
     outputs = predict(g, Network(g, checkpoint, precision, ranges), encoded_inputs(g, schema))
-    return g.model(
+    model = g.model(
         as_output(outputs, schema.target.output_name, np.float32, schema.target.n_outputs)
     )
+    if precision == "fp32" and checkpoint.card.architecture.suits_kernels:
+        model.meta[KERNEL_KEY] = json.dumps(kernel_index(g, checkpoint))
+    return model
 
 
 def activations_graph(checkpoint: Checkpoint) -> bytes:
@@ -78,5 +83,5 @@ def sealed(model: ir.Model, metadata: dict[str, str]) -> bytes:
 
 
 def to_file(model: ir.Model, card: Card, precision: str) -> GraphFile:
-    metadata = {CARD_KEY: json.dumps(card.to_json()), PRECISION_KEY: precision}
+    metadata = {CARD_KEY: json.dumps(card.to_json()), PRECISION_KEY: precision, **model.meta}
     return GraphFile.parse(sealed(model, metadata), graph_name(precision))

@@ -39,7 +39,7 @@ def export_int8(
     rows, truth = _sample(card.schema, data, reading)
     model = build_graph(checkpoint, "int8", _ranges(checkpoint, rows[:_CALIBRATION_ROWS]))
     # The graph must carry its own answers to the probes, so it is first run without checking them.
-    draft = CpuBackend(to_file(model, card, "int8"), n_threads=1)
+    draft = CpuBackend(Bundle(to_file(model, card, "int8"), {}, {}), n_threads=1, device_index=0)
     probes = Probes(card.probes.rows, draft.run(card.probes.rows))
     graph = to_file(model, replace(card, probes=probes), "int8")
 

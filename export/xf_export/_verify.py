@@ -8,8 +8,12 @@ from typing import Any
 import numpy as np
 
 from xf_runtime._arrays import Encoded, Floats
+from xf_runtime._backends.native import NativeBackend
 from xf_runtime._backends.onnx_runtime import cpu_session
+from xf_runtime._bundle import Bundle
+from xf_runtime._errors import ModelError
 from xf_runtime._graph_file import GraphFile
+from xf_runtime._runner import Runner
 
 logger = logging.getLogger(__name__)
 
@@ -44,3 +48,8 @@ def verify(graph: GraphFile) -> None:
         batch_sizes=_BATCH_SIZES,
     )
     logger.info("%s matches the trained network to %.1e.", graph.name, error)
+    if not NativeBackend.why_unavailable(bundle := Bundle(graph, {}, {})):
+        try:
+            Runner(bundle, "native", n_threads=1, device_index=0)
+        except ModelError as failure:  # the graph is right, and the kernel will refuse to load it
+            logger.warning("%s It can be scored on the other backends.", failure)

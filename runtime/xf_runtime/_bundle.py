@@ -5,7 +5,7 @@ from pathlib import Path
 
 from xf_runtime._engine_file import ENGINE_BACKENDS, EngineFile, record_path
 from xf_runtime._errors import BackendError, ExcelFormerError
-from xf_runtime._graph_file import GraphFile
+from xf_runtime._graph_file import PRECISIONS, GraphFile
 
 
 @dataclass(frozen=True)
@@ -14,10 +14,14 @@ class Bundle:
     engines: dict[str, EngineFile]
     unusable: dict[str, str]
     """Why an engine that is in the folder cannot be used, by backend."""
+    precision: str | None = None
+    """The one that was asked for."""
 
     @classmethod
     def read(cls, model: Path, backend: str, precision: str | None) -> "Bundle":
-        bundle = cls(GraphFile.read(model, precision), {}, {})
+        # A precision with no graph of its own is made from the fp32 one by its backend.
+        stored = precision if precision in (None, *PRECISIONS) else "fp32"
+        bundle = cls(GraphFile.read(model, stored), {}, {}, precision)
         for name in ENGINE_BACKENDS:
             if name == backend or (backend == "auto" and record_path(model, name).exists()):
                 try:
@@ -27,6 +31,14 @@ class Bundle:
                         raise
                     bundle.unusable[name] = str(error)
         return bundle
+
+    def precision_on(self, backend: str) -> str:
+        if backend in self.engines:
+            return self.engines[backend].record.precision
+        return self.precision or self.graph.precision
+
+    def why_no_engine(self, backend: str) -> str | None:
+        return None if backend in self.engines else self.unusable.get(backend, "not built.")
 
 
 def _engine(model: Path, backend: str, precision: str | None) -> EngineFile:

@@ -35,6 +35,11 @@ class Architecture:
     def d_head(self) -> int:
         return self.d_model // self.n_heads
 
+    @property
+    def suits_kernels(self) -> bool:
+        """Whether it has the pooled head, the mask and looked-up embeddings, as the kernels do."""
+        return self.head == "pooled" and self.masked and self.lookup
+
 
 @dataclass(frozen=True)
 class Card:

@@ -91,7 +91,7 @@ class EngineFile:
         if sha256(content + weights) != checksum:
             raise damaged(path, "its checksum does not match", remedy)
         graph = GraphFile.read(folder, record.precision)
-        if graph.sha256 != record.graph_sha256:
+        if not graph.was(record.graph_sha256):
             raise ModelError(f"{path} was built from another graph than {graph.name}. {remedy}")
         return cls(record, content, weights, str(path))
 

@@ -8,13 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from xf_runtime._arrays import MISSING_CODE, UNSEEN_CODE, Encoded, Floats
+from xf_runtime._arrays import MISSING_CODE, UNSEEN_CODE, Codes, Encoded, Floats, Integers
 from xf_runtime._card import Card
 from xf_runtime._drift import count_codes, count_numbers, count_predictions, fold_tails, psi
 
 Repairs = Counter[tuple[str, str]]
 """Cells that the encoder had to mend, by column name and by "unparsable" or "recased"."""
 
+_Counts = tuple[Integers, Integers, Integers]
+_FEW_ROWS = 16
+_MOST_WAITING = 32  # calls
 _monitors: "weakref.WeakSet[Monitor]" = weakref.WeakSet()
 
 
@@ -29,19 +32,39 @@ class Monitor:
         self._codes = count_codes(nothing.codes)
         self._predictions = np.zeros(len(reference.prediction_counts), np.int64)
         self._repairs: Repairs = Counter()
+        self._waiting: list[tuple[Floats, Codes, Floats]] = []
         self._seconds = 0.0
         self.lock = threading.Lock()
         _monitors.add(self)
 
     def add(self, rows: Encoded, repairs: Repairs, outputs: Floats) -> None:
-        numbers = count_numbers(rows.numbers, self._number_edges)
-        codes = count_codes(rows.codes)
-        predictions = count_predictions(outputs, self._prediction_edges)
+        """It may keep the arrays for a while, so they must not be changed."""
         with self.lock:
-            self._numbers += numbers
-            self._codes += codes
-            self._predictions += predictions
             self._repairs.update(repairs)
+            if len(rows) < _FEW_ROWS:  # counting one row costs as much as counting a hundred
+                self._waiting.append((rows.numbers, rows.codes, outputs))
+                if len(self._waiting) == _MOST_WAITING:
+                    self._count_waiting()
+                return
+        counts = self._count(rows.numbers, rows.codes, outputs)
+        with self.lock:
+            self._add(counts)
+
+    def _count(self, numbers: Floats, codes: Codes, outputs: Floats) -> _Counts:
+        return (
+            count_numbers(numbers, self._number_edges),
+            count_codes(codes),
+            count_predictions(outputs, self._prediction_edges),
+        )
+
+    def _add(self, counts: _Counts) -> None:
+        for total, new in zip((self._numbers, self._codes, self._predictions), counts, strict=True):
+            total += new
+
+    def _count_waiting(self) -> None:
+        if self._waiting:
+            self._add(self._count(*map(np.concatenate, zip(*self._waiting, strict=True))))
+            self._waiting = []
 
     def add_time(self, seconds: float) -> None:
         with self.lock:
@@ -49,6 +72,7 @@ class Monitor:
 
     def report(self) -> dict[str, Any]:
         with self.lock:
+            self._count_waiting()
             n_rows = int(self._predictions.sum())
             columns = self._number_columns() | self._category_columns()
             return {

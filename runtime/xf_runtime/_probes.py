@@ -11,7 +11,7 @@ from xf_runtime._errors import ModelError
 
 # In probability, or in standard deviations of the target. An int8 graph stores its own outputs,
 # which differ between processors wherever an activation rounds to the other side of a step.
-TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2, "int8": 2e-2}
+TOLERANCES = {"fp32": 1e-4, "fp16": 1e-2, "int8": 2e-2, "bf16": 2e-2, "int16": 2e-3}
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,9 @@
 """Batches to outputs: the one path behind `Predictor`, `xf-score` and Spark."""
 
+import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,12 +13,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from xf_runtime._arrays import Encoded, Floats
+from xf_runtime._backends import SCORING_PRECISIONS
 from xf_runtime._bundle import Bundle
 from xf_runtime._encoding.encoder import ON_BAD_VALUE, Encoder
 from xf_runtime._errors import ExcelFormerError, InputError, ModelError, quoted, require_choice
-from xf_runtime._graph_file import PRECISIONS
 from xf_runtime._monitor import Monitor, Repairs
-from xf_runtime._runner import BACKENDS, Runner, choose_runner
+from xf_runtime._runner import BACKEND_CHOICES, Runner, choose_runner
 from xf_runtime._schema import Target
 from xf_runtime._tables.batch import Batch, ReadOptions
 from xf_runtime._threads import overlapped, thread_count
@@ -30,14 +32,16 @@ class ScoringOptions:
     precision: str | None = None
     threads: int | None = None
     device_index: int = 0
+    use_gpu: bool = True
+    """Whether "auto" may take one."""
     on_bad_value: str = "error"
     reading: ReadOptions = field(default_factory=ReadOptions)
 
     def __post_init__(self) -> None:
-        require_choice("backend", self.backend, BACKENDS)
+        require_choice("backend", self.backend, BACKEND_CHOICES)
         require_choice("on_bad_value", self.on_bad_value, ON_BAD_VALUE)
         if self.precision is not None:
-            require_choice("precision", self.precision, PRECISIONS)
+            require_choice("precision", self.precision, SCORING_PRECISIONS)
 
 
 class Scorer:
@@ -50,9 +54,10 @@ class Scorer:
         self._labels = np.array(self.schema.target.classes)
         self._threads = thread_count(options.threads)
         runner, self._passed_over = choose_runner(
-            bundle, options.backend, self._threads, options.device_index
+            bundle, options.backend, self._threads, options.device_index, gpu=options.use_gpu
         )
         self.backend, self._precision = runner.name, runner.precision
+        self._hardware = runner.backend.hardware
         self._runner: Runner | None = runner
 
     @classmethod
@@ -69,6 +74,12 @@ class Scorer:
         if runner is None:
             raise ExcelFormerError("This predictor has been closed.")
 
+        # A CPU backend spreads each batch over all the threads, so its two feeders take turns: one
+        # counts and encodes while the other scores. A GPU needs several feeders at once.
+        is_cpu = runner.device == "cpu"
+        n_feeders = 2 if is_cpu else min(self._threads, _MOST_FEEDERS)
+        turn = threading.Lock() if is_cpu else nullcontext()
+
         def begin(batch: Batch) -> tuple[Batch, tuple[Encoded, Repairs] | None]:
             """A batch that may change how the next is read must be encoded in its turn."""
             return batch, self.encoder.encode(batch) if self.encoder.learns_from(batch) else None
@@ -76,7 +87,8 @@ class Scorer:
         def finish(item: tuple[Batch, tuple[Encoded, Repairs] | None]) -> tuple[Batch, Floats]:
             batch, encoded = item
             rows, repairs = encoded or self.encoder.encode(batch)
-            outputs = runner.run(rows)
+            with turn:
+                outputs = runner.run(rows)
             if not np.isfinite(outputs).all():
                 raise ModelError(
                     f"The {runner.name} backend, in {runner.precision}, gave a prediction that is "
@@ -89,8 +101,7 @@ class Scorer:
         begun = map(begin, batches)
         if self._threads == 1:
             yield from map(finish, begun)
-        else:  # the cpu backend spreads each batch over the threads; a GPU needs several feeders
-            n_feeders = 1 if runner.name == "cpu" else min(self._threads, _MOST_FEEDERS)
+        else:
             yield from overlapped(finish, begun, n_feeders)
         self._monitor.add_time(time.perf_counter() - start)
 
@@ -120,6 +131,7 @@ class Scorer:
             "model_sha256": self._bundle.graph.sha256,
             "backend": self.backend,
             "precision": self._precision,
+            "hardware": self._hardware,
             "threads": self._threads,
             "passed_over": dict(self._passed_over),
         } | self._monitor.report()

@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ import triton
 from tests import support
 from tests.support import refusal, succeed
 from xf_export._checkpoint import Checkpoint
-from xf_export._fused import compile_kernel, pack
+from xf_export._fused import compile_kernel, has_known_launch, pack
 from xf_export._verify import evaluator
 from xf_runtime._encoding.encoder import Encoder
 from xf_runtime._graph_file import GraphFile
@@ -89,6 +90,22 @@ def test_it_compiles_to_tensor_cores_and_hardly_spills(folders, name, arch, tmp_
     assert n_spilled_bytes <= (512 if "d = 64" in name else 32), usage
     assert kernel.metadata.shared <= 64 * 1024
     assert ("wgmma.mma_async" if arch == 90 else "mma.sync") in kernel.asm["ptx"]
+
+
+def test_a_launch_that_the_runtime_does_not_know_is_noticed(folders):
+    kernel = compile_kernel(pack(Checkpoint.read(folders / "binary")).constants, 90)
+
+    def is_known(old="", new="", **changes):
+        metadata = SimpleNamespace(**kernel.metadata._asdict() | changes)
+        ptx = kernel.asm["ptx"].replace(old, new, 1)
+        return has_known_launch(SimpleNamespace(metadata=metadata, asm={"ptx": ptx}))
+
+    assert is_known()
+    assert not is_known("_param_8", "_param_8,\n.param .u64 excelformer_param_9")
+    assert not is_known(".param .u32", ".param .u64")
+    assert not is_known(".reqntid 128", ".reqntid 256")
+    assert not is_known(global_scratch_size=64)
+    assert not is_known(num_ctas=2)
 
 
 def test_exporting_needs_no_gpu_and_no_torch(model):

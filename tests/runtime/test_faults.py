@@ -14,7 +14,7 @@ import pytest
 from tests import support
 from tests.support import command_line, refusal
 from xf_runtime import ModelError, Predictor
-from xf_runtime._backends.onnx_runtime import CpuBackend
+from xf_runtime._backends import BACKENDS
 from xf_runtime._tables import delimited
 
 
@@ -130,8 +130,9 @@ def test_models_that_are_absent_newer_or_mixed_up(model, models, tmp_path):
         Predictor.load(model)
 
 
-def test_a_backend_that_gives_wrong_answers_refuses_to_serve(models, monkeypatch):
-    model, run = models("binary"), CpuBackend.run
-    monkeypatch.setattr(CpuBackend, "run", lambda self, rows: run(self, rows) + 2e-4)
+@pytest.mark.parametrize("name", ["native", "cpu"])
+def test_a_backend_that_gives_wrong_answers_refuses_to_serve(models, monkeypatch, name):
+    model, run = models("binary"), BACKENDS[name].backend.run
+    monkeypatch.setattr(BACKENDS[name].backend, "run", lambda self, rows: run(self, rows) + 2e-4)
     with pytest.raises(ModelError, match="does not give the model's stored predictions"):
-        Predictor.load(model, backend="cpu")
+        Predictor.load(model, backend=name)

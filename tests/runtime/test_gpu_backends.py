@@ -79,7 +79,7 @@ def test_cuda_never_falls_back_to_the_cpu(built, monkeypatch):
 
 def test_auto_says_what_it_passed_over(built, orders_csv):
     stderr = succeed("xf-score", built, orders_csv, "--out", "-").stderr
-    assert "on cpu, fp32" in stderr
+    assert "on native, fp32" in stderr
     for backend in BACKENDS:
         assert f"Passed over the {backend} backend: No NVIDIA GPU" in stderr
 

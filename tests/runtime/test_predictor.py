@@ -98,8 +98,9 @@ def test_the_pickle_carries_the_model(model):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning", "ignore:.*fork:RuntimeWarning")
 @pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_workers(models, method):
-    predictor = Predictor.load(models("binary"), backend="cpu", threads=2)
+@pytest.mark.parametrize("backend", ["native", "cpu"])
+def test_workers(models, method, backend):
+    predictor = Predictor.load(models("binary"), backend=backend, threads=2)
     expected, context = predictor.predict_proba(TABLE), multiprocessing.get_context(method)
     if method == "spawn":
         with context.Pool(1) as pool:

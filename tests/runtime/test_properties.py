@@ -9,11 +9,15 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from hypothesis.extra.numpy import from_dtype
 
 from xf_runtime import ExcelFormerError, Predictor
+from xf_runtime._encoding.encoder import Encoder
 from xf_runtime._job import Job, run_job
+from xf_runtime._schema import Column, Schema, Target
 from xf_runtime._scorer import ScoringOptions
-from xf_runtime._tables.batch import ReadOptions, Request
+from xf_runtime._tables import memory
+from xf_runtime._tables.batch import Batch, ReadOptions, Request, Source
 from xf_runtime._tables.files import read_files
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
@@ -62,6 +66,44 @@ def test_a_rows_score_does_not_depend_on_its_neighbours(predictors, rows):
     np.testing.assert_allclose(predict(pa.Table.from_pylist(rows)), alone, atol=1e-6)
 
 
+NUMERIC_TYPES = ["float64", "float32", "int64", "uint64", "int32", "int8"]
+
+
+@seeded
+@given(st.data(), st.lists(st.sampled_from(NUMERIC_TYPES), min_size=1, max_size=5))
+def test_numeric_columns_are_encoded_as_numpy_would_in_float64(data, types):
+    columns, arrays, expected = [], {}, []
+    for i, name in enumerate(types):
+        cells = st.none() | from_dtype(np.dtype(name)).map(lambda cell: cell.item())
+        values = data.draw(st.lists(cells, min_size=6, max_size=6))
+        cut, origin = data.draw(st.integers(0, 6)), data.draw(st.sampled_from([0.0, 2.0**31]))
+        columns.append(Column(f"x{i}", "number", origin))
+        arrays[f"x{i}"] = pa.chunked_array([values[:cut], values[cut:]], pa.type_for_alias(name))
+        expected.append(np.array(values, np.float64) - origin)
+    encoder = Encoder(Schema(tuple(columns), Target("y", "regression")))
+    rows, _ = encoder.encode(Batch(pa.table(dict(reversed(arrays.items())))[1:], Source("table")))
+    largest = np.finfo(np.float32).max
+    np.testing.assert_array_equal(
+        rows.numbers, np.float32(np.clip(expected, -largest, largest)).T[1:]
+    )
+
+
+@settings(seeded, max_examples=200)
+@given(st.data(), st.integers(1, 3))
+def test_short_lists_become_the_columns_that_longer_ones_would(data, n_rows):
+    kinds = [*KINDS[:4], st.just(float("nan")), st.just("\ud800"), KINDS[-1]]
+    columns = {
+        name: data.draw(
+            st.lists(
+                st.none() | data.draw(st.sampled_from(kinds)), min_size=n_rows, max_size=n_rows
+            )
+        )
+        for name in "ab"
+    }
+    expected = pa.table({name: memory.to_column(cells) for name, cells in columns.items()})
+    assert memory.to_table(columns, Request(["a", "b"])).to_pydict() == expected.to_pydict()
+
+
 def write_csv(path, rows, delimiter):
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, delimiter=delimiter).writerows(rows)
@@ -77,7 +119,7 @@ def test_nor_on_the_files_format(models, predictors, tmp_path_factory, rows):
     )
     (folder / "a.jsonl").write_text("\n".join(json.dumps(row, default=str) for row in rows))
     job = Job(model=models("binary"), inputs=list(folder.iterdir()), out=folder / "out.parquet")
-    run_job(job, ScoringOptions(backend="cpu"), int)
+    run_job(job, ScoringOptions(backend="native"), int)
     expected = np.tile(predictors["error"].predict_proba(table)[:, 1], 3)
     np.testing.assert_allclose(pq.read_table(job.out)["probability_yes"], expected, atol=1e-6)
 

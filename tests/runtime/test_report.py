@@ -27,6 +27,16 @@ def test_counts(models):
     assert json.loads(json.dumps(report, allow_nan=False)) == report
 
 
+def test_single_rows_count_as_the_table_does_even_if_the_caller_changes_the_results(models):
+    whole, one_by_one = (Predictor.load(models("binary")) for _ in range(2))
+    table = support.dirty_orders(75)
+    whole.predict(table)
+    for i in range(len(table)):
+        one_by_one.predict_proba(table[i : i + 1]).fill(0)
+    for key in ("rows", "columns", "prediction_drift"):
+        assert one_by_one.report()[key] == whole.report()[key]
+
+
 def test_psi_by_hand():
     assert psi([50, 50], np.array([800, 200])) == pytest.approx(
         0.3 * np.log(1.6) - 0.3 * np.log(0.4)

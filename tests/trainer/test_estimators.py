@@ -1,4 +1,5 @@
 import pickle
+import sys
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from tests import support
-from xf_runtime import InputError, Predictor
+from xf_runtime import BackendError, InputError, Predictor
 from xf_trainer import ExcelFormerClassifier, ExcelFormerRegressor
 
 QUICK = support.QUICK | {"epochs": 4}
@@ -92,3 +93,20 @@ def test_model_selection():
     assert cross_val_score(pipeline, x, y, cv=2).min() > 0.7
     grid = {"excelformerclassifier__epochs": np.array([0.01, 20])}
     assert list(GridSearchCV(pipeline, grid, cv=2).fit(x, y).best_params_.values()) == [20]
+
+
+@pytest.mark.parametrize("task", support.TASKS)
+def test_importances_are_the_same_from_the_kernel_and_from_torch(task, monkeypatch):
+    from_kernel = support.train(support.orders(task)).findings.importances
+    monkeypatch.setenv("XF_NATIVE_ISA", "none")
+    from_torch = support.train(support.orders(task)).findings.importances
+    assert from_kernel != from_torch
+    assert from_kernel == pytest.approx(from_torch, abs=1e-4)
+
+
+def test_only_a_network_that_the_kernel_cannot_take_needs_onnxruntime(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    x, y = load_iris(return_X_y=True)
+    assert ExcelFormerClassifier(**support.QUICK).fit(x, y).score(x, y) > 0.8
+    with pytest.raises(BackendError, match=r"\[cpu\]"):
+        ExcelFormerClassifier("paper").fit(x, y)

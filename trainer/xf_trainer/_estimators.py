@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 
 from xf_runtime import Predictor
 from xf_runtime._arrays import Doubles
+from xf_runtime._backends.native import why_no_kernel
 from xf_runtime._bundle import Bundle
 from xf_runtime._encoding.encoder import Encoder
 from xf_runtime._errors import InputError, require_extra
@@ -27,6 +28,7 @@ from xf_runtime._tables.batch import Batch, ReadOptions, Request, Source, split
 from xf_trainer._data.loading import Reader, load
 from xf_trainer._fitting.deadline import Deadline
 from xf_trainer._frames import Frame, unused_name
+from xf_trainer._presets import Shape, choose_recipe
 from xf_trainer._settings import Settings
 from xf_trainer._training import Trained, train
 from xf_trainer._workspace import Progress, open_workspace
@@ -123,7 +125,6 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         sample_weight_val: Any = None,
     ) -> Self:
         """Train. With no `X_val` and `y_val`, a fifth of the rows decide when to stop."""
-        require_extra("cpu", "onnxruntime", purpose="Predicting")
         if (X_val is None) != (y_val is None):
             raise InputError("Give X_val and y_val together.")
         frame, table = Frame.of(X, fewest_rows=MIN_TRAINING_ROWS)
@@ -132,6 +133,9 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         weight = unused_name(None, "sample_weight", [*frame.names, target]) if is_weighted else None
         y = self._check_y(y)
         settings = self._settings(frame, weight)
+        recipe = choose_recipe(settings, Shape(max(len(table), 1), len(frame.names)))
+        if why_no_kernel() or not (settings.distill or recipe.architecture(1).suits_kernels):
+            require_extra("cpu", "onnxruntime", purpose="Predicting with this network")
 
         def reader(name: str, table: pa.Table, y: NDArray[Any], weights: Any) -> Reader:
             extra = {target: y}
@@ -183,7 +187,7 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
 
     def _adopt(self, trained: Trained, frame: Frame, y: NDArray[Any], settings: Settings) -> None:
         options = ScoringOptions(
-            backend="cpu",
+            use_gpu=False,
             threads=settings.threads,
             on_bad_value=settings.on_bad_value,
             reading=ReadOptions(date_format=self.date_format),

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
+from xf_runtime._card import Architecture
 from xf_runtime._encoding.encoder import ON_BAD_VALUE
 from xf_runtime._errors import InputError, quoted, require_choice
 from xf_runtime._limits import MAX_FEATURES
@@ -64,6 +65,17 @@ class Recipe:
         _check_fields(self)
         if self.d_model % self.n_heads:
             raise InputError(f"n_heads must divide d_model; got {self.n_heads} and {self.d_model}.")
+
+    def architecture(self, n_members: int) -> Architecture:
+        return Architecture(
+            d_model=self.d_model,
+            n_heads=self.n_heads,
+            n_layers=self.n_layers,
+            head="paper" if self.head == "paper" else "pooled",
+            lookup=self.lookup > 0,
+            masked=self.mask,
+            n_members=n_members,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

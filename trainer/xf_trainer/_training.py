@@ -115,7 +115,7 @@ def _train(loaded: Loaded, settings: Settings, progress: Progress, deadline: Dea
     if teacher:
         facts["teacher"] = {"metrics": held_out_metrics(teacher.on(split[1]))}
     graph, weights = _packaging.package(ensemble, rows, facts, seed)
-    findings = investigate(ensemble, loaded.verdicts, seed, deadline)
+    findings = investigate(ensemble, graph.card, loaded.verdicts, seed, deadline)
     _log_results(facts, findings, time.monotonic() - started)
     if teacher:
         _log_distillation(teacher, graph, facts, rows, seed)

@@ -8,21 +8,23 @@ import numpy as np
 from xf_runtime._arrays import Encoded, Floats
 from xf_runtime._backends.device import Device
 from xf_runtime._backends.lanes import N_LANES, Enqueue, Lanes, rows_that_fit
+from xf_runtime._bundle import Bundle
 from xf_runtime._engine_file import EngineFile
-from xf_runtime._schema import Schema
 
 _SHARED_BYTES_WITHOUT_ASKING = 48 * 1024
 # Rows in and out, three buffers of weights, the number of rows, and Triton's two scratch buffers.
-_PARAMETER_TYPES = (*[ctypes.c_void_p] * 6, ctypes.c_int32, *[ctypes.c_void_p] * 2)
+PARAMETER_TYPES = (*[ctypes.c_void_p] * 6, ctypes.c_int32, *[ctypes.c_void_p] * 2)
 
 
 class FusedBackend:
     concurrency = N_LANES
 
-    def __init__(self, engine: EngineFile, schema: Schema, device_index: int) -> None:
+    def __init__(self, bundle: Bundle, n_threads: int, device_index: int) -> None:
+        engine, schema = bundle.engines["fused"], bundle.graph.card.schema
         assert engine.record.launch is not None
         self._launch, self._output = engine.record.launch, schema.target.output_name
         self._device = device = Device(device_index, extra="cubin")
+        self.hardware = device.name
         try:
             engine.require_gpu(device.name, device.arch)
             with device.current():
@@ -58,7 +60,7 @@ class FusedBackend:
 
         def enqueue(n_rows: int) -> None:
             grid, block = (-(-n_rows // launch.rows_per_block), 1, 1), (launch.threads, 1, 1)
-            parameters = ((*pointers, n_rows, 0, 0), _PARAMETER_TYPES)
+            parameters = ((*pointers, n_rows, 0, 0), PARAMETER_TYPES)
             call(
                 "cuLaunchKernel",
                 function,
@@ -71,6 +73,10 @@ class FusedBackend:
             )
 
         return enqueue
+
+    @staticmethod
+    def why_unavailable(bundle: Bundle) -> str | None:
+        return bundle.why_no_engine("fused")
 
     def run(self, rows: Encoded) -> Floats:
         return self.lanes.run(rows)

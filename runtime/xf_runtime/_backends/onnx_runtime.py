@@ -1,11 +1,12 @@
 """The `cpu` and `cuda` backends, both on onnxruntime."""
 
 import importlib.util
+import platform
 from typing import Any
 
 from xf_runtime._arrays import Encoded, Floats
-from xf_runtime._errors import BackendError, require_extra
-from xf_runtime._graph_file import GraphFile
+from xf_runtime._bundle import Bundle
+from xf_runtime._errors import BackendError
 
 _CPU_CHUNK_BYTES = 2**20  # about one core's level-2 cache
 _FEWEST_TOKENS = 512  # or a wide network would spend its time fetching weights
@@ -14,10 +15,10 @@ _CUDA = "CUDAExecutionProvider"
 
 
 def has_cuda_build() -> bool:
-    if importlib.util.find_spec("onnxruntime") is None:
+    try:
+        import onnxruntime
+    except ImportError:  # absent or broken, which must not stop the native backend
         return False
-    import onnxruntime
-
     return _CUDA in onnxruntime.get_available_providers()
 
 
@@ -33,20 +34,27 @@ def _options() -> Any:
 
 
 def cpu_session(content: bytes) -> Any:
-    require_extra("cpu", "onnxruntime", purpose="The cpu backend")
     import onnxruntime
 
     return onnxruntime.InferenceSession(content, _options(), ["CPUExecutionProvider"])
 
 
 class CpuBackend:
-    def __init__(self, graph: GraphFile, n_threads: int) -> None:
-        card = graph.card
+    hardware = platform.machine()
+
+    def __init__(self, bundle: Bundle, n_threads: int, device_index: int) -> None:
+        card = bundle.graph.card
         self.chunk_rows = max(
             _CPU_CHUNK_BYTES // card.bytes_per_row, _FEWEST_TOKENS // len(card.order), 1
         )
         self.concurrency = n_threads
-        self.session = cpu_session(graph.content)
+        self.session = cpu_session(bundle.graph.content)
+
+    @staticmethod
+    def why_unavailable(bundle: Bundle) -> str | None:
+        if importlib.util.find_spec("onnxruntime") is None:
+            return 'onnxruntime is not installed. Install excelformer with the extra "[cpu]".'
+        return None
 
     def run(self, rows: Encoded) -> Floats:
         outputs: list[Floats] = self.session.run(None, rows.inputs())
@@ -59,14 +67,10 @@ class CpuBackend:
 class CudaBackend:
     concurrency = 2
 
-    def __init__(self, graph: GraphFile, device_index: int) -> None:
-        if not has_cuda_build():
-            raise BackendError(
-                "The cuda backend needs an NVIDIA GPU and onnxruntime-gpu, which is not installed. "
-                'Install excelformer with the extra "[gpu]" in place of "[cpu]".'
-            )
+    def __init__(self, bundle: Bundle, n_threads: int, device_index: int) -> None:
         import onnxruntime
 
+        graph, self.hardware = bundle.graph, f"GPU {device_index}"
         onnxruntime.preload_dlls()
         options = _options()
         # Left to itself, onnxruntime answers a missing GPU with a working CPU session.
@@ -84,6 +88,15 @@ class CudaBackend:
         self.chunk_rows = max(min(_CUDA_CHUNK_BYTES // graph.card.bytes_per_row, 2**15), 1)
         self._device_index = device_index
         self._output = graph.card.schema.target.output_name
+
+    @staticmethod
+    def why_unavailable(bundle: Bundle) -> str | None:
+        if has_cuda_build():
+            return None
+        return (
+            "onnxruntime-gpu is not installed. For an NVIDIA GPU, install excelformer with the "
+            'extra "[gpu]" in place of "[cpu]".'
+        )
 
     def run(self, rows: Encoded) -> Floats:
         binding, inputs = self.session.io_binding(), rows.inputs()

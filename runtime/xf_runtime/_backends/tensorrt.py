@@ -6,15 +6,15 @@ from xf_runtime._arrays import Encoded, Floats
 from xf_runtime._backends.device import Device
 from xf_runtime._backends.lanes import N_LANES, Enqueue, Lanes, rows_that_fit
 from xf_runtime._backends.tensorrt_library import EXTRAS, load_library
-from xf_runtime._engine_file import EngineFile
+from xf_runtime._bundle import Bundle
 from xf_runtime._errors import BackendError
-from xf_runtime._schema import Schema
 
 
 class TensorRTBackend:
     concurrency = N_LANES
 
-    def __init__(self, engine: EngineFile, schema: Schema, device_index: int) -> None:
+    def __init__(self, bundle: Bundle, n_threads: int, device_index: int) -> None:
+        engine, schema = bundle.engines["tensorrt"], bundle.graph.card.schema
         record = engine.record
         self._library = library = load_library(record.library)
         if library.version != record.library_version:
@@ -26,6 +26,7 @@ class TensorRTBackend:
         self._device = device = Device(device_index, extra=EXTRAS[record.library])
         self._schema = schema
         self._objects: list[Any] = []  # in the order made, to be destroyed in reverse
+        self.hardware = device.name
         try:
             engine.require_gpu(device.name, device.arch)
             with device.current():
@@ -60,6 +61,10 @@ class TensorRTBackend:
             check(context.execute_async_v3(int(stream)), "run the engine")
 
         return enqueue
+
+    @staticmethod
+    def why_unavailable(bundle: Bundle) -> str | None:
+        return bundle.why_no_engine("tensorrt")
 
     def run(self, rows: Encoded) -> Floats:
         return self.lanes.run(rows)

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from xf_runtime._backends import SCORING_PRECISIONS
 from xf_runtime._cli.common import (
     PATH,
     Amount,
@@ -16,10 +17,9 @@ from xf_runtime._cli.common import (
 )
 from xf_runtime._display import format_table, progress_bar
 from xf_runtime._encoding.encoder import ON_BAD_VALUE
-from xf_runtime._graph_file import PRECISIONS
 from xf_runtime._job import Job, Report, run_job
 from xf_runtime._metrics import describe
-from xf_runtime._runner import BACKENDS
+from xf_runtime._runner import BACKEND_CHOICES
 from xf_runtime._scorer import ScoringOptions
 
 logger = logging.getLogger(__name__)
@@ -40,8 +40,10 @@ Exit status: 0 done; 2 bad usage, input or model; 3 a --max limit was passed; 1 
 @click.argument("inputs", metavar="INPUT...", type=PATH, nargs=-1, required=True)
 @click.option("--out", type=PATH, required=True, help="A .csv, .tsv, .parquet, .arrow or .jsonl.")
 @click.option("--keep", metavar="COL", multiple=True, help="Copy this column to the output.")
-@click.option("--backend", type=click.Choice(BACKENDS), default=ScoringOptions.backend)
-@click.option("--precision", type=click.Choice(PRECISIONS), help="Default: the engine's, or fp32.")
+@click.option("--backend", type=click.Choice(BACKEND_CHOICES), default=ScoringOptions.backend)
+@click.option(
+    "--precision", type=click.Choice(SCORING_PRECISIONS), help="Default: the engine's, or fp32."
+)
 @threads_option
 @click.option("--device-index", type=click.IntRange(min=0), default=0, help="Which GPU to use.")
 @click.option(
@@ -73,12 +75,6 @@ def _summary(report: Report) -> str:
         f"Scored {report['rows']:,} rows in {report['seconds']:.1f} s "
         f"({report['rows_per_second']:,.0f} rows/s) on {report['backend']}, {report['precision']}."
     ]
-    if report["passed_over"]:
-        reasons = (
-            f"{name}: {why.split('. ')[0].rstrip('.')}"
-            for name, why in report["passed_over"].items()
-        )
-        lines.append(f"Passed over {'; '.join(reasons)}.")
     notable = [
         (name, column)
         for name, column in report["columns"].items()

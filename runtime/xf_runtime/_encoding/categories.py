@@ -59,8 +59,8 @@ class Vocabulary:
         self._missing_spellings = missing_spellings
 
     @cached_property
-    def _exact_codes(self) -> dict[bytes | None, int]:
-        levels = self._levels.view(pa.binary()).to_pylist()
+    def _exact_codes(self) -> dict[str | None, int]:
+        levels = self._levels.to_pylist()
         return {None: MISSING_CODE} | {level: i for i, level in enumerate(levels, FIRST_LEVEL_CODE)}
 
     @cached_property
@@ -72,10 +72,11 @@ class Vocabulary:
 
     def encode(self, array: pa.Array, decimal: str | None) -> tuple[Codes, int]:
         """The codes, and the number of cells that matched a level only loosely."""
-        if is_text(array) or pa.types.is_integer(array.type) or pa.types.is_boolean(array.type):
-            text = array if is_text(array) else array.cast(pa.string())
+        has_text = is_text(array)
+        if has_text or pa.types.is_integer(array.type) or pa.types.is_boolean(array.type):
+            text = array if has_text else array.cast(pa.string())
             if len(text) <= _FEW_CELLS:  # Arrow would hash every level anew for each small call
-                known = list(map(self._exact_codes.get, text.view(pa.binary()).to_pylist()))
+                known = list(map(self._exact_codes.get, text.to_pylist()))
                 if None not in known:
                     return np.array(known, np.int32), 0
             found = pc.call_function("index_in", [text], self._lookup)

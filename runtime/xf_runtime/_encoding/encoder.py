@@ -3,12 +3,21 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
-from xf_runtime._arrays import FIRST_LEVEL_CODE, UNSEEN_CODE, Doubles, Encoded
+from xf_runtime._arrays import (
+    FIRST_LEVEL_CODE,
+    UNSEEN_CODE,
+    Codes,
+    Doubles,
+    Encoded,
+    Floats,
+    Integers,
+)
 from xf_runtime._encoding.categories import Vocabulary, canonical
 from xf_runtime._encoding.dates import parse_dates, parse_times, split_dates
 from xf_runtime._encoding.numbers import parse_numbers, settle_decimal
@@ -20,10 +29,60 @@ from xf_runtime._schema import Column, Schema
 from xf_runtime._tables.batch import Batch
 
 ON_BAD_VALUE = ("error", "missing")
-_PLAIN_NUMBERS = {
-    data_type.id for data_type in (pa.float64(), pa.float32(), pa.int64(), pa.int32())
-}
 _LARGEST = np.finfo(np.float32).max
+
+
+@dataclass(frozen=True)
+class _Plain:
+    """Columns of one numeric type that need no parsing, so that Arrow converts them together."""
+
+    positions: list[int]  # in the table
+    features: Integers  # among the numbers
+    origins: Doubles  # [columns, 1]
+    has_origin: bool
+
+    def convert(self, table: pa.Table, numbers: Floats) -> None:
+        end = 0
+        for piece in filter(len, table.select(self.positions).to_batches()):
+            values = piece.to_tensor(null_to_nan=True, row_major=False).to_numpy().T
+            rows = slice(end, end := end + len(piece))
+            numbers[self.features, rows] = values - self.origins if self.has_origin else values
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """How to encode the tables that have one Arrow schema."""
+
+    types: pa.Schema
+    plain: list[_Plain]
+    parsed: list[tuple[Column, int]]
+    """The other numbers, dates and times, each with the place of its first feature."""
+    as_text: list[Column]
+    """Those of them that may be spelled in more ways than one."""
+
+    @classmethod
+    def of(cls, schema: Schema, types: pa.Schema) -> "_Plan":
+        groups: dict[pa.DataType, list[tuple[int, int, float]]] = {}
+        parsed, as_text, feature = [], [], 0
+        for column in schema.numeric:
+            position = types.get_field_index(column.name)
+            data_type = types.field(position).type
+            if _is_plain(column, data_type):
+                groups.setdefault(data_type, []).append((position, feature, column.origin))
+            else:
+                parsed.append((column, feature))
+                as_text += [] if pa.types.is_primitive(data_type) else [column]
+            feature += len(column.features)
+        plain = [
+            _Plain(list(positions), np.array(features), np.array(origins)[:, None], any(origins))
+            for positions, features, origins in (zip(*g, strict=True) for g in groups.values())
+        ]
+        return cls(types, plain, parsed, as_text)
+
+
+def _is_plain(column: Column, data_type: pa.DataType) -> bool:
+    is_number = pa.types.is_integer(data_type) or data_type in (pa.float64(), pa.float32())
+    return is_number and column.kind == "number" and not column.unit
 
 
 class Encoder:
@@ -32,47 +91,54 @@ class Encoder:
         self._schema = schema
         self._strict = on_bad_value == "error"
         self._vocabularies = [Vocabulary(column.levels) for column in schema.categorical]
+        self._last_plan: _Plan | None = None
+
+    def _plan(self, batch: Batch) -> _Plan:
+        plan, types = self._last_plan, batch.table.schema
+        if plan is None or not plan.types.equals(types):
+            plan = self._last_plan = _Plan.of(self._schema, types)
+        return plan
 
     def learns_from(self, batch: Batch) -> bool:
         """Whether encoding it may settle how its source writes numbers or dates, for later ones."""
-        source, types = batch.source, batch.table.schema
-        for column in self._schema.numeric:
-            data_type = types.field(column.name).type
-            if not (
-                pa.types.is_primitive(data_type) or (column.kind == "number" and source.decimal)
-            ):
-                return True
-        return False
+        has_mark = batch.source.decimal is not None
+        return any(c.kind != "number" or not has_mark for c in self._plan(batch).as_text)
 
     def encode(self, batch: Batch) -> tuple[Encoded, Repairs]:
-        schema, n_rows = self._schema, len(batch.table)
-        arrays = {name: cells(batch, name) for name in schema.names}
-        settle_decimal(batch.source, (arrays[c.name] for c in schema.numeric if c.kind == "number"))
+        """Each column of the result is contiguous, as it was in the table."""
         repairs: Repairs = Counter()
+        return Encoded(self._numbers(batch, repairs).T, self._codes(batch, repairs).T), repairs
 
-        # Filled a column at a time, so each column is contiguous; chunks are transposed in cache.
-        numbers = np.empty((schema.n_numbers, n_rows), np.float32)
-        rows = iter(numbers)
+    def _numbers(self, batch: Batch, repairs: Repairs) -> Floats:
+        plan, n_rows = self._plan(batch), len(batch.table)
+        arrays = {column.name: cells(batch, column.name) for column, _ in plan.parsed}
+        if plan.as_text:
+            settle_decimal(
+                batch.source, (arrays[c.name] for c in plan.as_text if c.kind == "number")
+            )
+        numbers = np.empty((self._schema.n_numbers, n_rows), np.float32)
         with np.errstate(over="ignore"):
-            for column in schema.numeric:
+            for group in plan.plain:
+                group.convert(batch.table, numbers)
+            for column, first in plan.parsed:
                 values, n_bad = parse(batch, column, arrays[column.name], strict=self._strict)
                 if n_bad:
                     repairs[column.name, "unparsable"] = n_bad
                 if column.kind == "date":
-                    for part in split_dates(values, column.origin, column.parts):
-                        next(rows)[:] = part
+                    parts = split_dates(values, column.origin, column.parts)
+                    numbers[first : first + len(parts)] = parts
                 else:
-                    next(rows)[:] = values - column.origin if column.origin else values
-        np.clip(numbers, -_LARGEST, _LARGEST, out=numbers)
+                    numbers[first] = values - column.origin
+        return numbers.clip(-_LARGEST, _LARGEST, out=numbers)
 
-        codes = np.empty((len(schema.categorical), n_rows), np.int32)
-        for row, column, vocabulary in zip(
-            codes, schema.categorical, self._vocabularies, strict=True
-        ):
-            row[:], n_recased = vocabulary.encode(arrays[column.name], batch.source.decimal)
+    def _codes(self, batch: Batch, repairs: Repairs) -> Codes:
+        columns = self._schema.categorical
+        codes = np.empty((len(columns), len(batch.table)), np.int32)
+        for i, (column, vocabulary) in enumerate(zip(columns, self._vocabularies, strict=True)):
+            codes[i], n_recased = vocabulary.encode(cells(batch, column.name), batch.source.decimal)
             if n_recased:
                 repairs[column.name, "recased"] = n_recased
-        return Encoded(numbers.T, codes.T), repairs
+        return codes
 
     @cached_property
     def _classes(self) -> Vocabulary:
@@ -98,8 +164,8 @@ class Encoder:
 
 def cells(batch: Batch, name: str) -> pa.Array:
     column = batch.table[name]
-    if pa.types.is_nested(column.type) or pa.types.is_interval(column.type):
-        problem = f"its type is {column.type}, which is not a number, text or a date."
+    if pa.types.is_nested(data_type := column.type) or pa.types.is_interval(data_type):
+        problem = f"its type is {data_type}, which is not a number, text or a date."
     else:
         try:
             array = plain(column)
@@ -115,7 +181,7 @@ def cells(batch: Batch, name: str) -> pa.Array:
 
 def parse(batch: Batch, column: Column, array: pa.Array, *, strict: bool) -> tuple[Doubles, int]:
     """A number's values, or a date's or a time's seconds, and how many cells were bad."""
-    if column.kind == "number" and not column.unit and array.type.id in _PLAIN_NUMBERS:
+    if _is_plain(column, array.type):
         return to_numpy(array).astype(np.float64, copy=False), 0
     with located(batch, column.name, array):
         if column.kind == "date":

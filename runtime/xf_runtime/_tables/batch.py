@@ -86,5 +86,8 @@ def rows_per_batch(n_columns: int) -> int:
 def split(table: pa.Table, source: Source, first_row: int = 0) -> Iterator[Batch]:
     """`table` in batches of bounded size; at least one, even if it is empty."""
     size = rows_per_batch(table.num_columns)
-    for start in range(0, max(len(table), 1), size):
+    if len(table) <= size:
+        yield Batch(table, source, first_row)
+        return
+    for start in range(0, len(table), size):
         yield Batch(table.slice(start, size), source, first_row + start)

@@ -2,6 +2,8 @@
 
 import datetime
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -14,15 +16,59 @@ from xf_runtime._tables.header import select
 
 NAME = "the table"
 
+_FEW_ROWS = 16
+_PLAIN_TYPES: dict[frozenset[type], pa.DataType] = {
+    frozenset(): pa.null(),
+    frozenset([float]): pa.float64(),
+    frozenset([int]): pa.int64(),
+    frozenset([bool]): pa.bool_(),
+    frozenset([str]): pa.string(),
+}
+
 
 def to_table(data: Any, request: Request, layouts: Sequence[Sequence[str]] = ()) -> pa.Table:
     """The requested columns of `data`. An array takes its names from the layout of its width."""
     header, columns = named_columns(data, layouts)
     chosen = select([str(name) for name in header], request, NAME)
-    arrays = {name: to_column(columns(position)) for name, position in chosen.items()}
+    if isinstance(data, pa.Table):
+        table = data.select(list(chosen.values()))
+        return table if table.schema.names == list(chosen) else table.rename_columns(list(chosen))
+    given = {name: columns(position) for name, position in chosen.items()}
+    if (table := _from_short_lists(given)) is not None:
+        return table
+    arrays = {name: to_column(values) for name, values in given.items()}
     if len(lengths := {len(array) for array in arrays.values()}) > 1:
         raise InputError(f"{NAME}: its columns differ in length: {sorted(lengths)}.")
     return pa.table(arrays)
+
+
+def _from_short_lists(columns: dict[str, Any]) -> pa.Table | None:
+    """A few rows of plain values, in one call to Arrow instead of one for each column."""
+    if set(map(type, columns.values())) != {list}:
+        return None
+    if len(lengths := set(map(len, columns.values()))) > 1 or not 0 < max(lengths) <= _FEW_ROWS:
+        return None
+    rows = list(zip(*columns.values(), strict=True))
+    found = _row_type(tuple(columns), frozenset(tuple(map(type, row)) for row in rows))
+    if found is None:
+        return None
+    row_type, schema = found  # the encoder knows the same schema again far sooner than an equal one
+    try:
+        records = pa.array(rows, row_type, from_pandas=True)
+    except (ValueError, OverflowError):  # half a character, or a huge integer
+        return None
+    return pa.Table.from_batches([pa.RecordBatch.from_struct_array(records)], schema)
+
+
+@lru_cache(maxsize=64)
+def _row_type(
+    names: tuple[str, ...], rows: frozenset[tuple[type, ...]]
+) -> tuple[pa.DataType, pa.Schema] | None:
+    types = [_PLAIN_TYPES.get(frozenset(kinds) - {NoneType}) for kinds in zip(*rows, strict=True)]
+    if None in types:
+        return None
+    schema = pa.schema(zip(names, types, strict=True))
+    return pa.struct(schema), schema
 
 
 def named_columns(data: Any, layouts: Sequence[Sequence[str]]) -> tuple[Sequence[Any], Any]:

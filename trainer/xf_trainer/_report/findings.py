@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
 from xf_runtime._arrays import Doubles, Encoded, Floats, Integers
+from xf_runtime._card import Card
 from xf_runtime._metrics import Evaluation, Metrics
 from xf_trainer._data.columns import Verdict
 from xf_trainer._data.dataset import Dataset
 from xf_trainer._fitting.deadline import Deadline
 from xf_trainer._fitting.ensemble import Ensemble
 from xf_trainer._fitting.loop import History
-from xf_trainer._fitting.objective import losses
+from xf_trainer._packaging import outputs_of
 
 _MOST_ROWS_PLOTTED = 20_000
 _MOST_TREE_CELLS = 2_000_000
@@ -67,7 +67,7 @@ def constant_metrics(ensemble: Ensemble) -> Metrics:
 
 
 def investigate(
-    ensemble: Ensemble, verdicts: list[Verdict], seed: int, deadline: Deadline
+    ensemble: Ensemble, card: Card, verdicts: list[Verdict], seed: int, deadline: Deadline
 ) -> Findings:
     problem, random = ensemble.problem, np.random.default_rng(seed)
     outputs = problem.outputs(ensemble.held_out_logits)
@@ -86,7 +86,7 @@ def investigate(
         outputs=outputs[shown],
         compared=compared,
         n_compared=len(validation),
-        importances=_importances(ensemble, random),
+        importances=_importances(ensemble, card, random),
     )
 
 
@@ -128,7 +128,7 @@ def _trees(
     return probabilities
 
 
-def _importances(ensemble: Ensemble, random: np.random.Generator) -> dict[str, float]:
+def _importances(ensemble: Ensemble, card: Card, random: np.random.Generator) -> dict[str, float]:
     problem, member = ensemble.problem, ensemble.members[0]
     network, schema = member.held_out_network, problem.dataset.schema
     f, recipe = len(problem.order), network.recipe
@@ -137,12 +137,11 @@ def _importances(ensemble: Ensemble, random: np.random.Generator) -> dict[str, f
     )
     n_rows = int(np.clip(_SHUFFLING_OPERATIONS / operations, 16, _MOST_SHUFFLED_ROWS))
     rows = random.permutation(member.split[1])[:n_rows]
-    original, targets = problem.dataset.rows[rows], problem.targets()[problem.tensor(rows)]
-    weights = problem.tensor(problem.dataset.weights[rows])
+    original, predict = problem.dataset.rows[rows], outputs_of(network, ensemble, card)
 
     def loss(table: Encoded) -> float:
-        logits = network.predict(problem.inputs(network, table)) / ensemble.temperature
-        return float(torch.dot(losses(logits, targets, problem.target), weights) / weights.sum())
+        metrics = _metrics(problem.dataset, rows, predict(table))
+        return metrics.get("log_loss") or ((metrics.get("rmse") or 0) / schema.target.scale) ** 2
 
     base, importances, start = loss(original), {}, 0
     for column in schema.numeric + schema.categorical:

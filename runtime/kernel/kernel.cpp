@@ -1,0 +1,122 @@
+// The library's door: which variants this processor can run, and the checks on every call.
+
+#include "kernel.h"
+
+#include "layout.h"
+#include "processor.h"
+#include "variant.h"
+
+extern "C" const XfVariant xf_avx512_bf16, xf_avx512, xf_avx2, xf_neon_bf16, xf_neon, xf_plain;
+
+namespace {
+
+struct Entry {
+    const char* name;
+    const XfVariant* variant;
+    bool (*can_run)();
+};
+
+bool always() { return true; }
+
+constexpr Entry kVariants[] = {
+#if defined(__x86_64__)
+    {"avx512_bf16", &xf_avx512_bf16, has_avx512_bf16},
+    {"avx512", &xf_avx512, has_avx512},
+    {"avx2", &xf_avx2, has_avx2},
+#elif defined(__aarch64__)
+    {"neon_bf16", &xf_neon_bf16, has_neon_bf16},
+    {"neon", &xf_neon, always},
+#endif
+    {"plain", &xf_plain, always},
+};
+constexpr int64_t kVariantCount = sizeof(kVariants) / sizeof(Entry);
+
+// Far above any real model, and low enough that no size made from them can overflow.
+constexpr int64_t kMostCount = 1 << 10;
+constexpr int64_t kMostWidth = 1 << 14;
+constexpr int64_t kMostRows = 1 << 24;
+constexpr int64_t kMostStep = int64_t{1} << 36;
+
+bool within(int64_t value, int64_t least, int64_t most) { return least <= value && value <= most; }
+
+bool holds(const XfArray& array, int64_t size) {
+    const bool is_aligned = reinterpret_cast<uintptr_t>(array.data) % sizeof(float) == 0;
+    return size == 0 || (array.data != nullptr && is_aligned && array.size >= size);
+}
+
+bool holds_exactly(const XfArray& array, int64_t size) {
+    return array.size == size && holds(array, size);
+}
+
+bool holds(const XfMatrix& matrix, int64_t n_rows, int64_t n_columns) {
+    if (n_rows == 0 || n_columns == 0) return true;
+    return within(matrix.row_step, 0, kMostStep) && within(matrix.column_step, 0, kMostStep) &&
+           holds(matrix.array,
+                 (n_rows - 1) * matrix.row_step + (n_columns - 1) * matrix.column_step + 1);
+}
+
+bool has_valid_sizes(const XfNetwork& network) {
+    return within(network.n_numbers, 0, kMostWidth) &&
+           within(network.n_categories, network.n_numbers == 0 ? 1 : 0, kMostWidth) &&
+           within(network.n_members, 1, kMostCount) && within(network.n_layers, 1, kMostCount) &&
+           within(network.n_heads, 1, kMostCount) && within(network.d_model, 1, kMostWidth) &&
+           network.d_model % network.n_heads == 0 && within(network.d_hidden, 1, kMostWidth) &&
+           within(network.n_outputs, 1, kMostWidth) &&
+           within(network.precision, XF_FP32, XF_INT16) &&
+           within(network.link, XF_IDENTITY, XF_SOFTMAX) &&
+           within(network.looks_up_first_layer, 0, 1);
+}
+
+bool has_valid_indices(const XfNetwork& network) {
+    const int64_t f = network.n_numbers + network.n_categories;
+    if (!holds_exactly(network.order, f) || !holds_exactly(network.starts, f + 1)) return false;
+    const auto* order = static_cast<const int32_t*>(network.order.data);
+    const auto* starts = static_cast<const int32_t*>(network.starts.data);
+    for (int64_t i = 0; i < f; ++i) {
+        const int64_t n_slots = int64_t{starts[i + 1]} - starts[i];
+        const bool has_slots =
+            i < network.n_numbers ? n_slots == kKnots + 1 : n_slots > kUnseenCode;
+        if (!has_slots || !within(order[i], 0, f - 1)) return false;
+    }
+    return starts[0] == 0;
+}
+
+bool is_valid(const XfNetwork& network) {
+    return has_valid_sizes(network) && has_valid_indices(network) &&
+           holds_exactly(network.knots, network.n_numbers * kKnotsSize) &&
+           holds_exactly(network.weights, network.n_members * lay_out(network).member_size);
+}
+
+bool is_valid(const XfRows& rows, const XfNetwork& network) {
+    return within(rows.n_rows, 0, kMostRows) &&
+           holds(rows.numbers, rows.n_rows, network.n_numbers) &&
+           holds(rows.codes, rows.n_rows, network.n_categories) &&
+           holds_exactly(rows.outputs, rows.n_rows * network.n_outputs);
+}
+
+}  // namespace
+
+const char* xf_variant_name(int64_t variant) {
+    return within(variant, 0, kVariantCount - 1) ? kVariants[variant].name : nullptr;
+}
+
+int64_t xf_variant_precisions(int64_t variant) {
+    const bool can_run = within(variant, 0, kVariantCount - 1) && kVariants[variant].can_run();
+    return can_run ? kVariants[variant].variant->precisions : 0;
+}
+
+int64_t xf_scratch_size(int64_t variant, const XfNetwork* network) {
+    if (xf_variant_precisions(variant) == 0 || !is_valid(*network)) return -1;
+    return kVariants[variant].variant->scratch_size(*network);
+}
+
+int64_t xf_predict(int64_t variant, const XfNetwork* network, const XfRows* rows,
+                   const XfArray* scratch) {
+    if (!is_valid(*network)) return XF_BAD_NETWORK;
+    if ((xf_variant_precisions(variant) >> network->precision & 1) == 0) return XF_BAD_VARIANT;
+    if (!is_valid(*rows, *network)) return XF_BAD_ROWS;
+    const XfVariant& chosen = *kVariants[variant].variant;
+    if (!holds(*scratch, chosen.scratch_size(*network))) return XF_BAD_SCRATCH;
+    chosen.predict(*network, *rows, static_cast<float*>(scratch->data));
+    return XF_OK;
+}

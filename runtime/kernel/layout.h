@@ -1,0 +1,76 @@
+// Where everything lies in a network's arrays. native/packing.py writes what this describes.
+//
+// A member's weights are, in order:
+//   table        [n_slots + 2, d_entry]. A slot's entry is its embedding and, if the first layer is
+//                looked up, that layer's projection of the centred embedding. A spare entry gives
+//                the last slot a neighbour, and the very last holds the projection's bias.
+//   each layer   Linear to the keys, values and queries, each head padded to d_head
+//                Linear to AiuM's gates and updates, which alternate
+//   pools        [f, d_model, 2]
+//   head         Linear to the hidden layer, the PReLU's slope, Linear to the outputs
+//
+// A Linear is cut into panels of eight outputs. A panel holds their biases, their scales (which
+// only int16 uses), and then their eight weights for each input or, in 16 bits, each pair of
+// inputs.
+
+#pragma once
+
+#include "kernel.h"
+
+// Each variant is compiled for other instructions, so none may share a function with another.
+namespace {
+
+constexpr int64_t kKnots = 64;
+// For each number: each slot's knot, each slot's distance to the next knot, and the highest knot.
+constexpr int64_t kKnotsSize = 2 * (kKnots + 1) + 1;
+constexpr int32_t kUnseenCode = 1;
+constexpr int kPanel = 8;
+constexpr int kPanelHeader = 2 * kPanel;
+constexpr int64_t kCacheLine = 16;  // floats. Every part is padded to it, and no vector is wider.
+
+constexpr int64_t round_up(int64_t size, int64_t step) { return (size + step - 1) / step * step; }
+constexpr int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+
+struct Linear {
+    int64_t start;  // within the member or the layer
+    int64_t depth;  // words of input
+    int64_t width;  // outputs, padded
+
+    int64_t panel_size() const { return kPanelHeader + depth * kPanel; }
+    int64_t end() const { return start + round_up(width / kPanel * panel_size(), kCacheLine); }
+};
+
+struct Layout {
+    int64_t n_features, n_slots;
+    int64_t d_head, d_heads;  // padded; and that for all the heads
+    int64_t d_embedding, d_projected, d_entry;
+    int64_t layers, layer_size, pools, slope, member_size;
+    Linear diam, aium, hidden, output;
+};
+
+inline Layout lay_out(const XfNetwork& network) {
+    const int64_t d = network.d_model;
+    const int64_t depth = network.precision == XF_FP32 ? d : (d + 1) / 2;
+    Layout at{};
+    at.n_features = network.n_numbers + network.n_categories;
+    at.n_slots = static_cast<const int32_t*>(network.starts.data)[at.n_features];
+    at.d_head = round_up(d / network.n_heads, kPanel);
+    at.d_heads = network.n_heads * at.d_head;
+    at.d_embedding = round_up(d, kCacheLine);
+    at.d_projected = round_up(3 * at.d_heads, kCacheLine);
+    at.diam = {0, depth, 3 * at.d_heads};
+    at.aium = {at.diam.end(), depth, round_up(2 * d, kPanel)};
+    at.layer_size = at.aium.end();
+
+    at.d_entry = at.d_embedding + network.looks_up_first_layer * at.d_projected;
+    at.layers = (at.n_slots + 2) * at.d_entry;
+    at.pools = at.layers + network.n_layers * at.layer_size;
+    at.hidden = {at.pools + round_up(2 * at.n_features * d, kCacheLine), 2 * d,
+                 round_up(network.d_hidden, kPanel)};
+    at.slope = at.hidden.end();
+    at.output = {at.slope + kCacheLine, network.d_hidden, round_up(network.n_outputs, kPanel)};
+    at.member_size = at.output.end();
+    return at;
+}
+
+}  // namespace

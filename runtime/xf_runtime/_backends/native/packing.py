@@ -1,0 +1,182 @@
+"""A network's tensors, arranged as runtime/kernel/layout.h describes."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xf_runtime._arrays import FIRST_LEVEL_CODE, Doubles, Floats
+from xf_runtime._backends.native.library import LINKS, PRECISIONS
+from xf_runtime._card import Architecture
+from xf_runtime._schema import Schema
+
+Tensors = Mapping[str, NDArray[Any]]
+"""As docs/format.md lists them for the kernel, in any shape that has the right size."""
+
+_N_SLOTS = 65  # of a number
+_PANEL = 8
+_CACHE_LINE = 16
+_LOG2_E = float(np.log2(np.e))
+# Past this, the first layer's table would cost more memory than its speed is worth.
+MOST_LOOKED_UP_BYTES = 2**25
+_INT16_LENGTH = 32_000  # of the longest normalised token: Int16::input_scale in products.h
+
+
+@dataclass(frozen=True)
+class Packed:
+    """The fields of an `XfNetwork`."""
+
+    sizes: dict[str, int]
+    arrays: dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class _Linear:
+    weight: Doubles  # [d_in, d_out]
+    bias: Doubles  # [d_out]
+
+
+def pack(
+    schema: Schema,
+    net: Architecture,
+    order: tuple[int, ...],
+    tensors: Tensors,
+    precision: str,
+    most_looked_up_bytes: int = MOST_LOOKED_UP_BYTES,
+) -> Packed:
+    """Raises KeyError or ValueError if the tensors are not those of such a network."""
+    counts = [_N_SLOTS] * schema.n_numbers
+    counts += [FIRST_LEVEL_CODE + len(column.levels) for column in schema.categorical]
+    is_looked_up = 4 * net.n_members * sum(counts) * 3 * net.d_model <= most_looked_up_bytes
+    packer = _Packer(schema, net, tensors, precision, sum(counts), is_looked_up)
+    knots = [
+        tensors[name].reshape(schema.n_numbers, width)
+        for name, width in (("knots", _N_SLOTS), ("widths", _N_SLOTS), ("highest", 1))
+        if schema.n_numbers
+    ]
+    sizes = {
+        "n_numbers": schema.n_numbers,
+        "n_categories": len(schema.categorical),
+        "n_members": net.n_members,
+        "n_layers": net.n_layers,
+        "n_heads": net.n_heads,
+        "d_model": net.d_model,
+        "d_hidden": packer.d_hidden,
+        "n_outputs": schema.target.n_outputs,
+        "precision": PRECISIONS.index(precision),
+        "link": LINKS.index("softmax" if schema.target.classes else "identity"),
+        "looks_up_first_layer": is_looked_up,
+    }
+    arrays = {
+        "order": np.array(order, np.int32),
+        "starts": np.cumsum([0, *counts], dtype=np.int32),
+        "knots": np.hstack(knots or [np.zeros((0, 0))], dtype=np.float32),
+        "weights": _joined([part for i in range(net.n_members) for part in packer.member(i)]),
+    }
+    return Packed(sizes, arrays)
+
+
+@dataclass(frozen=True)
+class _Packer:
+    schema: Schema
+    net: Architecture
+    tensors: Tensors
+    precision: str
+    n_slots: int
+    looks_up_first_layer: bool
+
+    @property
+    def d_hidden(self) -> int:
+        return self.tensors["members.0.hidden.bias"].size
+
+    def member(self, index: int) -> Iterator[NDArray[Any]]:
+        name, d, tensors = f"members.{index}", self.net.d_model, self.tensors
+        layers = [f"{name}.layers.{i}" for i in range(self.net.n_layers)]
+        yield self._table(tensors[f"{name}.table"].reshape(self.n_slots + 1, d), layers[0])
+        for layer in layers:
+            yield _panels(self._diam(layer), self.precision)
+            yield _panels(self._aium(layer), self.precision)
+        yield tensors[f"{name}.pools"].reshape(2, len(self.schema.features), d).transpose(1, 2, 0)
+        hidden = self._linear(f"{name}.hidden", 2 * d, self.d_hidden)
+        by_dimension = hidden.weight.reshape(2, d, -1).swapaxes(0, 1).reshape(2 * d, -1)
+        yield _panels(_Linear(by_dimension, hidden.bias), "fp32")
+        yield tensors[f"{name}.slope"].reshape(1)
+        yield _panels(self._output(f"{name}.output"), "fp32")
+
+    def _table(self, embeddings: NDArray[Any], first_layer: str) -> NDArray[Any]:
+        parts = [np.pad(embeddings, ((0, 1), (0, 0)))]
+        if self.looks_up_first_layer:
+            first = self._diam(first_layer)
+            centred = embeddings - embeddings.mean(1, np.float64, keepdims=True)
+            # Not `@`, which would start the BLAS library's threads, whatever the user's limit.
+            parts.append(np.vstack([np.einsum("sd,dp->sp", centred, first.weight), first.bias]))
+        return np.hstack([_padded(part, _CACHE_LINE) for part in parts], dtype=np.float32)
+
+    def _linear(self, name: str, d_in: int, d_out: int, factor: float = 1.0) -> _Linear:
+        weight = self.tensors[f"{name}.weight"].reshape(d_in, d_out)
+        bias = np.zeros(d_out) if name.endswith(".key") else self.tensors[f"{name}.bias"]
+        return _Linear(weight * np.float64(factor), bias.reshape(d_out) * np.float64(factor))
+
+    def _diam(self, layer: str) -> _Linear:
+        d, n_heads = self.net.d_model, self.net.n_heads
+        parts = [
+            self._linear(f"{layer}.{name}", d, d, factor)
+            for name, factor in (("key", 1), ("value", 1), ("query", _LOG2_E))
+        ]
+        both = np.hstack([np.vstack([part.weight, part.bias]) for part in parts])
+        both = _padded(both.reshape(d + 1, 3 * n_heads, -1), _PANEL).reshape(d + 1, -1)
+        return _Linear(both[:-1], both[-1])
+
+    def _aium(self, layer: str) -> _Linear:
+        d = self.net.d_model
+        gate = self._linear(f"{layer}.gate", d, d)
+        update = self._linear(f"{layer}.update", d, d)
+        return _Linear(
+            np.stack([gate.weight, update.weight], -1).reshape(d, -1),
+            np.stack([gate.bias, update.bias], -1).ravel(),
+        )
+
+    def _output(self, name: str) -> _Linear:
+        target = self.schema.target
+        if target.task == "multiclass":
+            return self._linear(name, self.d_hidden, target.n_outputs)
+        logit = self._linear(name, self.d_hidden, 1)
+        if target.task == "binary":  # one logit as two, for the softmax
+            return _Linear(logit.weight * [-0.5, 0.5], logit.bias * [-0.5, 0.5])
+        scale, bias = (self.tensors[f"output_{part}"].item() for part in ("scale", "bias"))
+        return _Linear(logit.weight * scale, logit.bias * scale + bias / self.net.n_members)
+
+
+def _padded(array: NDArray[Any], step: int) -> NDArray[Any]:
+    """With zeros, until the last axis is a multiple of `step`."""
+    extra = -array.shape[-1] % step
+    return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, extra)]) if extra else array
+
+
+def _panels(linear: _Linear, precision: str) -> Floats:
+    weight, scales = linear.weight.T, np.ones(len(linear.bias))  # [d_out, d_in]
+    words: NDArray[Any] = weight.astype(np.float32, order="C")
+    if precision == "bf16":
+        words = ((words.view(np.uint32) + 0x8000) >> 16).astype(np.uint16)
+    elif precision == "int16":
+        # By Cauchy and Schwarz, a sum is at most the product of the two lengths.
+        lengths = np.linalg.norm(weight, axis=1) / (0.99 * 2**31 / _INT16_LENGTH)
+        steps = np.maximum(np.maximum(lengths, abs(weight).max(axis=1) / (2**15 - 1)), 1e-30)
+        words = np.round(weight / steps[:, None]).astype(np.int16)
+        scales = steps * np.sqrt(weight.shape[1]) / _INT16_LENGTH
+    words = np.ascontiguousarray(_padded(words, 4 // words.itemsize)).view(np.uint32)
+    header = np.array([linear.bias, scales], np.float32).view(np.uint32)
+    rows = _padded(np.vstack([header, words.T]), _PANEL)
+    return rows.reshape(len(rows), -1, _PANEL).swapaxes(0, 1).ravel().view(np.float32)
+
+
+def _joined(parts: list[NDArray[Any]]) -> Floats:
+    """End to end, each starting on a cache line."""
+    ends = np.cumsum([0, *(part.size + -part.size % _CACHE_LINE for part in parts)])
+    space = np.zeros(ends[-1] + _CACHE_LINE, np.float32)
+    joined = space[-space.ctypes.data // 4 % _CACHE_LINE :][: ends[-1]]
+    for start, part in zip(ends, parts, strict=False):
+        joined[start : start + part.size].reshape(part.shape)[...] = part
+    return joined

@@ -1,0 +1,70 @@
+// Calls the kernel where Python cannot: under the sanitisers, and on an emulated processor.
+//
+//     driver VARIANT < calls > results
+//
+// programs.py writes the calls and reads the results. Every array gets a block of exactly its size,
+// so that the address sanitiser sees a step past either end.
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernel.h"
+
+namespace {
+
+void read_exactly(void* destination, int64_t n_bytes) {
+    if (n_bytes > 0 && fread(destination, n_bytes, 1, stdin) != 1) abort();
+}
+
+int64_t read_number() {
+    int64_t number = 0;
+    read_exactly(&number, sizeof number);
+    return number;
+}
+
+// Full of NaNs, which would show in the results if they were read.
+XfArray allocate(int64_t size) {
+    if (size <= 0) return {nullptr, 0};
+    // NOLINTNEXTLINE(clang-analyzer-optin.taint.TaintedAlloc): the tests choose the sizes
+    return {memset(malloc(4 * size), 0xff, 4 * size), size};
+}
+
+XfArray read_array() {
+    const XfArray array = allocate(read_number());
+    read_exactly(array.data, 4 * array.size);
+    return array;
+}
+
+XfMatrix read_matrix() { return {read_array(), read_number(), read_number()}; }
+
+void answer_call(int64_t variant) {
+    XfNetwork network{};
+    read_exactly(&network, __builtin_offsetof(XfNetwork, order));
+    network.order = read_array();
+    network.starts = read_array();
+    network.knots = read_array();
+    network.weights = read_array();
+    const XfRows rows{read_number(), read_matrix(), read_matrix(), allocate(read_number())};
+    const XfArray scratch = allocate(xf_scratch_size(variant, &network) - read_number());
+    const int64_t status = xf_predict(variant, &network, &rows, &scratch);
+    if (fwrite(&status, sizeof status, 1, stdout) != 1) abort();
+    if (status == XF_OK && rows.outputs.size > 0 &&
+        fwrite(rows.outputs.data, 4 * rows.outputs.size, 1, stdout) != 1) {
+        abort();
+    }
+    const XfArray arrays[] = {network.order,      network.starts,   network.knots, network.weights,
+                              rows.numbers.array, rows.codes.array, rows.outputs,  scratch};
+    for (const XfArray& array : arrays) free(array.data);
+}
+
+}  // namespace
+
+int main(int n_arguments, char** arguments) {
+    for (int64_t variant = 0; n_arguments == 2 && xf_variant_name(variant) != nullptr; ++variant) {
+        if (strcmp(xf_variant_name(variant), arguments[1]) != 0) continue;
+        for (int64_t n_calls = read_number(); n_calls > 0; --n_calls) answer_call(variant);
+        return 0;
+    }
+    return 2;
+}

@@ -1,0 +1,111 @@
+"""Networks of random shapes and weights, as stored, with what `reference` makes of them."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from tests import reference
+from xf_export._checkpoint import Checkpoint
+from xf_export._native import kernel_tensors
+from xf_runtime._arrays import Encoded
+from xf_runtime._backends.native import pack, packing
+from xf_runtime._card import Architecture, Card
+from xf_runtime._drift import Reference
+from xf_runtime._probes import Probes
+from xf_runtime._schema import Column, Schema, Target
+
+SEEDS = range(24)
+# Of the largest output, or of 1. Random weights are far harsher than trained ones.
+TOLERANCES = {"fp32": 2e-5, "int16": 2e-3, "bf16": 0.15}
+
+
+@dataclass(frozen=True)
+class Network:
+    checkpoint: Checkpoint
+    looks_up_first_layer: bool
+    rows: Encoded
+    expected: np.ndarray
+
+    def packed(self, precision="fp32"):
+        card, tensors = self.checkpoint.card, kernel_tensors(self.checkpoint)
+        most = packing.MOST_LOOKED_UP_BYTES * self.looks_up_first_layer
+        return pack(card.schema, card.architecture, card.order, tensors, precision, most)
+
+    def check(self, found, precision="fp32"):
+        tolerance = TOLERANCES[precision] * max(abs(self.expected).max(), 1)
+        np.testing.assert_allclose(found, self.expected[: len(found)], rtol=0, atol=tolerance)
+
+
+@cache
+def network(seed):
+    random = np.random.default_rng(seed)
+    f = [1, 2, 3, 4, 5, 7, 8, 13, 16, 17, 33, 70][seed % 12]
+    n_numbers = [f, 0, f // 2, f - 1, f][seed % 5]
+    n_heads, d_head = [(2, 16), (1, 16), (4, 16), (3, 5), (1, 9), (8, 1), (2, 12)][seed % 7]
+    n_classes = int(random.choice([0, 0, 2, 3, 9, 37]))
+    net = Architecture(n_heads * d_head, n_heads, 1 + seed % 3, "pooled", True, True, 1 + seed % 2)
+    columns = [Column(f"x{i}", "number") for i in range(n_numbers)]
+    for i, n_levels in enumerate(random.integers(1, 30, f - n_numbers)):
+        columns.append(Column(f"c{i}", "category", levels=tuple(map(str, range(n_levels)))))
+    task = {0: "regression", 2: "binary"}.get(n_classes, "multiclass")
+    target = Target("y", task, tuple(range(n_classes)), scale=1 if n_classes else 2.5)
+    schema = Schema(tuple(columns), target)
+
+    tensors = _tensors(random, schema, net)
+    rows = _rows(random, schema, tensors["number_knots"], 70 if f < 10 else 19)
+    order = tuple(random.permutation(f).tolist())
+    unused = Reference([], [], [], [], []), Probes(rows[:0], np.zeros(0))
+    card = Card(schema, net, order, (), *unused, {}, "")
+    expected = reference.predict(card.to_json(), tensors, rows.numbers, rows.codes)
+    return Network(Checkpoint.fold(card, tensors), seed % 4 > 0, rows, expected)
+
+
+def _tensors(random, schema, net):
+    f, d, n_numbers = len(schema.features), net.d_model, schema.n_numbers
+    n_codes = sum(2 + len(column.levels) for column in schema.categorical)
+    d_hidden = int(random.choice([8, 13, 64]))
+    n_logits = len(schema.target.classes) if schema.target.task == "multiclass" else 1
+
+    def normal(*shape, scale=1.0):
+        return random.normal(0, scale, shape).astype(np.float32)
+
+    knots = np.sort(normal(n_numbers, 64))
+    for own in knots:
+        n_different = random.choice([1, 2, 40, 64])
+        own[n_different:] = own[n_different - 1]
+    tensors = {
+        "number_knots": knots,
+        "number_values": normal(n_numbers, 65),
+        "temperature": np.array([1.3]),
+        "target_mean": np.array([0.7]),
+    }
+    for i in range(net.n_members):
+        own = {
+            "embedding.gated": normal(4, f, d, scale=0.5),
+            "embedding.category_values": normal(n_codes),
+            "embedding.number_offsets": normal(n_numbers, 65, d),
+            "embedding.category_offsets": normal(5, d),
+            "embedding.category_rows": random.integers(0, 5, n_codes),
+            "head.pools": normal(2, f, d),
+            "head.slope": normal(1),
+        }
+        linears = {"head.hidden": (d_hidden, 2 * d), "head.output": (n_logits, d_hidden)}
+        for j in range(net.n_layers):
+            for name in ("diam.query", "diam.key", "diam.value", "aium.gate", "aium.update"):
+                linears[f"layers.{j}.{name}"] = (d, d)
+        for name, (d_out, d_in) in linears.items():
+            own[f"{name}.weight"] = normal(d_out, d_in, scale=d_in**-0.5)
+            if not name.endswith("key"):
+                own[f"{name}.bias"] = normal(d_out, scale=0.3)
+        tensors |= {f"members.{i}.{name}": tensor for name, tensor in own.items()}
+    return tensors
+
+
+def _rows(random, schema, knots, n_rows):
+    numbers = random.normal(size=(n_rows, schema.n_numbers)).astype(np.float32)
+    on_knots = knots[np.arange(len(knots)), random.integers(0, 64, numbers.shape)]
+    for odd in (on_knots, np.nan, np.inf, -np.inf, -3e38):
+        numbers = np.where(random.random(numbers.shape) < 0.06, np.float32(odd), numbers)
+    counts = np.array([2 + len(column.levels) for column in schema.categorical])
+    return Encoded(numbers, (random.random((n_rows, len(counts))) * counts).astype(np.int32))
