@@ -78,8 +78,9 @@ struct Int16 {
 
     static XF_INLINE Sum add(Sum sum, Floats inputs, Floats weights) {
 #if defined(__AVX512VNNI__)
-        return bits_as<Sum>(_mm512_dpwssd_epi32(bits_as<__m512i>(sum), bits_as<__m512i>(inputs),
-                                                bits_as<__m512i>(weights)));
+        // Given the intrinsic, Clang splits it into two instructions to shorten a latency.
+        __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(inputs), "v"(weights));
+        return sum;
 #elif defined(__AVX2__) && !defined(__AVX512F__) && !defined(XF_LANES)
         return sum +
                bits_as<Sum>(_mm256_madd_epi16(bits_as<__m256i>(inputs), bits_as<__m256i>(weights)));

@@ -16,8 +16,8 @@ from xf_runtime._probes import Probes
 from xf_runtime._schema import Column, Schema, Target
 
 SEEDS = range(24)
-# Of the largest output, or of 1. Random weights are far harsher than trained ones.
-TOLERANCES = {"fp32": 2e-5, "int16": 2e-3, "bf16": 0.15}
+# Of the largest output, or of 1.
+TOLERANCES = {"fp32": 5e-6, "int16": 1e-3, "bf16": 2e-2}
 
 
 @dataclass(frozen=True)
