@@ -42,8 +42,7 @@ XF_INLINE Moments<kTokens> moments_of(const Group* z, int64_t d) {
 
 // With an odd d in 16 bits, the last input is repeated, and the copy's weights are zero.
 template <typename Precision, int kTokens>
-XF_INLINE void normalise(const Group* z, int64_t d, Group* words) {
-    Moments<kTokens> moments = moments_of<kTokens>(z, d);
+XF_INLINE void normalise(const Group* z, int64_t d, Moments<kTokens> moments, Group* words) {
     for (int t = 0; t < kTokens; ++t) moments.scale[t] *= Precision::input_scale(d);
     for (int64_t i = 0; i < d; i += Precision::kInputsPerWord, ++words) {
         const int64_t next = i + 1 < d ? i + 1 : i;

@@ -5,6 +5,7 @@
 //                looked up, that layer's projection of the centred embedding. A spare entry gives
 //                the last slot a neighbour, and the very last holds the projection's bias.
 //   each layer   Linear to the keys, values and queries, each head padded to d_head
+//                (a lone head has no keys: their weights are folded into the queries')
 //                Linear to AiuM's gates and updates, which alternate
 //   pools        [f, d_model, 2]
 //   head         Linear to the hidden layer, the PReLU's slope, Linear to the outputs
@@ -57,8 +58,8 @@ inline Layout lay_out(const XfNetwork& network) {
     at.d_head = round_up(d / network.n_heads, kPanel);
     at.d_heads = network.n_heads * at.d_head;
     at.d_embedding = round_up(d, kCacheLine);
-    at.d_projected = round_up(3 * at.d_heads, kCacheLine);
-    at.diam = {0, depth, 3 * at.d_heads};
+    at.diam = {0, depth, (network.n_heads == 1 ? 2 : 3) * at.d_heads};
+    at.d_projected = round_up(at.diam.width, kCacheLine);
     at.aium = {at.diam.end(), depth, round_up(2 * d, kPanel)};
     at.layer_size = at.aium.end();
 

@@ -38,7 +38,7 @@ void for_each_part(const XfNetwork& network, const Layout& at, Scratch& scratch,
     scratch.state_step = network.n_layers > 1 ? scratch.state_size : 0;
     take(scratch.places, kGroup * at.n_features);
     take(scratch.states, (n_groups - 1) * scratch.state_step + scratch.state_size);
-    take(scratch.projected, (n_groups - 1) * 2 * at.d_heads + at.d_projected);
+    take(scratch.projected, (2 * n_groups + 1) * at.d_heads + kCacheLine);
     take(scratch.words, network.d_model);
     take(scratch.spare, at.n_features > at.aium.width ? at.n_features : at.aium.width);
     take(scratch.pooled, 2 * network.d_model);
@@ -99,14 +99,27 @@ XF_INLINE void embed(const Pass& pass, const Place* places, Group* z) {
     for (int64_t i = part.width; i < pass.scratch.state_size; ++i) z[i] = {};
 }
 
-// Between two slots a token is linear in the fraction, and so are its first projections, but for
-// LayerNorm's scale. Looking them up is exact, and far less work than multiplying.
-template <int kTokens>
-XF_INLINE void look_up_projections(const Pass& pass, const Place* places, const Group* z,
-                                   Group* projected) {
-    const Part part = part_of_table(pass, pass.at.d_embedding, pass.at.d_projected);
-    const Moments<kTokens> moments = moments_of<kTokens>(z, pass.network.d_model);
-    for (int t = 0; t < kTokens; ++t) look_up(part, places[t], moments.scale[t], projected, t);
+// A group's keys, values and queries.
+template <typename Precision, int kTokens>
+XF_INLINE void project_for_diam(const Pass& pass, Step step, const Group* z, Group* projected) {
+    const auto& [network, at, scratch, member] = pass;
+    const Moments<kTokens> moments = moments_of<kTokens>(z, network.d_model);
+    if (network.n_heads == 1) {
+        normalise<Fp32>(z, network.d_model, moments, projected);
+        for (int64_t i = network.d_model; i < at.d_head; ++i) projected[i] = {};
+        projected += at.d_head;
+    }
+    if (step.layer == 0 && network.looks_up_first_layer != 0) {
+        // Between two slots a token is linear in the fraction, and so are its first projections,
+        // but for LayerNorm's scale. Looking them up is exact, and far less work than multiplying.
+        const Part part = part_of_table(pass, at.d_embedding, at.d_projected);
+        const Place* places = step.places + step.group * kGroup;
+        for (int t = 0; t < kTokens; ++t) look_up(part, places[t], moments.scale[t], projected, t);
+    } else {
+        const float* weights = member + at.layers + step.layer * at.layer_size;
+        normalise<Precision>(z, network.d_model, moments, scratch.words);
+        project<Precision, kTokens>(scratch.words, weights, at.diam, projected);
+    }
 }
 
 template <int kTokens>
@@ -141,12 +154,7 @@ XF_APART void run_group(const Pass& pass, Step step) {
     Group* projected = scratch.projected + step.group * 2 * at.d_heads;
 
     if (step.layer == 0) embed<kTokens>(pass, places, z);
-    if (step.layer == 0 && network.looks_up_first_layer != 0) {
-        look_up_projections<kTokens>(pass, places, z, projected);
-    } else {
-        normalise<Precision, kTokens>(z, network.d_model, scratch.words);
-        project<Precision, kTokens>(scratch.words, weights, at.diam, projected);
-    }
+    project_for_diam<Precision, kTokens>(pass, step, z, projected);
     for (int64_t h = 0; h < network.n_heads; ++h) {
         const Group* keys = scratch.projected + h * at.d_head;
         const Head head{keys, keys + at.d_heads, projected + 2 * at.d_heads + h * at.d_head,
@@ -162,7 +170,8 @@ XF_APART void run_group(const Pass& pass, Step step) {
     const int64_t n_later = step.layer == 0 ? step.n_vectors - step.group * kGroup - kTokens : 0;
     const Prefetcher prefetch(member, at.d_entry, places + kTokens, smaller(n_later, kGroup),
                               at.aium.width / Precision::tile_width(kTokens));
-    normalise<Precision, kTokens>(z, network.d_model, scratch.words);
+    normalise<Precision>(z, network.d_model, moments_of<kTokens>(z, network.d_model),
+                         scratch.words);
     project<Precision, kTokens>(scratch.words, weights, at.aium, scratch.spare, prefetch);
     add_gated<kTokens>(scratch.spare, network.d_model, z);
     if (step.layer == network.n_layers - 1) pool<kTokens>(pass, step, z);

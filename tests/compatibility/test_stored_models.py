@@ -11,7 +11,7 @@ from tests.support import succeed
 from xf_runtime._card import FORMAT_VERSION
 
 HERE = Path(__file__).parent
-GRAPHS = sorted(HERE.glob("format-*/*/*.onnx"))
+GRAPHS = sorted(HERE.glob("*/*/*.onnx"))
 FOLDERS = sorted({graph.parent for graph in GRAPHS})
 
 
@@ -19,8 +19,9 @@ def name(path):
     return str(path.relative_to(HERE))
 
 
-def assert_predicts_as_stored(model, folder, tmp_path, tolerance=1e-4):
-    succeed("xf-score", model, folder.parent / "rows.csv", "--out", tmp_path / "scores.parquet")
+def assert_predicts_as_stored(model, folder, tmp_path, tolerance=1e-4, backend="auto"):
+    files = (folder.parent / "rows.csv", "--out", tmp_path / "scores.parquet")
+    succeed("xf-score", model, *files, "--backend", backend)
     found = pq.read_table(tmp_path / "scores.parquet").to_pydict()
     expected = json.loads((folder.parent / "expected.json").read_text())[folder.name]
     assert list(found) == list(expected)
@@ -33,7 +34,7 @@ def assert_predicts_as_stored(model, folder, tmp_path, tolerance=1e-4):
 
 
 def test_every_format_has_stored_models():
-    assert {folder.parent.name for folder in FOLDERS} == {
+    assert {folder.name for folder in HERE.glob("format-*")} == {
         f"format-{i + 1}" for i in range(FORMAT_VERSION)
     }
 
@@ -43,6 +44,11 @@ def test_a_stored_graph_scores(graph, tmp_path):
     assert_predicts_as_stored(
         graph, graph.parent, tmp_path, 1e-4 if graph.name == "model.onnx" else 2e-2
     )
+
+
+@pytest.mark.parametrize("graph", sorted(HERE.glob("kernel-*/*/model.onnx")), ids=name)
+def test_a_stored_graph_with_a_kernels_index_scores_natively(graph, tmp_path):
+    assert_predicts_as_stored(graph, graph.parent, tmp_path, backend="native")
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=name)

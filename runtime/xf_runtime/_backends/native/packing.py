@@ -1,7 +1,7 @@
 """A network's tensors, arranged as runtime/kernel/layout.h describes."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
@@ -121,12 +121,15 @@ class _Packer:
 
     def _diam(self, layer: str) -> _Linear:
         d, n_heads = self.net.d_model, self.net.n_heads
-        parts = [
-            self._linear(f"{layer}.{name}", d, d, factor)
+        key, value, query = (
+            np.vstack(astuple(self._linear(f"{layer}.{name}", d, d, factor)))
             for name, factor in (("key", 1), ("value", 1), ("query", _LOG2_E))
-        ]
-        both = np.hstack([np.vstack([part.weight, part.bias]) for part in parts])
-        both = _padded(both.reshape(d + 1, 3 * n_heads, -1), _PANEL).reshape(d + 1, -1)
+        )
+        # A lone head is as wide as the token, which can then be its own key.
+        parts = (
+            [key, value, query] if n_heads > 1 else [value, np.einsum("qi,ki->qk", query, key[:-1])]
+        )
+        both = _padded(np.hstack(parts).reshape(d + 1, -1, d // n_heads), _PANEL).reshape(d + 1, -1)
         return _Linear(both[:-1], both[-1])
 
     def _aium(self, layer: str) -> _Linear:
