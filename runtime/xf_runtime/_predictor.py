@@ -42,7 +42,7 @@ class Predictor:
 
         Args:
             backend: "auto" takes the fastest that passes the check. A named one runs or fails.
-            precision: "fp32", "fp16" or "int8". By default an engine's own, or else fp32.
+            precision: "fp32", "fp16", "int8", "bf16" or "int16". By default an engine's, or fp32.
             threads: by default, the cores that CPU affinity and the container's quota allow.
             device_index: which GPU to use.
             on_bad_value: "error", or "missing" to count an unreadable cell and go on.
