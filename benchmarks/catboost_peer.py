@@ -13,8 +13,8 @@ from benchmarks.harness import Result, data_argument, heading, remembered, row, 
 from benchmarks.tables import Table, error, manifest, scored_error, tables
 from xf_runtime._tables.batch import ReadOptions
 from xf_trainer._data.loading import file_reader, load
-from xf_trainer._presets import N_FOLDS
-from xf_trainer._settings import Settings
+from xf_trainer._settings.presets import N_FOLDS
+from xf_trainer._settings.settings import Settings
 
 
 def fit(task: str, x: pd.DataFrame, y: pd.Series, **options: object) -> catboost.CatBoost:

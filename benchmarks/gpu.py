@@ -18,12 +18,12 @@ from benchmarks import synthetic
 from benchmarks.harness import heading, row
 from xf_export import export_model
 from xf_runtime import ExcelFormerError, Predictor
-from xf_runtime._arrays import Encoded
-from xf_runtime._backends.device import Device
-from xf_runtime._backends.lanes import N_LANES
+from xf_runtime._backends.gpu.device import Device
+from xf_runtime._backends.gpu.lanes import N_LANES
 from xf_runtime._backends.onnx_runtime import has_cuda_build
-from xf_runtime._bundle import Bundle
-from xf_runtime._runner import Runner
+from xf_runtime._backends.runner import Runner
+from xf_runtime._base.arrays import Encoded
+from xf_runtime._format.bundle import Bundle
 
 _HOST_ROWS = 2**21
 _TORCH_BATCHES = (2**12, 2**15)

@@ -13,12 +13,12 @@ import pyarrow.parquet as pq
 from benchmarks import synthetic
 from benchmarks.harness import best_rates, heading, row, run, work_option
 from xf_runtime import Predictor
-from xf_runtime._card import Card
 from xf_runtime._encoding.encoder import Encoder
-from xf_runtime._job import Job, run_job
-from xf_runtime._monitor import Monitor
-from xf_runtime._scorer import ScoringOptions
-from xf_runtime._tables.batch import ReadOptions, Request, Source, split
+from xf_runtime._format.card import Card
+from xf_runtime._monitoring.monitor import Monitor
+from xf_runtime._scoring.job import ScoringJob, run_job
+from xf_runtime._scoring.options import ScoringOptions
+from xf_runtime._tables.batch import ReadOptions, Request, Source, split_table
 from xf_runtime._tables.files import read_files
 
 _N_ROWS = 200_000
@@ -43,7 +43,7 @@ def main(work: Path) -> None:
 
     def file_to_file(path: Path) -> None:
         run_job(
-            Job(model=model, inputs=[path], out=path.with_stem("scores")),
+            ScoringJob(model=model, inputs=[path], out=path.with_stem("scores")),
             ScoringOptions(backend="native"),
             int,
         )
@@ -51,7 +51,7 @@ def main(work: Path) -> None:
     encoded, outputs = encode(paths["Parquet"]), predictor.predict_proba(rows)
     numeric = Encoder(replace(card.schema, columns=tuple(card.schema.numeric)))
     calls = {
-        "numbers": lambda: [numeric.encode(batch) for batch in split(rows, Source("table"))],
+        "numbers": lambda: [numeric.encode(batch) for batch in split_table(rows, Source("table"))],
         "memory": partial(predictor.predict_proba, rows),
         "report": lambda: [monitor.add(*item, outputs[: len(item[0])]) for item in encoded],
     }

@@ -9,7 +9,7 @@ from benchmarks.harness import data_argument, heading, row, work_option
 from benchmarks.tables import error, tables
 from xf_runtime import Predictor
 from xf_runtime._backends.native import library
-from xf_runtime._card import Card
+from xf_runtime._format.card import Card
 
 
 @click.command(help=__doc__)

@@ -9,18 +9,19 @@ import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
-from xf_runtime._card import CARD_FILE, WEIGHTS_FILE
+from xf_runtime._format.card import CARD_FILE, WEIGHTS_FILE
 from xf_runtime._tables import memory
-from xf_runtime._tables.batch import Source, split
+from xf_runtime._tables.batch import Source, split_table
 from xf_trainer._data.information import mutual_information
 from xf_trainer._data.loading import load
+from xf_trainer._data.splitter import Splitter
 from xf_trainer._fitting.ensemble import Ensemble, train_ensemble
-from xf_trainer._fitting.loop import Job
+from xf_trainer._fitting.loop import Stage
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._model.inputs import Inputs
-from xf_trainer._packaging import package
-from xf_trainer._presets import Shape, choose_recipe, student_recipe
-from xf_trainer._settings import Settings
+from xf_trainer._pipeline.packaging import package
+from xf_trainer._settings.presets import Shape, choose_recipe, student_recipe
+from xf_trainer._settings.settings import Settings
 
 TYPICAL_ROWS = 20_000
 """A size is what its preset would choose for a table of so many rows."""
@@ -79,9 +80,9 @@ def model(
         {"preset": None if is_student else preset, "epochs": epochs, "refit": False}
     )
     dataset = load(
-        lambda r: split(memory.to_table(rows, r), Source("table")), None, "y", settings
+        lambda r: split_table(memory.to_table(rows, r), Source("table")), None, "y", settings
     ).dataset
-    training, validation = dataset.hold_out(0.2, 1_000, seed=0)
+    training, validation = Splitter(dataset, seed=0).hold_out(0.2, 1_000)
     information = mutual_information(dataset, training, seed=0)
     shape = Shape(TYPICAL_ROWS, len(information))
     recipe = (
@@ -91,7 +92,7 @@ def model(
     )
     problem = Problem.of(dataset, training, information, recipe, torch.device(device), seed=0)
     ensemble = train_ensemble(
-        problem, recipe, [(training, validation)] * recipe.members, Job("timing", 0)
+        problem, recipe, [(training, validation)] * recipe.members, Stage("timing", 0)
     )
     graph, weights = package(ensemble, training, {}, seed=0)
     folder.mkdir(parents=True, exist_ok=True)

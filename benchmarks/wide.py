@@ -11,7 +11,7 @@ from sklearn.datasets import make_classification
 from benchmarks import catboost_peer
 from benchmarks.harness import Result, heading, remembered, row, run, work_option
 from benchmarks.tables import error, scored_error
-from xf_runtime._card import Card
+from xf_runtime._format.card import Card
 
 _N_TRAINING_ROWS, _N_ROWS = 5_000, 10_000
 

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 from click.testing import CliRunner
 
-from xf_runtime._backends.device import Device
-from xf_runtime._errors import BackendError
+from xf_runtime._backends.gpu.device import Device
+from xf_runtime._base.errors import BackendError
 from xf_runtime._tables import memory
-from xf_runtime._tables.batch import Batch, Source, split
+from xf_runtime._tables.batch import Batch, Source, split_table
 
 ROOT = Path(__file__).parent.parent
 TASKS = ("binary", "multiclass", "regression")
@@ -75,7 +75,7 @@ def batch(**columns):
 
 
 def reader(table):
-    return lambda request: split(memory.to_table(table, request), Source("table"))
+    return lambda request: split_table(memory.to_table(table, request), Source("table"))
 
 
 def shops(n_classes, n_rows=2_000, seed=0):
@@ -95,16 +95,16 @@ def shops(n_classes, n_rows=2_000, seed=0):
 
 def load(table, validation=None, **settings):
     from xf_trainer._data import loading
-    from xf_trainer._settings import Settings
+    from xf_trainer._settings.settings import Settings
 
     held = None if validation is None else reader(validation)
     return loading.load(reader(table), held, "y", Settings.of(settings))
 
 
 def train(table, validation=None, **settings):
-    from xf_trainer import _training
-    from xf_trainer._fitting.deadline import Deadline
-    from xf_trainer._settings import Settings
+    from xf_trainer._pipeline import training as _training
+    from xf_trainer._settings.deadline import Deadline
+    from xf_trainer._settings.settings import Settings
     from xf_trainer._workspace import Progress
 
     chosen = Settings.of(QUICK | settings)
@@ -123,10 +123,10 @@ def save(trained, folder):
 
 def predictor_of(trained):
     from xf_runtime import Predictor
-    from xf_runtime._bundle import Bundle
-    from xf_runtime._scorer import Scorer, ScoringOptions
+    from xf_runtime._format.bundle import Bundle
+    from xf_runtime._scoring.options import ScoringOptions
 
-    return Predictor(Scorer(Bundle(trained.graph, {}, {}), ScoringOptions(use_gpu=False)))
+    return Predictor(Bundle(trained.graph), ScoringOptions(use_gpu=False))
 
 
 def outputs(predictor, table):

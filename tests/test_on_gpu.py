@@ -11,7 +11,7 @@ from tests import support
 from xf_export import export_model
 from xf_runtime import Predictor
 from xf_runtime._backends.onnx_runtime import has_cuda_build
-from xf_runtime._card import Card
+from xf_runtime._format.card import Card
 from xf_trainer._fitting.step import Stepper
 
 pytestmark = pytest.mark.gpu

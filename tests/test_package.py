@@ -15,7 +15,7 @@ import xf_runtime
 import xf_trainer
 from tests import support
 from tests.support import ROOT, invoke, refusal, succeed
-from xf_trainer import _presets
+from xf_trainer._settings import presets as _presets
 
 COMMANDS = ("xf-train", "xf-export", "xf-score", "xf-inspect")
 HEAVY = (
@@ -84,6 +84,23 @@ def test_help_has_examples_and_every_option_is_in_the_docs(command):
     assert "Examples:" in text
     assert [flag for flag in re.findall(r"--[a-z-]+[a-z]", text) if flag not in docs] == []
     assert re.search(r"\d+\.\d+", succeed(command, "--version").stdout)
+
+
+def test_importing_and_using_the_packages_changes_no_global_state(orders_csv):
+    script = """
+import csv, logging, signal, sys, optuna
+def state():
+    return (csv.field_size_limit(), optuna.logging.get_verbosity(), logging.root.handlers[:],
+            signal.getsignal(signal.SIGTERM))
+before = state()
+from xf_runtime._tables import ReadOptions, Request, find_files, read_files
+from xf_trainer import ExcelFormerClassifier
+(batch,) = read_files(find_files(sys.argv[1:]), Request(["price", "y"]), ReadOptions())
+x, y = batch.table.select(["price"]), batch.table["y"]
+ExcelFormerClassifier("fast", epochs=0.1, tune="mix", trials=1).fit(x, y)
+assert state() == before, (before, state())
+"""
+    subprocess.run([sys.executable, "-c", script, orders_csv], check=True)
 
 
 def test_the_public_names():

@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from xf_export._export import export_model
-from xf_runtime._cli.common import PATH, Command, pop_reading, reading_options
-from xf_runtime._graph_file import PRECISIONS
+from xf_runtime._cli import PATH, Command, pop_reading, reading_options
+from xf_runtime._format import PRECISIONS
 
 _EXAMPLES = """\b
 Examples:

@@ -5,18 +5,31 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from xf_runtime._atomic import write_bytes
-from xf_runtime._backends.tensorrt_library import Library, installed_library
-from xf_runtime._bundle import Bundle
-from xf_runtime._card import CARD_FILE, WEIGHTS_FILE, Card, read_model_file
-from xf_runtime._engine_file import ENGINES_FOLDER, EngineFile
-from xf_runtime._errors import InputError, NoDeviceError, require_choice, require_extra
-from xf_runtime._graph_file import PRECISIONS, RAW_GRAPH_FILE, GraphFile
-from xf_runtime._runner import Runner
-from xf_runtime._tables.batch import ReadOptions
+from xf_runtime._backends import Library, Runner, installed_library
+from xf_runtime._base import (
+    InputError,
+    NoDeviceError,
+    read_bytes,
+    require_choice,
+    require_extra,
+    write_bytes,
+)
+from xf_runtime._format import (
+    CARD_FILE,
+    ENGINES_FOLDER,
+    PRECISIONS,
+    RAW_GRAPH_FILE,
+    WEIGHTS_FILE,
+    Bundle,
+    Card,
+    EngineFile,
+    GraphFile,
+    read_model_file,
+)
+from xf_runtime._tables import ReadOptions
 
 if TYPE_CHECKING:
-    from xf_export._checkpoint import Checkpoint
+    from xf_export._architectures import Checkpoint
 
 logger = logging.getLogger(__name__)
 
@@ -74,13 +87,11 @@ def export_model(
         require_extra("fused", "triton", purpose="Compiling the fused kernel")
     library = installed_library() if trt else None
 
-    from xf_export._checkpoint import Checkpoint
-    from xf_export._graph import export_graph
-    from xf_export._int8 import export_int8
-    from xf_export._raw_graph import export_raw_graph
+    from xf_export._architectures import read_checkpoint
+    from xf_export._onnx import export_graph, export_int8, export_raw_graph
 
     source = Path(model)
-    checkpoint = Checkpoint.read(source)
+    checkpoint = read_checkpoint(source)
     folder = source if out is None else _check_copy(Path(out), checkpoint.card)
     graphs = {"fp32": export_graph(checkpoint, "fp32")}
     if precision == "fp16" or fused:
@@ -125,12 +136,12 @@ def _write(folder: Path, files: dict[Path, bytes], engines: list[EngineFile]) ->
 def _fused_engine(
     checkpoint: "Checkpoint", graph: GraphFile, gpu_arch: int | None, max_batch: int | None
 ) -> EngineFile:
-    from xf_export._fused import build_engine, choose_arch, require_supported
+    from xf_export._engines import build_fused_engine, choose_arch, require_supported
 
     require_supported(checkpoint.card)
     arch = choose_arch(gpu_arch)
     logger.info("Compiling the fused kernel for sm_%d.", arch)
-    return _tried(build_engine(checkpoint, graph, arch, max_batch), graph)
+    return _checked_on_gpu(build_fused_engine(checkpoint, graph, arch, max_batch), graph)
 
 
 def _tensorrt_engine(
@@ -140,22 +151,24 @@ def _tensorrt_engine(
     folder: Path,
     files: dict[Path, bytes],
 ) -> EngineFile:
-    from xf_export._tensorrt import batch_limit, build_engine
+    from xf_export._engines import batch_limit, build_tensorrt_engine
 
     max_batch = batch_limit(graph.card, max_batch)
     logger.info("Building with %s %s, for up to %d rows.", library.name, library.version, max_batch)
     cache = folder / _TIMING_CACHE
-    built = build_engine(library, graph, max_batch, cache.read_bytes() if cache.exists() else b"")
+    built = build_tensorrt_engine(
+        library, graph, max_batch, read_bytes(cache) if cache.exists() else b""
+    )
     if built.timing_cache:
         files[_TIMING_CACHE] = built.timing_cache
-    return _tried(built.engine, graph)
+    return _checked_on_gpu(built.engine, graph)
 
 
-def _tried(engine: EngineFile, graph: GraphFile) -> EngineFile:
+def _checked_on_gpu(engine: EngineFile, graph: GraphFile) -> EngineFile:
     """Replay the probes if the engine's GPU is here. Any other failure raises."""
     backend = engine.record.backend
     try:
-        Runner(Bundle(graph, {backend: engine}, {}), backend, n_threads=1, device_index=0)
+        Runner(Bundle(graph, {backend: engine}), backend, n_threads=1, device_index=0)
     except NoDeviceError:
         logger.warning(
             "The %s engine is built, but there is no GPU here to run it on. It will check itself "

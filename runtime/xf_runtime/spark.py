@@ -7,14 +7,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from xf_runtime._bundle import Bundle
-from xf_runtime._errors import require_extra
-from xf_runtime._predictor import Predictor
-from xf_runtime._scorer import Scorer, ScoringOptions, check_keep
-from xf_runtime._tables.batch import ReadOptions, Request
-from xf_runtime._tables.header import select
+from xf_runtime._base import require_extra
+from xf_runtime._format import Bundle
+from xf_runtime._scoring import Predictor, ScoringOptions, check_keep
+from xf_runtime._tables import ReadOptions, Request, select_columns
 
 __all__ = ["score"]
 
@@ -41,7 +40,7 @@ def score(
     """
     require_extra("spark", "pyspark", purpose="Scoring on Spark")
     from pyspark.sql.pandas.types import from_arrow_type
-    from pyspark.sql.types import DoubleType, FloatType, StructField, StructType
+    from pyspark.sql.types import StructField, StructType
 
     options = ScoringOptions(
         backend=backend,
@@ -53,16 +52,18 @@ def score(
     schema = bundle.graph.card.schema
     target, keep = schema.target, check_keep(keep, schema.target)
     # On the driver, so that a missing column fails at once, and only needed ones are sent.
-    positions = select(dataframe.columns, Request.keeping(schema.names, keep), "the dataframe")
+    positions = select_columns(
+        dataframe.columns, Request.keeping(schema.names, keep), "the dataframe"
+    )
     # By position, under plain names: Spark would take a dot in a name for a path.
-    plain = dataframe.toDF(*(f"c{i}" for i in range(len(dataframe.columns))))
-    needed = plain.select([f"c{i}" for i in positions.values()])
+    renamed = dataframe.toDF(*(f"c{i}" for i in range(len(dataframe.columns))))
+    needed = renamed.select([f"c{i}" for i in positions.values()])
     names = list(positions)
 
     types = [dataframe.schema[positions[name]].dataType for name in keep]
-    types += [from_arrow_type(pa.array(target.classes).type) if target.classes else DoubleType()]
-    types += [FloatType()] * len(target.classes)
-    result = StructType(list(map(StructField, [*keep, *target.result_names], types)))
+    no_rows = target.outputs.arrays(np.zeros((0, target.outputs.width), np.float32))
+    types += [from_arrow_type(array.type) for array in no_rows]
+    result = StructType(list(map(StructField, [*keep, *target.outputs.columns], types)))
 
     shared = dataframe.sparkSession.sparkContext.broadcast(bundle)
     identity = bundle.graph.sha256 + repr([engine.record for engine in bundle.engines.values()])
@@ -88,5 +89,5 @@ def _predictor(identity: str, shared: Any, options: ScoringOptions) -> Predictor
         if (identity, options) not in _loaded:
             if len(_loaded) == _MOST_LOADED:
                 del _loaded[next(iter(_loaded))]
-            _loaded[identity, options] = Predictor(Scorer(shared.value, options))
+            _loaded[identity, options] = Predictor(shared.value, options)
         return _loaded[identity, options]

@@ -11,7 +11,7 @@ import pyarrow.csv
 from tests import support
 from xf_export import export_model
 from xf_runtime import Predictor
-from xf_runtime._card import FORMAT_VERSION
+from xf_runtime._format.card import FORMAT_VERSION
 
 TINY = {"d_model": 16, "d_hidden": 8, "n_layers": 1, "epochs": 6}
 MODELS = {

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.support import succeed
-from xf_runtime._card import FORMAT_VERSION
+from xf_runtime._format.card import FORMAT_VERSION
 
 HERE = Path(__file__).parent
 GRAPHS = sorted(HERE.glob("*/*/*.onnx"))

@@ -11,17 +11,17 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from xf_export._checkpoint import Checkpoint
-from xf_export._fused import pack
+from xf_export._architectures.versions import read_checkpoint
+from xf_export._engines.fused import pack_fused
 
 os.environ["TRITON_INTERPRET"] = "1"
 N_SPARE_ROWS = 3
 
 
 def interpret(folder):
-    from xf_export._fused_kernel import excelformer
+    from xf_export._engines.fused_kernel import excelformer
 
-    packed, rows = pack(Checkpoint.read(folder)), np.load(folder / "rows.npz")
+    packed, rows = pack_fused(read_checkpoint(folder)), np.load(folder / "rows.npz")
     n_rows = len(rows["numbers"])
     outputs = torch.full((n_rows + N_SPARE_ROWS, packed.constants["N_OUTPUTS"]), -7.0)
     numbers, codes = (

@@ -13,11 +13,11 @@ import triton
 
 from tests import support
 from tests.support import refusal, succeed
-from xf_export._checkpoint import Checkpoint
-from xf_export._fused import compile_kernel, has_known_launch, pack
-from xf_export._verify import evaluator
+from xf_export._architectures.versions import read_checkpoint
+from xf_export._engines.fused import compile_kernel, has_known_launch, pack_fused
+from xf_export._onnx.verify import evaluator
 from xf_runtime._encoding.encoder import Encoder
-from xf_runtime._graph_file import GraphFile
+from xf_runtime._format.graph_file import GraphFile
 from xf_runtime._tables.batch import Batch, Source
 
 SHAPES = {
@@ -77,7 +77,7 @@ def test_the_kernel_matches_the_graph(folders, name):
     "name", ["binary", "28 features, 20 classes", "64 features", "64 features, d = 64"]
 )
 def test_it_compiles_to_tensor_cores_and_hardly_spills(folders, name, arch, tmp_path):
-    kernel = compile_kernel(pack(Checkpoint.read(folders / name)).constants, arch)
+    kernel = compile_kernel(pack_fused(read_checkpoint(folders / name)).constants, arch)
     (tmp_path / "kernel.cubin").write_bytes(kernel.asm["cubin"])
     command = [
         triton.knobs.nvidia.cuobjdump.path,
@@ -93,7 +93,7 @@ def test_it_compiles_to_tensor_cores_and_hardly_spills(folders, name, arch, tmp_
 
 
 def test_a_launch_that_the_runtime_does_not_know_is_noticed(folders):
-    kernel = compile_kernel(pack(Checkpoint.read(folders / "binary")).constants, 90)
+    kernel = compile_kernel(pack_fused(read_checkpoint(folders / "binary")).constants, 90)
 
     def is_known(old="", new="", **changes):
         metadata = SimpleNamespace(**kernel.metadata._asdict() | changes)

@@ -13,17 +13,18 @@ import torch
 
 from tests import reference, support
 from tests.support import refusal, succeed
-from xf_export import _network, export_model
-from xf_export._checkpoint import Checkpoint
-from xf_export._graph import export_graph
-from xf_export._verify import evaluator
+from xf_export import export_model
+from xf_export._architectures.versions import fold
+from xf_export._onnx import network as _network
+from xf_export._onnx.graph import export_graph
+from xf_export._onnx.verify import evaluator
 from xf_runtime import Predictor
-from xf_runtime._arrays import UNSEEN_CODE
-from xf_runtime._card import Card
+from xf_runtime._base.arrays import UNSEEN_CODE
 from xf_runtime._encoding.encoder import Encoder
-from xf_runtime._graph_file import GraphFile
+from xf_runtime._format.card import Card
+from xf_runtime._format.graph_file import GraphFile
 from xf_runtime._tables.batch import Batch, Source
-from xf_trainer import _packaging
+from xf_trainer._pipeline import training as _packaging
 
 # What TensorRT's operator table and onnxruntime's CUDA kernels both cover, at opset 18.
 FLOATS = {"float32", "float16"}
@@ -118,7 +119,7 @@ def test_padding_narrow_heads_changes_nothing_but_their_width():
     columns = np.random.default_rng(0).normal(size=(20, 60))
     table = pa.table({f"x{i}": x for i, x in enumerate(columns)} | {"y": columns[0]})
     trained = support.train(table, d_model=32, n_heads=4, attenuation=1.0, epochs=1)
-    checkpoint = Checkpoint.fold(trained.graph.card, safetensors.numpy.load(trained.weights))
+    checkpoint = fold(trained.graph.card, trained.weights)
     tensors = onnx.load_from_string(export_graph(checkpoint, "fp16").content).graph.initializer
     assert [32, 64] in [
         list(tensor.dims) for tensor in tensors

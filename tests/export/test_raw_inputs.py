@@ -8,10 +8,10 @@ import pyarrow as pa
 import pytest
 
 from tests import support
-from xf_export._builder import Builder, as_output
-from xf_export._raw_inputs import encode
+from xf_export._onnx.builder import Builder, as_output
+from xf_export._onnx.raw_inputs import encode_raw
 from xf_runtime import ModelError, Predictor
-from xf_runtime._schema import Column, Schema, Target
+from xf_runtime._format.schema import Column, Schema, Target
 
 
 @pytest.mark.parametrize("task", support.TASKS)
@@ -40,7 +40,7 @@ def test_onnxruntime_alone_agrees_with_the_predictor(copy_of, task):
 def test_the_graphs_calendar_is_pandas():
     column = Column("t1", "date", parts=("instant", "month", "day", "weekday", "hour"))
     g, schema = Builder(reserved=("t1",)), Schema((column,), Target("y", "regression"))
-    numbers = encode(g, schema, lambda column: g.input(column.name, np.float64, 1))["numbers"]
+    numbers = encode_raw(g, schema, lambda column: g.input(column.name, np.float64, 1))["numbers"]
     model = ir.to_proto(g.model(as_output(numbers, "numbers", np.float32, 5))).SerializeToString()
     times = pd.date_range("1895-01-01", "2105-01-01", freq="23h", unit="s")
     seconds = np.append(times.astype(np.int64), np.nan)[:, None]

@@ -7,15 +7,14 @@ import sys
 import numpy as np
 import pyarrow as pa
 import pytest
-import safetensors.numpy
 
 from tests import support
 from tests.support import refusal, succeed
-from xf_export._checkpoint import Checkpoint
-from xf_export._graph import export_graph
-from xf_export._tensorrt import build_engine
-from xf_runtime._backends.tensorrt_library import load_library
-from xf_runtime._graph_file import GraphFile
+from xf_export._architectures.versions import fold
+from xf_export._engines.tensorrt import build_tensorrt_engine
+from xf_export._onnx.graph import export_graph
+from xf_runtime._backends.gpu.tensorrt_library import load_library
+from xf_runtime._format.graph_file import GraphFile
 
 tensorrt_rtx = pytest.importorskip("tensorrt_rtx")
 
@@ -58,12 +57,14 @@ def test_fp16_attention_is_fused(n_heads, caplog):
     table = pa.table({f"x{i}": x for i, x in enumerate(columns)} | {"y": columns[0]})
     shape = {"d_model": 32, "n_heads": n_heads, "max_features": f}
     trained = support.train(table, **shape, epochs=1, time_limit=0.01)
-    checkpoint = Checkpoint.fold(trained.graph.card, safetensors.numpy.load(trained.weights))
+    checkpoint = fold(trained.graph.card, trained.weights)
     caplog.set_level("DEBUG", "xf_runtime")
     n_bytes = {}
     for precision in ("fp32", "fp16"):
         caplog.clear()
-        build_engine(load_library("tensorrt_rtx"), export_graph(checkpoint, precision), n_rows, b"")
+        build_tensorrt_engine(
+            load_library("tensorrt_rtx"), export_graph(checkpoint, precision), n_rows, b""
+        )
         n_bytes[precision] = int(re.search(r"Total Activation Memory: (\d+)", caplog.text)[1])
     n_scores = n_rows * n_heads * f * f
     assert n_bytes["fp32"] > 4 * n_scores

@@ -6,14 +6,15 @@ from functools import cache
 import numpy as np
 
 from tests import reference
-from xf_export._checkpoint import Checkpoint
-from xf_export._native import kernel_tensors
-from xf_runtime._arrays import Encoded
-from xf_runtime._backends.native import pack, packing
-from xf_runtime._card import Architecture, Card
-from xf_runtime._drift import Reference
-from xf_runtime._probes import Probes
-from xf_runtime._schema import Column, Schema, Target
+from xf_export._architectures.checkpoint import Checkpoint
+from xf_export._architectures.native import kernel_tensors
+from xf_export._architectures.v1 import fold_v1
+from xf_runtime._backends.native import packing
+from xf_runtime._backends.native.packing import pack_network
+from xf_runtime._base.arrays import Encoded
+from xf_runtime._format.card import Architecture, Card, Reference
+from xf_runtime._format.probes import Probes
+from xf_runtime._format.schema import Column, Schema, Target
 
 SEEDS = range(24)
 # Of the largest output, or of 1.
@@ -30,7 +31,7 @@ class Network:
     def packed(self, precision="fp32"):
         card, tensors = self.checkpoint.card, kernel_tensors(self.checkpoint)
         most = packing.MOST_LOOKED_UP_BYTES * self.looks_up_first_layer
-        return pack(card.schema, card.architecture, card.order, tensors, precision, most)
+        return pack_network(card.schema, card.architecture, card.order, tensors, precision, most)
 
     def check(self, found, precision="fp32"):
         tolerance = TOLERANCES[precision] * max(abs(self.expected).max(), 1)
@@ -58,7 +59,7 @@ def network(seed):
     unused = Reference([], [], [], [], []), Probes(rows[:0], np.zeros(0))
     card = Card(schema, net, order, (), *unused, {}, "")
     expected = reference.predict(card.to_json(), tensors, rows.numbers, rows.codes)
-    return Network(Checkpoint.fold(card, tensors), seed % 4 > 0, rows, expected)
+    return Network(fold_v1(card, tensors), seed % 4 > 0, rows, expected)
 
 
 def _tensors(random, schema, net):

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from xf_runtime._arrays import Encoded
 from xf_runtime._backends.native.library import ARRAYS, SIZES
 from xf_runtime._backends.native.packing import Packed
+from xf_runtime._base.arrays import Encoded
 
 DRIVER = Path(__file__).with_name("driver.cpp")
 OK, BAD_VARIANT, BAD_NETWORK, BAD_ROWS, BAD_SCRATCH = range(5)

@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 
 from tests.kernel.networks import SEEDS, network
-from xf_runtime._arrays import UNSEEN_CODE, Encoded
-from xf_runtime._backends.native import Kernel, library
+from xf_runtime._backends.native import library
+from xf_runtime._backends.native.backend import Kernel
+from xf_runtime._base.arrays import UNSEEN_CODE, Encoded
 
 WAYS = [(v.name, precision) for v in library.variants() for precision in v.precisions]
 

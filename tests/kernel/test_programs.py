@@ -11,7 +11,7 @@ from tests.kernel import programs
 from tests.kernel.networks import SEEDS, network
 from tests.kernel.programs import BAD_NETWORK, BAD_ROWS, BAD_SCRATCH, BAD_VARIANT, DRIVER, Call
 from tests.support import ROOT
-from xf_runtime._backends.native import PRECISIONS
+from xf_runtime._backends.native.library import NATIVE_PRECISIONS
 
 SOURCES = ROOT / "runtime" / "kernel"
 BUILD = runpy.run_path(str(SOURCES / "build.py"))
@@ -61,7 +61,7 @@ def check_random_networks(command, precision, seeds=SEEDS):
         np.testing.assert_array_equal(alone, whole[:1])
 
 
-@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("precision", NATIVE_PRECISIONS)
 def test_random_networks_under_the_sanitisers(sanitised, precision):
     check_random_networks(sanitised, precision, SEEDS if precision == "fp32" else SEEDS[:10])
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests import support
 from xf_runtime import InputError, Predictor
-from xf_runtime._bundle import Bundle
+from xf_runtime._format.bundle import Bundle
 from xf_runtime.spark import score
 
 pytestmark = pytest.mark.skipif(
@@ -57,7 +57,7 @@ def test_a_worker_loads_the_model_once_on_the_tasks_cores(spark, models):
     row = TABLE[:1].to_pydict()
 
     def task(_):
-        from xf_runtime._scorer import ScoringOptions
+        from xf_runtime._scoring.options import ScoringOptions
         from xf_runtime.spark import _predictor
 
         predictor = _predictor("a model", shared, ScoringOptions())

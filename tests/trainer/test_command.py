@@ -7,12 +7,14 @@ from unittest.mock import Mock
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
+from sklearn.metrics import log_loss
 
 from tests import support
 from tests.support import invoke, refusal, succeed
 from xf_runtime import Predictor
 from xf_trainer._fitting import loop
 from xf_trainer._fitting.step import Stepper
+from xf_trainer._settings import presets
 from xf_trainer._workspace import Workspace, open_workspace
 
 
@@ -191,3 +193,38 @@ def test_resuming_does_not_reopen_a_search_that_time_had_ended(arguments, monkey
             "Trial 1 of 9" in invoke("xf-train", *arguments, *options, "--time-limit", 0.01).stderr
         )
     assert "Trial" not in succeed("xf-train", *arguments, *options).stderr
+
+
+def test_valid_names_the_rows_that_are_measured_and_never_learned(arguments, out, tmp_path):
+    validation = support.orders(n_rows=150, seed=1)
+    pq.write_table(validation, tmp_path / "valid.parquet")
+    succeed("xf-train", *arguments, "--valid", tmp_path / "valid.parquet")
+    facts, shares = training_facts(out), Predictor.load(out).predict_proba(validation)
+    assert (facts["rows"], facts["measured_rows"]) == (600, 150)
+    expected = log_loss(validation["y"].to_pylist(), shares)
+    assert facts["metrics"]["log_loss"] == pytest.approx(expected, rel=1e-4)
+
+
+def test_weight_delimiter_and_on_bad_value(arguments, out, orders_csv):
+    rows = (f"{i * i % 97}.5^{1 + 3 * (i % 2)}^{i % 2}" for i in range(800))
+    orders_csv.write_text("\n".join(["x^w^y", "oops^1^0", *rows]))
+    options = [*arguments, "--weight", "w", "--delimiter", "^"]
+    assert '"oops" is not a number' in refusal("xf-train", *options)
+    stderr = succeed("xf-train", *options, "--on-bad-value", "missing").stderr
+    assert "1 unreadable cells" in stderr
+    predictor = Predictor.load(out)
+    assert predictor.columns == ["x"]
+    assert predictor.predict_proba({"x": range(97)})[:, 1].mean() == pytest.approx(0.8, abs=0.05)
+
+    scoring = ["xf-score", out, orders_csv, "--out", "-", "--delimiter", "^"]
+    assert '"oops" is not a number' in refusal(*scoring)
+    first = succeed(*scoring, "--on-bad-value", "missing").stdout.splitlines()[1].split(",")
+    assert float(first[2]) == pytest.approx(predictor.predict_proba({"x": [None]})[0, 1])
+
+
+def test_distill_saves_the_student(arguments, out, monkeypatch):
+    monkeypatch.setitem(presets._MOST_EPOCHS, "student", 20)
+    assert "The student is the model saved" in succeed("xf-train", *arguments, "--distill").stderr
+    facts = training_facts(out)
+    assert facts["recipe"]["d_model"] == 16
+    assert facts["metrics"]["auc"] > facts["teacher"]["metrics"]["auc"] - 0.05

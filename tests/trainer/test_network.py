@@ -7,7 +7,7 @@ import torch
 from tests import reference, support
 from xf_trainer._model.mixup import hidden_mix, swap_mix
 from xf_trainer._model.network import DiaM, Layer, dropout
-from xf_trainer._settings import Recipe
+from xf_trainer._settings.settings import Recipe
 
 LIVELY = {"attenuation": 1.0, "epochs": 2}  # so that every weight bears on the result
 SMALL_PAPER = {"preset": "paper", "d_model": 32, "n_heads": 4}

@@ -8,12 +8,13 @@ from sklearn import metrics
 
 from tests import support
 from xf_runtime import InputError
-from xf_runtime._schema import Target
-from xf_trainer import _presets
-from xf_trainer._fitting.objective import calibrate
+from xf_runtime._format.schema import Target
+from xf_trainer._data.splitter import Splitter
 from xf_trainer._fitting.optimisers import Muon
-from xf_trainer._presets import Shape, choose_recipe
-from xf_trainer._settings import Settings
+from xf_trainer._objectives.cross_entropy import CrossEntropy
+from xf_trainer._settings import presets as _presets
+from xf_trainer._settings.presets import Shape, choose_recipe
+from xf_trainer._settings.settings import Settings
 
 
 @pytest.mark.parametrize("mix", ["hidden", "swap", "none"])
@@ -47,6 +48,17 @@ def test_the_reported_metrics_are_the_saved_models(task):
         if task == "binary":
             expected["auc"] = metrics.roc_auc_score(truth, outputs[:, 1])
     assert trained.graph.card.training["metrics"] == pytest.approx(expected, rel=1e-4)
+
+
+def test_the_refit_learns_what_only_the_held_out_rows_show():
+    x = np.linspace(0, 1, 400)
+    _, held = Splitter(support.load(pa.table({"x": x, "y": x})).dataset, 0).hold_out(0.2, 400)
+    is_held = np.isin(np.arange(400), held)
+    table = pa.table({"x": x, "y": x + is_held})
+    kept, refitted = (support.train(table, refit=refit, epochs=20) for refit in (False, True))
+    assert refitted.graph.card.training["metrics"]["rmse"] > 0.8  # measured before the refit
+    before, after = (support.predictor_of(t).predict(table).mean() for t in (kept, refitted))
+    assert after - before > 0.1
 
 
 def test_the_same_seed_gives_the_same_model_even_on_several_threads():
@@ -165,9 +177,9 @@ def test_calibration_finds_the_true_temperature():
     logits = 2 * torch.randn(20_000, 3, generator=random)
     classes = torch.multinomial(logits.softmax(1), 1, generator=random)[:, 0]
     target = Target("y", "multiclass", ("a", "b", "c"))
-    assert calibrate(2.5 * logits, classes, torch.ones(20_000), target)[1] == pytest.approx(
-        2.5, rel=0.03
-    )
+    assert CrossEntropy(target).calibrate(2.5 * logits, classes, torch.ones(20_000))[
+        1
+    ] == pytest.approx(2.5, rel=0.03)
 
 
 def test_muon_steps_along_the_gradients_polar_factor():

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from xf_trainer._estimators import ExcelFormerClassifier, ExcelFormerRegressor
+    from xf_trainer._sklearn import ExcelFormerClassifier, ExcelFormerRegressor
 
 __all__ = ["ExcelFormerClassifier", "ExcelFormerRegressor"]
 
@@ -12,13 +12,13 @@ def __getattr__(name: str) -> Any:
     """Imported on first use, so that `xf-train --help` need not wait for torch."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from xf_runtime._errors import require_extra
-    from xf_trainer._job import TRAINING_MODULES
+    from xf_runtime._base import require_extra
+    from xf_trainer._settings import TRAINING_MODULES
 
     require_extra("train", *TRAINING_MODULES, purpose=name)
-    from xf_trainer import _estimators
+    from xf_trainer import _sklearn
 
-    return getattr(_estimators, name)
+    return getattr(_sklearn, name)
 
 
 def __dir__() -> list[str]:

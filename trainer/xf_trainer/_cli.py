@@ -6,16 +6,9 @@ from typing import Any
 
 import click
 
-from xf_runtime._cli.common import (
-    PATH,
-    Amount,
-    Command,
-    pop_reading,
-    reading_options,
-    threads_option,
-)
-from xf_runtime._encoding.encoder import ON_BAD_VALUE
-from xf_trainer._job import Job, run_job
+from xf_runtime._cli import PATH, Amount, Command, pop_reading, reading_options, threads_option
+from xf_runtime._encoding import ON_BAD_VALUE
+from xf_trainer._job import TrainingJob, run_training
 from xf_trainer._settings import DEVICES, MIXES, PRESETS, TASKS, TUNINGS, Settings, read_config
 
 logger = logging.getLogger(__name__)
@@ -65,10 +58,10 @@ def main(config: Path | None, **options: Any) -> None:
     standard input.
     """
     names = ("inputs", "target", "out", "valid", "overwrite", "resume")
-    job = Job(reading=pop_reading(options), **{name: options.pop(name) for name in names})
+    job = TrainingJob(reading=pop_reading(options), **{name: options.pop(name) for name in names})
     values = read_config(config) if config else {}
     values |= {name: value for name, value in options.items() if value not in (None, ())}
     if "trials" in values and "tune" not in values:
         raise click.UsageError("--trials is for a search. Add --tune mix or --tune full.")
-    run_job(job, Settings.of(values))
+    run_training(job, Settings.of(values))
     logger.info("Wrote %s, with a report in %s.", job.out, job.out / "report.html")

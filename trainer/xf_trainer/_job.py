@@ -7,18 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from xf_runtime._errors import require_extra
-from xf_runtime._tables.batch import ReadOptions
-from xf_trainer._data.loading import file_reader, load
-from xf_trainer._fitting.deadline import Deadline
-from xf_trainer._settings import Settings
+from xf_runtime._base import require_extra
+from xf_runtime._tables import ReadOptions
+from xf_trainer._settings import TRAINING_MODULES, Deadline, Settings
 
-TRAINING_MODULES = ("torch", "sklearn", "onnx_ir", "matplotlib", "jinja2")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class TrainingJob:
     inputs: Sequence[Path]
     target: str
     out: Path
@@ -28,11 +25,12 @@ class Job:
     reading: ReadOptions = field(default_factory=ReadOptions)
 
 
-def run_job(job: Job, settings: Settings) -> None:
+def run_training(job: TrainingJob, settings: Settings) -> None:
     deadline = Deadline.after(settings.time_limit)
     require_extra("train", *TRAINING_MODULES, purpose="Training")
     if settings.tune:
         require_extra("train", "optuna", purpose="Tuning")
+    from xf_trainer._data import file_reader, load
     from xf_trainer._workspace import open_workspace
 
     training = file_reader(job.inputs, job.reading)
@@ -41,7 +39,7 @@ def run_job(job: Job, settings: Settings) -> None:
         loaded = load(training, validation, job.target, settings)
         # OpenMP's threads spin for long between operations, which starves a busy machine.
         os.environ.setdefault("GOMP_SPINCOUNT", "10000")
-        from xf_trainer._training import train  # only now, so that bad input is refused at once
+        from xf_trainer._pipeline import train  # only now, so that bad input is refused at once
 
         _keep_freed_memory()
         workspace.publish(train(loaded, settings, workspace.progress, deadline).files())

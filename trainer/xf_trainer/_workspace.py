@@ -3,18 +3,21 @@
 import json
 import logging
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from xf_runtime._atomic import write_bytes
-from xf_runtime._card import CARD_FILE, WEIGHTS_FILE
-from xf_runtime._engine_file import ENGINES_FOLDER
-from xf_runtime._errors import InputError
-from xf_runtime._graph_file import PRECISIONS, RAW_GRAPH_FILE, graph_name
+from xf_runtime._base import InputError, read_bytes, replace_folder, write_bytes
+from xf_runtime._format import (
+    CARD_FILE,
+    ENGINES_FOLDER,
+    PRECISIONS,
+    RAW_GRAPH_FILE,
+    WEIGHTS_FILE,
+    graph_name,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +36,7 @@ class Progress:
     def read(self, name: str) -> bytes | None:
         if self.folder is None or not (self.folder / name).exists():
             return None
-        return (self.folder / name).read_bytes()
+        return read_bytes(self.folder / name)
 
     def write(self, name: str, content: bytes) -> None:
         if self.folder is not None:
@@ -64,26 +67,12 @@ class Workspace:
         self.progress = Progress(partial / "progress")
 
     def publish(self, files: dict[str, bytes]) -> None:
-        """The old model is only moved aside until the new one has its name."""
         new, out = self._partial / "model", self._out
         shutil.rmtree(new, ignore_errors=True)
         for name, content in files.items():
             write_bytes(new / name, content)
         _check_destination(out, self._overwrite)
-        if not out.exists():
-            new.rename(out)
-        else:
-            aside = Path(tempfile.mkdtemp(prefix=f"{out.name}.old-", dir=out.parent))
-            out.rename(aside)
-            try:
-                new.rename(out)
-            except BaseException:
-                aside.rename(out)
-                raise
-            for path in aside.iterdir():
-                if path.name not in _OURS:  # the user's own files stay in their folder
-                    path.rename(out / path.name)
-            shutil.rmtree(aside)
+        replace_folder(new, out, _OURS)
         shutil.rmtree(self._partial / "progress", ignore_errors=True)
 
 
@@ -135,7 +124,7 @@ def _check_destination(out: Path, overwrite: bool) -> None:
     if not out.exists() or _is_empty(out):
         return
     card = out / CARD_FILE  # other tools use that name too, and a damaged one may be replaced
-    if not (card.is_file() and b'"architecture_version"' in card.read_bytes()):
+    if not (card.is_file() and b'"architecture_version"' in read_bytes(card)):
         raise InputError(
             f"{out} exists and is not a model, so it is left alone. Name a new folder."
         )

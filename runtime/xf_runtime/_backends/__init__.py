@@ -1,48 +1,13 @@
 """Ways to run a model: encoded rows in, a fresh array out."""
 
-from dataclasses import dataclass
-from typing import Literal, Protocol
-
-from xf_runtime._arrays import Encoded, Floats
-from xf_runtime._backends import native
-from xf_runtime._backends.fused import FusedBackend
-from xf_runtime._backends.onnx_runtime import CpuBackend, CudaBackend
-from xf_runtime._backends.tensorrt import TensorRTBackend
-from xf_runtime._bundle import Bundle
-
-
-class Backend(Protocol):
-    chunk_rows: int
-    """The most rows that one call of `run` may be given."""
-    concurrency: int
-    """How many threads should call `run` at once to keep the hardware busy."""
-    hardware: str
-    """For the report: the GPU, or the processor's instructions."""
-
-    def __init__(self, bundle: Bundle, n_threads: int, device_index: int) -> None: ...
-
-    @staticmethod
-    def why_unavailable(bundle: Bundle) -> str | None:
-        """Why it is not worth trying, if that shows without touching a device."""
-
-    def run(self, rows: Encoded) -> Floats:
-        """Safe to call from many threads."""
-
-    def close(self) -> None: ...
-
-
-@dataclass(frozen=True)
-class Entry:
-    backend: type[Backend]
-    device: Literal["cpu", "gpu"]
-    precisions: tuple[str, ...]
-
-
-BACKENDS = {  # by rank: `auto` takes the first that works
-    "fused": Entry(FusedBackend, "gpu", ("fp16",)),
-    "tensorrt": Entry(TensorRTBackend, "gpu", ("fp32", "fp16")),
-    "cuda": Entry(CudaBackend, "gpu", ("fp32", "fp16")),
-    "native": Entry(native.NativeBackend, "cpu", native.PRECISIONS),
-    "cpu": Entry(CpuBackend, "cpu", ("fp32", "fp16", "int8")),
-}
-SCORING_PRECISIONS = ("fp32", "fp16", "int8", *native.PRECISIONS[1:])
+from xf_runtime._backends.gpu import PARAMETER_TYPES, Device, Library, installed_library
+from xf_runtime._backends.native import (
+    NATIVE_PRECISIONS,
+    Kernel,
+    NativeBackend,
+    pack_network,
+    why_no_kernel,
+)
+from xf_runtime._backends.onnx_runtime import CpuBackend, cpu_session
+from xf_runtime._backends.runner import BACKEND_CHOICES, Runner, choose_runner
+from xf_runtime._backends.table import SCORING_PRECISIONS

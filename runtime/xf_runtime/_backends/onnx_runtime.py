@@ -4,9 +4,8 @@ import importlib.util
 import platform
 from typing import Any
 
-from xf_runtime._arrays import Encoded, Floats
-from xf_runtime._bundle import Bundle
-from xf_runtime._errors import BackendError
+from xf_runtime._base import BackendError, Encoded, Floats
+from xf_runtime._format import Bundle
 
 _CPU_CHUNK_BYTES = 2**20  # about one core's level-2 cache
 _FEWEST_TOKENS = 512  # or a wide network would spend its time fetching weights
@@ -87,7 +86,7 @@ class CudaBackend:
             raise BackendError(problem)
         self.chunk_rows = max(min(_CUDA_CHUNK_BYTES // graph.card.bytes_per_row, 2**15), 1)
         self._device_index = device_index
-        self._output = graph.card.schema.target.output_name
+        self._output = graph.card.outputs.name
 
     @staticmethod
     def why_unavailable(bundle: Bundle) -> str | None:

@@ -1,1 +1,10 @@
 """The runtime's commands, and what all four commands share."""
+
+from xf_runtime._cli.common import (
+    PATH,
+    Amount,
+    Command,
+    pop_reading,
+    reading_options,
+    threads_option,
+)

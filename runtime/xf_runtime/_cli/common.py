@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 
 import click
 
-from xf_runtime._errors import DataQualityError, ExcelFormerError
-from xf_runtime._tables.batch import ReadOptions
+from xf_runtime._base import DataQualityError, ExcelFormerError
+from xf_runtime._tables import ReadOptions
 
 F = TypeVar("F", bound=Callable[..., Any])
 

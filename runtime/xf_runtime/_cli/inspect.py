@@ -6,11 +6,11 @@ from typing import Any
 
 import click
 
+from xf_runtime._base import format_table
 from xf_runtime._cli.common import PATH, Command
-from xf_runtime._display import format_table
-from xf_runtime._inspection import inspect_model
-from xf_runtime._metrics import describe
-from xf_runtime._schema import Target
+from xf_runtime._format import Target
+from xf_runtime._monitoring import describe_metrics
+from xf_runtime._scoring import inspect_model
 
 _EXAMPLES = """\b
 Examples:
@@ -38,8 +38,8 @@ def _describe(facts: dict[str, Any]) -> str:
             f"d = {network['d_model']}, {network['n_heads']} heads",
         ),
         ("training", f"{training['rows']:,} rows, preset {training['preset']}"),
-        (training["measured_on"], describe(training["metrics"])),
-        ("constant baseline", describe(training["baseline"])),
+        (training["measured_on"], describe_metrics(training["metrics"])),
+        ("constant baseline", describe_metrics(training["baseline"])),
         *(
             ("graph", f"{g['file']} ({g['precision']}, {g['sha256'][:12]})")
             for g in facts["graphs"]

@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-from xf_runtime._backends import SCORING_PRECISIONS
+from xf_runtime._backends import BACKEND_CHOICES, SCORING_PRECISIONS
+from xf_runtime._base import format_table, progress_bar
 from xf_runtime._cli.common import (
     PATH,
     Amount,
@@ -15,16 +16,12 @@ from xf_runtime._cli.common import (
     reading_options,
     threads_option,
 )
-from xf_runtime._display import format_table, progress_bar
-from xf_runtime._encoding.encoder import ON_BAD_VALUE
-from xf_runtime._job import Job, Report, run_job
-from xf_runtime._metrics import describe
-from xf_runtime._runner import BACKEND_CHOICES
-from xf_runtime._scorer import ScoringOptions
+from xf_runtime._encoding import ON_BAD_VALUE
+from xf_runtime._monitoring import COUNTS, describe_metrics
+from xf_runtime._scoring import Report, ScoringJob, ScoringOptions, run_job
 
 logger = logging.getLogger(__name__)
 
-_COUNTS = ("missing", "unseen", "recased", "unparsable", "clamped")
 _NOTABLE_DRIFT = 0.25
 _MOST_COLUMNS_SHOWN = 10
 _EXAMPLES = """\b
@@ -63,7 +60,7 @@ def main(**options: Any) -> None:
     An INPUT is a file, a folder or a glob. As an INPUT or as --out, - is CSV on standard input or
     output. The output has the kept columns, the prediction, and each class's probability.
     """
-    job = Job(**{field.name: options.pop(field.name) for field in fields(Job)})
+    job = ScoringJob(**{field.name: options.pop(field.name) for field in fields(ScoringJob)})
     scoring = ScoringOptions(reading=pop_reading(options), **options)
     with progress_bar(logger, unit=" rows", unit_scale=True) as bar:
         report = run_job(job, scoring, int if bar is None else bar.update)
@@ -78,19 +75,19 @@ def _summary(report: Report) -> str:
     notable = [
         (name, column)
         for name, column in report["columns"].items()
-        if any(column[count] for count in _COUNTS) or column["drift"] > _NOTABLE_DRIFT
+        if any(column[count] for count in COUNTS) or column["drift"] > _NOTABLE_DRIFT
     ]
     notable.sort(key=lambda item: (-item[1]["unparsable"] - item[1]["unseen"], -item[1]["drift"]))
     if notable:
         rows = [
-            (name, *(f"{column[count]:,}" for count in _COUNTS), f"{column['drift']:.3f}")
+            (name, *(f"{column[count]:,}" for count in COUNTS), f"{column['drift']:.3f}")
             for name, column in notable[:_MOST_COLUMNS_SHOWN]
         ]
-        lines.append(format_table([("column", *_COUNTS, "drift"), *rows]))
+        lines.append(format_table([("column", *COUNTS, "drift"), *rows]))
     if len(notable) > _MOST_COLUMNS_SHOWN:
         lines.append(f"  and {len(notable) - _MOST_COLUMNS_SHOWN} more columns: see --report")
     lines.append(f"Drift of the predictions (PSI): {report['prediction_drift']:.3f}")
     if "metrics" in report:
-        metrics = describe(report["metrics"]) or "no metrics"
+        metrics = describe_metrics(report["metrics"]) or "no metrics"
         lines.append(f"On {report['evaluated_rows']:,} rows with a target: {metrics}")
     return "\n".join(lines)

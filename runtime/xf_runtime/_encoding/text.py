@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from xf_runtime._arrays import Flags
+from xf_runtime._base import Flags
 
 # In any letter case, and in every kind of column but a target of text labels. These include what
 # pandas turns into NaN, so a file and the dataframe that pandas reads from it score alike.
@@ -28,13 +28,13 @@ MISSING_SPELLINGS = (
 _MISSING = "(?i)^(?:" + "|".join(s.replace("?", r"\?") for s in MISSING_SPELLINGS) + ")$"
 
 
-def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+def decoded(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """One array with no dictionary or extension type, and with any text as `string`."""
     array = column
     if isinstance(column, pa.ChunkedArray):
         array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     if isinstance(array, pa.DictionaryArray):
-        return plain(array.dictionary).take(array.indices)
+        return decoded(array.dictionary).take(array.indices)
     if isinstance(array, pa.ExtensionArray):
         return pa.array([v if v is None else str(v) for v in array.to_pylist()], pa.string())
     data_type = array.type

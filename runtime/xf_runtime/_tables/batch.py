@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from xf_runtime._errors import InputError, quoted, require_choice
+from xf_runtime._base import InputError, quoted, require_choice
 
 CELLS_PER_BATCH = 2**19
 
@@ -83,7 +83,7 @@ def rows_per_batch(n_columns: int) -> int:
     return max(CELLS_PER_BATCH // max(n_columns, 8), 256)
 
 
-def split(table: pa.Table, source: Source, first_row: int = 0) -> Iterator[Batch]:
+def split_table(table: pa.Table, source: Source, first_row: int = 0) -> Iterator[Batch]:
     """`table` in batches of bounded size; at least one, even if it is empty."""
     size = rows_per_batch(table.num_columns)
     if len(table) <= size:

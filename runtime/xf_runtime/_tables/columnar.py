@@ -1,29 +1,39 @@
 """Parquet and Arrow IPC."""
 
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from pathlib import Path
 from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from xf_runtime._tables.batch import Batch, ReadOptions, Request, Source, rows_per_batch, split
-from xf_runtime._tables.header import select
-
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+from xf_runtime._base import open_for_arrow
+from xf_runtime._tables.batch import (
+    Batch,
+    ReadOptions,
+    Request,
+    Source,
+    rows_per_batch,
+    split_table,
+)
+from xf_runtime._tables.header import select_columns
 
 
 def read_parquet(
     path: Path, source: Source, request: Request, options: ReadOptions
 ) -> Iterator[Batch]:
     # Pre-buffering would hold whole row groups in memory, however small the batches are.
-    with pq.ParquetFile(
-        path, pre_buffer=False, buffer_size=2**16, page_checksum_verification=True
-    ) as file:
+    with open_for_arrow(path) as stream:
+        file = pq.ParquetFile(
+            stream, pre_buffer=False, buffer_size=2**16, page_checksum_verification=True
+        )
         schema = file.schema_arrow
         partitions = {k: v for k, v in _partitions(path).items() if k not in schema.names}
         header = [*schema.names, *partitions]
-        columns = {name: header[i] for name, i in select(header, request, source.name).items()}
+        columns = {
+            name: header[i] for name, i in select_columns(header, request, source.name).items()
+        }
         stored = list(dict.fromkeys(name for name in columns.values() if name not in partitions))
         pieces = file.iter_batches(rows_per_batch(len(columns)), columns=stored, use_threads=False)
 
@@ -42,17 +52,18 @@ def read_parquet(
 
 def _partitions(path: Path) -> dict[str, str | None]:
     """Columns that Spark and Hive keep in the names of a file's folders, as in `year=2024/`."""
-    partitions: dict[str, str | None] = {}
-    for folder in path.parents:
-        key, equals, value = folder.name.partition("=")
-        if not equals:
-            break
-        partitions.setdefault(unquote(key), None if value == _HIVE_NULL else unquote(value))
-    return partitions
+    folders = list(takewhile(lambda name: "=" in name, reversed(path.parent.parts)))
+    if not folders:
+        return {}
+    from pyarrow import dataset
+
+    nearest = {unquote(name.partition("=")[0]): name for name in reversed(folders)}
+    keys = dataset.HivePartitioning(pa.schema(dict.fromkeys(nearest, pa.string())))
+    return dict(dataset.get_partition_keys(keys.parse("/".join([*nearest.values(), "file"]))))
 
 
 def read_ipc(path: Path, source: Source, request: Request, options: ReadOptions) -> Iterator[Batch]:
-    with pa.OSFile(str(path)) as file:
+    with open_for_arrow(path) as file:
         is_stream = file.read(6) != b"ARROW1"
         file.seek(0)
         if is_stream:
@@ -60,7 +71,7 @@ def read_ipc(path: Path, source: Source, request: Request, options: ReadOptions)
         else:
             reader = pa.ipc.open_file(file)
             pieces = map(reader.get_batch, range(reader.num_record_batches))
-        columns = select(reader.schema.names, request, source.name)
+        columns = select_columns(reader.schema.names, request, source.name)
         tables = (
             pa.table({name: piece.column(i) for name, i in columns.items()})
             for piece in _or_empty(pieces, reader.schema)
@@ -81,5 +92,5 @@ def _or_empty(pieces: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[p
 def _numbered(tables: Iterable[pa.Table], source: Source) -> Iterator[Batch]:
     n_rows = 0
     for table in tables:
-        yield from split(table, source, n_rows)
+        yield from split_table(table, source, n_rows)
         n_rows += len(table)

@@ -7,27 +7,26 @@ reader would read far ahead, accept a file that ends inside a quoted cell, and l
 import csv
 import io
 import re
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import reduce
 from itertools import islice
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from xf_runtime._errors import InputError
-from xf_runtime._limits import MAX_CELL_BYTES, MAX_ROW_BYTES, MAX_TITLE_ROWS
+from xf_runtime._base import MAX_CELL_BYTES, MAX_ROW_BYTES, MAX_TITLE_ROWS, InputError
 from xf_runtime._tables.batch import Batch, ReadOptions, Request, Source
-from xf_runtime._tables.header import header_score, select
+from xf_runtime._tables.header import header_score, select_columns
 from xf_runtime._tables.streams import open_text
 
 _DELIMITERS = ",;\t|"
 _BLOCK_CHARACTERS = 2**21
-
-csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_ROW_BYTES))
+_CSV_LOCK = threading.Lock()
 
 
 def read(path: Path, source: Source, request: Request, options: ReadOptions) -> Iterator[Batch]:
@@ -42,7 +41,7 @@ def read(path: Path, source: Source, request: Request, options: ReadOptions) -> 
             )
         delimiter, header, n_lines = _find_header(head, request, options.delimiter or _DELIMITERS)
         source.semicolons = delimiter == ";"
-        columns = select(header, request, source.name)
+        columns = select_columns(header, request, source.name)
         lines = io.StringIO(head, newline="")
         pending = head[sum(map(len, islice(lines, n_lines))) :]
         del head, lines
@@ -59,9 +58,22 @@ def _find_header(head: str, request: Request, delimiters: str) -> tuple[str, lis
     lines = list(islice(io.StringIO(head, newline=""), 2 * MAX_TITLE_ROWS))
     candidates = []
     for delimiter in delimiters:
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ")
-        candidates += [(delimiter, cells, reader.line_num) for cells in reader]
+        rows = _split_rows(lines, delimiter, skipinitialspace=delimiter != " ")
+        candidates += [(delimiter, cells, last_line) for cells, last_line in rows]
     return max(candidates, key=lambda found: (header_score(found[1], request.names), -found[2]))
+
+
+def _split_rows(
+    lines: Iterable[str], delimiter: str, **dialect: Any
+) -> list[tuple[list[str], int]]:
+    """Each row's cells and last line. The csv module's limit on a cell is global, so put back."""
+    with _CSV_LOCK:
+        previous = csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_ROW_BYTES))
+        try:
+            reader = csv.reader(lines, delimiter=delimiter, **dialect)
+            return [(cells, reader.line_num) for cells in reader]
+        finally:
+            csv.field_size_limit(previous)
 
 
 @dataclass(frozen=True)
@@ -110,13 +122,12 @@ class _Block:
 
     def _rows(self) -> Iterator[tuple[int, list[str]]]:
         """The rows that `parse` keeps or refuses, each with its first line."""
-        reader = csv.reader(io.StringIO(self.text, newline=""), delimiter=self.delimiter)
         line = self.first_line
-        for cells in reader:
+        for cells, last_line in _split_rows(io.StringIO(self.text, newline=""), self.delimiter):
             fits = len(cells) == self.width
             if (fits and (self.width == 1 or any(cells))) or any(map(str.strip, cells)):
                 yield line, cells
-            line = self.first_line + reader.line_num
+            line = self.first_line + last_line
 
     def line_of(self, row: int) -> int:
         return next(islice(self._rows(), row, None), (self.first_line,))[0]

@@ -10,10 +10,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from xf_runtime._errors import InputError
-from xf_runtime._limits import MAX_CELL_BYTES
+from xf_runtime._base import MAX_CELL_BYTES, STANDARD_STREAM, InputError, files_under, read_bytes
 from xf_runtime._tables.batch import Batch, ReadOptions, Request, Source
-from xf_runtime._tables.streams import READ_ERRORS, STANDARD_STREAM, suffixes
+from xf_runtime._tables.streams import READ_ERRORS, suffixes
 
 logger = logging.getLogger(__name__)
 
@@ -65,11 +64,9 @@ def _tables_in(folder: Path) -> list[Path]:
             f"{folder} is a Delta or Hudi table, whose files include deleted rows. Save it as "
             "plain Parquet, or score it with xf_runtime.spark."
         )
-    files = sorted(
-        path
-        for path in folder.rglob("*")
-        if path.is_file() and not any(map(_is_marker, path.relative_to(folder).parts))
-    )
+    files = [
+        p for p in files_under(folder) if not any(map(_is_marker, p.relative_to(folder).parts))
+    ]
     # Hive names its Parquet files with no suffix. Passing over one would lose its rows in silence.
     tables = [path for path in files if suffixes(path)[0] in FORMATS or _is_parquet(path)]
     if not tables:
@@ -91,10 +88,7 @@ def _is_marker(name: str) -> bool:
 
 
 def _is_parquet(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(4) == b"PAR1"
+    return path.is_file() and read_bytes(path, 4) == b"PAR1"
 
 
 def _format_of(path: Path) -> str:

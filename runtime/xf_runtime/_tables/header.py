@@ -6,19 +6,18 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
 
-from xf_runtime._errors import InputError, quoted
-from xf_runtime._limits import MAX_COLUMNS
+from xf_runtime._base import MAX_COLUMNS, InputError, quoted
 from xf_runtime._tables.batch import Request
 
 _MOST_LISTED = 8
 
 
-def tidy(name: str) -> str:
+def tidy_name(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip().removeprefix("\ufeff")
 
 
 def _loose(name: str) -> str:
-    return tidy(name).strip('"').casefold()
+    return tidy_name(name).strip('"').casefold()
 
 
 def header_score(cells: Sequence[str], names: Sequence[str]) -> tuple[int, bool, int, int]:
@@ -30,12 +29,12 @@ def header_score(cells: Sequence[str], names: Sequence[str]) -> tuple[int, bool,
     return len(found), not is_title, len(cells), n_filled - bool("".join(cells[:1]).strip())
 
 
-def find(name: str, header: Sequence[str], where: str) -> int:
+def find_column(name: str, header: Sequence[str], where: str) -> int:
     """The position of one column."""
-    return select(header, Request([name]), where)[name]
+    return select_columns(header, Request([name]), where)[name]
 
 
-def select(header: Sequence[str], request: Request, where: str) -> dict[str, int]:
+def select_columns(header: Sequence[str], request: Request, where: str) -> dict[str, int]:
     """The position in `header` of each column to read, by the name it will be given."""
     if len(header) > MAX_COLUMNS:
         raise InputError(
@@ -47,13 +46,13 @@ def select(header: Sequence[str], request: Request, where: str) -> dict[str, int
         if _is_tidy(tuple(header)) and positions.keys() >= set(request.names):
             return {name: positions[name] for name in request.names}
     # A blank gets the name that pandas would give it.
-    tidied = [tidy(cell) or f"Unnamed: {i}" for i, cell in enumerate(header)]
+    tidied = [tidy_name(cell) or f"Unnamed: {i}" for i, cell in enumerate(header)]
     exact = _positions(tidied)
     # A column that one name matches exactly is not also a near match for another name.
-    claimed = {tidy(name) for name in request.names if name not in request.only_kept}
+    claimed = {tidy_name(name) for name in request.names if name not in request.only_kept}
     chosen, missing, loose = {}, [], None
     for name in request.names:
-        matches = exact.get(tidy(name))
+        matches = exact.get(tidy_name(name))
         if matches is None:
             loose = loose or _positions([_loose(cell) for cell in header])
             matches = [i for i in loose.get(_loose(name), []) if tidied[i] not in claimed]
@@ -76,7 +75,9 @@ def select(header: Sequence[str], request: Request, where: str) -> dict[str, int
 
 @lru_cache(maxsize=16)
 def _is_tidy(header: tuple[str, ...]) -> bool:
-    return len(set(header)) == len(header) and all(cell and tidy(cell) == cell for cell in header)
+    return len(set(header)) == len(header) and all(
+        cell and tidy_name(cell) == cell for cell in header
+    )
 
 
 def _positions(names: Sequence[str]) -> dict[str, list[int]]:

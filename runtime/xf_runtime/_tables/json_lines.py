@@ -12,11 +12,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from xf_runtime._errors import InputError
-from xf_runtime._limits import MAX_COLUMNS, MAX_ROW_BYTES
+from xf_runtime._base import MAX_COLUMNS, MAX_ROW_BYTES, InputError
 from xf_runtime._tables.batch import Batch, ReadOptions, Request, Source, rows_per_batch
-from xf_runtime._tables.cells import cell_kind, common_type, to_array
-from xf_runtime._tables.header import select
+from xf_runtime._tables.header import select_columns
+from xf_runtime._tables.objects import cell_kind, common_type, to_array
 from xf_runtime._tables.streams import open_text
 
 
@@ -30,7 +29,7 @@ def read(path: Path, source: Source, request: Request, options: ReadOptions) -> 
         if len(kinds) > MAX_COLUMNS:
             break
     keys = list(kinds or request.names)  # with no rows there are no keys, and none is missing
-    columns = {name: keys[i] for name, i in select(keys, request, source.name).items()}
+    columns = {name: keys[i] for name, i in select_columns(keys, request, source.name).items()}
     types = {key: common_type(kinds.get(key, ())) for key in columns.values()}
 
     objects, n_rows = _objects(path, source, options), 0

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from xf_runtime._errors import InputError
+from xf_runtime._base import InputError
 from xf_runtime._tables.batch import Request
-from xf_runtime._tables.cells import to_array
-from xf_runtime._tables.header import select
+from xf_runtime._tables.header import select_columns
+from xf_runtime._tables.objects import to_array
 
-NAME = "the table"
+TABLE_NAME = "the table"
 
 _FEW_ROWS = 16
 _PLAIN_TYPES: dict[frozenset[type], pa.DataType] = {
@@ -29,7 +29,7 @@ _PLAIN_TYPES: dict[frozenset[type], pa.DataType] = {
 def to_table(data: Any, request: Request, layouts: Sequence[Sequence[str]] = ()) -> pa.Table:
     """The requested columns of `data`. An array takes its names from the layout of its width."""
     header, columns = named_columns(data, layouts)
-    chosen = select([str(name) for name in header], request, NAME)
+    chosen = select_columns([str(name) for name in header], request, TABLE_NAME)
     if isinstance(data, pa.Table):
         table = data.select(list(chosen.values()))
         return table if table.schema.names == list(chosen) else table.rename_columns(list(chosen))
@@ -38,7 +38,7 @@ def to_table(data: Any, request: Request, layouts: Sequence[Sequence[str]] = ())
         return table
     arrays = {name: to_column(values) for name, values in given.items()}
     if len(lengths := {len(array) for array in arrays.values()}) > 1:
-        raise InputError(f"{NAME}: its columns differ in length: {sorted(lengths)}.")
+        raise InputError(f"{TABLE_NAME}: its columns differ in length: {sorted(lengths)}.")
     return pa.table(arrays)
 
 
@@ -103,9 +103,9 @@ def to_column(values: Any) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     if isinstance(values, str | bytes) or not hasattr(values, "__len__"):
-        raise InputError(f"{NAME}: each column must be a sequence; write one row as [value].")
+        raise InputError(f"{TABLE_NAME}: each column must be a sequence; write one row as [value].")
     if getattr(values, "ndim", 1) != 1:
-        raise InputError(f"{NAME}: each column must have one dimension; got {values.shape}.")
+        raise InputError(f"{TABLE_NAME}: each column must have one dimension; got {values.shape}.")
     try:
         array = pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError, UnicodeError):

@@ -4,7 +4,6 @@ import bz2
 import gzip
 import io
 import lzma
-import sys
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -14,9 +13,8 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from xf_runtime._errors import InputError
+from xf_runtime._base import InputError, open_stream
 
-STANDARD_STREAM = Path("-")
 _COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".zip")
 READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 
@@ -74,11 +72,7 @@ def _only_member(archive: zipfile.ZipFile, path: Path) -> IO[bytes]:
 
 @contextmanager
 def open_text(path: Path, name: str, encoding: str) -> Iterator[IO[str]]:
-    is_standard = path == STANDARD_STREAM
-    with (
-        open(sys.stdin.fileno() if is_standard else path, "rb", closefd=not is_standard) as raw,
-        compressed(raw, path, "r") as stream,
-    ):
+    with open_stream(path) as raw, compressed(raw, path, "r") as stream:
         try:
             yield io.TextIOWrapper(stream, encoding, newline="")
         except UnicodeError as error:

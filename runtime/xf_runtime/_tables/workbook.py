@@ -8,16 +8,15 @@ from typing import Any
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineWorkbook
 
-from xf_runtime._errors import InputError, quoted
-from xf_runtime._limits import MAX_TITLE_ROWS
-from xf_runtime._tables.batch import Batch, ReadOptions, Request, Source, split
-from xf_runtime._tables.cells import cell_kind, common_type, to_array
-from xf_runtime._tables.header import header_score, select
+from xf_runtime._base import MAX_TITLE_ROWS, InputError, open_stream, quoted
+from xf_runtime._tables.batch import Batch, ReadOptions, Request, Source, split_table
+from xf_runtime._tables.header import header_score, select_columns
+from xf_runtime._tables.objects import cell_kind, common_type, to_array
 
 
 def read(path: Path, source: Source, request: Request, options: ReadOptions) -> Iterator[Batch]:
     header, numbered = _best_sheet(path, request)
-    columns = select(header, request, source.name)
+    columns = select_columns(header, request, source.name)
     filled = [(line, row) for line, row in numbered if any(cell != "" for cell in row)]
     source.empty_rows = len(numbered) - len(filled)
     arrays = {}
@@ -25,14 +24,14 @@ def read(path: Path, source: Source, request: Request, options: ReadOptions) -> 
         values = [_value(row[position]) for _, row in filled]
         arrays[name] = to_array(values, common_type(map(cell_kind, values)))
     lines = [line for line, _ in filled]
-    for batch in split(pa.table(arrays), source):
+    for batch in split_table(pa.table(arrays), source):
         yield replace(batch, line_of=lines[batch.first_row :][: len(batch.table)].__getitem__)
 
 
 def _best_sheet(path: Path, request: Request) -> tuple[list[str], list[tuple[int, list[Any]]]]:
     """The header, and the rows below it with the numbers that Excel shows beside them."""
     try:
-        with CalamineWorkbook.from_path(path) as book:
+        with open_stream(path) as file, CalamineWorkbook.from_filelike(file) as book:
             sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
             tops = {
                 name: sheet.to_python(skip_empty_area=False, nrows=MAX_TITLE_ROWS + 1)

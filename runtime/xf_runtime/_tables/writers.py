@@ -15,10 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from xf_runtime._atomic import atomic_write
-from xf_runtime._errors import InputError, quoted
+from xf_runtime._base import STANDARD_STREAM, InputError, atomic_write, quoted
 from xf_runtime._tables.files import FORMATS, TEXT_FORMATS
-from xf_runtime._tables.streams import STANDARD_STREAM, compressed, suffixes
+from xf_runtime._tables.streams import compressed, suffixes
 
 Write = Callable[[pa.Table], None]
 
@@ -156,12 +155,12 @@ class _Columnar:
         import pyarrow.parquet as pq
 
         # An IPC file allows one dictionary for each column, but each batch may bring its own.
-        plain = self._format == "arrow"
+        is_ipc = self._format == "arrow"
         self._schema = pa.schema(
-            (f.name, f.type.value_type if plain and pa.types.is_dictionary(f.type) else f.type)
+            (f.name, f.type.value_type if is_ipc and pa.types.is_dictionary(f.type) else f.type)
             for f in schema
         )
-        open_writer = pa.ipc.new_file if plain else pq.ParquetWriter
+        open_writer = pa.ipc.new_file if is_ipc else pq.ParquetWriter
         self._writer = self._stack.enter_context(open_writer(self._stream, self._schema))
         self._stack.callback(self._flush)
 

@@ -1,12 +1,13 @@
-"""Encoded rows with their targets and weights, and the ways to split them."""
+"""Encoded rows with their targets and weights."""
 
 from dataclasses import dataclass, replace
-from itertools import compress
 
 import numpy as np
 
-from xf_runtime._arrays import Doubles, Encoded, Flags, Floats, Integers
-from xf_runtime._schema import Schema
+from xf_runtime._base import Doubles, Encoded, Flags, Floats, Integers
+from xf_runtime._format import Schema
+
+_MOST_DIRECTIONS = 16
 
 
 @dataclass(frozen=True)
@@ -23,42 +24,37 @@ class Dataset:
     def __len__(self) -> int:
         return len(self.truth)
 
-    def hold_out(self, share: float, most: int, seed: int) -> tuple[Integers, Integers]:
-        """The training rows and the validation rows."""
-        if self.n_given_for_validation:
-            training, validation = np.split(np.arange(len(self)), [-self.n_given_for_validation])
-            return training, validation
-        share = min(share, most / len(self))
-        rows = self._shuffled_by_class(np.arange(len(self)), seed)
-        is_held = np.diff(np.floor(np.arange(len(rows) + 1) * share + 0.5)) > 0
-        is_held[-1] |= not is_held.any()
-        # A class's first row stays, so that even a class of one row is taught.
-        firsts = np.unique(self._strata(rows), return_index=True)[1]
-        if is_held.sum() > is_held[firsts].sum():
-            is_held[firsts] = False
-        return np.sort(rows[~is_held]), np.sort(rows[is_held])
+    @property
+    def n_classes(self) -> int:
+        return len(self.schema.target.classes)
 
-    def folds(self, rows: Integers, n_folds: int, seed: int) -> list[tuple[Integers, Integers]]:
-        """For each fold of `rows`, the others and its own."""
-        rows = self._shuffled_by_class(rows, seed)
-        fold = np.arange(len(rows)) % n_folds
-        return [(np.sort(rows[fold != i]), np.sort(rows[fold == i])) for i in range(n_folds)]
+    @property
+    def unit(self) -> float:
+        """About how far `truth` strays from its middle."""
+        return (self.n_classes - 1) / 2 if self.n_classes else self.schema.target.scale
 
-    def _strata(self, rows: Integers) -> Doubles:
-        return self.truth[rows] if self.schema.target.classes else np.zeros(len(rows))
+    def strata(self, rows: Integers) -> Integers:
+        """Each row's class, where values are all of one."""
+        return (
+            self.truth[rows].astype(np.int64) if self.n_classes else np.zeros(len(rows), np.int64)
+        )
 
-    def _shuffled_by_class(self, rows: Integers, seed: int) -> Integers:
-        rows = np.random.default_rng(seed).permutation(rows)
-        return rows[np.argsort(self._strata(rows), kind="stable")]
+    def as_regression(self, rows: Integers) -> Doubles:
+        """Any target as numbers of about unit size: [rows], or [rows, width] for many classes."""
+        if self.n_classes > 2:
+            return class_directions(self.n_classes)[self.strata(rows)]
+        return self.truth[rows] / self.schema.target.scale
 
     def with_features(self, is_kept: Flags) -> "Dataset":
         """Only some of `schema.features`."""
-        flags, columns = iter(is_kept), {}
-        for column in self.schema.numeric + self.schema.categorical:
-            own = [next(flags) for _ in column.features]
-            if any(own):
-                columns[column.name] = replace(column, parts=tuple(compress(column.parts, own)))
-        kept = tuple(columns[name] for name in self.schema.names if name in columns)
         numbers, codes = np.split(is_kept, [self.schema.n_numbers])
         rows = Encoded(self.rows.numbers[:, numbers], self.rows.codes[:, codes])
-        return replace(self, schema=replace(self.schema, columns=kept), rows=rows)
+        return replace(self, schema=self.schema.with_features(is_kept), rows=rows)
+
+
+def class_directions(n_classes: int) -> Doubles:
+    """[n_classes, width]: an axis each or, for many classes, random unit vectors."""
+    if n_classes <= _MOST_DIRECTIONS:
+        return np.eye(n_classes)
+    directions = np.random.default_rng(0).standard_normal((n_classes, _MOST_DIRECTIONS))
+    return np.asarray(directions / np.linalg.norm(directions, axis=1, keepdims=True))

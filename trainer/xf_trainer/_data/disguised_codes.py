@@ -9,11 +9,10 @@ import logging
 import numpy as np
 from scipy.stats import rankdata
 
-from xf_runtime._arrays import Doubles, Floats, Integers
-from xf_runtime._errors import quoted
+from xf_runtime._base import Doubles, Floats, Integers, quoted
+from xf_runtime._encoding import KINDS, NumberEncoder
 from xf_trainer._data.dataset import Dataset
 from xf_trainer._data.scaling import N_KNOTS
-from xf_trainer._data.statistics import class_directions
 
 logger = logging.getLogger(__name__)
 
@@ -25,19 +24,16 @@ _STANDARD_ERRORS = 5
 
 def warn_of_disguised_codes(dataset: Dataset, rows: Integers) -> None:
     rows = np.random.default_rng(0).permutation(rows)[:_MOST_ROWS]
-    truth, target, start = dataset.truth[rows], dataset.schema.target, 0
-    if target.task == "multiclass":
-        y = class_directions(len(target.classes))[truth.astype(np.int64)]
-    else:
-        y = rankdata(truth)[:, None]
+    y = dataset.as_regression(rows)
+    y = y if y.ndim == 2 else rankdata(y)[:, None]
     for column in dataset.schema.numeric:
-        if column.kind == "number" and _jumps(dataset.rows.numbers[rows, start], y):
+        values = dataset.rows.numbers[rows, dataset.schema.spans[column.name].start]
+        if KINDS[column.kind] is NumberEncoder and _jumps(values, y):
             logger.warning(
                 "The target jumps between neighbouring values of %s. If they are codes and not "
                 "amounts, name the column with --categorical.",
                 quoted(column.name),
             )
-        start += len(column.features)
 
 
 def _jumps(x: Floats, y: Doubles) -> bool:

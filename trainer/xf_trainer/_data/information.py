@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xf_runtime._arrays import Doubles, Integers
+from xf_runtime._base import Doubles, Integers
 from xf_trainer._data.dataset import Dataset
 from xf_trainer._data.statistics import Statistics
 
@@ -21,9 +21,7 @@ def mutual_information(dataset: Dataset, rows: Integers, seed: int) -> Doubles:
     rows = np.sort(np.random.default_rng(seed).permutation(rows)[:_MOST_ROWS])
     n_bins = int(np.clip(np.sqrt(len(rows) / 10), 3, 32))
     truth, weights = dataset.truth[rows], dataset.weights[rows]
-    target = (
-        truth.astype(np.int64) if dataset.schema.target.classes else _bin(truth, n_bins // 2 + 1)
-    )
+    target = dataset.strata(rows) if dataset.n_classes else _bin(truth, n_bins // 2 + 1)
     found = [
         _between(_bin(column[rows], n_bins), target, weights) for column in dataset.rows.numbers.T
     ]

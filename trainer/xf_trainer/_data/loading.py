@@ -9,17 +9,28 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from xf_runtime._arrays import Doubles, Encoded
-from xf_runtime._encoding.encoder import Encoder, cells, finite_numbers, located
-from xf_runtime._encoding.numbers import settle_decimal
-from xf_runtime._encoding.problems import CellError
-from xf_runtime._errors import InputError, quoted
-from xf_runtime._limits import MAX_FEATURES, MAX_TOTAL_LEVELS, MIN_TRAINING_ROWS
-from xf_runtime._schema import Kind, Schema
-from xf_runtime._tables.batch import Batch, ReadOptions, Request
-from xf_runtime._tables.files import find_files, read_files
-from xf_runtime._tables.header import find
-from xf_trainer._data.columns import Verdict, is_opaque, judge
+from xf_runtime._base import (
+    MAX_FEATURES,
+    MAX_TOTAL_LEVELS,
+    MIN_TRAINING_ROWS,
+    Doubles,
+    Encoded,
+    InputError,
+    quoted,
+)
+from xf_runtime._encoding import (
+    CellError,
+    Encoder,
+    Verdict,
+    column_array,
+    finite_numbers,
+    is_opaque,
+    judge,
+    naming_the_cell,
+    settle_decimal,
+)
+from xf_runtime._format import Schema
+from xf_runtime._tables import Batch, ReadOptions, Request, find_column, find_files, read_files
 from xf_trainer._data.dataset import Dataset
 from xf_trainer._data.target import describe_target
 from xf_trainer._settings import Settings
@@ -54,7 +65,7 @@ def load(training: Reader, validation: Reader | None, target: str, settings: Set
     hinted = [*weight, *settings.drop, *settings.categorical, *settings.numeric]
     batches = list(training(Request([target, *hinted], with_others=True)))
     header, where = batches[0].table.column_names, batches[0].source.name
-    actual = {name: header[find(name, header, where)] for name in (target, *hinted)}
+    actual = {name: header[find_column(name, header, where)] for name in (target, *hinted)}
     roles = _roles(target, settings, actual)
     target, weight = actual[target], [actual[name] for name in weight]
     _require_rows(sum(len(batch.table) for batch in batches), where)
@@ -99,13 +110,13 @@ def _require_rows(n_rows: int, where: str, which: str = "") -> None:
 def _settle_decimals(batches: Sequence[Batch], names: Sequence[str]) -> None:
     for batch in batches:
         readable = (name for name in names if not is_opaque(batch.table[name]))
-        settle_decimal(batch.source, (cells(batch, name) for name in readable))
+        settle_decimal(batch.source, (column_array(batch, name) for name in readable))
 
 
 def _judge_all(
     names: Sequence[str], batches: Sequence[Batch], roles: dict[str, str], settings: Settings
 ) -> list[Verdict]:
-    kinds: dict[str | None, Kind] = {"--categorical": "category", "--numeric": "number"}
+    kinds: dict[str | None, str] = {"--categorical": "category", "--numeric": "number"}
     strict = settings.on_bad_value == "error"
     verdicts = [
         Verdict(name, None, "--drop")
@@ -192,6 +203,6 @@ def _require_variety(schema: Schema, truth: Doubles, which: str) -> None:
 def _weights(batch: Batch, name: str, has_target: np.ndarray) -> Doubles:
     weights = finite_numbers(batch, name)
     if (unusable := has_target & ~(weights >= 0)).any():
-        with located(batch, name, cells(batch, name)):
+        with naming_the_cell(batch, name, column_array(batch, name)):
             raise CellError(int(unusable.argmax()), "is not a weight. Give a number, 0 or more.")
     return weights

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from xf_runtime._arrays import Doubles, Floats, Integers
+from xf_runtime._base import Doubles, Floats, Integers
 
 N_KNOTS = 64  # a power of two, for the graph's binary search
 _LARGEST = 1e30

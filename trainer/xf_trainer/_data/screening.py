@@ -12,15 +12,10 @@ import numpy as np
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import Ridge
 
-from xf_runtime._arrays import Doubles, Floats, Integers
+from xf_runtime._base import Doubles, Floats, Integers
 from xf_trainer._data.dataset import Dataset
-from xf_trainer._data.statistics import (
-    FEW_CODES,
-    Statistics,
-    class_directions,
-    code_counts,
-    code_starts,
-)
+from xf_trainer._data.splitter import Split
+from xf_trainer._data.statistics import FEW_CODES, Statistics
 
 _FEWEST_FEATURES = 16
 _MOST_CELLS = 10_000_000
@@ -48,7 +43,7 @@ class Candidate:
 
 def candidates(
     dataset: Dataset,
-    split: tuple[Integers, Integers],
+    split: Split,
     information: Doubles,
     seed: int,
     n_threads: int,
@@ -85,20 +80,20 @@ def _loss(predicted: Doubles, sample: _Sample) -> float:
     return float(np.sum(sample.weights @ np.square(predicted - sample.y)))
 
 
-def _samples(dataset: Dataset, split: tuple[Integers, Integers], seed: int) -> list[_Sample]:
+def _samples(dataset: Dataset, split: Split, seed: int) -> list[_Sample]:
     random = np.random.default_rng(seed)
     n_rows = _MOST_CELLS // len(dataset.schema.features)
     parts = _evenly(dataset, split[0], n_rows, random), _evenly(dataset, split[1], n_rows, random)
     rows = np.concatenate(parts)
     statistics, codes = Statistics.fit(dataset, split[0], seed), dataset.rows.codes[rows]
     # A few levels keep one value each, not one for each fold, so that a forest can tell them apart.
-    has_few = np.array(code_counts(dataset)) <= FEW_CODES
-    levels = statistics.values[codes + code_starts(dataset)]
+    has_few = np.array(dataset.schema.code_counts) <= FEW_CODES
+    levels = statistics.values[codes + dataset.schema.code_starts]
     categories = np.where(has_few, levels, statistics.summaries()[rows])
     x = np.hstack([dataset.rows.numbers[rows], categories])
     for column in x.T:
         column[:] = _quantiles(column)
-    y, weights = _outputs(dataset, rows), dataset.weights[rows]
+    y, weights = dataset.as_regression(rows), dataset.weights[rows]
     halves = slice(len(parts[0])), slice(len(parts[0]), None)
     return [_Sample(x[half], y[half], weights[half]) for half in halves]
 
@@ -110,20 +105,10 @@ def _quantiles(values: Floats) -> Doubles:
     return quantiles
 
 
-def _outputs(dataset: Dataset, rows: Integers) -> Doubles:
-    """Every task as a regression."""
-    truth, target = dataset.truth[rows], dataset.schema.target
-    if target.task == "multiclass":
-        return class_directions(len(target.classes))[truth.astype(np.int64)]
-    return truth if target.classes else truth / target.scale
-
-
 def _evenly(dataset: Dataset, rows: Integers, most: int, random: np.random.Generator) -> Integers:
     """Up to `most` of `rows`, taking from each class in turn so that a rare one is not lost."""
     rows = random.permutation(rows)
-    if dataset.schema.target.classes:
-        rows = rows[np.argsort(dataset.truth[rows], kind="stable")]
-        labels = dataset.truth[rows]
-        turns = np.arange(len(rows)) - np.searchsorted(labels, labels)
-        rows = rows[np.argsort(turns, kind="stable")]
-    return rows[:most]
+    rows = rows[np.argsort(dataset.strata(rows), kind="stable")]
+    labels = dataset.strata(rows)
+    turns = np.arange(len(rows)) - np.searchsorted(labels, labels)
+    return rows[np.argsort(turns, kind="stable")[:most]]

@@ -10,20 +10,19 @@ from itertools import takewhile
 
 import numpy as np
 
-from xf_runtime._arrays import Doubles, Flags, Integers
-from xf_runtime._schema import Schema
-from xf_runtime._threads import thread_count
-from xf_trainer._data.columns import Verdict
+from xf_runtime._base import Doubles, Flags, Integers, thread_count
+from xf_runtime._encoding import Verdict
+from xf_runtime._format import Schema
 from xf_trainer._data.loading import Loaded
 from xf_trainer._data.screening import candidates
-from xf_trainer._presets import WIDE
-from xf_trainer._settings import Settings
+from xf_trainer._data.splitter import Split
+from xf_trainer._settings import WIDE, Settings
 
 logger = logging.getLogger(__name__)
 
 
 def select_features(
-    loaded: Loaded, split: tuple[Integers, Integers], information: Doubles, settings: Settings
+    loaded: Loaded, split: Split, information: Doubles, settings: Settings
 ) -> tuple[Loaded, Doubles]:
     """The table and its mutual information, with only the features that are kept."""
     dataset, most, n_features = loaded.dataset, settings.max_features, len(information)
@@ -51,13 +50,9 @@ def select_features(
 
 def _leading(schema: Schema, ranking: Integers, most: int) -> Flags:
     """A date's part can be kept only with its instant, and so counts as two if it is the first."""
-    owners = [c for c in schema.numeric + schema.categorical for _ in c.features]
-    firsts = np.flatnonzero(
-        [name == c.features[0] for name, c in zip(schema.features, owners, strict=True)]
-    )
     kept: set[int] = set()
     for i in ranking.tolist():
-        needed = {i, int(firsts[firsts <= i][-1])}
+        needed = {i, schema.spans[schema.features[i].column.name].start}
         if len(kept) + len(needed - kept) <= most:
             kept |= needed
     return np.isin(np.arange(len(ranking)), list(kept))

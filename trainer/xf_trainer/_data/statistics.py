@@ -9,15 +9,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from xf_runtime._arrays import FIRST_LEVEL_CODE, UNSEEN_CODE, Codes, Doubles, Floats, Integers
-from xf_trainer._data.dataset import Dataset
+from xf_runtime._base import UNSEEN_CODE, Codes, Doubles, Floats, Integers
+from xf_trainer._data.dataset import Dataset, class_directions
+from xf_trainer._data.splitter import Splitter
 
 Halves = NDArray[np.float16]
 
 _N_FOLDS = 10
 _PRIOR_ROWS = 10.0
 _PROFILE_PRIOR_ROWS = 3.0
-_MOST_DIRECTIONS = 16
 FEW_CODES = 20
 
 
@@ -33,11 +33,15 @@ class Statistics:
     @classmethod
     def fit(cls, dataset: Dataset, rows: Integers, seed: int) -> "Statistics":
         """Learn from `rows` alone. Each of them is given the values of the other folds."""
-        sizes, starts, codes = code_counts(dataset), code_starts(dataset), dataset.rows.codes
+        sizes, starts, codes = (
+            dataset.schema.code_counts,
+            dataset.schema.code_starts,
+            dataset.rows.codes,
+        )
         folds = np.full(len(dataset), _N_FOLDS)
-        folds[rows] = np.random.default_rng(seed).permutation(len(rows)) % _N_FOLDS
+        folds[rows] = Splitter(dataset, seed).fold_numbers(len(rows), _N_FOLDS)
         truth, weights = dataset.truth[rows], dataset.weights[rows].astype(np.float64)
-        n_classes = len(dataset.schema.target.classes)
+        n_classes = dataset.n_classes
         profiled = np.flatnonzero([n_classes > 2 and size > FEW_CODES for size in sizes])
         directions = class_directions(n_classes).T if len(profiled) else np.zeros((0, 0))
 
@@ -63,7 +67,7 @@ class Statistics:
         spans = [slice(start, start + size) for start, size in zip(starts, sizes, strict=True)]
         for i, span in enumerate(spans):
             found.counts[span] = np.bincount(codes[rows, i], minlength=sizes[i])
-            terms = weights * truth / _unit(dataset)
+            terms = weights * truth / dataset.unit
             found.values[span], found.of_rows[:, i] = means(i, terms, _PRIOR_ROWS)
         for k, direction in enumerate(directions):
             terms = weights * direction[truth.astype(np.int64)]
@@ -80,32 +84,10 @@ class Statistics:
         return summaries
 
 
-def class_directions(n_classes: int) -> Doubles:
-    """[n_classes, width]: an axis each or, for many classes, random unit vectors."""
-    if n_classes <= _MOST_DIRECTIONS:
-        return np.eye(n_classes)
-    directions = np.random.default_rng(0).standard_normal((n_classes, _MOST_DIRECTIONS))
-    return np.asarray(directions / np.linalg.norm(directions, axis=1, keepdims=True))
-
-
-def _unit(dataset: Dataset) -> float:
-    target = dataset.schema.target
-    return (len(target.classes) - 1) / 2 if target.classes else target.scale
-
-
 def _shrunk(sums: Doubles, totals: Doubles, prior_rows: float) -> Doubles:
     """Each level's mean less the overall mean, drawn toward zero where it has few rows."""
     overall = sums.sum(-1, keepdims=True) / np.maximum(totals.sum(-1, keepdims=True), 1e-30)
     return np.asarray((sums - overall * totals) / (totals + prior_rows))
-
-
-def code_counts(dataset: Dataset) -> list[int]:
-    return [FIRST_LEVEL_CODE + len(column.levels) for column in dataset.schema.categorical]
-
-
-def code_starts(dataset: Dataset) -> Codes:
-    """Where each column's codes begin in a list of them all."""
-    return np.cumsum([0, *code_counts(dataset)], dtype=np.int32)[:-1]
 
 
 def embedding_rows(dataset: Dataset, counts: Integers, fewest: int, most: int) -> Codes:
@@ -115,7 +97,7 @@ def embedding_rows(dataset: Dataset, counts: Integers, fewest: int, most: int) -
     others share the unseen level's, and are told apart by their statistics alone.
     """
     rows, n_rows = [np.zeros(0, np.int64)], 0
-    for column in np.split(counts, code_starts(dataset)[1:]) if len(counts) else []:
+    for column in np.split(counts, dataset.schema.code_starts[1:]) if len(counts) else []:
         needed = fewest if len(column) > FEW_CODES else 1  # a few levels cannot memorise much
         has_own = column >= needed
         has_own[np.argsort(-column, kind="stable")[most:]] = False

@@ -9,15 +9,21 @@ from itertools import groupby
 import numpy as np
 import pyarrow as pa
 
-from xf_runtime._arrays import Doubles, Flags
-from xf_runtime._encoding.categories import as_text, canonical
-from xf_runtime._encoding.encoder import cells, finite_numbers
-from xf_runtime._encoding.text import blank_missing, flags, is_text, matches
-from xf_runtime._errors import InputError, quoted
-from xf_runtime._limits import MAX_CLASSES
-from xf_runtime._schema import Label, Target
-from xf_runtime._tables.batch import Batch
-from xf_trainer._data.columns import holds_numbers, usual_unit
+from xf_runtime._base import MAX_CLASSES, Doubles, Flags, InputError, quoted
+from xf_runtime._encoding import (
+    as_text,
+    blank_missing,
+    canonical,
+    column_array,
+    finite_numbers,
+    flags,
+    holds_numbers,
+    is_text,
+    matches,
+    usual_unit,
+)
+from xf_runtime._format import Label, Target
+from xf_runtime._tables import Batch
 
 logger = logging.getLogger(__name__)
 
@@ -106,7 +112,7 @@ def _classes(name: str, batches: Sequence[Batch], is_numeric: bool) -> tuple[Lab
     """Each class as it is most often written. Among words, "None" or "NA" is a class like any."""
     spellings: dict[str, Counter[str]] = {}
     for batch in batches:
-        counted = cells(batch, name).value_counts()
+        counted = column_array(batch, name).value_counts()
         values = counted.field("values")
         levels = canonical(values, batch.source.decimal)
         levels = blank_missing(levels) if is_numeric else levels

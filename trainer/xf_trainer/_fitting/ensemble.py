@@ -10,18 +10,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from xf_runtime._arrays import Encoded, Floats, Integers
-from xf_runtime._threads import for_each
-from xf_trainer._fitting.loop import History, Job, fit
-from xf_trainer._fitting.objective import calibrate
+from xf_runtime._base import Encoded, Floats, Integers, for_each
+from xf_runtime._monitoring import Metrics
+from xf_trainer._data import Split
+from xf_trainer._fitting.loop import History, Stage, fit
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._fitting.threads import threads_for, torch_threads
-from xf_trainer._fitting.watching import watching
-from xf_trainer._model.network import ExcelFormer
+from xf_trainer._fitting.watcher import watching
+from xf_trainer._model import ExcelFormer
 from xf_trainer._settings import Recipe
-
-Split = tuple[Integers, Integers]
-"""Rows to train on, and rows to validate on."""
 
 # Some tables want sharp embeddings and some smooth ones, so every other member is smoother.
 _SMOOTHER = 0.4
@@ -72,7 +69,7 @@ class Ensemble:
             rows, logits = rows[is_among], logits[torch.from_numpy(is_among)]
         index = problem.tensor(rows)
         weights = torch.from_numpy(problem.dataset.weights[rows])
-        _, temperature = calibrate(logits, problem.targets()[index], weights, problem.target)
+        _, temperature = problem.objective.calibrate(logits, problem.targets()[index], weights)
         return cls(problem, members, rows, logits / temperature, temperature)
 
     def on(self, rows: Integers) -> "Ensemble":
@@ -85,7 +82,24 @@ class Ensemble:
         return torch.stack(each).mean(0) / self.temperature
 
     def outputs(self, rows: Encoded) -> Floats:
-        return self.problem.outputs(self.logits(rows))
+        return self.problem.objective.outputs(self.logits(rows))
+
+    def metrics(self) -> Metrics:
+        """On the held-out rows."""
+        objective = self.problem.objective
+        outputs = objective.outputs(self.held_out_logits)
+        return objective.metrics(self.problem.dataset, self.held_out, outputs)
+
+    def constant_metrics(self) -> Metrics:
+        """Of always predicting the training rows' mean, or their shares of the classes."""
+        dataset, objective, rows = (
+            self.problem.dataset,
+            self.problem.objective,
+            self.members[0].split[0],
+        )
+        constant = objective.constant_outputs(dataset.truth[rows], dataset.weights[rows])
+        outputs = np.broadcast_to(constant, (len(self.held_out), len(constant)))
+        return objective.metrics(dataset, self.held_out, outputs)
 
     def sample_outputs(self) -> Floats:
         """What drift is measured against.
@@ -94,51 +108,53 @@ class Ensemble:
         get nearly the same prediction, the least shift carries them all into another bin.
         """
         each = [member.sample_logits for member in self.members]
-        return self.problem.outputs(torch.stack(each).mean(0) / self.temperature)
+        return self.problem.objective.outputs(torch.stack(each).mean(0) / self.temperature)
 
 
-def train_ensemble(problem: Problem, recipe: Recipe, splits: Sequence[Split], job: Job) -> Ensemble:
+def train_ensemble(
+    problem: Problem, recipe: Recipe, splits: Sequence[Split], stage: Stage
+) -> Ensemble:
     """A member for each split. With `recipe.refit`, each ends by learning all the rows."""
     members: dict[int, Member] = {}
     # These tensors are too small to share well between threads, so each member takes its own.
-    n_workers = 1 if problem.positions.is_cuda else min(job.threads, len(splits))
+    n_workers = 1 if problem.positions.is_cuda else min(stage.threads, len(splits))
 
     recipes = recipe, replace(recipe, lookup=recipe.lookup * _SMOOTHER)
 
     def train(i: int) -> None:
         try:
             n_turns_left = math.ceil(len(splits) / n_workers) - i // n_workers
-            own = job.part(names[i], 1 / n_turns_left, seed_offset=i)
-            own = replace(own, watch=watch, threads=job.threads // n_workers)
+            own = stage.part(names[i], 1 / n_turns_left, seed_offset=i)
+            own = replace(own, watch=watch, threads=stage.threads // n_workers)
             members[i] = train_member(problem, recipes[i % 2], splits[i], own)
         except CancelledError:
             pass  # the member that failed has the error to report
         except BaseException:
-            job.cancelled.set()
+            stage.cancelled.set()
             raise
 
-    names = [f"{job.name}-{i + 1}" for i in range(len(splits))]
+    names = [f"{stage.name}-{i + 1}" for i in range(len(splits))]
     shares = dict.fromkeys(names, 1.0)
     shares |= {f"{name}-refit": _REFIT_LENGTH for name in names if recipe.refit}
     try:
         with watching("Training", shares) as watch:
             for_each(train, range(len(splits)), n_workers)
     except BaseException:  # Ctrl-C while this thread only waited for the others
-        job.cancelled.set()
+        stage.cancelled.set()
         raise
     return Ensemble.of(problem, [members[i] for i in range(len(splits))])
 
 
-def train_member(problem: Problem, recipe: Recipe, split: Split, job: Job) -> Member:
-    with torch_threads(threads_for(recipe, len(problem.order), job.threads)):
-        return _train_member(problem, recipe, split, job)
+def train_member(problem: Problem, recipe: Recipe, split: Split, stage: Stage) -> Member:
+    with torch_threads(threads_for(recipe, len(problem.order), stage.threads)):
+        return _train_member(problem, recipe, split, stage)
 
 
-def _train_member(problem: Problem, recipe: Recipe, split: Split, job: Job) -> Member:
+def _train_member(problem: Problem, recipe: Recipe, split: Split, stage: Stage) -> Member:
     training, validation = split
-    network, examples = problem.start(recipe, training, job.seed)
+    network, examples = problem.start(recipe, training, stage.seed)
     held = examples[problem.tensor(validation)]
-    first = job.part(job.name, 1 / (1 + _REFIT_LENGTH * recipe.refit))
+    first = stage.part(stage.name, 1 / (1 + _REFIT_LENGTH * recipe.refit))
     history = fit(problem, network, (examples, training), held, recipe, first)
     held_out_network, logits = network, network.predict(held.inputs)
     if recipe.refit:
@@ -152,6 +168,6 @@ def _train_member(problem: Problem, recipe: Recipe, split: Split, job: Job) -> M
             mix_share=recipe.mix_share * history.strength,
             feature_dropout=recipe.feature_dropout * history.strength,
         )
-        fit(problem, network, (examples, rows), None, last, job.part(f"{job.name}-refit", 1))
+        fit(problem, network, (examples, rows), None, last, stage.part(f"{stage.name}-refit", 1))
     sample_logits = network.predict(problem.sample(examples))
     return Member(network, history, split, held_out_network, logits, sample_logits)

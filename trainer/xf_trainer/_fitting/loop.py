@@ -10,15 +10,12 @@ from threading import Event
 
 import torch
 
-from xf_runtime._arrays import Integers
-from xf_runtime._errors import InputError
+from xf_runtime._base import InputError, Integers
 from xf_trainer._fitting import snapshot
-from xf_trainer._fitting.deadline import Deadline
-from xf_trainer._fitting.objective import Examples, calibrate, constant_loss
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._fitting.step import Stepper, batches
-from xf_trainer._model.network import ExcelFormer
-from xf_trainer._settings import Recipe
+from xf_trainer._model import Examples, ExcelFormer
+from xf_trainer._settings import Deadline, Recipe
 from xf_trainer._workspace import Progress
 
 _N_ROUNDS = 25
@@ -31,8 +28,8 @@ class DivergedError(InputError):
 
 
 @dataclass(frozen=True)
-class Job:
-    """All that a run is told, besides what to learn."""
+class Stage:
+    """All that a stage of training is told, besides what to learn."""
 
     name: str
     seed: int
@@ -43,7 +40,7 @@ class Job:
     watch: Callable[[str, "History"], None] = lambda name, history: None
     """Called after every step."""
 
-    def part(self, name: str, share_of_time: float, seed_offset: int = 0) -> "Job":
+    def part(self, name: str, share_of_time: float, seed_offset: int = 0) -> "Stage":
         deadline = self.deadline.share(share_of_time)
         return replace(self, name=name, deadline=deadline, seed=self.seed + seed_offset)
 
@@ -73,27 +70,27 @@ def fit(
     training: tuple[Examples, Integers],
     validation: Examples | None,
     recipe: Recipe,
-    job: Job,
+    stage: Stage,
 ) -> History:
     """Leaves `network` with the averaged weights of its best round; unvalidated, of its last."""
     examples, rows = training
     stepper, best = Stepper(problem, network, recipe), copy.deepcopy(network)
     networks = {"network": network, "average": stepper.average, "best": best}
-    history, file = History(), f"{job.name}.state"
-    if saved := job.progress.read(file):
+    history, file = History(), f"{stage.name}.state"
+    if saved := stage.progress.read(file):
         history = History(**snapshot.restore(saved, networks, stepper.optimisers))
     steps_per_epoch = max(len(rows) // recipe.batch_size, 1)
     n_steps = math.ceil(recipe.epochs * steps_per_epoch)
     round_share = min(1 / _N_ROUNDS, _MOST_STEPS_IN_A_ROUND / n_steps)
-    supply = batches(problem, rows, recipe, job.seed, history.step)
-    pace, saved_at = _Pace(n_steps, job.deadline), time.monotonic()
+    supply = batches(problem, rows, recipe, stage.seed, history.step)
+    pace, saved_at = _Pace(n_steps, stage.deadline), time.monotonic()
 
     while not history.finished:
         stepper.strength = history.strength
-        stepper.random.manual_seed(job.seed * 2**24 + history.step)
+        stepper.random.manual_seed(stage.seed * 2**24 + history.step)
         round_end, step_losses = min(history.done + round_share, 1) - 1e-9, []
         while history.done < round_end:
-            if job.cancelled.is_set():
+            if stage.cancelled.is_set():
                 raise CancelledError
             chosen, shares = next(supply)
             advance = pace.advance(history.done)
@@ -101,29 +98,31 @@ def fit(
                 stepper(examples[chosen], shares, history.step, history.done + advance / 2)
             )
             history.step, history.done = history.step + 1, history.done + advance
-            job.watch(job.name, history)
+            stage.watch(stage.name, history)
 
         history.epochs.append(history.step / steps_per_epoch)
         history.training_losses.append(_finite(float(torch.stack(step_losses).mean())))
         if validation is not None:
             logits = stepper.average.predict(validation.inputs)
-            loss, _ = calibrate(logits, validation.targets, validation.weights, problem.target)
+            loss, _ = problem.objective.calibrate(logits, validation.targets, validation.weights)
             history.validation_losses.append(_finite(loss))
             if recipe.adaptive:
-                history.strength = _strength(
-                    history.best_loss, constant_loss(validation, problem.target)
+                weights = validation.weights.cpu().double()
+                constant = problem.objective.constant_loss(
+                    validation.targets.cpu(), weights / weights.sum()
                 )
+                history.strength = _strength(history.best_loss, constant)
         if validation is None or history.validation_losses[-1] == history.best_loss:
             best.load_state_dict(stepper.average.state_dict())
             history.best_epoch, history.best_done = history.epochs[-1], history.done
         is_stale = history.done - history.best_done >= recipe.patience
         history.finished = is_stale or history.done >= 1 - 1e-9
         is_due = history.finished or time.monotonic() - saved_at > _SECONDS_BETWEEN_SNAPSHOTS
-        if is_due and job.progress.folder:
-            job.progress.write(file, snapshot.dump(asdict(history), networks, stepper.optimisers))
+        if is_due and stage.progress.folder:
+            stage.progress.write(file, snapshot.dump(asdict(history), networks, stepper.optimisers))
             saved_at = time.monotonic()
     network.load_state_dict(best.state_dict())
-    job.watch(job.name, history)
+    stage.watch(stage.name, history)
     return history
 
 

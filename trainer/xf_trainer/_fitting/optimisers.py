@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.optim import AdamW, Optimizer
 
-from xf_trainer._model.network import ExcelFormer
+from xf_trainer._model import ExcelFormer
 from xf_trainer._settings import Recipe
 
 

@@ -6,15 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from xf_runtime._arrays import Doubles, Encoded, Floats, Integers
-from xf_runtime._schema import Target
-from xf_trainer._data.dataset import Dataset
-from xf_trainer._data.scaling import Scaling
-from xf_trainer._data.statistics import Statistics, code_starts, embedding_rows
-from xf_trainer._fitting.objective import Examples, n_logits, probabilities
-from xf_trainer._model.embedding import Tables
-from xf_trainer._model.inputs import Inputs
-from xf_trainer._model.network import ExcelFormer
+from xf_runtime._base import Doubles, Encoded, Integers
+from xf_trainer._data import Dataset, Scaling, Statistics, embedding_rows
+from xf_trainer._model import Examples, ExcelFormer, Inputs, Tables
+from xf_trainer._objectives import OBJECTIVES, Objective
 from xf_trainer._settings import Recipe
 
 _FEWEST_ROWS_FOR_A_VECTOR = 20
@@ -28,7 +23,7 @@ class Problem:
     scaling: Scaling
     information: Doubles
     order: tuple[int, ...]
-    target_mean: float
+    objective: Objective
     positions: Tensor
     """For every row, on the device that trains."""
 
@@ -47,16 +42,10 @@ class Problem:
         order = np.argsort(-information, kind="stable")
         if recipe.order == "random":
             order = np.random.default_rng(seed).permutation(order)
-        mean = float(np.average(dataset.truth[rows], weights=dataset.weights[rows]))
+        target = dataset.schema.target
+        objective = OBJECTIVES[target.task].fit(target, dataset.truth[rows], dataset.weights[rows])
         positions = torch.from_numpy(scaling.positions(dataset.rows.numbers)).to(device)
-        is_class = bool(dataset.schema.target.classes)
-        return cls(
-            dataset, scaling, information, tuple(order.tolist()), 0 if is_class else mean, positions
-        )
-
-    @property
-    def target(self) -> Target:
-        return self.dataset.schema.target
+        return cls(dataset, scaling, information, tuple(order.tolist()), objective, positions)
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.positions.device)
@@ -70,13 +59,15 @@ class Problem:
         )
         tables = Tables(
             self.scaling,
-            code_starts(dataset),
+            dataset.schema.code_starts,
             statistics.values,
             own_rows,
             statistics.profiled,
             statistics.profiles,
         )
-        network = ExcelFormer(tables, self.order, n_logits(self.target), recipe, seed)
+        network = ExcelFormer(
+            tables, self.order, dataset.schema.target.outputs.n_logits, recipe, seed
+        )
         inputs = Inputs(
             self.positions,
             self.tensor(dataset.rows.codes),
@@ -92,12 +83,7 @@ class Problem:
         return examples[self.tensor(rows)].inputs
 
     def targets(self) -> Tensor:
-        truth = self.dataset.truth
-        if self.target.task == "multiclass":
-            return self.tensor(truth.astype(np.int64))
-        return self.tensor(
-            ((truth - self.target_mean) / self.target.scale).astype(np.float32)[:, None]
-        )
+        return self.tensor(self.objective.targets(self.dataset.truth))
 
     def inputs(self, network: ExcelFormer, rows: Encoded) -> Inputs:
         """New rows, as a trained network takes them."""
@@ -106,10 +92,3 @@ class Problem:
         statistics = tables.category_values[places]
         profiles = tables.category_profiles[places[:, tables.profiled]]
         return Inputs(*map(self.tensor, (positions, rows.codes, statistics, profiles)))
-
-    def outputs(self, logits: Tensor) -> Floats:
-        """What the graph gives for these logits."""
-        if self.target.classes:
-            return probabilities(logits, self.target).cpu().numpy()
-        values = logits.cpu().double() * self.target.scale + self.target_mean
-        return values.float().numpy()

@@ -9,9 +9,8 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from xf_runtime._card import sha256
-from xf_runtime._errors import InputError
-from xf_runtime._graph_file import CHECKSUM_LENGTH
+from xf_runtime._base import InputError
+from xf_runtime._format import CHECKSUM_LENGTH, sha256
 
 
 def dump(

@@ -8,13 +8,10 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from xf_runtime._arrays import UNSEEN_CODE, Integers
-from xf_trainer._fitting.objective import Examples, dense, losses
+from xf_runtime._base import UNSEEN_CODE, Integers
 from xf_trainer._fitting.optimisers import make_optimisers, rate_factor
 from xf_trainer._fitting.problem import Problem
-from xf_trainer._model.inputs import Inputs
-from xf_trainer._model.mixup import hidden_mix, swap_mix
-from xf_trainer._model.network import ExcelFormer
+from xf_trainer._model import Examples, ExcelFormer, Inputs, hidden_mix, swap_mix
 from xf_trainer._settings import Recipe
 
 _UNSEEN_RATE = 0.02
@@ -51,7 +48,7 @@ class Stepper:
         self._peaks = [optimiser.defaults["lr"] for optimiser in self.optimisers]
         self._weights = list(network.parameters())
         self._averages = list(self.average.parameters())
-        self._recipe, self._target = recipe, problem.target
+        self._recipe, self._objective = recipe, problem.objective
         self._information = problem.tensor(problem.information[list(problem.order)]).float()
         self._device = problem.positions.device.type
         self._in_bf16 = self._device == "cuda" and torch.cuda.is_bf16_supported(False)
@@ -76,7 +73,7 @@ class Stepper:
         z = self.network.embed(self._forget_levels(batch.inputs))
         # Mixing weighted targets with their weights mixes the two rows' weighted losses.
         weights = batch.weights[:, None]
-        y = torch.cat([dense(batch.targets, self._target) * weights, weights], 1)
+        y = torch.cat([self._objective.mixable(batch.targets) * weights, weights], 1)
         draws = torch.rand(len(shares), generator=self.random, device=shares.device)
         shares = shares.masked_fill(draws >= self.strength * self._recipe.mix_share, 1)
         if self._recipe.mix == "hidden":
@@ -88,7 +85,7 @@ class Stepper:
                 z, self.random, self.strength * self._recipe.feature_dropout
             )
         weights = y[:, -1:].clamp(min=1e-30)
-        return (losses(logits, y[:, :-1] / weights, self._target) * weights[:, 0]).mean()
+        return (self._objective.losses(logits, y[:, :-1] / weights) * weights[:, 0]).mean()
 
     def _forget_levels(self, inputs: Inputs) -> Inputs:
         """Pass a few cells off as unseen, so that the network learns what to make of one."""

@@ -1,1 +1,6 @@
 """ExcelFormer in torch."""
+
+from xf_trainer._model.embedding import Tables
+from xf_trainer._model.inputs import Examples, Inputs
+from xf_trainer._model.mixup import hidden_mix, swap_mix
+from xf_trainer._model.network import ExcelFormer

@@ -6,9 +6,8 @@ import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
-from xf_runtime._arrays import UNSEEN_CODE, Codes, Floats, Integers
-from xf_trainer._data.scaling import N_KNOTS, Scaling
-from xf_trainer._data.statistics import Halves
+from xf_runtime._base import UNSEEN_CODE, Codes, Floats, Integers
+from xf_trainer._data import N_KNOTS, Halves, Scaling
 from xf_trainer._model.inputs import Inputs
 
 _N_SLOTS = N_KNOTS + 1
@@ -31,7 +30,7 @@ class Tables:
 
 
 class Embedding(nn.Module):
-    """With `lookup` above zero, a number's token is piecewise linear between its knots.
+    """With `lookup_rate` above zero, a number's token is piecewise linear between its knots.
 
     The token at each knot is Eq. 3 plus a running sum of learned increments, outward from the
     median. Neighbouring knots thus share most of what they learn. A missing number, and each
@@ -44,9 +43,9 @@ class Embedding(nn.Module):
     category_rows: Tensor
     profiled: Tensor
 
-    def __init__(self, tables: Tables, d: int, lookup: float, random: Generator) -> None:
+    def __init__(self, tables: Tables, d: int, lookup_rate: float, random: Generator) -> None:
         super().__init__()
-        self.tables, self.lookup = tables, lookup
+        self.tables, self.lookup_rate = tables, lookup_rate
         self.n_numbers = n_numbers = len(tables.scaling.knots)
         for name, array in (
             ("values", tables.scaling.values),
@@ -58,7 +57,7 @@ class Embedding(nn.Module):
             self.register_buffer(name, torch.from_numpy(array), persistent=False)
         f = n_numbers + len(tables.code_starts)
         self.gated = nn.Parameter(0.5 * torch.randn(4, f, d, generator=random))  # W1, b1, W2, b2
-        if lookup:
+        if lookup_rate:
             self.increments = nn.Parameter(torch.zeros(n_numbers, N_KNOTS, d))
             self.log_gains = nn.Parameter(torch.zeros(n_numbers, 1, 1))
             self.missing = nn.Parameter(torch.zeros(n_numbers, 1, d))
@@ -77,13 +76,13 @@ class Embedding(nn.Module):
 
     def _numbers(self, positions: Tensor) -> Tensor:
         weights, values = self.gated[:, : self.n_numbers], self.values[:, :, None]
-        if not self.lookup:
+        if not self.lookup_rate:
             return gated(_interpolate(values, positions), weights)
         return _interpolate(gated(values, weights) + self.number_offsets(), positions)
 
     def _categories(self, inputs: Inputs) -> Tensor:
         tokens = gated(inputs.statistics.T[:, :, None], self.gated[:, self.n_numbers :])
-        if not self.lookup:
+        if not self.lookup_rate:
             return tokens
         rows = self.category_rows[(inputs.codes + self.code_starts).T.flatten()]
         tokens = tokens + self.levels.index_select(0, rows).view_as(tokens)
@@ -97,7 +96,7 @@ class Embedding(nn.Module):
         sums = self.increments.cumsum(1)
         middles = self.middles[:, None, None].expand(-1, 1, sums.shape[2])
         offsets = (sums - sums.gather(1, middles)) * torch.exp(_GAIN_RATE * self.log_gains)
-        return self.lookup * torch.cat([offsets, _MISSING_RATE * self.missing], 1)
+        return self.lookup_rate * torch.cat([offsets, _MISSING_RATE * self.missing], 1)
 
     def stored(self) -> dict[str, Tensor]:
         """The tensors of the model format."""
@@ -105,7 +104,7 @@ class Embedding(nn.Module):
             "gated": self.gated,
             "category_values": torch.tensor(self.tables.category_values),
         }
-        if self.lookup:
+        if self.lookup_rate:
             tensors["number_offsets"] = self.number_offsets()
             tensors["category_offsets"], tensors["category_rows"] = self._category_offsets()
         return tensors

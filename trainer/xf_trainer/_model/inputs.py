@@ -20,3 +20,16 @@ class Inputs:
 
     def __getitem__(self, rows: Tensor | slice) -> "Inputs":
         return Inputs(*(tensor[rows] for tensor in self.tensors()))
+
+
+@dataclass(frozen=True)
+class Examples:
+    inputs: Inputs
+    targets: Tensor  # [rows, n_logits]; or [rows] class indices, for many classes
+    weights: Tensor  # [rows]
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    def __getitem__(self, rows: Tensor) -> "Examples":
+        return Examples(self.inputs[rows], self.targets[rows], self.weights[rows])

@@ -11,9 +11,8 @@ from matplotlib.figure import Figure
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import confusion_matrix, roc_curve
 
-from xf_runtime._card import Card
-from xf_runtime._errors import printable
-from xf_runtime._schema import Target
+from xf_runtime._base import printable
+from xf_runtime._format import Card, Target
 from xf_trainer._report.findings import Findings
 
 _INK, _ACCENT, _FAINT = "#2457a6", "#d9822b", "#9aa3af"
@@ -44,11 +43,10 @@ def draw(card: Card, findings: Findings) -> dict[str, bytes]:
 def _figures(card: Card, findings: Findings) -> Iterator[tuple[str, Figure]]:
     target = card.schema.target
     figure = Figure(figsize=(10, 3.3), layout="constrained")
-    curves, *others = figure.subplots(1, 2 if target.task == "multiclass" else 3)
-    _learning_curves(curves, findings, target)
-    {"binary": _roc_and_calibration, "multiclass": _confusion, "regression": _residuals}[
-        target.task
-    ](others, findings, target)
+    draw_fit, n_panels = _FITS[target.task]
+    curves, *others = figure.subplots(1, 1 + n_panels)
+    _learning_curves(curves, findings)
+    draw_fit(others, findings, target)
     yield "fit", figure
     yield "importance", _importance(card, findings)
 
@@ -64,7 +62,7 @@ def _label(text: object, limit: int = 32) -> str:
     return whole if len(whole) <= limit else whole[: limit - 1] + "\N{HORIZONTAL ELLIPSIS}"
 
 
-def _learning_curves(axes: Axes, findings: Findings, target: Target) -> None:
+def _learning_curves(axes: Axes, findings: Findings) -> None:
     for history in findings.histories:
         (training,) = axes.plot(history.epochs, history.training_losses, color=_FAINT, linewidth=1)
         (validation,) = axes.plot(
@@ -72,8 +70,7 @@ def _learning_curves(axes: Axes, findings: Findings, target: Target) -> None:
         )
         (kept,) = axes.plot(history.best_epoch, history.best_loss, "o", color=_ACCENT, markersize=4)
     axes.legend([training, validation, kept], ["training, with mixup", "validation", "kept"])
-    loss = "log loss" if target.classes else "squared error / variance"
-    axes.set(title="Learning curves", xlabel="epoch", ylabel=loss)
+    axes.set(title="Learning curves", xlabel="epoch", ylabel=findings.loss_name)
 
 
 def _roc_and_calibration(panels: Sequence[Axes], findings: Findings, target: Target) -> None:
@@ -141,12 +138,15 @@ def _residuals(panels: Sequence[Axes], findings: Findings, target: Target) -> No
         axes.locator_params("x", nbins=4)
 
 
+_FITS = {
+    "binary": (_roc_and_calibration, 2),
+    "multiclass": (_confusion, 1),
+    "regression": (_residuals, 2),
+}
+
+
 def _importance(card: Card, findings: Findings) -> Figure:
-    schema, values = card.schema, iter(card.mutual_information)
-    information = {
-        column.name: max(next(values) for _ in column.features)
-        for column in schema.numeric + schema.categorical
-    }
+    information = {name: max(card.mutual_information[s]) for name, s in card.schema.spans.items()}
     names = sorted(information, key=lambda name: -findings.importances[name])[:_MOST_BARS]
     figure = Figure(figsize=(10, 1 + 0.21 * len(names)), layout="constrained")
     left, right = figure.subplots(1, 2, sharey=True)

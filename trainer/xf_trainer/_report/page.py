@@ -4,10 +4,9 @@ import base64
 
 import jinja2
 
-from xf_runtime._card import Card
-from xf_runtime._errors import printable
-from xf_runtime._metrics import number
-from xf_trainer._report.charts import draw
+from xf_runtime._base import printable
+from xf_runtime._format import Card
+from xf_runtime._monitoring import format_number
 from xf_trainer._report.findings import Findings
 
 _TITLES = {
@@ -21,6 +20,8 @@ _TITLES = {
 
 
 def render(card: Card, findings: Findings) -> str:
+    from xf_trainer._report.charts import draw  # matplotlib is slow to import
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -28,7 +29,7 @@ def render(card: Card, findings: Findings) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"number": number, "printable": printable, "count": "{:,}".format}
+    environment.filters |= {"number": format_number, "printable": printable, "count": "{:,}".format}
     # As images, the pictures are inert whatever text is in them.
     pictures = {name: base64.b64encode(svg).decode() for name, svg in draw(card, findings).items()}
     return environment.get_template("report.html.jinja").render(

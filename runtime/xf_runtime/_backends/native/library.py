@@ -13,11 +13,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from xf_runtime._errors import BackendError, quoted
+from xf_runtime._base import BackendError, quoted
 
 PATH = Path(__file__).with_name("kernel.so")
 VARIANT_VARIABLE = "XF_NATIVE_ISA"
-PRECISIONS = ("fp32", "bf16", "int16")  # in the order of XfPrecision
+NATIVE_PRECISIONS = ("fp32", "bf16", "int16")  # in the order of XfPrecision
 LINKS = ("identity", "softmax")  # of XfLink
 SIZES = (
     *("n_numbers", "n_categories", "n_members", "n_layers", "n_heads"),
@@ -93,7 +93,9 @@ def variants() -> list[Variant]:
     """Those that this processor can run, the fastest first."""
     library = load()
     return [
-        Variant(i, name.decode(), tuple(p for j, p in enumerate(PRECISIONS) if bits >> j & 1))
+        Variant(
+            i, name.decode(), tuple(p for j, p in enumerate(NATIVE_PRECISIONS) if bits >> j & 1)
+        )
         for i, name in enumerate(takewhile(bool, map(library.xf_variant_name, count())))
         if (bits := library.xf_variant_precisions(i))
     ]

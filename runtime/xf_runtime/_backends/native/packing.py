@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xf_runtime._arrays import FIRST_LEVEL_CODE, Doubles, Floats
-from xf_runtime._backends.native.library import LINKS, PRECISIONS
-from xf_runtime._card import Architecture
-from xf_runtime._schema import Schema
+from xf_runtime._backends.native.library import LINKS, NATIVE_PRECISIONS
+from xf_runtime._base import Doubles, Floats
+from xf_runtime._format import Architecture, Schema
 
 Tensors = Mapping[str, NDArray[Any]]
 """As docs/format.md lists them for the kernel, in any shape that has the right size."""
@@ -38,7 +37,7 @@ class _Linear:
     bias: Doubles  # [d_out]
 
 
-def pack(
+def pack_network(
     schema: Schema,
     net: Architecture,
     order: tuple[int, ...],
@@ -47,8 +46,7 @@ def pack(
     most_looked_up_bytes: int = MOST_LOOKED_UP_BYTES,
 ) -> Packed:
     """Raises KeyError or ValueError if the tensors are not those of such a network."""
-    counts = [_N_SLOTS] * schema.n_numbers
-    counts += [FIRST_LEVEL_CODE + len(column.levels) for column in schema.categorical]
+    counts = [_N_SLOTS] * schema.n_numbers + schema.code_counts
     is_looked_up = 4 * net.n_members * sum(counts) * 3 * net.d_model <= most_looked_up_bytes
     packer = _Packer(schema, net, tensors, precision, sum(counts), is_looked_up)
     knots = [
@@ -64,9 +62,9 @@ def pack(
         "n_heads": net.n_heads,
         "d_model": net.d_model,
         "d_hidden": packer.d_hidden,
-        "n_outputs": schema.target.n_outputs,
-        "precision": PRECISIONS.index(precision),
-        "link": LINKS.index("softmax" if schema.target.classes else "identity"),
+        "n_outputs": schema.target.outputs.width,
+        "precision": NATIVE_PRECISIONS.index(precision),
+        "link": LINKS.index(schema.target.outputs.link),
         "looks_up_first_layer": is_looked_up,
     }
     arrays = {
@@ -142,14 +140,11 @@ class _Packer:
         )
 
     def _output(self, name: str) -> _Linear:
-        target = self.schema.target
-        if target.task == "multiclass":
-            return self._linear(name, self.d_hidden, target.n_outputs)
-        logit = self._linear(name, self.d_hidden, 1)
-        if target.task == "binary":  # one logit as two, for the softmax
-            return _Linear(logit.weight * [-0.5, 0.5], logit.bias * [-0.5, 0.5])
+        outputs = self.schema.target.outputs
         scale, bias = (self.tensors[f"output_{part}"].item() for part in ("scale", "bias"))
-        return _Linear(logit.weight * scale, logit.bias * scale + bias / self.net.n_members)
+        logits = self._linear(name, self.d_hidden, outputs.n_logits, scale)
+        own_bias = logits.bias * outputs.spread + bias / self.net.n_members
+        return _Linear(logits.weight * outputs.spread, own_bias)
 
 
 def _padded(array: NDArray[Any], step: int) -> NDArray[Any]:

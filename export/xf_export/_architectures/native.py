@@ -1,0 +1,31 @@
+"""The tensors that the native kernel reads, all of which the fp32 graph holds already."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xf_export._architectures.checkpoint import Checkpoint, search_tables
+
+
+def kernel_tensors(checkpoint: Checkpoint) -> dict[str, NDArray[Any]]:
+    """By their names in docs/format.md. The network must suit the kernels."""
+    tensors: dict[str, Any] = {
+        "output_scale": checkpoint.output_scale,
+        "output_bias": checkpoint.output_bias,
+    }
+    if len(checkpoint.slots.knots):
+        tensors["knots"], tensors["widths"] = map(np.ravel, search_tables(checkpoint.slots))
+        tensors["highest"] = checkpoint.slots.knots[:, -1]
+    for i, member in enumerate(checkpoint.members):
+        head = member.head
+        own: dict[str, Any] = {"table": member.table, "pools": head.pools, "slope": head.slope}
+        linears = {"hidden": head.hidden, "output": head.output}
+        for j, layer in enumerate(member.layers):
+            own[f"layers.{j}.key.weight"] = layer.key
+            for name in ("query", "value", "gate", "update"):
+                linears[f"layers.{j}.{name}"] = getattr(layer, name)
+        for name, linear in linears.items():
+            own |= {f"{name}.weight": linear.weight, f"{name}.bias": linear.bias}
+        tensors |= {f"members.{i}.{name}": tensor for name, tensor in own.items()}
+    return {name: np.asarray(tensor) for name, tensor in tensors.items()}

@@ -1,0 +1,75 @@
+"""Architecture 1, whose stored tensors docs/format.md lists.
+
+Folding is done in float64 and is exact in real numbers.
+"""
+
+import numpy as np
+
+from xf_export._architectures.checkpoint import (
+    Checkpoint,
+    Head,
+    Layer,
+    Linear,
+    Member,
+    Slots,
+    Tensors,
+)
+from xf_runtime._base import Floats
+from xf_runtime._format import Card
+
+
+def fold_v1(card: Card, tensors: Tensors) -> Checkpoint:
+    knots, n_members = tensors["number_knots"], card.architecture.n_members
+    sizes = [knots.shape[1] + 1] * len(knots) + card.schema.code_counts
+    slots = Slots(knots, np.cumsum([0, *sizes]))
+    share = 1 / (n_members * float(tensors["temperature"][0]))
+    members = [
+        _member(card, slots, tensors["number_values"], _under(f"members.{i}.", tensors), share)
+        for i in range(n_members)
+    ]
+    bias = float(tensors["target_mean"][0]) - card.schema.target.origin
+    return Checkpoint(card, slots, members, bias, card.schema.target.scale)
+
+
+def _under(prefix: str, tensors: Tensors) -> Tensors:
+    return {
+        name.removeprefix(prefix): tensor.astype(np.float64) if tensor.dtype.kind == "f" else tensor
+        for name, tensor in tensors.items()
+        if name.startswith(prefix)
+    }
+
+
+def _member(card: Card, slots: Slots, values: Floats, tensors: Tensors, share: float) -> Member:
+    net, embedding = card.architecture, _under("embedding.", tensors)
+    table = np.concatenate([values.ravel(), embedding["category_values"]])[:, None]
+    if net.has_lookup:
+        w1, b1, w2, b2 = np.repeat(embedding["gated"], np.diff(slots.starts), axis=1)
+        offsets = (
+            embedding["number_offsets"].reshape(-1, net.d_model),
+            embedding["category_offsets"][embedding["category_rows"]],
+        )
+        table = np.tanh(table * w1 + b1) * (table * w2 + b2) + np.concatenate(offsets)
+
+    table = np.pad(table, ((0, 1), (0, 0)))
+
+    layers = [
+        Layer(
+            query=_linear(tensors, f"layers.{i}.diam.query").times(net.d_head**-0.5),
+            key=tensors[f"layers.{i}.diam.key.weight"].T,
+            value=_linear(tensors, f"layers.{i}.diam.value"),
+            gate=_linear(tensors, f"layers.{i}.aium.gate"),
+            update=_linear(tensors, f"layers.{i}.aium.update"),
+        )
+        for i in range(net.n_layers)
+    ]
+    head = Head(
+        pools=tensors["head.pools"] * len(card.order) ** -0.5 if net.head == "pooled" else None,
+        hidden=_linear(tensors, "head.hidden"),
+        slope=float(tensors["head.slope"][0]),
+        output=_linear(tensors, "head.output").times(share),
+    )
+    return Member(embedding["gated"][:, card.order], table, layers, head)
+
+
+def _linear(tensors: Tensors, name: str) -> Linear:
+    return Linear(tensors[f"{name}.weight"].T, tensors[f"{name}.bias"])

@@ -1,0 +1,202 @@
+"""The whole model as one Triton kernel, from encoded rows to predictions.
+
+A program scores 16 rows, the fewest that a tensor-core product takes. For each member it passes
+their tokens through the layers a tile at a time, entirely on chip, and keeps only each row's
+pooled vectors. The head then runs on all 16 rows at once. Products take fp16 operands and sum in
+fp32. The residual stream, LayerNorm, the softmax and all preprocessing are in fp32.
+
+`fused.py` lays out the three buffers of weights that this reads.
+"""
+
+from typing import TypeAlias
+
+import triton
+import triton.language as tl
+
+ROWS = tl.constexpr(16)
+D_HEAD = tl.constexpr(16)
+Block: TypeAlias = tl.tensor
+Pointer: TypeAlias = tl.tensor
+
+
+@triton.jit
+def _locate(
+    numbers: Pointer,
+    codes: Pointer,
+    integers: Pointer,
+    floats: Pointer,
+    row: Block,
+    feature: Block,
+    is_real: Block,
+    N_NUMBERS: tl.constexpr,
+    N_CATEGORIES: tl.constexpr,
+    N_KNOTS: tl.constexpr,
+    F: tl.constexpr,
+) -> tuple[Block, Block]:
+    """Each token's slot in the embedding table, and how far it lies toward the next."""
+    column = tl.load(integers + feature)
+    start = tl.load(integers + F + feature)
+    slot, fraction = start, tl.zeros(start.shape, tl.float32)
+    if N_NUMBERS > 0:
+        is_number = is_real & (column < N_NUMBERS)
+        x = tl.load(numbers + row * N_NUMBERS + column, mask=is_number, other=0.0)
+        lowest, highest = tl.load(floats + feature), tl.load(floats + F + feature)
+        missing = x != x
+        x = tl.minimum(tl.maximum(tl.where(missing, lowest, x), lowest), highest)
+        knots = floats + 2 * F
+        widths = knots + N_NUMBERS * (N_KNOTS + 1)
+        found = tl.where(is_number, start, 0)
+        for level in tl.static_range(N_KNOTS.bit_length() - 1):
+            ahead = found + (N_KNOTS >> (level + 1))
+            found = tl.where(x < tl.load(knots + ahead), found, ahead)
+        between = (x - tl.load(knots + found)) / tl.load(widths + found)
+        fraction = tl.where(is_number & ~missing, between, 0.0)
+        slot = tl.where(is_number, tl.where(missing, start + N_KNOTS, found), slot)
+    if N_CATEGORIES > 0:
+        is_category = is_real & (column >= N_NUMBERS)
+        place = codes + row * N_CATEGORIES + (column - N_NUMBERS)
+        slot += tl.load(place, mask=is_category, other=0)
+    return slot, fraction
+
+
+@triton.jit
+def _matrix(start: Pointer, HEIGHT: tl.constexpr, WIDTH: tl.constexpr) -> Block:
+    return tl.load(start + tl.arange(0, HEIGHT)[:, None] * WIDTH + tl.arange(0, WIDTH)[None, :])
+
+
+@triton.jit
+def _linear(x: Block, start: Pointer, D_IN: tl.constexpr, D_OUT: tl.constexpr) -> Block:
+    """A weight [D_IN, D_OUT] with its bias as one more row."""
+    bias = tl.load(start + D_IN * D_OUT + tl.arange(0, D_OUT))
+    return tl.dot(x, _matrix(start, D_IN, D_OUT)) + bias.to(tl.float32)[None, :]
+
+
+@triton.jit
+def _normalise(z: Block, D: tl.constexpr) -> Block:
+    centred = z - (tl.sum(z, 1) / D)[:, None]
+    scale = tl.rsqrt(tl.sum(centred * centred, 1) / D + 1e-5)
+    return (centred * scale[:, None]).to(tl.float16)
+
+
+@triton.jit
+def _heads(x: Block, T: tl.constexpr, G: tl.constexpr, D: tl.constexpr) -> Block:
+    """[T, D] to [groups * heads, G, D_HEAD]."""
+    split = tl.reshape(x.to(tl.float16), (T // G, G, D // D_HEAD, D_HEAD))
+    return tl.reshape(tl.permute(split, (0, 2, 1, 3)), (T // G * D // D_HEAD, G, D_HEAD))
+
+
+@triton.jit
+def _repeated(x: Block, TIMES: tl.constexpr) -> Block:
+    N: tl.constexpr = x.shape[0]
+    G: tl.constexpr = x.shape[1]
+    copies = tl.broadcast_to(tl.reshape(x, (N, 1, G, D_HEAD)), (N, TIMES, G, D_HEAD))
+    return tl.reshape(copies, (N * TIMES, G, D_HEAD))
+
+
+@triton.jit
+def _diam(
+    x: Block, weights: Pointer, T: tl.constexpr, F: tl.constexpr, D: tl.constexpr, Q: tl.constexpr
+) -> Block:
+    """Eq. 2, in groups of G tokens. Rows that share a group are masked from each other.
+
+    A batched product gives each warp whole matrices, so a group's queries are cut into runs of Q
+    to make enough for all the warps.
+    """
+    G: tl.constexpr = max(F, 16)
+    SIZE: tl.constexpr = (D + 1) * D
+    N: tl.constexpr = T // Q * D // D_HEAD
+    queries = tl.reshape(_heads(_linear(x, weights, D, D), T, G, D), (N, Q, D_HEAD))
+    keys = _repeated(_heads(tl.dot(x, _matrix(weights + SIZE, D, D)), T, G, D), G // Q)
+    values = _repeated(_heads(_linear(x, weights + 2 * SIZE, D, D), T, G, D), G // Q)
+    query = (tl.arange(0, N)[:, None, None] * Q + tl.arange(0, Q)[None, :, None]) % G
+    key = tl.arange(0, G)[None, None, :]
+    scores = tl.dot(queries, tl.permute(keys, (0, 2, 1)))
+    scores = tl.where((key <= query) & (key // F == query // F), scores, float("-inf"))
+    shares = tl.exp(scores - tl.max(scores, 2)[:, :, None])
+    mixed = tl.dot(shares.to(tl.float16), values) * (1 / tl.sum(shares, 2))[:, :, None]
+    split = tl.reshape(mixed, (T // G, D // D_HEAD, G, D_HEAD))
+    return tl.reshape(tl.permute(split, (0, 2, 1, 3)), (T, D))
+
+
+@triton.jit
+def _aium(x: Block, weights: Pointer, D: tl.constexpr) -> Block:
+    """Eq. 1. Triton's language has no tanh, so it is written with an exponential."""
+    gate = 1 - 2 / (1 + tl.exp(2 * tl.minimum(_linear(x, weights, D, D), 20.0)))
+    return gate * _linear(x, weights + (D + 1) * D, D, D)
+
+
+@triton.jit
+def excelformer(
+    numbers: Pointer,
+    codes: Pointer,
+    outputs: Pointer,
+    integers: Pointer,
+    floats: Pointer,
+    halves: Pointer,
+    n_rows: int,
+    N_NUMBERS: tl.constexpr,
+    N_CATEGORIES: tl.constexpr,
+    N_KNOTS: tl.constexpr,
+    N_SLOTS: tl.constexpr,
+    N_MEMBERS: tl.constexpr,
+    N_LAYERS: tl.constexpr,
+    N_OUTPUTS: tl.constexpr,
+    F: tl.constexpr,  # features, padded to a power of two
+    T: tl.constexpr,  # tokens in a tile: a whole number of rows
+    Q: tl.constexpr,  # queries that one warp takes at a time
+    D: tl.constexpr,
+    H: tl.constexpr,  # the head's hidden width, padded
+    C: tl.constexpr,  # outputs, padded
+) -> None:
+    LAYER: tl.constexpr = 5 * (D + 1) * D
+    MEMBER: tl.constexpr = (
+        N_SLOTS * D + N_LAYERS * LAYER + 2 * F * D + (2 * D + 1) * H + (H + 1) * C
+    )
+    scalars = floats + 2 * F + 2 * N_NUMBERS * (N_KNOTS + 1)  # scale, bias, each member's slope
+    first_row = tl.program_id(0) * ROWS
+    token, dimension = tl.arange(0, T), tl.arange(0, D)[None, :]
+    feature = token % F
+    logits = tl.zeros((ROWS, C), tl.float32)
+
+    # Hoisting addresses and weights out of these loops would hold them in scarce registers.
+    for member in tl.range(N_MEMBERS, disable_licm=True):
+        table = halves + member * MEMBER
+        layers = table + N_SLOTS * D
+        pools = layers + N_LAYERS * LAYER
+        first_pool, second_pool = tl.zeros((ROWS, D), tl.float32), tl.zeros((ROWS, D), tl.float32)
+        for tile in tl.range(ROWS * F // T, disable_licm=True):
+            own_row = tile * (T // F) + token // F
+            row = first_row + own_row
+            is_real = (row < n_rows) & (feature < N_NUMBERS + N_CATEGORIES)
+            slot, fraction = _locate(
+                numbers, codes, integers, floats, row, feature, is_real,
+                N_NUMBERS, N_CATEGORIES, N_KNOTS, F,
+            )  # fmt: skip
+            entries = table + slot[:, None] * D + dimension
+            z = tl.load(entries).to(tl.float32)
+            z += fraction[:, None] * (tl.load(entries + D).to(tl.float32) - z)
+            for layer in range(N_LAYERS):
+                z += _diam(_normalise(z, D), layers + layer * LAYER, T, F, D, Q)
+                z += _aium(_normalise(z, D), layers + layer * LAYER + 3 * (D + 1) * D, D)
+            # Summing each row's tokens is a product with a matrix of zeros and ones. A padding
+            # token comes after all the real ones, so none attends to it, and its pools are zero.
+            owners = (tl.arange(0, ROWS)[:, None] == own_row[None, :]).to(tl.float16)
+            weights = pools + feature[:, None] * D + dimension
+            first_pool = tl.dot(owners, (z * tl.load(weights)).to(tl.float16), first_pool)
+            second_pool = tl.dot(owners, (z * tl.load(weights + F * D)).to(tl.float16), second_pool)
+
+        head = pools + 2 * F * D
+        hidden = tl.dot(first_pool.to(tl.float16), _matrix(head, D, H))
+        hidden += _linear(second_pool.to(tl.float16), head + D * H, D, H)
+        hidden = tl.where(hidden < 0, hidden * tl.load(scalars + 2 + member), hidden)
+        logits += _linear(hidden.to(tl.float16), head + (2 * D + 1) * H, H, C)
+
+    rows, output = first_row + tl.arange(0, ROWS)[:, None], tl.arange(0, C)[None, :]
+    if N_OUTPUTS == 1:
+        results = logits * tl.load(scalars) + tl.load(scalars + 1)
+    else:
+        logits = tl.where(output < N_OUTPUTS, logits, float("-inf"))
+        results = tl.exp(logits - tl.max(logits, 1)[:, None])
+        results /= tl.sum(results, 1)[:, None]
+    is_wanted = (rows < n_rows) & (output < N_OUTPUTS)
+    tl.store(outputs + rows * N_OUTPUTS + output, results, mask=is_wanted)

@@ -1,0 +1,101 @@
+"""The whole ONNX graph: preprocessing, each member's network and the output transform."""
+
+import json
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+import onnx_ir as ir
+
+from xf_export._architectures import Checkpoint, kernel_tensors
+from xf_export._onnx.builder import Builder, Value, as_output
+from xf_export._onnx.network import Network
+from xf_export._onnx.preprocessing import encoded_inputs, locate
+from xf_export._onnx.verify import verify
+from xf_runtime._format import (
+    CARD_KEY,
+    CHECKSUM_KEY,
+    CHECKSUM_LENGTH,
+    KERNEL_KEY,
+    PRECISION_KEY,
+    Card,
+    GraphFile,
+    graph_name,
+    seal,
+)
+
+
+def export_graph(checkpoint: Checkpoint, precision: str) -> GraphFile:
+    """The graph as a file's content, if it gives the stored predictions."""
+    graph = to_file(build_graph(checkpoint, precision), checkpoint.card, precision)
+    verify(graph)
+    return graph
+
+
+def build_graph(
+    checkpoint: Checkpoint, precision: str, ranges: Sequence[tuple[float, float]] = ()
+) -> ir.Model:
+    """int8 needs the `ranges` of the outputs of `activations_graph`."""
+    g, schema = Builder(), checkpoint.card.schema
+    outputs = predict(g, Network(g, checkpoint, precision, ranges), encoded_inputs(g, schema))
+    model = g.model(
+        as_output(outputs, schema.target.outputs.name, np.float32, schema.target.outputs.width)
+    )
+    if precision == "fp32" and checkpoint.card.architecture.suits_kernels:
+        model.meta[KERNEL_KEY] = json.dumps(_kernel_index(g, checkpoint))
+    return model
+
+
+def activations_graph(checkpoint: Checkpoint) -> bytes:
+    """An fp32 graph whose outputs are the tensors that int8 quantises."""
+    g = Builder()
+    network = Network(g, checkpoint, "fp32")
+    predict(g, network, encoded_inputs(g, checkpoint.card.schema))
+    for value in network.normalised:
+        value.dtype = ir.DataType.FLOAT
+    return bytes(ir.to_proto(g.model(*network.normalised)).SerializeToString())
+
+
+def predict(g: Builder, network: Network, inputs: dict[str, Value]) -> Value:
+    """Probabilities, or values less the target's origin."""
+    checkpoint = network.checkpoint
+    places = locate(g, checkpoint, inputs)
+    shares = [network.logits(member, places) for member in checkpoint.members]
+    logits = reduce(lambda total, share: g.op("Add", total, share), shares)
+    outputs = checkpoint.card.outputs
+    if len(outputs.spread) > 1:
+        logits = g.op("Mul", logits, g.constant(outputs.spread, np.float32))
+    return _LINKS[outputs.link](g, logits, checkpoint)
+
+
+def _rescaled(g: Builder, logits: Value, checkpoint: Checkpoint) -> Value:
+    scaled = g.op("Mul", logits, g.constant(checkpoint.output_scale, np.float32))
+    return g.op("Add", scaled, g.constant(checkpoint.output_bias, np.float32))
+
+
+def _softmax(g: Builder, logits: Value, checkpoint: Checkpoint) -> Value:
+    return g.op("Softmax", logits, axis=-1)
+
+
+_LINKS = {"identity": _rescaled, "softmax": _softmax}
+
+
+def sealed(model: ir.Model, metadata: dict[str, str]) -> bytes:
+    """Serialise a graph with its metadata and, last of all, its checksum."""
+    proto = ir.to_proto(model)
+    for key, value in (metadata | {CHECKSUM_KEY: "0" * CHECKSUM_LENGTH}).items():
+        proto.metadata_props.add(key=key, value=value)
+    return seal(proto.SerializeToString())
+
+
+def to_file(model: ir.Model, card: Card, precision: str) -> GraphFile:
+    metadata = {CARD_KEY: json.dumps(card.to_json()), PRECISION_KEY: precision, **model.meta}
+    return GraphFile.parse(sealed(model, metadata), graph_name(precision))
+
+
+def _kernel_index(g: Builder, checkpoint: Checkpoint) -> dict[str, str | float]:
+    """For each of the native kernel's tensors, the name of its constant, or a number itself."""
+    return {
+        name: g.name_of(tensor, np.float32) if tensor.ndim else float(tensor)
+        for name, tensor in kernel_tensors(checkpoint).items()
+    }

@@ -1,0 +1,52 @@
+"""`model.raw.onnx`: the whole model, for plain onnxruntime in any language."""
+
+import json
+from collections.abc import Callable
+
+import numpy as np
+import onnx_ir as ir
+
+from xf_export._architectures import Checkpoint
+from xf_export._onnx.builder import Builder, Value, as_output
+from xf_export._onnx.graph import predict, sealed
+from xf_export._onnx.network import Network
+from xf_export._onnx.raw_inputs import encode_raw, raw_rows
+from xf_export._onnx.verify import evaluator
+from xf_runtime._base import ModelError
+from xf_runtime._format import RAW_GRAPH_FILE, SOURCE_KEY, TOLERANCES, Column, GraphFile
+
+
+def predict_raw(g: Builder, checkpoint: Checkpoint, source: Callable[[Column], Value]) -> Value:
+    """float32 probabilities, or float64 values."""
+    schema = checkpoint.card.schema
+    outputs = predict(g, Network(g, checkpoint, "fp32"), encode_raw(g, schema, source))
+    if schema.target.outputs.dtype is np.float32:
+        return outputs
+    return g.op("Add", g.cast(outputs, np.float64), g.constant(schema.target.origin, np.float64))
+
+
+def build_raw_graph(checkpoint: Checkpoint) -> ir.Model:
+    schema = checkpoint.card.schema
+    target, g = schema.target, Builder(reserved=tuple(schema.names))
+    outputs = predict_raw(
+        g, checkpoint, lambda c: g.input(c.name, np.str_ if c.levels else np.float64, 1)
+    )
+    name = target.outputs.name
+    while name in schema.names:
+        name += "_"
+    return g.model(as_output(outputs, name, target.outputs.dtype, target.outputs.width))
+
+
+def export_raw_graph(checkpoint: Checkpoint, exact: GraphFile) -> bytes:
+    """The file's content, if it agrees with `model.onnx` on the probes."""
+    card, target = checkpoint.card, checkpoint.card.schema.target
+    metadata = {"classes": json.dumps(target.classes), SOURCE_KEY: card.weights_sha256}
+    content = sealed(build_raw_graph(checkpoint), metadata)
+    feeds, rows = raw_rows(card.schema, card.probes.rows)
+    outputs, expected = evaluator(content)(feeds), evaluator(exact.content)(rows.inputs())
+    error = abs(outputs - target.origin - expected).max() / target.scale
+    if not error <= TOLERANCES["fp32"]:
+        raise ModelError(
+            f"Nothing was written: {RAW_GRAPH_FILE} is off by {error:.2g} on the probes."
+        )
+    return content

@@ -1,0 +1,101 @@
+"""The inputs of `model.raw.onnx`: one for each column, encoded inside the graph.
+
+That graph is for plain onnxruntime on a CPU, so it may use strings, float64 and `ai.onnx.ml`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xf_export._onnx.builder import Builder, Value
+from xf_runtime._base import FIRST_LEVEL_CODE, MISSING_CODE, UNSEEN_CODE, Encoded
+from xf_runtime._encoding import MISSING_SPELLINGS, split_dates
+from xf_runtime._format import Column, Schema
+
+_DAY = 86_400
+_UNSEEN = "\x01 no such level"
+
+
+def encode_raw(g: Builder, schema: Schema, source: Callable[[Column], Value]) -> dict[str, Value]:
+    """`numbers` and `codes`, from each column as [batch, 1] strings or float64."""
+    numbers, codes = [], []
+    for column in schema.columns:
+        if column.levels:
+            codes.append(_code(g, column, source(column)))
+            continue
+        x = source(column)
+        shifted = g.op("Sub", x, g.constant(column.origin, np.float64))
+        parts = _date_parts(g, x, column.parts[1:]) if column.parts else []
+        numbers += [g.cast(value, np.float32) for value in (shifted, *parts)]
+    groups = {"numbers": numbers, "codes": codes}
+    return {name: g.join(values, 1) for name, values in groups.items() if values}
+
+
+def _code(g: Builder, column: Column, text: Value) -> Value:
+    """A level, its usual other spellings and the spellings of a gap are all listed outright."""
+    codes = {level: FIRST_LEVEL_CODE + i for i, level in enumerate(column.levels)}
+    for level, code in list(codes.items()):
+        if level in ("true", "false"):
+            codes |= {level.title(): code, level.upper(): code}
+    for spelling in (*MISSING_SPELLINGS, "NaN", "NaT"):
+        codes |= dict.fromkeys((spelling, spelling.upper(), spelling.title()), MISSING_CODE)
+    found = g.op(
+        "LabelEncoder",
+        text,
+        domain="ai.onnx.ml",
+        keys_strings=list(codes),
+        values_int64s=list(codes.values()),
+        default_int64=UNSEEN_CODE,
+    )
+    return g.cast(found, np.int32)
+
+
+def _date_parts(g: Builder, seconds: Value, parts: tuple[str, ...]) -> list[Value]:
+    """The Gregorian calendar in float64, through which a NaN passes unharmed."""
+
+    def apply(op_type: str) -> Callable[[Value, Value | float], Value]:
+        return lambda x, y: g.op(
+            op_type, x, y if isinstance(y, Value) else g.constant(y, np.float64)
+        )
+
+    add, subtract, times, over = map(apply, ("Add", "Sub", "Mul", "Div"))
+
+    def divide(x: Value, y: float) -> tuple[Value, Value]:
+        whole = g.op("Floor", over(x, y))
+        return whole, subtract(x, times(whole, y))
+
+    days, time_of_day = divide(seconds, _DAY)
+    # Count from 1 March of the year 0, so that a leap day is the last of its year. Then a century
+    # is 146,097 / 4 days, a year is 1,461 / 4, and five months are 153.
+    _, in_century = divide(add(times(add(days, 719_468), 4), 3), 146_097)
+    _, in_year = divide(add(times(divide(in_century, 4)[0], 4), 3), 1_461)
+    from_march, in_month = divide(add(times(divide(in_year, 4)[0], 5), 2), 153)
+    values = {
+        "month": add(divide(add(from_march, 2), 12)[1], 1),
+        "day": add(divide(in_month, 5)[0], 1),
+        "weekday": divide(add(days, 3), 7)[1],
+        "hour": over(time_of_day, 3_600),
+    }
+    return [values[part] for part in parts]
+
+
+def raw_rows(schema: Schema, rows: Encoded) -> tuple[dict[str, NDArray[Any]], Encoded]:
+    """Raw inputs made from encoded rows, and how the runtime would encode them in turn.
+
+    The two differ in a date's parts, which a probe draws independently of its instant.
+    """
+    feeds: dict[str, NDArray[Any]] = {}
+    numbers = rows.numbers.copy()
+    for column in schema.numeric:
+        span = schema.spans[column.name]
+        values = numbers[:, span.start].astype(np.float64)
+        if column.parts:
+            values = values.clip(-1e10, 1e10)
+        feeds[column.name] = (raw := values + column.origin)[:, None]
+        parts = split_dates(raw, column.origin, column.parts) if column.parts else [values]
+        numbers[:, span] = np.stack(parts, axis=1)
+    for column, codes in zip(schema.categorical, rows.codes.T, strict=True):
+        feeds[column.name] = np.array(["", _UNSEEN, *column.levels], object)[codes][:, None]
+    return feeds, Encoded(numbers, rows.codes)

@@ -1,0 +1,51 @@
+"""Replaying the probes on a graph before it is written."""
+
+import importlib.util
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from xf_runtime._backends import NativeBackend, Runner, cpu_session
+from xf_runtime._base import Encoded, Floats, ModelError
+from xf_runtime._format import Bundle, GraphFile
+
+logger = logging.getLogger(__name__)
+
+_BATCH_SIZES = (1, 7, 129)
+
+
+def evaluator(content: bytes) -> Callable[[dict[str, Any]], Floats]:
+    """onnxruntime if it is installed, or else the far slower evaluator that comes with onnx."""
+    if importlib.util.find_spec("onnxruntime") is not None:
+        session = cpu_session(content)
+    else:
+        import onnx
+        from onnx.reference import ReferenceEvaluator
+
+        session = ReferenceEvaluator(onnx.load_from_string(content))
+    return lambda feeds: np.asarray(session.run(None, feeds)[0])
+
+
+def verify(graph: GraphFile) -> None:
+    card, run = graph.card, evaluator(graph.content)
+    most_rows = max(2**26 // card.bytes_per_row, 1)
+
+    def run_in_chunks(rows: Encoded) -> Floats:
+        starts = range(0, len(rows), most_rows)
+        return np.concatenate([run(rows[i : i + most_rows].inputs()) for i in starts])
+
+    error = card.probes.replay(
+        run_in_chunks,
+        precision=graph.precision,
+        scale=card.schema.target.scale,
+        subject=f"Nothing was written: the {graph.precision} graph",
+        batch_sizes=_BATCH_SIZES,
+    )
+    logger.info("%s matches the trained network to %.1e.", graph.name, error)
+    if not NativeBackend.why_unavailable(bundle := Bundle(graph)):
+        try:
+            Runner(bundle, "native", n_threads=1, device_index=0)
+        except ModelError as failure:  # the graph is right, and the kernel will refuse to load it
+            logger.warning("%s It can be scored on the other backends.", failure)

@@ -1,0 +1,6 @@
+"""The backends that call the CUDA driver themselves."""
+
+from xf_runtime._backends.gpu.device import Device
+from xf_runtime._backends.gpu.fused import PARAMETER_TYPES, FusedBackend
+from xf_runtime._backends.gpu.tensorrt import TensorRTBackend
+from xf_runtime._backends.gpu.tensorrt_library import Library, installed_library

@@ -1,0 +1,100 @@
+"""Keeps a GPU fed: several chunks are in flight at once, each in a lane of its own.
+
+A lane has a stream, pinned host buffers and device buffers, all allocated once. While one lane
+computes, the others copy in or out, and their threads fill or empty the pinned buffers.
+"""
+
+import queue
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xf_runtime._backends.gpu.device import Device
+from xf_runtime._base import Encoded, Floats
+from xf_runtime._format import Schema
+
+N_LANES = 3
+
+Enqueue = Callable[[int], None]
+"""Queues the computation of so many rows on a lane's stream."""
+Prepare = Callable[[dict[str, int], Any], Enqueue]
+"""Makes a lane's `Enqueue` from its device addresses, by input or output name, and its stream."""
+
+
+@dataclass(frozen=True)
+class Lane:
+    stream: Any
+    host: dict[str, NDArray[Any]]
+    addresses: dict[str, int]
+    enqueue: Enqueue
+
+
+def _buffers(schema: Schema) -> dict[str, tuple[int, type]]:
+    widths = {
+        "numbers": (schema.n_numbers, np.float32),
+        "codes": (len(schema.categorical), np.int32),
+        schema.target.outputs.name: (schema.target.outputs.width, np.float32),
+    }
+    return {name: (width, dtype) for name, (width, dtype) in widths.items() if width}
+
+
+def rows_that_fit(device: Device, schema: Schema, most: int) -> int:
+    """The chunk size at which all the lanes' buffers take at most a quarter of free memory."""
+    row_bytes = 4 * N_LANES * sum(width for width, _ in _buffers(schema).values())
+    return max(min(most, device.free_bytes() // 4 // row_bytes), 1)
+
+
+class Lanes:
+    """Build it with the device current."""
+
+    def __init__(self, device: Device, schema: Schema, chunk_rows: int, prepare: Prepare) -> None:
+        self._device = device
+        self._output = schema.target.outputs.name
+        self._idle: queue.SimpleQueue[Lane] = queue.SimpleQueue()
+        for _ in range(N_LANES):
+            host = {
+                name: device.pinned((chunk_rows, width), dtype)
+                for name, (width, dtype) in _buffers(schema).items()
+            }
+            addresses = {name: device.allocate(array.nbytes) for name, array in host.items()}
+            stream = device.stream()
+            self._idle.put(Lane(stream, host, addresses, prepare(addresses, stream)))
+
+    @contextmanager
+    def borrow(self) -> Iterator[Lane]:
+        """A free lane. What the block queues on it has finished when the block ends."""
+        with self._device.current():
+            lane = self._idle.get()
+            try:
+                yield lane
+            finally:  # even after a failure, nothing may still be using the lane's buffers
+                try:
+                    self.wait(lane)
+                finally:
+                    self._idle.put(lane)
+
+    def wait(self, lane: Lane) -> None:
+        self._device.call("cuStreamSynchronize", lane.stream)
+
+    def run(self, rows: Encoded) -> Floats:
+        with self.borrow() as lane:
+            self._enqueue(lane, rows)
+            self.wait(lane)
+            return lane.host[self._output][: len(rows)].copy()
+
+    def _enqueue(self, lane: Lane, rows: Encoded) -> None:
+        call, n_rows = self._device.call, len(rows)
+        for name, array in (("numbers", rows.numbers), ("codes", rows.codes)):
+            if name in lane.host:
+                staged = lane.host[name][:n_rows]
+                staged[:] = array
+                source = staged.ctypes.data
+                call("cuMemcpyHtoDAsync", lane.addresses[name], source, staged.nbytes, lane.stream)
+        lane.enqueue(n_rows)
+        result = lane.host[self._output][:n_rows]
+        address = lane.addresses[self._output]
+        call("cuMemcpyDtoHAsync", result.ctypes.data, address, result.nbytes, lane.stream)

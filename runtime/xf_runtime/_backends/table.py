@@ -1,0 +1,47 @@
+"""What a backend is, and the table of them all."""
+
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from xf_runtime._backends.gpu import FusedBackend, TensorRTBackend
+from xf_runtime._backends.native import NATIVE_PRECISIONS, NativeBackend
+from xf_runtime._backends.onnx_runtime import CpuBackend, CudaBackend
+from xf_runtime._base import Encoded, Floats
+from xf_runtime._format import Bundle
+
+
+class Backend(Protocol):
+    chunk_rows: int
+    """The most rows that one call of `run` may be given."""
+    concurrency: int
+    """How many threads should call `run` at once to keep the hardware busy."""
+    hardware: str
+    """For the report: the GPU, or the processor's instructions."""
+
+    def __init__(self, bundle: Bundle, n_threads: int, device_index: int) -> None: ...
+
+    @staticmethod
+    def why_unavailable(bundle: Bundle) -> str | None:
+        """Why it is not worth trying, if that shows without touching a device."""
+
+    def run(self, rows: Encoded) -> Floats:
+        """Safe to call from many threads."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Entry:
+    backend: type[Backend]
+    device: Literal["cpu", "gpu"]
+    precisions: tuple[str, ...]
+
+
+BACKENDS = {  # by rank: `auto` takes the first that works
+    "fused": Entry(FusedBackend, "gpu", ("fp16",)),
+    "tensorrt": Entry(TensorRTBackend, "gpu", ("fp32", "fp16")),
+    "cuda": Entry(CudaBackend, "gpu", ("fp32", "fp16")),
+    "native": Entry(NativeBackend, "cpu", NATIVE_PRECISIONS),
+    "cpu": Entry(CpuBackend, "cpu", ("fp32", "fp16", "int8")),
+}
+SCORING_PRECISIONS = ("fp32", "fp16", "int8", *NATIVE_PRECISIONS[1:])

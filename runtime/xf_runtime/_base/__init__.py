@@ -1,0 +1,48 @@
+"""What every layer needs: errors, array types, files, threads and limits."""
+
+from xf_runtime._base.arrays import (
+    FIRST_LEVEL_CODE,
+    MISSING_CODE,
+    UNSEEN_CODE,
+    Codes,
+    Doubles,
+    Encoded,
+    Flags,
+    Floats,
+    Integers,
+)
+from xf_runtime._base.display import format_table, progress_bar
+from xf_runtime._base.errors import (
+    BackendError,
+    DataQualityError,
+    ExcelFormerError,
+    InputError,
+    ModelError,
+    NoDeviceError,
+    printable,
+    quoted,
+    require_choice,
+    require_extra,
+)
+from xf_runtime._base.limits import (
+    MAX_CELL_BYTES,
+    MAX_CLASSES,
+    MAX_COLUMNS,
+    MAX_FEATURES,
+    MAX_LEVELS,
+    MAX_ROW_BYTES,
+    MAX_TITLE_ROWS,
+    MAX_TOTAL_LEVELS,
+    MIN_TRAINING_ROWS,
+)
+from xf_runtime._base.storage import (
+    STANDARD_STREAM,
+    atomic_write,
+    files_under,
+    open_for_arrow,
+    open_stream,
+    read_bytes,
+    replace_folder,
+    write_bytes,
+)
+from xf_runtime._base.threads import for_each, overlapped, thread_count

@@ -1,0 +1,108 @@
+"""Columns of levels, which become codes."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from xf_runtime._base import MAX_LEVELS, MISSING_CODE, UNSEEN_CODE, InputError, Integers, quoted
+from xf_runtime._encoding.cells import column_array
+from xf_runtime._encoding.kind import (
+    CELLS_SAMPLED,
+    FEWEST_ROWS_FOR_AN_ID,
+    ColumnEncoder,
+    Repairs,
+    Verdict,
+)
+from xf_runtime._encoding.levels import Vocabulary, canonical, loose_form
+from xf_runtime._encoding.text import blank_missing, to_numpy
+from xf_runtime._encoding.units import units_of
+from xf_runtime._format import Column
+from xf_runtime._tables import Batch
+
+logger = logging.getLogger(__name__)
+
+
+class CategoryEncoder(ColumnEncoder):
+    kind = "category"
+
+    def __init__(self, column: Column) -> None:
+        super().__init__(column)
+        self._vocabulary = Vocabulary(column.levels)
+
+    @staticmethod
+    def is_declared(name: str, batches: Sequence[Batch]) -> bool:
+        data_type = batches[0].table[name].type
+        return bool(pa.types.is_dictionary(data_type) or pa.types.is_boolean(data_type))
+
+    @staticmethod
+    def is_apparent(name: str, batches: Sequence[Batch]) -> bool:
+        return True
+
+    @classmethod
+    def judge(
+        cls, name: str, batches: Sequence[Batch], *, is_forced: bool, strict: bool
+    ) -> Verdict:
+        counted = _count_levels(name, batches)
+        n_levels, n_rows = len(counted), sum(len(batch.table) for batch in batches)
+        n_present = int(to_numpy(counted["count"].combine_chunks()).sum())
+        if not n_levels:
+            return Verdict(name, None, "empty")
+        counted = _without_stray_spellings(counted)
+        n_levels = len(counted)
+        units = units_of(counted["level"][:CELLS_SAMPLED].combine_chunks())
+        if not is_forced and n_levels > 20 and not units.null_count and len(units.unique()) > 1:
+            logger.warning(
+                "Column %s holds amounts in several units. In one, they would be numbers.",
+                quoted(name),
+            )
+        if n_levels == 1 and n_present == n_rows:
+            return Verdict(name, None, "constant")
+        if not is_forced and n_present >= FEWEST_ROWS_FOR_AN_ID:
+            n_words = pc.mean(pc.count_substring(counted["level"], " ")).as_py() + 1
+            if n_words > 4 and n_levels > 0.5 * n_present:
+                return Verdict(name, None, "free text; --categorical keeps it")
+            if n_levels > 0.9 * n_present:
+                return Verdict(name, None, "nearly every row differs; --categorical keeps it")
+        if n_levels > MAX_LEVELS:
+            raise InputError(
+                f"Column {quoted(name)} has {n_levels:,} levels, past the limit of {MAX_LEVELS:,}. "
+                "Group the rare ones, or leave it out with --drop."
+            )
+        column = Column(name, cls.kind, levels=tuple(counted["level"].to_pylist()))
+        return Verdict(name, column, f"{n_levels:,} levels", 1 - n_present / n_rows)
+
+    def encode(self, batch: Batch, repairs: Repairs, *, strict: bool) -> Sequence[NDArray[Any]]:
+        name = self.column.name
+        codes, n_recased = self._vocabulary.encode(column_array(batch, name), batch.source.decimal)
+        if n_recased:
+            repairs[name, "recased"] = n_recased
+        return [codes]
+
+    @staticmethod
+    def tally(counts: Integers) -> tuple[dict[str, int], Integers]:
+        return {"missing": int(counts[MISSING_CODE]), "unseen": int(counts[UNSEEN_CODE])}, counts
+
+
+def _count_levels(name: str, batches: Sequence[Batch]) -> pa.Table:
+    """Each `level` with its `count`, most frequent first. Missing cells are not among them."""
+    parts = []
+    for batch in batches:
+        counted = column_array(batch, name).value_counts()
+        level = blank_missing(canonical(counted.field("values"), batch.source.decimal))
+        parts.append(pa.table({"level": level, "count": counted.field("counts")}).drop_null())
+    totals = pa.concat_tables(parts).group_by("level").aggregate([("count", "sum")])
+    totals = totals.rename_columns({"count_sum": "count"})
+    return totals.sort_by([("count", "descending"), ("level", "ascending")])
+
+
+def _without_stray_spellings(counted: pa.Table) -> pa.Table:
+    """A rare "OSLO" beside a common "Oslo" is no level of its own: the encoder will match them."""
+    groups = to_numpy(loose_form(counted["level"].combine_chunks()).dictionary_encode().indices)
+    counts = to_numpy(counted["count"].combine_chunks())
+    commonest = counts[np.unique(groups, return_index=True)[1]]
+    return counted.filter(5 * counts > commonest[groups])

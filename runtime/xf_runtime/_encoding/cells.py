@@ -1,0 +1,56 @@
+"""A batch's column as one array, and errors that name a cell of it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import pyarrow as pa
+
+from xf_runtime._base import InputError, quoted
+from xf_runtime._encoding.text import decoded, is_text
+from xf_runtime._tables import Batch
+
+
+class CellError(Exception):
+    """A cell that must not be guessed at. The encoder adds the file and column, and re-raises."""
+
+    def __init__(self, row: int, complaint: str) -> None:
+        super().__init__(complaint)
+        self.row = row
+
+
+@contextmanager
+def naming_the_cell(batch: Batch, name: str, array: pa.Array) -> Iterator[None]:
+    """Turn a parser's complaint into an error that gives the file, row, column and value."""
+    try:
+        yield
+    except CellError as error:
+        raise InputError(
+            f"{batch.place(error.row, name)}: {quoted(array[error.row])} {error}"
+        ) from None
+
+
+def column_array(batch: Batch, name: str) -> pa.Array:
+    column = batch.table[name]
+    if pa.types.is_nested(data_type := column.type) or pa.types.is_interval(data_type):
+        problem = f"its type is {data_type}, which is not a number, text or a date."
+    else:
+        try:
+            array = decoded(column)
+            if is_text(array):  # Parquet's writers do not all check, nor does its reader
+                array.validate(full=True)
+            return array
+        except pa.ArrowInvalid:
+            problem = "it holds bytes that are not UTF-8 text. Convert it where it is written."
+    raise InputError(
+        f"{batch.source.name}, column {quoted(name)}: {problem} In training, --drop leaves it out."
+    )
+
+
+def is_opaque(column: pa.ChunkedArray) -> bool:
+    if pa.types.is_nested(column.type) or pa.types.is_fixed_size_binary(column.type):
+        return True
+    try:
+        decoded(column)
+    except pa.ArrowInvalid:  # bytes that are not text
+        return True
+    return False

@@ -1,0 +1,38 @@
+"""A saved model: its card, graphs and engines, read and checked. docs/format.md describes it."""
+
+from xf_runtime._format.bundle import Bundle
+from xf_runtime._format.card import (
+    CARD_FILE,
+    WEIGHTS_FILE,
+    Architecture,
+    Card,
+    Reference,
+    damaged,
+    read_model_file,
+    sha256,
+    too_new,
+)
+from xf_runtime._format.engine_file import (
+    ENGINE_BACKENDS,
+    ENGINES_FOLDER,
+    EngineFile,
+    EngineRecord,
+    Launch,
+    record_path,
+)
+from xf_runtime._format.graph_file import (
+    CARD_KEY,
+    CHECKSUM_KEY,
+    CHECKSUM_LENGTH,
+    KERNEL_KEY,
+    PRECISION_KEY,
+    PRECISIONS,
+    RAW_GRAPH_FILE,
+    SOURCE_KEY,
+    GraphFile,
+    graph_name,
+    seal,
+)
+from xf_runtime._format.outputs import Label, Outputs
+from xf_runtime._format.probes import TOLERANCES, Probes
+from xf_runtime._format.schema import Column, Schema, Target

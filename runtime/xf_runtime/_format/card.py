@@ -1,0 +1,187 @@
+"""The model card: all that is known of a model but its weights.
+
+It is the content of `model.json`, and every exported graph carries a copy.
+"""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+from xf_runtime._base import ModelError, quoted, read_bytes
+from xf_runtime._format.outputs import OUTPUTS, Outputs
+from xf_runtime._format.probes import Probes
+from xf_runtime._format.schema import Column, Schema, Target
+
+CARD_FILE = "model.json"
+WEIGHTS_FILE = "weights.safetensors"
+FORMAT_VERSION = 1
+ARCHITECTURE_VERSION = 1
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Architecture:
+    d_model: int
+    n_heads: int
+    n_layers: int
+    head: Literal["pooled", "paper"]
+    has_lookup: bool
+    """Whether a looked-up vector is added to the gated embedding."""
+    masked: bool
+    n_members: int
+
+    def to_json(self) -> dict[str, Any]:
+        return {name.removeprefix("has_"): value for name, value in asdict(self).items()}
+
+    @property
+    def d_head(self) -> int:
+        return self.d_model // self.n_heads
+
+    @property
+    def suits_kernels(self) -> bool:
+        """Whether it has the pooled head, the mask and looked-up embeddings, as the kernels do."""
+        return self.head == "pooled" and self.masked and self.has_lookup
+
+
+@dataclass(frozen=True)
+class Reference:
+    """How the training rows, and the model's predictions for them, were distributed."""
+
+    number_edges: Sequence[list[float]]
+    """For each number: the smallest value, the nine deciles and the largest value."""
+    number_counts: Sequence[list[int]]
+    code_counts: Sequence[list[int]]
+    prediction_edges: Sequence[float]
+    prediction_counts: Sequence[int]
+
+
+@dataclass(frozen=True)
+class Card:
+    schema: Schema
+    architecture: Architecture
+    order: tuple[int, ...]
+    """Indices into `schema.features`, by falling mutual information."""
+    mutual_information: tuple[float, ...]
+    reference: Reference
+    probes: Probes
+    training: dict[str, Any]
+    """Settings, row counts and metrics. For people: scoring reads none of it."""
+    weights_sha256: str
+    format_version: int = FORMAT_VERSION
+    architecture_version: int = ARCHITECTURE_VERSION
+
+    @property
+    def outputs(self) -> Outputs:
+        return self.schema.target.outputs
+
+    @property
+    def bytes_per_row(self) -> int:
+        """The fp32 activations that one row keeps alive at once, which size every chunk."""
+        f, net = len(self.order), self.architecture
+        return 4 * (8 * f * net.d_model + 2 * net.n_heads * f * f)
+
+    def to_json(self) -> dict[str, Any]:
+        fields = {
+            "format_version": self.format_version,
+            "architecture_version": self.architecture_version,
+            "schema": asdict(self.schema),
+            "architecture": self.architecture.to_json(),
+            "order": self.order,
+            "mutual_information": self.mutual_information,
+            "reference": asdict(self.reference),
+            "probes": self.probes.to_json(),
+            "training": self.training,
+            "weights_sha256": self.weights_sha256,
+        }
+        return fields | {"sha256": digest(fields)}
+
+    def to_text(self) -> str:
+        """A line for each field: short enough to page through, without a line for each number."""
+        lines = (
+            f" {json.dumps(key)}: {json.dumps(value)}" for key, value in self.to_json().items()
+        )
+        return "{\n" + ",\n".join(lines) + "\n}\n"
+
+    @classmethod
+    def parse(cls, content: bytes, where: object) -> "Card":
+        try:
+            fields = json.loads(content)
+            for key, known in (
+                ("format_version", FORMAT_VERSION),
+                ("architecture_version", ARCHITECTURE_VERSION),
+            ):
+                if fields[key] > known:
+                    raise too_new(where, f"{key.replace('_', ' ')} {fields[key]}")
+            if fields.pop("sha256") != digest(fields):
+                raise damaged(where, "its checksum does not match")
+            return _READERS[fields["format_version"]](fields, where)
+        except (ValueError, KeyError, TypeError) as error:
+            raise damaged(where, "it is not the JSON that training writes") from error
+
+    @classmethod
+    def read(cls, folder: Path) -> "Card":
+        if not folder.exists():
+            raise ModelError(f"{folder}: no such model.")
+        if not (folder / CARD_FILE).is_file():
+            raise ModelError(f"{folder} is not a model folder: it has no {CARD_FILE}.")
+        return cls.parse(read_model_file(folder / CARD_FILE), folder / CARD_FILE)
+
+    def read_weights(self, folder: Path) -> bytes:
+        content = read_model_file(folder / WEIGHTS_FILE)
+        if sha256(content) != self.weights_sha256:
+            raise damaged(folder / WEIGHTS_FILE, f"its checksum is not the one in {CARD_FILE}")
+        return content
+
+
+def _read_format_1(fields: dict[str, Any], where: object) -> Card:
+    def build(kind: type[T], values: dict[str, Any], **parts: Any) -> T:
+        if unknown := values.keys() - kind.__annotations__.keys():
+            raise too_new(where, f"the field {quoted(min(unknown))}")
+        return kind(
+            **{k: tuple(v) if isinstance(v, list) else v for k, v in values.items()} | parts
+        )
+
+    schema, network = fields["schema"], dict(fields["architecture"])
+    network["has_lookup"] = network.pop("lookup")
+    if (target := build(Target, schema["target"])).task not in OUTPUTS:
+        raise too_new(where, f"the task {quoted(target.task)}")
+    columns = tuple(build(Column, column) for column in schema["columns"])
+    return build(
+        Card,
+        fields,
+        schema=build(Schema, schema, columns=columns, target=target),
+        architecture=build(Architecture, network),
+        reference=build(Reference, fields["reference"]),
+        probes=Probes.from_json(fields["probes"]),
+    )
+
+
+_READERS = {1: _read_format_1}
+
+
+def too_new(where: object, what: str) -> ModelError:
+    return ModelError(f"{where} is newer than this release: it has {what}. Upgrade excelformer.")
+
+
+def damaged(where: object, why: str, remedy: str = "Restore it from a good copy.") -> ModelError:
+    return ModelError(f"{where} is damaged: {why}. {remedy}")
+
+
+def read_model_file(path: Path) -> bytes:
+    try:
+        return read_bytes(path)
+    except OSError as error:
+        raise ModelError(f"{path} cannot be read: {error.strerror}.") from error
+
+
+def sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def digest(fields: dict[str, Any]) -> str:
+    """A checksum of the values alone, so that reformatting the file does not break it."""
+    return sha256(json.dumps(fields, sort_keys=True, allow_nan=False).encode())

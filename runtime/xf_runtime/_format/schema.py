@@ -1,0 +1,119 @@
+"""What a model expects of a table, and what it predicts."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate, compress
+
+import numpy as np
+
+from xf_runtime._base import FIRST_LEVEL_CODE, Codes, Flags, quoted
+from xf_runtime._format.outputs import OUTPUTS, Label, Outputs
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: str
+    origin: float = 0.0
+    """Subtracted in float64 from a number, or from a date's Unix seconds."""
+    decimal_comma: bool = False
+    """Whether the training file wrote numbers so, which makes a lone 12.345 unclear."""
+    unit: str = ""
+    """The currency or percent sign that the training file wrote beside a number."""
+    levels: tuple[str, ...] = ()
+    """A category's levels, most frequent first."""
+    parts: tuple[str, ...] = ()
+    """The numbers that a date is split into."""
+    date_format: str | None = None
+    day_first: bool | None = None
+    """How the training file spelled dates such as 01/02/2024, if it had any."""
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    task: str
+    classes: tuple[Label, ...] = ()
+    origin: float = 0.0
+    """Added in float64 to the graph's output for a regression."""
+    scale: float = 1.0
+    """The standard deviation of a regression's target: the unit of parity errors."""
+    unit: str = ""
+    """As for a column."""
+
+    def describe(self) -> str:
+        labels = ", ".join(map(quoted, self.classes[:10])) + ", ..." * (len(self.classes) > 10)
+        return f"{quoted(self.name)}: {self.task}" + f" with classes {labels}" * bool(labels)
+
+    @cached_property
+    def outputs(self) -> Outputs:
+        return OUTPUTS[self.task](self.classes, self.origin)
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One input of the network: a column, or one of its parts."""
+
+    column: Column
+    part: str | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.column.name} ({self.part})" if self.part else self.column.name
+
+
+@dataclass(frozen=True)
+class Schema:
+    """A column with levels becomes a code. Any other becomes a number, or one for each part."""
+
+    columns: tuple[Column, ...]
+    target: Target
+    table_columns: tuple[str, ...] = ()
+    """Every training column but the target and the weight, used or left out."""
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @cached_property
+    def numeric(self) -> list[Column]:
+        return [column for column in self.columns if not column.levels]
+
+    @cached_property
+    def categorical(self) -> list[Column]:
+        return [column for column in self.columns if column.levels]
+
+    @cached_property
+    def features(self) -> list[Feature]:
+        """The graph's inputs, the numbers and then the codes, each in the table's order."""
+        return [
+            Feature(c, part) for c in self.numeric + self.categorical for part in c.parts or [None]
+        ]
+
+    @cached_property
+    def spans(self) -> dict[str, slice]:
+        """Where each column's features are among `features`, in their order."""
+        counts = Counter(feature.column.name for feature in self.features)
+        ends = accumulate(counts.values())
+        return {
+            name: slice(end - counts[name], end) for name, end in zip(counts, ends, strict=True)
+        }
+
+    @cached_property
+    def n_numbers(self) -> int:
+        return len(self.features) - len(self.categorical)
+
+    @cached_property
+    def code_counts(self) -> list[int]:
+        return [FIRST_LEVEL_CODE + len(column.levels) for column in self.categorical]
+
+    @cached_property
+    def code_starts(self) -> Codes:
+        """Where each category's codes begin in a list of them all."""
+        return np.cumsum([0, *self.code_counts], dtype=np.int32)[:-1]
+
+    def with_features(self, is_kept: Flags) -> "Schema":
+        kept = ((column, is_kept[self.spans[column.name]]) for column in self.columns)
+        columns = (replace(c, parts=tuple(compress(c.parts, own))) for c, own in kept if own.any())
+        return replace(self, columns=tuple(columns))

@@ -1,0 +1,63 @@
+"""The histograms of training, and the population stability index (PSI) against them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from xf_runtime._base import Doubles, Encoded, Floats, Integers
+from xf_runtime._encoding import count_codes, count_numbers, decile_edges, fold_tails
+from xf_runtime._format import Reference
+
+_SMALLEST_SHARE = 1e-4
+_ROWS_PER_PASS = 2**16
+_MOST_NEAR_AN_EDGE = 0.03
+
+
+def fit_reference(rows: Encoded, outputs: Floats) -> Reference:
+    edges = np.array([decile_edges(column) for column in rows.numbers.T], np.float32).reshape(
+        -1, 11
+    )
+    prediction_edges = _clear_edges(outputs[:, -1])
+    number_counts = sum(
+        count_numbers(rows.numbers[start : start + _ROWS_PER_PASS], edges)
+        for start in range(0, len(rows), _ROWS_PER_PASS)
+    )
+    return Reference(
+        number_edges=edges.tolist(),
+        number_counts=np.asarray(number_counts).tolist(),
+        code_counts=count_codes(rows.codes).tolist(),
+        prediction_edges=prediction_edges.tolist(),
+        prediction_counts=count_predictions(outputs, prediction_edges).tolist(),
+    )
+
+
+def _clear_edges(predictions: Floats) -> Floats:
+    """The deciles, each raised until few predictions are near it.
+
+    Backends round differently, which must not carry a bunch of equal predictions into another bin.
+    """
+    ordered = np.sort(predictions)
+    margin = max(0.01 * ordered.std(dtype=np.float64), 1e-4 * abs(ordered).max())
+    places = ordered + 2 * margin
+    n_near = ordered.searchsorted(places + margin) - ordered.searchsorted(places - margin)
+    clear = places[n_near <= _MOST_NEAR_AN_EDGE * len(ordered)]
+    return np.asarray(clear[clear.searchsorted(decile_edges(ordered))], np.float32)
+
+
+def count_predictions(outputs: Floats, edges: Floats) -> Integers:
+    """Bins of the value or the second class's probability; with more classes, the winners."""
+    if outputs.shape[1] > 2:
+        return np.bincount(outputs.argmax(axis=1), minlength=outputs.shape[1])
+    return fold_tails(count_numbers(outputs[:, -1:], edges[None])[0])
+
+
+def psi(expected_counts: Sequence[int] | Integers, counts: Integers) -> float:
+    if not counts.sum():
+        return 0.0
+    expected: Doubles = np.maximum(
+        np.divide(expected_counts, sum(expected_counts)), _SMALLEST_SHARE
+    )
+    # An empty bin counts as half a row: a small file is bound to leave some bins empty.
+    floor = np.maximum(np.minimum(expected, 0.5 / counts.sum()), _SMALLEST_SHARE)
+    actual = np.maximum(counts / counts.sum(), floor)
+    return float(((actual - expected) * np.log(actual / expected)).sum())

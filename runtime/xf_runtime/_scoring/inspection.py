@@ -1,0 +1,63 @@
+"""What `xf-inspect` does."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from xf_runtime._base import read_bytes
+from xf_runtime._format import (
+    CARD_FILE,
+    ENGINE_BACKENDS,
+    PRECISIONS,
+    RAW_GRAPH_FILE,
+    WEIGHTS_FILE,
+    Card,
+    EngineFile,
+    GraphFile,
+    damaged,
+    graph_name,
+    record_path,
+    seal,
+)
+
+
+def inspect_model(model: Path) -> dict[str, Any]:
+    """Facts about a model, ready for JSON. Every file is read, so damage raises an error."""
+    precisions = [p for p in PRECISIONS if (model / graph_name(p)).exists()]
+    graphs = [GraphFile.read(model, precision) for precision in precisions]
+    if (model / CARD_FILE).exists():
+        card = Card.read(model)
+        if (model / WEIGHTS_FILE).exists():
+            card.read_weights(model)
+    else:
+        graphs = graphs or [GraphFile.read(model)]
+        card = graphs[0].card
+    if (raw := model / RAW_GRAPH_FILE).exists() and seal(read_bytes(raw)) != read_bytes(raw):
+        raise damaged(raw, "its checksum does not match", "Run xf-export --raw-inputs again.")
+    built = [name for name in ENGINE_BACKENDS if record_path(model, name).exists()]
+
+    schema = card.schema
+    return {
+        "format_version": card.format_version,
+        "architecture_version": card.architecture_version,
+        "target": schema.target.name,
+        "task": schema.target.task,
+        "classes": schema.target.classes,
+        "target_origin": schema.target.origin,
+        "columns": [asdict(column) for column in schema.columns],
+        "features": [
+            {
+                "name": schema.features[i].name,
+                "kind": schema.features[i].column.kind,
+                "mutual_information": card.mutual_information[i],
+            }
+            for i in card.order
+        ],
+        "architecture": card.architecture.to_json(),
+        "training": card.training,
+        "graphs": [
+            {"file": Path(graph.name).name, "precision": graph.precision, "sha256": graph.sha256}
+            for graph in graphs
+        ],
+        "engines": [asdict(EngineFile.read(model, name).record) for name in built],
+    }

@@ -1,0 +1,138 @@
+"""Whatever goes wrong, the earlier output and the model survive."""
+
+import resource
+import shutil
+import signal
+import subprocess
+import time
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pytest
+
+from tests import support
+from tests.support import command_line, refusal
+from xf_runtime import ModelError, Predictor
+from xf_runtime._backends.table import BACKENDS
+from xf_runtime._tables import delimited
+
+
+@pytest.fixture
+def out(tmp_path):
+    path = tmp_path / "out" / "scores.csv"
+    path.parent.mkdir()
+    path.write_text("yesterday")
+    return path
+
+
+@pytest.fixture(scope="module")
+def large_csv(tmp_path_factory):
+    path = tmp_path_factory.mktemp("large") / "large.csv"
+    pyarrow.csv.write_csv(pa.concat_tables([support.orders()] * 300), path)
+    return path
+
+
+def assert_untouched(out):
+    assert list(out.parent.iterdir()) == [out]
+    assert out.read_text() == "yesterday"
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM])
+def test_a_kill_in_mid_write(models, large_csv, out, stop):
+    command = command_line("xf-score", models("binary"), "-", "--out", out, "--threads", 1)
+    with subprocess.Popen(command, stdin=subprocess.PIPE) as process:
+        process.stdin.write(large_csv.read_bytes()[:5_000_000])  # and the input stays open
+        while process.poll() is None and not any(p.stat().st_size for p in out.parent.glob(".*")):
+            time.sleep(0.02)
+        process.send_signal(stop)
+        assert process.wait() != 0
+    assert out.read_text() == "yesterday"
+    if stop == signal.SIGTERM:
+        assert_untouched(out)
+
+
+@pytest.mark.parametrize("name", ["scores.csv", "scores.parquet"])
+def test_a_full_disk(models, orders_csv, out, name):
+    out = out.rename(out.with_name(name))
+    result = subprocess.run(
+        command_line("xf-score", models("binary"), orders_csv, "--out", out),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1_000, 1_000)),
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 1
+    assert name in result.stderr
+    assert "Traceback" not in result.stderr
+    assert_untouched(out)
+
+
+def test_a_closed_pipe(models, large_csv):
+    command = command_line("xf-score", models("binary"), large_csv, "--out", "-")
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as process:
+        assert process.stdout.readline().startswith("prediction")
+        process.stdout.close()
+        assert (
+            process.stderr.read() == "Error: The output's reader closed the pipe before the end.\n"
+        )
+    assert process.returncode == 1
+
+
+def test_an_error_on_the_last_row(models, orders_csv, out, monkeypatch):
+    monkeypatch.setattr(delimited, "_BLOCK_CHARACTERS", 2_000)
+    with orders_csv.open("a") as file:
+        file.write("1,oops,Oslo,30,7,2024-01-01,true,no\n")
+    assert "row 601 (line 602)" in refusal("xf-score", models("binary"), orders_csv, "--out", out)
+    assert_untouched(out)
+
+
+def damaged_versions(content):
+    yield b""
+    yield content[: len(content) // 2]
+    for place in np.random.default_rng(0).integers(len(content), size=12):
+        flipped = bytearray(content)
+        flipped[place] ^= 0x40
+        yield bytes(flipped)
+
+
+@pytest.mark.parametrize(
+    ("name", "commands"),
+    [
+        ("model.onnx", ["xf-score", "xf-inspect"]),
+        ("model.json", ["xf-score", "xf-inspect", "xf-export"]),
+        ("weights.safetensors", ["xf-inspect", "xf-export"]),
+    ],
+)
+def test_a_damaged_model_is_named(model, orders_csv, out, name, commands):
+    for content in damaged_versions((model / name).read_bytes()):
+        (model / name).write_bytes(content)
+        for command in commands:
+            arguments = [orders_csv, "--out", out] if command == "xf-score" else []
+            assert f"{name} is damaged" in refusal(command, model, *arguments)
+    assert_untouched(out)
+
+
+def test_models_that_are_absent_newer_or_mixed_up(model, models, tmp_path):
+    with pytest.raises(ModelError, match="no such model"):
+        Predictor.load(tmp_path / "absent")
+    with pytest.raises(ModelError, match="not a model folder"):
+        Predictor.load(tmp_path)
+    with pytest.raises(ModelError, match=r"xf-export .* --precision fp16"):
+        Predictor.load(model, precision="fp16")
+    shutil.copy(models("regression") / "model.onnx", model)
+    with pytest.raises(ModelError, match="exported from another model"):
+        Predictor.load(model)
+    card = model / "model.json"
+    card.write_text(card.read_text().replace('"format_version": 1', '"format_version": 2'))
+    with pytest.raises(ModelError, match="Upgrade excelformer"):
+        Predictor.load(model)
+
+
+@pytest.mark.parametrize("name", ["native", "cpu"])
+def test_a_backend_that_gives_wrong_answers_refuses_to_serve(models, monkeypatch, name):
+    model, run = models("binary"), BACKENDS[name].backend.run
+    monkeypatch.setattr(BACKENDS[name].backend, "run", lambda self, rows: run(self, rows) + 2e-4)
+    with pytest.raises(ModelError, match="does not give the model's stored predictions"):
+        Predictor.load(model, backend=name)

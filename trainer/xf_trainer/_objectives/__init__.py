@@ -1,0 +1,4 @@
+"""What a network is trained toward: all that differs between tasks and losses."""
+
+from xf_trainer._objectives.objective import Objective
+from xf_trainer._objectives.table import OBJECTIVES

@@ -1,0 +1,82 @@
+"""A trained ensemble as a card, weights and a graph that has been checked against torch."""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from xf_export._architectures import fold, kernel_tensors
+from xf_export._onnx import export_graph
+from xf_runtime._backends import Kernel, choose_runner, pack_network, why_no_kernel
+from xf_runtime._base import BackendError, Encoded, Integers
+from xf_runtime._format import Bundle, Card, GraphFile, Probes, sha256
+from xf_runtime._monitoring import fit_reference
+from xf_trainer._fitting import Ensemble
+from xf_trainer._model import ExcelFormer
+from xf_trainer._pipeline.probes import probe_rows
+from xf_trainer._report import Predict
+
+
+def package(
+    ensemble: Ensemble, rows: Integers, facts: dict[str, Any], seed: int
+) -> tuple[GraphFile, bytes]:
+    """The graph, which carries the card, and the content of the weights' file."""
+    problem, recipe = ensemble.problem, ensemble.members[0].network.recipe
+    weights = _weights(ensemble, [member.network for member in ensemble.members])
+
+    probes = probe_rows(problem.dataset.schema, problem.scaling, seed)
+    card = Card(
+        schema=problem.dataset.schema,
+        architecture=recipe.architecture(len(ensemble.members)),
+        order=problem.order,
+        mutual_information=tuple(problem.information.tolist()),
+        reference=fit_reference(_taken(problem.dataset.rows, rows), ensemble.sample_outputs()),
+        probes=Probes(probes, ensemble.outputs(probes)),
+        training=facts,
+        weights_sha256=sha256(weights),
+    )
+    return export_graph(fold(card, weights), "fp32"), weights
+
+
+def _weights(ensemble: Ensemble, networks: list[ExcelFormer]) -> bytes:
+    problem = ensemble.problem
+    tensors = {
+        "number_knots": problem.scaling.knots,
+        "number_values": problem.scaling.values,
+        "temperature": np.array([ensemble.temperature]),
+        "target_mean": np.array([problem.objective.centre + problem.dataset.schema.target.origin]),
+    }
+    for i, network in enumerate(networks):
+        for name, tensor in network.stored().items():
+            tensors[f"members.{i}.{name}"] = tensor.detach().cpu().contiguous().numpy()
+    return safetensors.numpy.save(tensors)
+
+
+def outputs_of(network: ExcelFormer, ensemble: Ensemble, card: Card) -> Predict:
+    """One network alone: in the native kernel if that takes it, or else in torch."""
+    problem, net = ensemble.problem, network.recipe.architecture(n_members=1)
+    if not net.suits_kernels or why_no_kernel():
+        return lambda rows: problem.objective.outputs(
+            network.predict(problem.inputs(network, rows)) / ensemble.temperature
+        )
+    checkpoint = fold(replace(card, architecture=net), _weights(ensemble, [network]))
+    return Kernel(
+        pack_network(card.schema, net, card.order, kernel_tensors(checkpoint), "fp32")
+    ).run
+
+
+def _taken(table: Encoded, rows: Integers) -> Encoded:
+    """`table[rows]`, with no copy if the sorted `rows` are its first."""
+    return table[: len(rows)] if rows[-1] == len(rows) - 1 else table[rows]
+
+
+def describe_speed(graph: GraphFile, rows: Encoded) -> str:
+    try:
+        runner, _ = choose_runner(Bundle(graph), "auto", 1, 0, gpu=False)
+    except BackendError:
+        return "speed not measured: onnxruntime is not installed"
+    start = time.perf_counter()
+    runner.run(rows)
+    return f"{len(rows) / (time.perf_counter() - start):,.0f} rows/s on one core"

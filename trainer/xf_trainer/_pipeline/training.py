@@ -1,0 +1,217 @@
+"""From loaded rows to a finished model: the one path behind `xf-train` and the estimators."""
+
+import hashlib
+import logging
+import time
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+
+from xf_runtime._base import BackendError, InputError, Integers, format_table, thread_count
+from xf_runtime._encoding import Verdict
+from xf_runtime._format import CARD_FILE, WEIGHTS_FILE, GraphFile
+from xf_runtime._monitoring import describe_metrics
+from xf_trainer._data import (
+    Dataset,
+    Loaded,
+    Split,
+    Splitter,
+    mutual_information,
+    select_features,
+    warn_of_disguised_codes,
+)
+from xf_trainer._fitting import Ensemble, Problem, Stage, distill, torch_threads, train_ensemble
+from xf_trainer._objectives import Objective
+from xf_trainer._pipeline.packaging import describe_speed, outputs_of, package
+from xf_trainer._report import Findings, investigate, render
+from xf_trainer._settings import Deadline, Recipe, Settings, Shape, choose_recipe, student_recipe
+from xf_trainer._workspace import REPORT_FILE, Progress
+
+logger = logging.getLogger(__name__)
+
+_VALIDATION_SHARE = 0.2
+_MOST_VALIDATION_ROWS = 20_000
+_FINISHING_SECONDS = 5
+_FREE_TO_CHANGE_ON_RESUME = ("time_limit", "threads")
+
+
+@dataclass(frozen=True)
+class Trained:
+    graph: GraphFile
+    weights: bytes
+    findings: Findings
+
+    def files(self) -> dict[str, bytes]:
+        """The model's folder."""
+        card = self.graph.card
+        return {
+            CARD_FILE: card.to_text().encode(),
+            WEIGHTS_FILE: self.weights,
+            self.graph.name: self.graph.content,
+            REPORT_FILE: render(card, self.findings).encode(),
+        }
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "cuda" and not torch.cuda.is_available():
+        raise BackendError(
+            "--device cuda was asked for, but torch finds no GPU. Check the driver with "
+            "nvidia-smi, and that torch is a CUDA build."
+        )
+    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def train(loaded: Loaded, settings: Settings, progress: Progress, deadline: Deadline) -> Trained:
+    # The long stages share out the threads themselves. The rest is quickest on one.
+    with torch_threads(1), threadpool_limits(1):
+        return _train(loaded, settings, progress, deadline)
+
+
+def _train(loaded: Loaded, settings: Settings, progress: Progress, deadline: Deadline) -> Trained:
+    started, device, seed = time.monotonic(), choose_device(settings.device), settings.seed
+    split = Splitter(loaded.dataset, seed).hold_out(_VALIDATION_SHARE, _MOST_VALIDATION_ROWS)
+    information = mutual_information(loaded.dataset, split[0], seed)
+    warn_of_disguised_codes(loaded.dataset, split[0])
+    n_offered = len(information)
+    loaded, information = select_features(loaded, split, information, settings)
+    dataset = loaded.dataset
+    _log_columns(dataset, loaded.verdicts)
+    if progress.folder:
+        progress.belongs_to(_identity(dataset, settings, device))
+
+    shape = Shape(len(split[0]), len(information))
+    recipe = choose_recipe(settings, shape)
+    rows, splits = _splits(dataset, split, recipe, settings)
+    if recipe.folds > 1 or len(rows) == len(split[0]):
+        recipe = replace(recipe, refit=False)
+    problem = Problem.of(dataset, rows, information, recipe, device, seed)
+    stage = Stage(
+        "network", seed, thread_count(settings.threads), _leaving_time_to_finish(deadline), progress
+    )
+    if settings.tune:
+        from xf_trainer._tuning import tune  # Optuna is slow to import
+
+        recipe = tune(problem, recipe, split, settings, stage.part("tuning", 0.7))
+    _log_plan(recipe, splits, device)
+    share = 0.6 if settings.distill else 1
+    ensemble = train_ensemble(problem, recipe, splits, stage.part(stage.name, share))
+    teacher = None
+    if settings.distill:
+        teacher, recipe = ensemble, student_recipe(shape)
+        ensemble = distill(teacher, recipe, split, stage.part("student", 1))
+    elif len(information) < n_offered:
+        # The training rows' labels chose the features, so even out of fold they would flatter.
+        ensemble = Ensemble.of(problem, ensemble.members, among=split[1])
+
+    facts = _facts(ensemble, recipe, settings, rows, device)
+    if teacher:
+        facts["teacher"] = {"metrics": teacher.on(split[1]).metrics()}
+    graph, weights = package(ensemble, rows, facts, seed)
+    predict = outputs_of(ensemble.members[0].held_out_network, ensemble, graph.card)
+    findings = investigate(ensemble, predict, loaded.verdicts, seed, deadline)
+    _log_results(facts, problem.objective, time.monotonic() - started)
+    if teacher:
+        _log_distillation(teacher, graph, facts, rows, seed)
+    return Trained(graph, weights, findings)
+
+
+def _leaving_time_to_finish(deadline: Deadline) -> Deadline:
+    """Exporting and the report take a few seconds, which a time limit must leave."""
+    left = deadline.seconds_left
+    return deadline.share(min(0.97, 1 - _FINISHING_SECONDS / max(left, 3 * _FINISHING_SECONDS)))
+
+
+def _splits(
+    dataset: Dataset, split: Split, recipe: Recipe, settings: Settings
+) -> tuple[Integers, list[Split]]:
+    """The rows that the model may learn from, and each member's split."""
+    everything = np.arange(len(dataset))
+    if recipe.folds == 1:
+        is_kept_apart = dataset.n_given_for_validation or settings.distill or not recipe.refit
+        return split[0] if is_kept_apart else everything, [split] * recipe.members
+    rows = split[0] if settings.distill else everything  # a student needs rows that no teacher saw
+    if dataset.n_given_for_validation and not settings.distill:
+        logger.info(
+            "The validation rows join the others, and all are shared out between the folds."
+        )
+    if recipe.folds > len(rows):
+        raise InputError(f"There are {recipe.folds} folds, but only {len(rows)} rows to share out.")
+    return rows, Splitter(dataset, settings.seed).folds(rows, recipe.folds) * recipe.members
+
+
+def _identity(dataset: Dataset, settings: Settings, device: torch.device) -> dict[str, Any]:
+    digest = hashlib.sha256(repr((dataset.schema, dataset.n_given_for_validation)).encode())
+    for array in (dataset.rows.numbers, dataset.rows.codes, dataset.truth, dataset.weights):
+        digest.update(np.ascontiguousarray(array).view(np.uint8).reshape(-1).data)
+    fixed = {k: v for k, v in asdict(settings).items() if k not in _FREE_TO_CHANGE_ON_RESUME}
+    return fixed | {"data": digest.hexdigest(), "device": device.type}
+
+
+def _facts(
+    ensemble: Ensemble, recipe: Recipe, settings: Settings, rows: Integers, device: torch.device
+) -> dict[str, Any]:
+    return {
+        "preset": settings.preset,
+        "seed": settings.seed,
+        "device": device.type,
+        "tune": settings.tune,
+        "recipe": asdict(recipe),
+        "rows": len(rows),
+        "measured_on": "out of fold" if recipe.folds > 1 else "validation",
+        "measured_rows": len(ensemble.held_out),
+        "metrics": ensemble.metrics(),
+        "baseline": ensemble.constant_metrics(),
+        "temperature": ensemble.temperature,
+    }
+
+
+def _log_columns(dataset: Dataset, verdicts: list[Verdict]) -> None:
+    target = dataset.schema.target
+    lines = [
+        (v.name, v.kind, f"{v.missing_share:.1%}" if v.missing_share else "", v.note)
+        for v in verdicts
+    ]
+    logger.info("%s", format_table([("column", "kind", "missing", "notes"), *lines]))
+    logger.info("Target %s (--task overrides), %s rows.", target.describe(), f"{len(dataset):,}")
+
+
+def _log_plan(recipe: Recipe, splits: list[Split], device: torch.device) -> None:
+    logger.info(
+        "Training %d x ExcelFormer (d = %d, layers = %d) for up to %.3g epochs on %s.",
+        len(splits),
+        recipe.d_model,
+        recipe.n_layers,
+        recipe.epochs,
+        device.type,
+    )
+
+
+def _log_results(facts: dict[str, Any], objective: Objective, seconds: float) -> None:
+    lines = [("ExcelFormer", facts["metrics"]), ("constant baseline", facts["baseline"])]
+    logger.info(
+        "Trained in %.0f s. Metrics, %s (%s rows):\n%s",
+        seconds,
+        facts["measured_on"],
+        f"{facts['measured_rows']:,}",
+        format_table([(name, describe_metrics(metrics)) for name, metrics in lines]),
+    )
+    if facts["recipe"]["refit"]:
+        logger.info("After they were measured, the model learned from those rows too.")
+    if objective.mean_loss(facts["metrics"]) >= objective.mean_loss(facts["baseline"]):
+        logger.warning("The model is no better than a constant on the held-out rows.")
+
+
+def _log_distillation(
+    teacher: Ensemble, student: GraphFile, facts: dict[str, Any], rows: Integers, seed: int
+) -> None:
+    graphs = {"teacher": package(teacher, rows, {}, seed)[0], "student": student}
+    metrics = {"teacher": facts["teacher"]["metrics"], "student": facts["metrics"]}
+    sample = teacher.problem.dataset.rows[rows[np.arange(4096) % len(rows)]]
+    lines = [
+        (name, describe_metrics(metrics[name]), describe_speed(graph, sample))
+        for name, graph in graphs.items()
+    ]
+    logger.info("The student is the model saved.\n%s", format_table(lines))

@@ -1,0 +1,15 @@
+"""What the user asks of training, and what the presets make of it."""
+
+from xf_trainer._settings.deadline import Deadline
+from xf_trainer._settings.presets import HEAD_WIDTH, WIDE, Shape, choose_recipe, student_recipe
+from xf_trainer._settings.settings import (
+    DEVICES,
+    MIXES,
+    PRESETS,
+    TASKS,
+    TRAINING_MODULES,
+    TUNINGS,
+    Recipe,
+    Settings,
+    read_config,
+)

@@ -1,0 +1,113 @@
+"""A preset's recipe for a table of a given shape.
+
+Budgets are counted in estimated work, never in measured time, so that the same table and seed give
+the same model on a fast machine and on a slow one.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+from xf_trainer._settings.settings import Recipe, Settings
+
+HEAD_WIDTH = 16
+
+# Very roughly in seconds of one core, for a table of up to _SMALL_CELLS.
+_BUDGETS = {"fast": 22.0, "default": 170.0, "best": 450.0, "student": 60.0}
+_SMALL_CELLS = 500_000
+_MOST_GROWTH = 12
+_MOST_EPOCHS = {"fast": 50, "default": 100, "best": 120, "student": 2_000}
+N_FOLDS = 6  # which keeps two, three or six cores evenly busy
+WIDE = 64  # features
+
+
+@dataclass(frozen=True)
+class Shape:
+    n_rows: int
+    """That one network trains on."""
+    n_features: int
+
+
+def choose_recipe(settings: Settings, shape: Shape) -> Recipe:
+    """What the user has set stands, and the rest is sized around it."""
+    given = dict(settings.recipe)
+    if settings.preset == "paper":
+        return replace(_paper(shape), **given)
+    if "d_model" in given:
+        n_heads, rest = divmod(given["d_model"], HEAD_WIDTH)
+        given.setdefault("n_heads", 1 if rest else n_heads)
+    is_shallow = settings.preset == "fast" or shape.n_features > WIDE
+    recipe = Recipe(
+        n_layers=1 if is_shallow else 2,
+        d_hidden=64 if settings.preset == "fast" else 128,
+        batch_size=_batch_size(shape),
+        folds=N_FOLDS if settings.preset == "best" else 1,
+    )
+    recipe = replace(recipe, **given)
+    epochs = _affordable_epochs(settings.preset, recipe, shape) / recipe.folds
+    if settings.preset == "default" and recipe.folds == 1:
+        # Averaging small networks gains more than lengthening one that has had enough epochs.
+        n_members = 4 if epochs >= 4 * 55 else 2 if epochs >= 2 * 10 else 1
+        recipe = replace(recipe, members=given.get("members", n_members))
+    epochs = min(epochs / recipe.members, _MOST_EPOCHS[settings.preset])
+    return replace(recipe, epochs=given.get("epochs", round(max(epochs, 1), 1)))
+
+
+def student_recipe(shape: Shape) -> Recipe:
+    """One head: about 1.5 times as fast as two, for an error usually within a percent."""
+    recipe = Recipe(
+        d_model=HEAD_WIDTH,
+        n_heads=1,
+        n_layers=1,
+        mix="none",
+        feature_dropout=0.0,
+        weight_decay=0.01,
+        learning_rate=4e-3,
+        batch_size=_batch_size(shape),
+        patience=1.0,
+        refit=False,
+    )
+    epochs = min(_affordable_epochs("student", recipe, shape), _MOST_EPOCHS["student"])
+    return replace(recipe, epochs=round(max(epochs, 1), 1))
+
+
+def _batch_size(shape: Shape) -> int:
+    most = 128 if shape.n_features > WIDE else 256
+    if shape.n_rows > 100_000:
+        most *= 2
+    return int(min(max(2 ** round(math.log2(shape.n_rows / 24)), 32), most))
+
+
+def _affordable_epochs(budget: str, recipe: Recipe, shape: Shape) -> float:
+    f, d = shape.n_features, recipe.d_model
+    growth = min(max(shape.n_rows * f / _SMALL_CELLS, 1) ** 0.6, _MOST_GROWTH)
+    per_step = 2e-3 + 1e-3 * recipe.n_layers
+    per_token = 20e-9 * d + recipe.n_layers * d * (36e-9 + 0.3e-9 * d + 0.4e-9 * f)
+    seconds_per_epoch = shape.n_rows * (per_step / recipe.batch_size + f * per_token)
+    return float(_BUDGETS[budget] * growth / seconds_per_epoch)
+
+
+def _paper(shape: Shape) -> Recipe:
+    """Section 5.1, with the schedule that the authors use."""
+    return Recipe(
+        d_model=256,
+        n_heads=32,
+        n_layers=3,
+        head="paper",
+        scaling="quantile",
+        lookup=0.0,
+        attention_dropout=0.3,
+        feature_dropout=0.0,
+        mix_alpha=0.5,
+        adaptive=False,
+        epochs=500,
+        batch_size=512 if shape.n_rows > 100_000 and shape.n_features <= 32 else 128,
+        learning_rate=1e-4,
+        muon_rate=0.0,
+        weight_decay=0.0,
+        beta2=0.999,
+        schedule="cosine",
+        warmup=10 / 500,
+        patience=200 / 500,
+        averaging=0.0,
+        refit=False,
+    )

@@ -1,0 +1,164 @@
+"""What the user asks of training. The command, its TOML file and the estimators all fill this."""
+
+import difflib
+import math
+import numbers
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from xf_runtime._base import MAX_FEATURES, InputError, quoted, read_bytes, require_choice
+from xf_runtime._encoding import ON_BAD_VALUE
+from xf_runtime._format import Architecture
+
+TRAINING_MODULES = ("torch", "sklearn", "onnx_ir", "matplotlib", "jinja2")
+TASKS = ("auto", "binary", "multiclass", "regression")
+PRESETS = ("fast", "default", "best", "paper")
+MIXES = ("hidden", "swap", "none")
+TUNINGS = ("mix", "full")
+DEVICES = ("auto", "cpu", "cuda")
+
+
+def _setting(default: Any, rule: Any) -> Any:
+    """`rule` is a tuple of choices, or a type with the lowest and highest values allowed."""
+    return field(default=default, metadata={"rule": rule})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """How one network is built and trained. A preset sets these from the table's shape."""
+
+    d_model: int = _setting(32, (int, 8, 1024))
+    n_heads: int = _setting(2, (int, 1, 128))
+    n_layers: int = _setting(2, (int, 1, 12))
+    head: str = _setting("pooled", ("pooled", "paper"))
+    d_hidden: int = _setting(128, (int, 8, 4096))
+    scaling: str = _setting("robust", ("robust", "quantile"))
+    lookup: float = _setting(0.25, (float, 0, 10))
+    mask: bool = _setting(True, (False, True))
+    order: str = _setting("information", ("information", "random"))
+    attenuation: float = _setting(1e-4, (float, 1e-12, 1))
+    attention_dropout: float = _setting(0.0, (float, 0, 0.9))
+    residual_dropout: float = _setting(0.0, (float, 0, 0.9))
+    feature_dropout: float = _setting(0.03, (float, 0, 0.9))
+    mix: str = _setting("hidden", MIXES)
+    mix_alpha: float = _setting(1.0, (float, 0.01, 100))
+    mix_share: float = _setting(1.0, (float, 0, 1))
+    adaptive: bool = _setting(True, (False, True))
+    epochs: float = _setting(50, (float, 0.001, 1e5))
+    batch_size: int = _setting(256, (int, 2, 2**20))
+    learning_rate: float = _setting(3e-3, (float, 1e-8, 10))
+    muon_rate: float = _setting(0.012, (float, 0, 10))
+    weight_decay: float = _setting(0.1, (float, 0, 10))
+    beta2: float = _setting(0.95, (float, 0.5, 0.99999))
+    schedule: str = _setting("linear", ("linear", "cosine"))
+    warmup: float = _setting(0.05, (float, 0, 0.9))
+    patience: float = _setting(0.4, (float, 0.01, 1))
+    averaging: float = _setting(0.99, (float, 0, 0.9999))
+    members: int = _setting(1, (int, 1, 16))
+    folds: int = _setting(1, (int, 1, 20))
+    refit: bool = _setting(True, (False, True))
+
+    def __post_init__(self) -> None:
+        _check_fields(self)
+        if self.d_model % self.n_heads:
+            raise InputError(f"n_heads must divide d_model; got {self.n_heads} and {self.d_model}.")
+
+    def architecture(self, n_members: int) -> Architecture:
+        return Architecture(
+            d_model=self.d_model,
+            n_heads=self.n_heads,
+            n_layers=self.n_layers,
+            head="paper" if self.head == "paper" else "pooled",
+            has_lookup=self.lookup > 0,
+            masked=self.mask,
+            n_members=n_members,
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    task: str = _setting("auto", TASKS)
+    drop: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    numeric: Sequence[str] = ()
+    weight: str | None = None
+    on_bad_value: str = _setting("error", ON_BAD_VALUE)
+    max_features: int | None = _setting(None, (int, 1, MAX_FEATURES))
+    preset: str = _setting("default", PRESETS)
+    tune: str | None = _setting(None, TUNINGS)
+    trials: int = _setting(30, (int, 1, 10_000))
+    distill: bool = _setting(False, (False, True))
+    time_limit: float | None = _setting(None, (float, 1e-3, 1e9))
+    seed: int = _setting(0, (int, 0, 2**32 - 1))
+    device: str = _setting("auto", DEVICES)
+    threads: int | None = _setting(None, (int, 1, 4096))
+    recipe: Mapping[str, Any] = field(default_factory=dict)
+    """Fields of `Recipe` that replace the preset's."""
+
+    def __post_init__(self) -> None:
+        _check_fields(self)
+        for name in ("drop", "categorical", "numeric"):
+            names = getattr(self, name)
+            if not isinstance(names, list | tuple) or not all(isinstance(n, str) for n in names):
+                raise InputError(f"{name} must be a list of column names; got {names!r}.")
+        if not isinstance(self.weight, str | None):
+            raise InputError(f"weight must be a column's name; got {self.weight!r}.")
+        rules = {entry.name: entry.metadata["rule"] for entry in fields(Recipe)}
+        for name, value in self.recipe.items():
+            _check(name, value, rules[name])
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> "Settings":
+        """From one flat mapping of this class's fields and `Recipe`'s. None means the default."""
+        own = {entry.name for entry in fields(cls)} - {"recipe"}
+        known = own | {entry.name for entry in fields(Recipe)}
+        for name in values.keys() - known:
+            nearest = difflib.get_close_matches(name, known, n=1)
+            advice = (
+                f"Did you mean {nearest[0]}?" if nearest else f"Use {', '.join(sorted(known))}."
+            )
+            raise InputError(f"There is no setting {quoted(name)}. {advice}")
+        given = {
+            name: value.item()
+            if isinstance(value, numbers.Number) and hasattr(value, "item")
+            else value
+            for name, value in values.items()
+            if value is not None
+        }
+        recipe = {name: given.pop(name) for name in sorted(given.keys() - own)}
+        return cls(**given, recipe=recipe)
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """The settings in a TOML file, checked."""
+    try:
+        values = tomllib.loads(read_bytes(path).decode("utf-8-sig"))
+        Settings.of(values)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not a TOML file in UTF-8: {error}") from error
+    return values
+
+
+def _check_fields(settings: Recipe | Settings) -> None:
+    for entry in fields(settings):
+        value = getattr(settings, entry.name)
+        if "rule" in entry.metadata and not (value is None and entry.default is None):
+            _check(entry.name, value, entry.metadata["rule"])
+
+
+def _check(name: str, value: Any, rule: tuple[Any, ...]) -> None:
+    if not isinstance(rule[0], type):
+        require_choice(name, value, rule)
+        return
+    kind, low, high = rule
+    is_number = isinstance(value, int | kind) and not isinstance(value, bool)
+    if not (is_number and math.isfinite(value) and low <= value <= high):
+        noun = "a whole number" if kind is int else "a number"
+        raise InputError(f"{name} must be {noun} from {low:g} to {high:g}; got {value!r}.")

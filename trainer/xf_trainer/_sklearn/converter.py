@@ -1,0 +1,147 @@
+"""Teaches skl2onnx to convert the estimators, alone or at the end of a Pipeline."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import skl2onnx
+from skl2onnx.common.data_types import FloatTensorType, Int64TensorType, StringTensorType
+
+from xf_export._architectures import fold
+from xf_export._onnx import OPSET, Builder, Value, predict_raw
+from xf_runtime._base import InputError, quoted
+from xf_runtime._format import Column
+
+
+def register(classifier: type, regressor: type) -> None:
+    options = {"zipmap": [True, False, "columns"], "output_class_labels": [False, True]}
+    skl2onnx.update_registered_converter(
+        classifier, classifier.__name__, _shape, _convert, options=options | {"nocl": [True, False]}
+    )
+    skl2onnx.update_registered_converter(regressor, regressor.__name__, _shape, _convert)
+
+
+def _labels(estimator: Any) -> np.ndarray:
+    """skl2onnx's labels are strings or int64."""
+    classes = estimator.classes_
+    is_text = isinstance(classes[0], str)
+    return (
+        np.array([label.encode() for label in classes], object)
+        if is_text
+        else classes.astype(np.int64)
+    )
+
+
+def _shape(operator: Any) -> None:
+    estimator, n_rows = operator.raw_operator, operator.inputs[0].get_first_dimension()
+    if hasattr(estimator, "classes_"):
+        label_type = StringTensorType if _labels(estimator).dtype == object else Int64TensorType
+        operator.outputs[0].type = label_type([n_rows])
+        operator.outputs[1].type = FloatTensorType([n_rows, len(estimator.classes_)])
+    else:
+        operator.outputs[0].type.shape = [n_rows, 1]
+
+
+def _dtype(variable: Any) -> np.dtype:
+    code = variable.type.to_onnx_type().tensor_type.elem_type
+    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
+
+
+def _convert(scope: Any, operator: Any, container: Any) -> None:
+    if container.target_opset < OPSET:
+        raise InputError(
+            f"ExcelFormer needs target_opset {OPSET} or more; got {container.target_opset}."
+        )
+    estimator, g = operator.raw_operator, Builder()
+    checkpoint = fold(estimator._predictor._bundle.graph.card, estimator._weights)
+    outer: dict[Value, str] = {}
+    results = predict_raw(g, checkpoint, _source(g, operator, outer))
+    if hasattr(estimator, "classes_"):
+        results = g.op("Gather", results, g.constant(estimator._columns, np.int64), axis=1)
+        labels, winners = _labels(estimator), g.op("ArgMax", results, axis=1, keepdims=0)
+        outputs = [g.op("Gather", g.constant(labels, labels.dtype), winners), results]
+    else:
+        outputs = [g.cast(results, _dtype(operator.outputs[0]))]
+    outer |= {value: v.full_name for value, v in zip(outputs, operator.outputs, strict=True)}
+    _splice(g.model(*outputs).graph, outer, scope, container)
+
+
+def _source(g: Builder, operator: Any, outer: dict[Value, str]) -> Callable[[Column], Value]:
+    """Finds a column among the step's inputs: one matrix, or a tensor for each column."""
+    names, places = operator.raw_operator._frame.names, []
+    for i, variable in enumerate(operator.inputs):
+        shape = variable.type.shape
+        width = (
+            len(names) if len(operator.inputs) == 1 else (shape[1] or 1) if len(shape) > 1 else 1
+        )
+        value = g.input(f"input_{i}", np.float32, width)  # only its name is carried over
+        outer[value] = variable.full_name
+        places += [(variable, g.reshape(value, -1, width), offset) for offset in range(width)]
+    by_name = {place[0].raw_name: place for place in places}
+    if not by_name.keys() >= set(operator.raw_operator._predictor.columns):
+        if len(places) != len(names):
+            raise InputError(f"The inputs have {len(places)} columns, not {len(names)}.")
+        by_name = dict(zip(names, places, strict=True))
+
+    def source(column: Column) -> Value:
+        variable, matrix, offset = by_name[column.name]
+        cells = g.op("Gather", matrix, g.constant([offset], np.int64), axis=1)
+        if column.levels:
+            return _as_level(g, cells, _dtype(variable), column)
+        if _dtype(variable).kind == "O":
+            raise InputError(
+                f"Column {quoted(column.name)} is a {column.kind}; the graph cannot parse text. "
+                "Declare it as a DoubleTensorType, with a date or a time in seconds."
+            )
+        return g.cast(cells, np.float64)
+
+    return source
+
+
+def _as_level(g: Builder, cells: Value, dtype: np.dtype, column: Column) -> Value:
+    """The text that the runtime would make of a cell of any type."""
+
+    def text(word: bytes) -> Value:
+        return g.constant([word], object)
+
+    if dtype.kind == "O":
+        return cells
+    if set(column.levels) <= {"true", "false"}:
+        level = g.op("Where", g.cast(cells, np.bool_), text(b"true"), text(b"false"))
+    elif all(level.lstrip("-").isdigit() for level in column.levels):
+        level = g.cast(g.cast(cells, np.int64), np.str_)
+    else:
+        raise InputError(
+            f"Column {quoted(column.name)} has levels that are not whole numbers. "
+            "Declare it as a StringTensorType."
+        )
+    if dtype.kind != "f":
+        return level
+    level = g.op("Where", g.op("Equal", cells, g.op("Floor", cells)), level, text(b"a fraction"))
+    return g.op("Where", g.op("IsNaN", cells), text(b""), level)
+
+
+def _splice(graph: ir.Graph, outer: dict[Value, str], scope: Any, container: Any) -> None:
+    """Copy our nodes into skl2onnx's graph, under names that are free there."""
+    prefix = scope.get_unique_variable_name("excelformer")
+    names = {value.name: name for value, name in outer.items()}
+
+    def renamed(name: str) -> str:
+        return names.get(name) or f"{prefix}_{name}"
+
+    proto = ir.to_proto(graph)
+    for tensor in proto.initializer:
+        tensor.name = renamed(tensor.name)
+        container.initializers.append(tensor)
+    for node in proto.node:
+        container.add_node(
+            node.op_type,
+            list(map(renamed, node.input)),
+            list(map(renamed, node.output)),
+            op_domain=node.domain,
+            op_version=2 if node.domain else container.target_opset,
+            name=renamed(node.name),
+            **{a.name: onnx.helper.get_attribute_value(a) for a in node.attribute},
+        )

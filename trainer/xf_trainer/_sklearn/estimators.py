@@ -1,0 +1,272 @@
+"""scikit-learn estimators that train as `xf-train` does, and score as `xf-score` does."""
+
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from functools import cache
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
+
+from xf_runtime._backends import why_no_kernel
+from xf_runtime._base import MIN_TRAINING_ROWS, Doubles, InputError, require_extra
+from xf_runtime._encoding import Encoder
+from xf_runtime._format import WEIGHTS_FILE, Bundle
+from xf_runtime._scoring import Predictor, ScoringOptions
+from xf_runtime._tables import Batch, ReadOptions, Request, Source, split_table, to_column, to_table
+from xf_trainer._data import Reader, load
+from xf_trainer._pipeline import Trained, train
+from xf_trainer._settings import Deadline, Settings, Shape, choose_recipe
+from xf_trainer._sklearn.frames import Frame, unused_name
+from xf_trainer._workspace import Progress, open_workspace
+
+Columns = Sequence[str | int] | None
+_PRIVATE_STATE = ("_predictor", "_frame", "_weights", "_files")
+
+
+class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
+    """
+    X is a pandas or polars dataframe, an Arrow table, a dict of columns or a 2-D array. It may hold
+    strings, dates and gaps. A setting that is None is chosen by the preset.
+
+    Args:
+        preset: "fast", "default", "best" or "paper".
+        random_state: the seed. With the same seed and threads, fits are the same.
+        categorical, numeric, drop: columns, by name or position, whose kind is not to be inferred.
+        max_features: keep so many of the most useful features. By default, past 64 are screened.
+        mix: "hidden", "swap" or "none".
+        d_model, n_layers, epochs, batch_size, learning_rate: as in docs/commands.md.
+        tune: "mix" or "full", to search the settings in `trials` trials.
+        distill: keep a small, fast student of the trained model.
+        time_limit: in seconds.
+        device: where to train: "auto", "cpu" or "cuda". Prediction is on the CPU.
+        threads: by default, all the cores that are allowed.
+        date_format: a strptime pattern for dates that are text.
+        config: any other settings, as `xf-train --config` takes them.
+
+    Attributes:
+        feature_importances_: each column's share of the rise in validation loss when it is
+            shuffled. It is 0 for a column that was left out.
+        metrics_: the metrics on the held-out rows.
+    """
+
+    _task: str
+    _y_type: type | None = None
+    _predictor: Predictor
+    _files: Callable[[], dict[str, bytes]]
+    """The model's folder. Its report takes a second to draw, so not before it is wanted."""
+
+    def __init__(
+        self,
+        preset: str = Settings.preset,
+        *,
+        random_state: int | np.random.RandomState | None = Settings.seed,
+        categorical: Columns = None,
+        numeric: Columns = None,
+        drop: Columns = None,
+        max_features: int | None = None,
+        mix: str | None = None,
+        d_model: int | None = None,
+        n_layers: int | None = None,
+        epochs: float | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        tune: str | None = None,
+        trials: int | None = None,
+        distill: bool | None = None,
+        time_limit: float | None = None,
+        device: str | None = None,
+        threads: int | None = None,
+        date_format: str | None = None,
+        config: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.preset = preset
+        self.random_state = random_state
+        self.categorical = categorical
+        self.numeric = numeric
+        self.drop = drop
+        self.max_features = max_features
+        self.mix = mix
+        self.d_model = d_model
+        self.n_layers = n_layers
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.tune = tune
+        self.trials = trials
+        self.distill = distill
+        self.time_limit = time_limit
+        self.device = device
+        self.threads = threads
+        self.date_format = date_format
+        self.config = config
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Only public names, plain values and the saved model, which any later release opens."""
+        state = {name: value for name, value in vars(self).items() if name not in _PRIVATE_STATE}
+        if hasattr(self, "_predictor"):
+            state["model"] = (self._files(), self._predictor, asdict(self._frame))
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A parameter that was added since the pickle was made takes its default."""
+        self.__dict__.update(vars(type(self)()) | state)
+        if "model" in state:
+            files, self._predictor, frame = self.__dict__.pop("model")
+            self._frame, self._weights, self._files = (
+                Frame(**frame),
+                files[WEIGHTS_FILE],
+                files.copy,
+            )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Train. With no `X_val` and `y_val`, a fifth of the rows decide when to stop."""
+        if (X_val is None) != (y_val is None):
+            raise InputError("Give X_val and y_val together.")
+        frame, table = Frame.of(X, fewest_rows=MIN_TRAINING_ROWS)
+        target = unused_name(getattr(y, "name", None), "target", frame.names)
+        is_weighted = sample_weight is not None or sample_weight_val is not None
+        weight = unused_name(None, "sample_weight", [*frame.names, target]) if is_weighted else None
+        y = self._check_y(y)
+        settings = self._settings(frame, weight)
+        recipe = choose_recipe(settings, Shape(max(len(table), 1), len(frame.names)))
+        if why_no_kernel() or not (settings.distill or recipe.architecture(1).suits_kernels):
+            require_extra("cpu", "onnxruntime", purpose="Predicting with this network")
+
+        def reader(name: str, table: pa.Table, y: NDArray[Any], weights: Any) -> Reader:
+            extra = {target: y}
+            if weight:
+                extra[weight] = np.ones(len(table)) if weights is None else np.asarray(weights)
+            for column, values in extra.items():
+                if values.shape != (len(table),):
+                    raise InputError(
+                        f"{name} has {len(table)} rows, but {column} is {values.shape}."
+                    )
+                table = table.append_column(column, to_column(values))
+            source = Source(name, date_format=self.date_format)
+            return lambda request: split_table(to_table(table, request), source)
+
+        validation = None
+        if X_val is not None:
+            held = to_table(frame.match(X_val, self), Request([], with_others=True))
+            validation = reader("X_val", held, self._check_y(y_val), sample_weight_val)
+        deadline = Deadline.after(settings.time_limit)
+        loaded = load(reader("X", table, y, sample_weight), validation, target, settings)
+        self._adopt(train(loaded, settings, Progress(), deadline), frame, y, settings)
+        return self
+
+    def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the model's folder, as `xf-train --out` does."""
+        check_is_fitted(self)
+        with open_workspace(Path(folder), overwrite=overwrite) as workspace:
+            workspace.publish(self._files())
+
+    def _check_y(self, y: Any) -> NDArray[Any]:
+        if y is None:
+            raise InputError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        checked = check_array(y, dtype=self._y_type, ensure_2d=False, input_name="y")
+        return np.asarray(column_or_1d(checked, warn=True))
+
+    def _settings(self, frame: Frame, weight: str | None) -> Settings:
+        values = self.get_params(deep=False)
+        config, seed = values.pop("config") or {}, values.pop("random_state")
+        del values["date_format"]
+        if not isinstance(seed, numbers.Integral):
+            seed = check_random_state(seed).randint(2**31)
+        for name in ("categorical", "numeric", "drop"):
+            values[name] = None if values[name] is None else frame.named(values[name])
+        given = {name: value for name, value in values.items() if value is not None}
+        return Settings.of({**config, **given, "seed": seed, "task": self._task, "weight": weight})
+
+    def _adopt(self, trained: Trained, frame: Frame, y: NDArray[Any], settings: Settings) -> None:
+        options = ScoringOptions(
+            use_gpu=False,
+            threads=settings.threads,
+            on_bad_value=settings.on_bad_value,
+            reading=ReadOptions(date_format=self.date_format),
+        )
+        self._frame, self._weights, self._files = frame, trained.weights, cache(trained.files)
+        self._predictor = Predictor(Bundle(trained.graph), options)
+        self.n_features_in_ = len(frame.names)
+        if frame.given_names is not None:
+            self.feature_names_in_ = np.array(frame.given_names, object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
+        rises = np.maximum([trained.findings.importances.get(name, 0) for name in frame.names], 0)
+        self.feature_importances_ = rises / (rises.sum() or 1)
+        self.metrics_ = dict(trained.graph.card.training["metrics"])
+
+    def _matched(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return self._frame.match(X, self)
+
+
+class ExcelFormerClassifier(ClassifierMixin, _ExcelFormer):  # type: ignore[misc]
+    __doc__ = f"ExcelFormer for two or more classes.\n{_ExcelFormer.__doc__}"
+    __module__ = "xf_trainer"  # the name that pickles store, which must outlive any move
+    _task = "multiclass"  # which is binary if there are two
+
+    def predict_proba(self, X: Any) -> Doubles:
+        """[rows, classes], in the order of `classes_`."""
+        table = self._matched(X)
+        shares = self._predictor.predict_proba(table)[:, self._columns].astype(np.float64)
+        return np.asarray(shares / shares.sum(axis=1, keepdims=True))
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        winners = self.predict_proba(X).argmax(axis=1)
+        return np.asarray(self.classes_[winners])
+
+    def _check_y(self, y: Any) -> NDArray[Any]:
+        checked = super()._check_y(y)
+        check_classification_targets(checked)
+        return checked
+
+    def _adopt(self, trained: Trained, frame: Frame, y: NDArray[Any], settings: Settings) -> None:
+        classes, schema = np.unique(y), trained.graph.card.schema
+        labels = Batch(pa.table({schema.target.name: to_column(classes)}), Source("y"))
+        columns = Encoder(schema).encode_target(labels)
+        if sorted(columns.tolist()) != list(range(len(classes))):
+            raise InputError('y has a blank label, or two that are one, such as "7" and " 7.0".')
+        super()._adopt(trained, frame, y, settings)
+        self.classes_, self._columns = classes, columns.astype(np.int64).tolist()
+
+
+class ExcelFormerRegressor(RegressorMixin, _ExcelFormer):  # type: ignore[misc]
+    __doc__ = f"ExcelFormer for a number.\n{_ExcelFormer.__doc__}"
+    __module__ = "xf_trainer"
+    _task, _y_type = "regression", np.float64
+
+    def predict(self, X: Any) -> Doubles:
+        table = self._matched(X)
+        return self._predictor.predict(table)
+
+
+with suppress(ImportError):  # skl2onnx is absent, or too old for this scikit-learn
+    from xf_trainer._sklearn.converter import register
+
+    register(ExcelFormerClassifier, ExcelFormerRegressor)

@@ -1,0 +1,188 @@
+"""The paper's two stages of search (its Table 3): the mixup first, then everything."""
+
+import json
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution, FloatDistribution, IntDistribution
+from optuna.distributions import CategoricalDistribution as Choice
+from optuna.trial import TrialState
+
+from xf_trainer._data import Split
+from xf_trainer._fitting import DivergedError, History, Problem, Stage, train_member, watching
+from xf_trainer._settings import HEAD_WIDTH, Recipe, Settings
+
+logger = logging.getLogger(__name__)
+
+Space = dict[str, BaseDistribution]
+
+_FILE = "trials.state"
+_CHOSEN_FILE = "tuned.state"
+_N_CHECKS = 10  # points of the schedule at which a trial is compared with the earlier ones
+_N_RANDOM_TRIALS = 5
+
+_MIX: Space = {"mix": Choice(("hidden", "swap")), "mix_alpha": FloatDistribution(0.1, 3)}
+_PAPER: Space = {
+    "n_layers": IntDistribution(2, 5),
+    "d_model": Choice((64, 128, 256)),
+    "n_heads": Choice((4, 8, 16, 32)),
+    "residual_dropout": FloatDistribution(0, 0.5),
+    "learning_rate": FloatDistribution(3e-5, 1e-3, log=True),
+    "weight_decay": FloatDistribution(1e-6, 1e-3, log=True),
+}
+_OURS: Space = {
+    "n_layers": IntDistribution(1, 3),
+    "d_model": Choice((32, 64)),
+    "feature_dropout": FloatDistribution(0, 0.3),
+    "lookup": FloatDistribution(0.02, 2, log=True),
+    "learning_rate": FloatDistribution(1e-3, 1e-2, log=True),
+    "muon_rate": FloatDistribution(3e-3, 3e-2, log=True),
+    "weight_decay": FloatDistribution(1e-2, 1, log=True),
+}
+
+
+@dataclass(frozen=True)
+class Trial:
+    values: dict[str, Any]
+    """Every setting that the search may change, as this trial had it."""
+    checks: list[float]
+    loss: float | None
+    """None if it was pruned, or diverged."""
+
+
+@contextmanager
+def _quiet_optuna() -> Iterator[None]:
+    previous = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(previous)
+
+
+@_quiet_optuna()
+def tune(
+    problem: Problem, recipe: Recipe, split: Split, settings: Settings, stage: Stage
+) -> Recipe:
+    """The recipe with the lowest validation loss. The preset's own is the first to be tried."""
+    if chosen := stage.progress.read(_CHOSEN_FILE):  # final training may have begun with it
+        return Recipe(**json.loads(chosen))
+    mix, full = _spaces(settings)
+    n_mix_trials = settings.trials if settings.tune == "mix" else -(-settings.trials // 3)
+    trials = [Trial(**fields) for fields in json.loads(stage.progress.read(_FILE) or "[]")]
+    base, seconds = replace(recipe, refit=False), 0.0
+    while len(trials) < settings.trials and (not trials or stage.deadline.seconds_left > seconds):
+        space = mix if len(trials) < n_mix_trials else full
+        study = _study(trials, space, seed=stage.seed + len(trials))
+        asked = study.ask(space)
+        values = {name: getattr(recipe, name) for name in full}
+        values |= _best(trials).values | asked.params if trials else {}
+        # Under a time limit, every trial is cut short alike, so that they can be compared.
+        share = 1 / min(settings.trials - len(trials), max(8 - len(trials), 1))
+        own = stage.part(f"trial-{len(trials) + 1}", share)
+        allowed = own.deadline.seconds_left
+        trials.append(_run(problem, _apply(base, values, settings), split, values, asked, own))
+        seconds = allowed - own.deadline.seconds_left if settings.time_limit else 0.0
+        stage.progress.write(_FILE, json.dumps([vars(trial) for trial in trials]).encode())
+        _log(trials, settings.trials, space)
+    recipe = _apply(recipe, _best(trials).values, settings)
+    stage.progress.write(_CHOSEN_FILE, json.dumps(vars(recipe)).encode())
+    return recipe
+
+
+def _spaces(settings: Settings) -> tuple[Space, Space]:
+    """What the user has set is not searched."""
+    is_paper = settings.preset == "paper"
+    mix = _MIX if is_paper else _MIX | {"mix_share": FloatDistribution(0, 1)}
+    full = mix | (_PAPER if is_paper else _OURS) if settings.tune == "full" else mix
+    fixed = set(settings.recipe)
+    if "n_heads" in fixed or settings.preset == "fast":
+        fixed.add("d_model")
+    if "d_model" in fixed:
+        fixed.add("n_heads")
+    mix, full = ({k: v for k, v in space.items() if k not in fixed} for space in (mix, full))
+    return mix, full
+
+
+def _apply(recipe: Recipe, values: dict[str, Any], settings: Settings) -> Recipe:
+    if "d_model" in values and settings.preset != "paper":
+        values = values | {"n_heads": values["d_model"] // HEAD_WIDTH}
+    return replace(recipe, **values)
+
+
+def _best(trials: list[Trial]) -> Trial:
+    return min(trials, key=lambda trial: (trial.loss is None, trial.loss))
+
+
+def _study(trials: list[Trial], space: Space, seed: int) -> optuna.Study:
+    """Rebuilt from the trials so far, so that a resumed search makes the same choices."""
+    study = optuna.create_study(
+        sampler=optuna.samplers.TPESampler(n_startup_trials=_N_RANDOM_TRIALS, seed=seed % 2**32),
+        pruner=optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=_N_CHECKS // 2 - 1),
+    )
+    for trial in trials:
+        inside = {name: space[name] for name in space if _contains(space[name], trial.values[name])}
+        study.add_trial(
+            optuna.trial.create_trial(
+                state=TrialState.PRUNED if trial.loss is None else TrialState.COMPLETE,
+                value=trial.loss,
+                params={name: trial.values[name] for name in inside},
+                distributions=inside,
+                intermediate_values=dict(enumerate(trial.checks)),
+            )
+        )
+    return study
+
+
+def _contains(distribution: Any, value: Any) -> bool:
+    if isinstance(distribution, Choice):
+        return value in distribution.choices
+    return bool(distribution.low <= value <= distribution.high)
+
+
+def _run(
+    problem: Problem,
+    recipe: Recipe,
+    split: Split,
+    values: dict[str, Any],
+    asked: optuna.Trial,
+    stage: Stage,
+) -> Trial:
+    checks: list[float] = []
+
+    def watch(name: str, history: History) -> None:
+        show(name, history)
+        while history.validation_losses and history.done > (len(checks) + 1.5) / _N_CHECKS:
+            asked.report(history.best_loss, len(checks))
+            checks.append(history.best_loss)
+            if asked.should_prune():
+                raise optuna.TrialPruned
+
+    try:
+        with watching(f"Trial {asked.number + 1}", {stage.name: 1}) as show:
+            loss = train_member(
+                problem, recipe, split, replace(stage, watch=watch)
+            ).history.best_loss
+    except optuna.TrialPruned:
+        return Trial(values, checks, None)
+    except DivergedError:
+        if asked.number == 0:
+            raise
+        return Trial(values, checks, None)
+    return Trial(values, checks, loss)
+
+
+def _log(trials: list[Trial], n_trials: int, space: Space) -> None:
+    last = trials[-1]
+    values = (
+        f"{k} {v:.3g}" if isinstance(v, float) else f"{k} {v}"
+        for k, v in last.values.items()
+        if k in space
+    )
+    outcome = "pruned" if last.loss is None else f"loss {last.loss:.4f}"
+    mark = " (best so far)" if last is _best(trials) else ""
+    logger.info("Trial %d of %d: %s%s; %s", len(trials), n_trials, outcome, mark, ", ".join(values))
