@@ -75,7 +75,9 @@ def batch(**columns):
 
 
 def reader(table):
-    return lambda request: split_table(memory.to_table(table, request), Source("table"))
+    return lambda request: split_table(
+        memory.to_table(table, request), Source("table", is_whole=True)
+    )
 
 
 def shops(n_classes, n_rows=2_000, seed=0):

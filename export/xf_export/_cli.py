@@ -7,6 +7,7 @@ import click
 
 from xf_export._export import export_model
 from xf_runtime._cli import PATH, Command, pop_reading, reading_options
+from xf_runtime._encoding import ON_BAD_VALUE
 from xf_runtime._format import PRECISIONS
 
 _EXAMPLES = """\b
@@ -28,6 +29,12 @@ Examples:
 @click.option("--max-batch", type=int, metavar="N", help="An engine's largest batch.")
 @click.option("--raw-inputs", is_flag=True, help="Write model.raw.onnx, for other languages.")
 @click.option("--out", metavar="DIR", type=PATH, help="Export to a copy of the model here.")
+@click.option(
+    "--on-bad-value",
+    type=click.Choice(ON_BAD_VALUE),
+    default="error",
+    help="For --data, as in xf-score.",
+)
 @reading_options
 def main(**options: Any) -> None:
     """Write the ONNX graph of the model in DIR, after checking it against the trained network."""

@@ -8,12 +8,16 @@ from typing import TYPE_CHECKING
 from xf_runtime._backends import Library, Runner, installed_library
 from xf_runtime._base import (
     InputError,
+    ModelError,
     NoDeviceError,
+    local_path,
+    locked,
     read_bytes,
     require_choice,
     require_extra,
     write_bytes,
 )
+from xf_runtime._encoding import ON_BAD_VALUE
 from xf_runtime._format import (
     CARD_FILE,
     ENGINES_FOLDER,
@@ -51,6 +55,8 @@ def export_model(
     decimal: str | None = None,
     encoding: str = ReadOptions.encoding,
     date_format: str | None = None,
+    sheet: str | None = None,
+    on_bad_value: str = "error",
 ) -> Path:
     """Write a trained model's ONNX graph and, if asked, build engines. Returns the graph's path.
 
@@ -64,12 +70,18 @@ def export_model(
         max_batch: an engine's largest batch. By default it is sized from the model's width.
         raw_inputs: also write `model.raw.onnx`, which has one input for each column.
         out: export to a copy of the model in this folder, and leave `model` untouched.
-        delimiter, decimal, encoding, date_format: how `data` is written, as for `xf-score`.
+        delimiter, decimal, encoding, date_format, sheet, on_bad_value: how to read `data`, as
+            for `xf-score`.
     """
     require_choice("precision", precision, PRECISIONS)
     reading = ReadOptions(
-        delimiter=delimiter, decimal=decimal, encoding=encoding, date_format=date_format
+        delimiter=delimiter,
+        decimal=decimal,
+        encoding=encoding,
+        date_format=date_format,
+        sheet=sheet,
     )
+    require_choice("on_bad_value", on_bad_value, ON_BAD_VALUE)
     is_int8 = precision == "int8"
     for is_wrong, complaint in (
         (is_int8 and (trt or fused), "int8 is for the CPU only. For a GPU, use fp16."),
@@ -90,14 +102,14 @@ def export_model(
     from xf_export._architectures import read_checkpoint
     from xf_export._onnx import export_graph, export_int8, export_raw_graph
 
-    source = Path(model)
+    source = local_path(model)
     checkpoint = read_checkpoint(source)
-    folder = source if out is None else _check_copy(Path(out), checkpoint.card)
+    folder = source if out is None else _check_copy(local_path(out), checkpoint.card)
     graphs = {"fp32": export_graph(checkpoint, "fp32")}
     if precision == "fp16" or fused:
         graphs["fp16"] = export_graph(checkpoint, "fp16")
     if data is not None:
-        graphs["int8"] = export_int8(checkpoint, graphs["fp32"], Path(data), reading)
+        graphs["int8"] = export_int8(checkpoint, graphs["fp32"], Path(data), reading, on_bad_value)
 
     files = {Path(graph.name): graph.content for graph in graphs.values()}
     if folder != source:  # the card comes first: it marks the folder as this model's
@@ -109,8 +121,17 @@ def export_model(
         engines.append(_fused_engine(checkpoint, graphs["fp16"], gpu_arch, max_batch))
     if library:
         engines.append(_tensorrt_engine(library, graphs[precision], max_batch, folder, files))
-    _write(folder, files, engines)
+    with locked(folder):  # as training does while it replaces the folder
+        _require_unchanged(source, checkpoint.card)
+        _write(folder if out is None else _check_copy(folder, checkpoint.card), files, engines)
     return folder / graphs[precision].name
+
+
+def _require_unchanged(source: Path, card: Card) -> None:
+    if Card.read(source).to_json()["sha256"] != card.to_json()["sha256"]:
+        raise ModelError(
+            f"Nothing was written: another model replaced {source} meanwhile. Export it again."
+        )
 
 
 def _check_copy(out: Path, card: Card) -> Path:

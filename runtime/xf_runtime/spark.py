@@ -32,6 +32,7 @@ def score(
     precision: str | None = None,
     on_bad_value: str = "error",
     date_format: str | None = None,
+    decimal: str | None = None,
 ) -> Any:
     """A dataframe of the kept columns, `prediction`, and `probability_<label>` for each class.
 
@@ -46,7 +47,7 @@ def score(
         backend=backend,
         precision=precision,
         on_bad_value=on_bad_value,
-        reading=ReadOptions(date_format=date_format),
+        reading=ReadOptions(date_format=date_format, decimal=decimal),
     )
     bundle = Bundle.read(Path(model), backend, precision)
     schema = bundle.graph.card.schema

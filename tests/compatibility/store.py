@@ -13,7 +13,7 @@ from xf_export import export_model
 from xf_runtime import Predictor
 from xf_runtime._format.card import FORMAT_VERSION
 
-TINY = {"d_model": 16, "d_hidden": 8, "n_layers": 1, "epochs": 6}
+TINY = {"d_model": 16, "d_hidden": 8, "n_layers": 1, "epochs": 6, "missing": ["age=-5", "8"]}
 MODELS = {
     "binary": ("binary", TINY),
     "multiclass-bagged": ("multiclass", TINY | {"preset": "best", "folds": 2}),

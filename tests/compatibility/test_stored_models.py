@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.support import succeed
-from xf_runtime._format.card import FORMAT_VERSION
+from xf_runtime._format.card import FORMAT_VERSION, Card
 
 HERE = Path(__file__).parent
 GRAPHS = sorted(HERE.glob("*/*/*.onnx"))
@@ -56,3 +56,9 @@ def test_stored_weights_export_again(folder, tmp_path):
     assert "mutual information" in succeed("xf-inspect", folder).stdout
     succeed("xf-export", folder, "--out", tmp_path / "copy")
     assert_predicts_as_stored(tmp_path / "copy", folder, tmp_path)
+
+
+def test_format_1_gains_the_years_of_its_dates_and_keeps_its_checksum():
+    card = Card.read(folder := HERE / "format-1" / "binary")
+    assert [column.years for column in card.schema.columns if column.parts] == [(2022, 2023)]
+    assert card.to_text() == (folder / "model.json").read_text()

@@ -32,6 +32,7 @@ Examples:
 @click.option("--drop", metavar="COL", multiple=True, help="Leave this column out.")
 @click.option("--categorical", metavar="COL", multiple=True, help="Take this column as a category.")
 @click.option("--numeric", metavar="COL", multiple=True, help="Take this column as a number.")
+@click.option("--missing", metavar="[COL=]VALUE", multiple=True, help="Take this value as a gap.")
 @click.option("--weight", metavar="COL", help="The column that holds each row's weight.")
 @click.option("--max-features", type=int, metavar="N", help="Keep the N most useful features.")
 @click.option("--preset", type=click.Choice(PRESETS), help="How much time to trade for accuracy.")

@@ -9,7 +9,16 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from xf_runtime._base import InputError, read_bytes, replace_folder, write_bytes
+from xf_runtime._base import (
+    InputError,
+    finally_undone,
+    local_path,
+    locked,
+    read_bytes,
+    replace_folder,
+    settle_replacement,
+    write_bytes,
+)
 from xf_runtime._format import (
     CARD_FILE,
     ENGINES_FOLDER,
@@ -23,6 +32,7 @@ logger = logging.getLogger(__name__)
 
 REPORT_FILE = "report.html"
 _MARKER = "xf-train.lock"
+_ASIDE = "replaced"
 _OURS = {CARD_FILE, WEIGHTS_FILE, REPORT_FILE, ENGINES_FOLDER, RAW_GRAPH_FILE}
 _OURS |= set(map(graph_name, PRECISIONS))
 
@@ -71,15 +81,22 @@ class Workspace:
         shutil.rmtree(new, ignore_errors=True)
         for name, content in files.items():
             write_bytes(new / name, content)
-        _check_destination(out, self._overwrite)
-        replace_folder(new, out, _OURS)
+        with locked(out):  # as exporting does while it writes
+            _check_destination(out, self._overwrite)
+            dropped = sorted(name for name in _OURS - files.keys() if (out / name).exists())
+            replace_folder(new, out, self._partial / _ASIDE, _OURS)
+        if dropped:
+            logger.warning(
+                "Removed with the old model: %s. Run xf-export to make them for the new one.",
+                ", ".join(dropped),
+            )
         shutil.rmtree(self._partial / "progress", ignore_errors=True)
 
 
 @contextmanager
 def open_workspace(folder: Path, *, overwrite: bool, resume: bool = False) -> Iterator[Workspace]:
     """Checks, before any long work, that the model will have somewhere to go."""
-    out = folder.resolve()
+    out = local_path(folder).resolve()
     _check_destination(out, overwrite)
     partial = out.with_name(f"{out.name}.partial")
     if partial.exists() and not (partial / _MARKER).exists() and not _is_empty(partial):
@@ -94,7 +111,17 @@ def open_workspace(folder: Path, *, overwrite: bool, resume: bool = False) -> It
     except OSError as error:
         raise InputError(f"{folder} cannot be written: {error.strerror}.") from error
     workspace = Workspace(out, partial, overwrite)
-    try:
+
+    def tidy() -> None:
+        settle_replacement(out, partial / _ASIDE, _OURS)
+        is_spent = not workspace.progress.has_snapshots()
+        lock.release()
+        if is_spent:
+            shutil.rmtree(partial, ignore_errors=True)
+
+    with finally_undone(tidy):
+        settle_replacement(out, partial / _ASIDE, _OURS)  # one that a kill cut short
+        _check_destination(out, overwrite)
         if workspace.progress.has_snapshots() and not resume:
             if not overwrite:
                 raise InputError(
@@ -102,16 +129,12 @@ def open_workspace(folder: Path, *, overwrite: bool, resume: bool = False) -> It
                     "--overwrite to start again."
                 )
             shutil.rmtree(partial / "progress")
-        yield workspace
-    except KeyboardInterrupt:
-        if workspace.progress.has_snapshots():
-            logger.warning("Interrupted. Repeat the command with --resume to continue.")
-        raise
-    finally:
-        is_spent = not workspace.progress.has_snapshots()
-        lock.release()
-        if is_spent:
-            shutil.rmtree(partial, ignore_errors=True)
+        try:
+            yield workspace
+        except KeyboardInterrupt:
+            if workspace.progress.has_snapshots():
+                logger.warning("Interrupted. Repeat the command with --resume to continue.")
+            raise
 
 
 def _is_empty(folder: Path) -> bool:

@@ -25,10 +25,10 @@ _CALIBRATION_ROWS = 512
 
 
 def export_int8(
-    checkpoint: Checkpoint, exact: GraphFile, data: Path, reading: ReadOptions
+    checkpoint: Checkpoint, exact: GraphFile, data: Path, reading: ReadOptions, on_bad_value: str
 ) -> GraphFile:
     card = checkpoint.card
-    rows, truth = _sample(card.schema, data, reading)
+    rows, truth = _sample(card.schema, data, reading, on_bad_value)
     model = build_graph(checkpoint, "int8", _ranges(checkpoint, rows[:_CALIBRATION_ROWS]))
     # The graph must carry its own answers to the probes, so it is first run without checking them.
     draft = CpuBackend(Bundle(to_file(model, card, "int8")), n_threads=1, device_index=0)
@@ -59,9 +59,11 @@ def export_int8(
     return graph
 
 
-def _sample(schema: Schema, data: Path, reading: ReadOptions) -> tuple[Encoded, Doubles]:
+def _sample(
+    schema: Schema, data: Path, reading: ReadOptions, on_bad_value: str
+) -> tuple[Encoded, Doubles]:
     """Rows with a target, drawn evenly from the whole file: it may be sorted."""
-    encoder, random = Encoder(schema), np.random.default_rng(0)
+    encoder, random = Encoder(schema, on_bad_value), np.random.default_rng(0)
     kept: Sequence[np.ndarray] = []
     for batch in read_files(
         find_files([data]), Request([*schema.names, schema.target.name]), reading

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from xf_export._onnx.builder import Builder, Value
 from xf_runtime._base import FIRST_LEVEL_CODE, MISSING_CODE, UNSEEN_CODE, Encoded
-from xf_runtime._encoding import MISSING_SPELLINGS, split_dates
+from xf_runtime._encoding import KINDS, MISSING_SPELLINGS, split_dates
 from xf_runtime._format import Column, Schema
 
 _DAY = 86_400
@@ -25,12 +25,21 @@ def encode_raw(g: Builder, schema: Schema, source: Callable[[Column], Value]) ->
         if column.levels:
             codes.append(_code(g, column, source(column)))
             continue
-        x = source(column)
+        x = _without_sentinels(g, source(column), column)
         shifted = g.op("Sub", x, g.constant(column.origin, np.float64))
         parts = _date_parts(g, x, column.parts[1:]) if column.parts else []
         numbers += [g.cast(value, np.float32) for value in (shifted, *parts)]
     groups = {"numbers": numbers, "codes": codes}
     return {name: g.join(values, 1) for name, values in groups.items() if values}
+
+
+def _without_sentinels(g: Builder, x: Value, column: Column) -> Value:
+    values = KINDS[column.kind](column).sentinels()
+    # A fraction that came as float32 is not quite the same number.
+    for value in sorted({*values, *(float(np.float32(v)) for v in values if v % 1)}):
+        is_gap = g.op("Equal", x, g.constant(value, np.float64))
+        x = g.op("Where", is_gap, g.constant(np.nan, np.float64), x)
+    return x
 
 
 def _code(g: Builder, column: Column, text: Value) -> Value:
@@ -39,8 +48,8 @@ def _code(g: Builder, column: Column, text: Value) -> Value:
     for level, code in list(codes.items()):
         if level in ("true", "false"):
             codes |= {level.title(): code, level.upper(): code}
-    for spelling in (*MISSING_SPELLINGS, "NaN", "NaT"):
-        codes |= dict.fromkeys((spelling, spelling.upper(), spelling.title()), MISSING_CODE)
+    for spelling in (*MISSING_SPELLINGS, "NaN", "NaT", *column.missing):
+        codes = dict.fromkeys((spelling, spelling.upper(), spelling.title()), MISSING_CODE) | codes
     found = g.op(
         "LabelEncoder",
         text,

@@ -1,13 +1,7 @@
 """Ways to run a model: encoded rows in, a fresh array out."""
 
 from xf_runtime._backends.gpu import PARAMETER_TYPES, Device, Library, installed_library
-from xf_runtime._backends.native import (
-    NATIVE_PRECISIONS,
-    Kernel,
-    NativeBackend,
-    pack_network,
-    why_no_kernel,
-)
+from xf_runtime._backends.native import Kernel, NativeBackend, pack_network, why_no_kernel
 from xf_runtime._backends.onnx_runtime import CpuBackend, cpu_session
 from xf_runtime._backends.runner import BACKEND_CHOICES, Runner, choose_runner
 from xf_runtime._backends.table import SCORING_PRECISIONS

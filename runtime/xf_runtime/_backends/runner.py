@@ -1,7 +1,9 @@
 """A backend chosen, checked against the probes, and run over any number of rows."""
 
 import logging
+import os
 import weakref
+from contextlib import suppress
 
 import numpy as np
 
@@ -25,8 +27,9 @@ class Runner:
         self.precision = bundle.precision_on(name)
         self.backend = BACKENDS[name].backend(bundle, n_threads, device_index)
         self._n_outputs = card.outputs.width
-        # Calls in progress keep this object alive, so the backend is never freed under one.
-        weakref.finalize(self, self.backend.close)
+        self._users: list[int] = []  # a process's id for each, as a child inherits its parent's
+        self._is_closed = False
+        self._free = weakref.finalize(self, self.backend.close)
         card.probes.replay(
             self.run,
             precision=self.precision,
@@ -34,6 +37,26 @@ class Runner:
             subject=f"{bundle.engines.get(name, bundle.graph).name} on the {name} backend",
             batch_sizes=[1],
         )
+
+    def __enter__(self) -> None:
+        """Keep the backend until the block ends, even if `close` is called meanwhile."""
+        self._users.append(os.getpid())
+        if self._is_closed:
+            self.__exit__()
+            raise ExcelFormerError("This predictor has been closed.")
+
+    def __exit__(self, *exception: object) -> None:
+        with suppress(ValueError):
+            self._users.remove(os.getpid())
+        if self._is_closed:
+            self.close()
+
+    def close(self) -> None:
+        """Not left to the collector, since a traceback may keep this object for long."""
+        self._is_closed = True
+        if os.getpid() not in self._users:
+            self._free()
+            vars(self).pop("backend", None)
 
     def run(self, rows: Encoded) -> Floats:
         backend = self.backend

@@ -24,10 +24,13 @@ from xf_runtime._base.errors import (
     require_choice,
     require_extra,
 )
+from xf_runtime._base.forks import fork_gate
+from xf_runtime._base.leftovers import finally_undone, undo_everything
 from xf_runtime._base.limits import (
     MAX_CELL_BYTES,
     MAX_CLASSES,
     MAX_COLUMNS,
+    MAX_EMPTY_CELLS,
     MAX_FEATURES,
     MAX_LEVELS,
     MAX_ROW_BYTES,
@@ -39,10 +42,16 @@ from xf_runtime._base.storage import (
     STANDARD_STREAM,
     atomic_write,
     files_under,
+    fingerprint,
+    local_path,
+    locked,
     open_for_arrow,
     open_stream,
     read_bytes,
     replace_folder,
+    settle_replacement,
+    sync,
     write_bytes,
 )
 from xf_runtime._base.threads import for_each, overlapped, thread_count
+from xf_runtime._base.wording import worded, worded_for_a_command

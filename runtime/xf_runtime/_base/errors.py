@@ -3,9 +3,14 @@
 import importlib.util
 from collections.abc import Collection
 
+from xf_runtime._base.wording import worded
+
 
 class ExcelFormerError(Exception):
     """The root of every error that these packages raise on purpose."""
+
+    def __str__(self) -> str:
+        return worded(super().__str__())
 
 
 class InputError(ExcelFormerError, ValueError):

@@ -7,5 +7,6 @@ MAX_LEVELS = 200_000
 MAX_TOTAL_LEVELS = 400_000  # each is a row of every member's table, and a graph must fit in 2 GB
 MAX_CELL_BYTES = 2**20
 MAX_ROW_BYTES = 2**24
-MAX_TITLE_ROWS = 50
+MAX_TITLE_ROWS = 100
+MAX_EMPTY_CELLS = 4_000_000  # of a sheet, past those that its filled ones account for
 MIN_TRAINING_ROWS = 10

@@ -1,23 +1,51 @@
 """Every file is found, opened and replaced here. What is written appears whole or not at all."""
 
+import glob
 import os
+import re
 import secrets
 import shutil
+import stat
 import sys
-import tempfile
+import time
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from io import BufferedReader
+from os import PathLike
 from pathlib import Path
 from typing import BinaryIO
 
 import pyarrow as pa
 
 from xf_runtime._base.errors import InputError
+from xf_runtime._base.leftovers import finally_undone
 
 STANDARD_STREAM = Path("-")
+_DRAFT = re.compile(r"\..+\.[0-9a-f]{8}\.partial")
+_SECONDS_TO_LOCK = 0.1
+_URL = re.compile(r"[a-z][a-z0-9+.-]+:(?:/|$)", re.IGNORECASE)
 
 
-def open_stream(path: Path) -> BinaryIO:
+def local_path(given: str | PathLike[str]) -> Path:
+    """`Path` would take s3://bucket for a folder here named "s3:"."""
+    if _URL.match(text := Path(given).as_posix()):
+        raise InputError(
+            f"{text.replace(':/', '://', 1)} is a URL, and only local paths can be used. "
+            "Mount the store, or copy the files."
+        )
+    return Path(given)
+
+
+def fingerprint(path: Path) -> tuple[int, ...] | None:
+    """What changes when a file is written or replaced. A pipe has none."""
+    if path == STANDARD_STREAM or not path.is_file():
+        return None
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def open_stream(path: Path) -> BufferedReader:
     """A file, a pipe or standard input, to be read from start to end."""
     is_standard = path == STANDARD_STREAM
     return open(sys.stdin.fileno() if is_standard else path, "rb", closefd=not is_standard)
@@ -43,23 +71,42 @@ def files_under(folder: Path) -> list[Path]:
     return sorted(folder / p.relative_to(root) for p in paths if p.parent == p.parent.resolve())
 
 
-def replace_folder(new: Path, out: Path, replaced: Collection[str]) -> None:
-    """The old folder is only moved aside until the new one has its name.
+@contextmanager
+def locked(path: Path, *, wait: bool = True) -> Iterator[bool]:
+    """Lock a file or folder until the block or the process ends. False if that cannot be done."""
+    with ExitStack() as stack:
+        is_held = False
+        with suppress(OSError, ImportError):  # gone, held by another, or a system with no locks
+            import fcntl
 
-    Those of its files that are not among the `replaced` are the user's own, and stay.
-    """
-    if not out.exists():
-        new.rename(out)
-        return
-    aside = Path(tempfile.mkdtemp(prefix=f"{out.name}.old-", dir=out.parent))
-    out.rename(aside)
+            stack.callback(os.close, descriptor := os.open(path, os.O_RDONLY))
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            is_held = True
+        yield is_held
+
+
+def replace_folder(new: Path, out: Path, aside: Path, replaced: Collection[str]) -> None:
+    """The old folder waits at `aside` until the new one has its name, mode and group."""
+    if out.exists():
+        with suppress(OSError, AttributeError):  # not a group of ours, or a system with none
+            os.chown(new, -1, out.stat().st_gid)
+        shutil.copymode(out, new)
+        out.rename(aside)
     try:
         new.rename(out)
-    except BaseException:
+    finally:
+        settle_replacement(out, aside, replaced)
+
+
+def settle_replacement(out: Path, aside: Path, replaced: Collection[str]) -> None:
+    """Finish or undo `replace_folder`. Files not among the `replaced` are the user's, and stay."""
+    if not aside.exists():
+        return
+    if not out.exists():
         aside.rename(out)
-        raise
+        return
     for path in aside.iterdir():
-        if path.name not in replaced:
+        if path.name not in replaced and not _DRAFT.fullmatch(path.name):
             path.rename(out / path.name)
     shutil.rmtree(aside)
 
@@ -67,7 +114,7 @@ def replace_folder(new: Path, out: Path, replaced: Collection[str]) -> None:
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Write to a hidden neighbour of `path`, which takes its name if the block succeeds."""
-    if path.is_dir():
+    if local_path(path).is_dir():
         raise InputError(f"{path} is a folder. Name a file to write.")
     if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
         with path.open("wb") as stream:
@@ -76,26 +123,49 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
 
     final = path.resolve()  # write through a symbolic link rather than over it
     draft = final.with_name(f".{final.name[:100]}.{secrets.token_hex(4)}.partial")
-    try:
-        final.parent.mkdir(parents=True, exist_ok=True)
-        file = draft.open("xb")
-    except OSError as error:
-        raise InputError(f"{path} cannot be written: {error.strerror}.") from error
-    try:
-        yield file
-        file.flush()
-        os.fsync(file.fileno())
-        file.close()
-        if final.exists():
-            shutil.copymode(final, draft)
-        draft.replace(final)
-    except OSError as error:
-        error.filename = error.filename or str(path)
-        raise
-    finally:
-        with suppress(OSError):  # closing tries again to flush to the disk that just failed
+    with finally_undone(partial(_remove, draft)), ExitStack() as stack:
+        try:
+            final.parent.mkdir(parents=True, exist_ok=True)
+            _clear_abandoned(final)
+            file = draft.open("xb")
+        except OSError as error:
+            raise InputError(f"{path} cannot be written: {error.strerror}.") from error
+        stack.enter_context(locked(draft))
+        try:
+            yield file
+            sync(file)
             file.close()
-        draft.unlink(missing_ok=True)
+            if final.exists():
+                shutil.copymode(final, draft)
+            draft.replace(final)
+        except OSError as error:
+            error.filename = error.filename or str(path)
+            raise
+        finally:
+            with suppress(OSError):  # closing tries again to flush to the disk that just failed
+                file.close()
+
+
+def sync(file: BinaryIO) -> None:
+    """After this, a full disk can no longer lose what was written."""
+    file.flush()
+    if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+        os.fsync(file.fileno())
+
+
+def _remove(draft: Path) -> None:
+    with suppress(OSError):
+        draft.unlink()
+
+
+def _clear_abandoned(final: Path) -> None:
+    """A writer locks its draft, so one that can be locked was left by a killed process."""
+    for draft in final.parent.glob(f".{glob.escape(final.name[:100])}.????????.partial"):
+        with locked(draft, wait=False) as is_free, suppress(OSError):
+            # One that is new and empty may be about to be locked.
+            status = draft.stat()
+            if is_free and (status.st_size or time.time() - status.st_mtime > _SECONDS_TO_LOCK):
+                draft.unlink()
 
 
 def write_bytes(path: Path, content: bytes) -> None:

@@ -47,12 +47,22 @@ def cgroup_quotas(
                     yield math.ceil(quota / period)
 
 
-def for_each(work: Callable[[T], None], items: Sequence[T], n_threads: int) -> None:
+def for_each(
+    work: Callable[[T], None],
+    items: Sequence[T],
+    n_threads: int,
+    cancel: Callable[[], None] = lambda: None,
+) -> None:
     """Share `items` between this thread and helpers that end with the call.
 
-    No pool outlives the call, so a forked child inherits no dead threads.
+    No pool outlives the call, so a forked child inherits no dead threads. After a failure or
+    Ctrl-C, `cancel` tells the work in progress to stop, before it is waited for.
     """
     waiting = deque(items)
+
+    def stop() -> None:
+        waiting.clear()
+        cancel()
 
     def drain() -> None:
         try:
@@ -62,18 +72,23 @@ def for_each(work: Callable[[T], None], items: Sequence[T], n_threads: int) -> N
                 except IndexError:
                     return
                 work(item)
-        finally:
-            waiting.clear()  # after a failure or Ctrl-C, the other threads stop too
+        except BaseException:
+            stop()
+            raise
 
     n_helpers = min(n_threads, len(items)) - 1
     if n_helpers < 1:
         drain()
         return
     with ThreadPoolExecutor(n_helpers) as pool:
-        helpers = [pool.submit(drain) for _ in range(n_helpers)]
-        drain()
-        for helper in helpers:
-            helper.result()
+        try:
+            helpers = [pool.submit(drain) for _ in range(n_helpers)]
+            drain()
+            for helper in helpers:
+                helper.result()
+        except BaseException:
+            stop()
+            raise
 
 
 def overlapped(work: Callable[[T], R], items: Iterable[T], n_threads: int) -> Iterator[R]:

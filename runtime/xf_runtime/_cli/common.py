@@ -3,7 +3,6 @@
 import logging
 import math
 import os
-import signal
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -12,7 +11,8 @@ from typing import Any, TypeVar
 
 import click
 
-from xf_runtime._base import DataQualityError, ExcelFormerError
+from xf_runtime._base import DataQualityError, ExcelFormerError, worded_for_a_command
+from xf_runtime._cli.signals import stopping_on_signals
 from xf_runtime._tables import ReadOptions
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -39,8 +39,10 @@ class Command(click.Command):
             logger.setLevel(level)
             logger.addHandler(handler)
             ctx.call_on_close(partial(logger.removeHandler, handler))
-        # A scheduler stops a job with SIGTERM. Unwinding removes the unfinished output.
-        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with stopping_on_signals(), worded_for_a_command():
+            return self._with_exit_status(ctx)
+
+    def _with_exit_status(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except ExcelFormerError as error:
@@ -51,8 +53,6 @@ class Command(click.Command):
         except OSError as error:
             where = f"{error.filename}: " if error.filename else ""
             raise _failure(f"{where}{error.strerror or error}", 1) from error
-        finally:
-            signal.signal(signal.SIGTERM, previous)
 
 
 def _failure(message: str, status: int) -> click.ClickException:
@@ -78,6 +78,7 @@ def reading_options(command: F) -> F:
         click.option("--encoding", default="utf-8", show_default=True, help="Of text files."),
         click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
         click.option("--delimiter", metavar="CHAR", help="The separator, or 'tab'."),
+        click.option("--sheet", metavar="NAME", help="Of a workbook. Default: the one that fits."),
     ):
         command = option(command)
     return command
@@ -87,7 +88,7 @@ def pop_reading(options: dict[str, Any]) -> ReadOptions:
     delimiter = options.pop("delimiter")
     return ReadOptions(
         delimiter="\t" if delimiter in ("tab", r"\t") else delimiter,
-        **{name: options.pop(name) for name in ("decimal", "encoding", "date_format")},
+        **{name: options.pop(name) for name in ("decimal", "encoding", "date_format", "sheet")},
     )
 
 

@@ -29,7 +29,7 @@ Examples:
   xf-score models/churn today.csv --out scores.csv --keep customer_id
   xf-score models/churn 'lake/*.parquet' --out scores.parquet --report report.json --max-drift 0.3
 
-Exit status: 0 done; 2 bad usage, input or model; 3 a --max limit was passed; 1 anything else."""
+Exit status: 0 done; 2 bad usage, input or model; 3 a gate failed; 1 anything else."""
 
 
 @click.command("xf-score", cls=Command, epilog=_EXAMPLES)
@@ -52,6 +52,14 @@ Exit status: 0 done; 2 bad usage, input or model; 3 a --max limit was passed; 1 
 @click.option("--report", type=PATH, help="Write counts, drift and speed to this JSON file.")
 @click.option("--max-unseen", type=Amount(0, 1), metavar="SHARE", help="Limit on unseen levels.")
 @click.option("--max-drift", type=Amount(0), metavar="PSI", help="Limit on drift from training.")
+@click.option(
+    "--min-rows", type=click.IntRange(min=0), metavar="N", help="The fewest rows to accept."
+)
+@click.option(
+    "--escape-formulas",
+    is_flag=True,
+    help="In a CSV, put ' before text that starts like a formula.",
+)
 @click.option("--evaluate", is_flag=True, help="Compare with the input's target column.")
 @reading_options
 def main(**options: Any) -> None:

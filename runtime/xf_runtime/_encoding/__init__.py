@@ -1,12 +1,13 @@
 """Each kind of column, from judging it to encoding it. Training and scoring both come here."""
 
 from xf_runtime._encoding.bins import count_codes, count_numbers, decile_edges, fold_tails
-from xf_runtime._encoding.cells import CellError, column_array, is_opaque, naming_the_cell
+from xf_runtime._encoding.cells import CellError, column_array, naming_the_cell
 from xf_runtime._encoding.date_text import split_dates
+from xf_runtime._encoding.decimal_marks import learn_marks, shown_mark
 from xf_runtime._encoding.encoder import ON_BAD_VALUE, Encoder
 from xf_runtime._encoding.kind import Repairs, Verdict
 from xf_runtime._encoding.kinds import KINDS, judge
 from xf_runtime._encoding.levels import as_text, canonical
 from xf_runtime._encoding.number import NumberEncoder, finite_numbers, holds_numbers, usual_unit
-from xf_runtime._encoding.number_text import settle_decimal
+from xf_runtime._encoding.sentinels import without_sentinels
 from xf_runtime._encoding.text import MISSING_SPELLINGS, blank_missing, flags, is_text, matches

@@ -9,8 +9,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from xf_runtime._base import MAX_LEVELS, MISSING_CODE, UNSEEN_CODE, InputError, Integers, quoted
+from xf_runtime._base import (
+    MAX_LEVELS,
+    MISSING_CODE,
+    UNSEEN_CODE,
+    InputError,
+    Integers,
+    quoted,
+    worded,
+)
 from xf_runtime._encoding.cells import column_array
+from xf_runtime._encoding.date_text import LIKE_A_DATE
+from xf_runtime._encoding.decimal_marks import shown_mark
 from xf_runtime._encoding.kind import (
     CELLS_SAMPLED,
     FEWEST_ROWS_FOR_AN_ID,
@@ -19,7 +29,7 @@ from xf_runtime._encoding.kind import (
     Verdict,
 )
 from xf_runtime._encoding.levels import Vocabulary, canonical, loose_form
-from xf_runtime._encoding.text import blank_missing, to_numpy
+from xf_runtime._encoding.text import blank_missing, flags, matches, to_numpy
 from xf_runtime._encoding.units import units_of
 from xf_runtime._format import Column
 from xf_runtime._tables import Batch
@@ -47,7 +57,7 @@ class CategoryEncoder(ColumnEncoder):
     def judge(
         cls, name: str, batches: Sequence[Batch], *, is_forced: bool, strict: bool
     ) -> Verdict:
-        counted = _count_levels(name, batches)
+        counted = _without_gaps(name, _count_levels(name, batches), is_forced=is_forced)
         n_levels, n_rows = len(counted), sum(len(batch.table) for batch in batches)
         n_present = int(to_numpy(counted["count"].combine_chunks()).sum())
         if not n_levels:
@@ -59,6 +69,18 @@ class CategoryEncoder(ColumnEncoder):
             logger.warning(
                 "Column %s holds amounts in several units. In one, they would be numbers.",
                 quoted(name),
+            )
+        if (
+            not is_forced
+            and matches(counted["level"][:CELLS_SAMPLED].combine_chunks(), LIKE_A_DATE).mean() > 0.8
+        ):
+            logger.warning(
+                worded(
+                    "Column %s seems to hold dates, such as %s, in a spelling that is not read. "
+                    "For them to be dates and not levels, pass --date-format with their pattern."
+                ),
+                quoted(name),
+                quoted(counted["level"][0]),
             )
         if n_levels == 1 and n_present == n_rows:
             return Verdict(name, None, "constant")
@@ -89,15 +111,32 @@ class CategoryEncoder(ColumnEncoder):
 
 
 def _count_levels(name: str, batches: Sequence[Batch]) -> pa.Table:
-    """Each `level` with its `count`, most frequent first. Missing cells are not among them."""
+    """Each `level` with its `count`, most frequent first. Blank cells have the level null."""
     parts = []
     for batch in batches:
         counted = column_array(batch, name).value_counts()
-        level = blank_missing(canonical(counted.field("values"), batch.source.decimal))
-        parts.append(pa.table({"level": level, "count": counted.field("counts")}).drop_null())
+        level = canonical(counted.field("values"), shown_mark(name, batch.source))
+        parts.append(pa.table({"level": level, "count": counted.field("counts")}))
     totals = pa.concat_tables(parts).group_by("level").aggregate([("count", "sum")])
     totals = totals.rename_columns({"count_sum": "count"})
     return totals.sort_by([("count", "descending"), ("level", "ascending")])
+
+
+def _without_gaps(name: str, counted: pa.Table, *, is_forced: bool) -> pa.Table:
+    """Where blanks mark the gaps, "NA" may be North America, and "None" an answer."""
+    levels = counted["level"].combine_chunks()
+    is_level = flags(blank_missing(levels).is_valid())
+    may_be_level = matches(levels, "(?i:na|none)") & (levels.null_count > 0)
+    if may_be_level.any() and is_level.any() and not is_forced:
+        logger.warning(
+            worded(
+                "Column %s has both blanks and %s, and both count as gaps. "
+                "To keep them apart, name it with --categorical."
+            ),
+            quoted(name),
+            quoted(levels.filter(may_be_level)[0]),
+        )
+    return counted.filter(is_level | (may_be_level & is_forced))
 
 
 def _without_stray_spellings(counted: pa.Table) -> pa.Table:

@@ -1,25 +1,32 @@
 """Columns of dates, which become an instant and its place in the calendar."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from xf_runtime._base import Doubles, Flags
+from xf_runtime._base import Doubles, Flags, quoted
 from xf_runtime._encoding.cells import CellError, column_array
-from xf_runtime._encoding.date_text import PARTS, is_date, parse_dates, split_dates
-from xf_runtime._encoding.kind import CELLS_SAMPLED, MeasureEncoder, Verdict
+from xf_runtime._encoding.date_text import PARTS, has_zone, is_date, parse_dates, split_dates
+from xf_runtime._encoding.kind import CELLS_SAMPLED, MeasureEncoder, Repairs, Verdict
 from xf_runtime._encoding.levels import as_text
-from xf_runtime._encoding.text import blank_missing, flags
-from xf_runtime._format import Column
+from xf_runtime._encoding.sentinels import sentinel_instants
+from xf_runtime._encoding.text import blank_missing, flags, is_text, matches
+from xf_runtime._format import Column, years_of
 from xf_runtime._tables import Batch, Source
+
+logger = logging.getLogger(__name__)
 
 
 class DateEncoder(MeasureEncoder):
     kind, always_drifts = "date", True
+    _has_warned = False
 
     @staticmethod
     def is_declared(name: str, batches: Sequence[Batch]) -> bool:
@@ -52,8 +59,30 @@ class DateEncoder(MeasureEncoder):
                     parse_dates(column_array(batch, name), Column(name, cls.kind), batch.source)
         return Column(name, cls.kind, date_format=batches[0].source.date_format)
 
+    def encode(self, batch: Batch, repairs: Repairs, *, strict: bool) -> Sequence[NDArray[Any]]:
+        name, zoned = self.column.name, self.column.zoned
+        if (
+            zoned is not None
+            and not self._has_warned
+            and has_zone(column_array(batch, name)) is (not zoned)
+        ):
+            self._has_warned = True
+            logger.warning(
+                "%s, column %s: %s",
+                batch.source.name,
+                quoted(name),
+                "its times have no zone, as those in training had. They were taken as UTC."
+                if zoned
+                else "its times have a zone, and those in training had none. They were moved to "
+                "UTC: if the model learned local clock times, remove the zone.",
+            )
+        return super().encode(batch, repairs, strict=strict)
+
     def parse(self, array: pa.Array, source: Source) -> tuple[Doubles, Flags | None]:
         return parse_dates(array, self.column, source)
+
+    def sentinels(self) -> list[float]:
+        return sentinel_instants(self.column.missing)
 
     def complaint(self, cell: pa.Scalar, source: Source) -> str:
         return "is not a date. Fix it, or pass --date-format or --on-bad-value missing."
@@ -70,8 +99,27 @@ class DateEncoder(MeasureEncoder):
         ]
         orders = {b.source.day_first[name] for b in batches if name in b.source.day_first}
         day_first = orders.pop() if len(orders) == 1 else None
-        column = replace(self.column, origin=origin, parts=tuple(varying), day_first=day_first)
+        column = replace(
+            self.column,
+            origin=origin,
+            parts=tuple(varying),
+            day_first=day_first,
+            years=years_of(values),
+            zoned=any(has_zone(column_array(batch, name)) for batch in batches),
+        )
+        _warn_of_wrapped_years(column, column_array(batches[0], name))
         return Verdict(name, column, ", ".join(varying))
+
+
+def _warn_of_wrapped_years(column: Column, array: pa.Array) -> None:
+    """With no range to go by, 68 is 2068 and 69 is 1969."""
+    if column.years[-1] > 2055 and is_text(array) and not matches(array, r".*\d{4}.*").any():
+        logger.warning(
+            "The two-digit years of column %s were read as %d to %d. If some are of the century "
+            "before, write all four digits.",
+            quoted(column.name),
+            *column.years,
+        )
 
 
 def _fits_format(name: str, batch: Batch) -> bool:

@@ -14,13 +14,22 @@ import pyarrow.compute as pc
 from xf_runtime._base import Doubles, Flags
 from xf_runtime._encoding.cells import CellError
 from xf_runtime._encoding.levels import as_text
-from xf_runtime._encoding.text import blank_missing, flags, to_numpy
+from xf_runtime._encoding.text import (
+    blank_missing,
+    flags,
+    group_numbers,
+    is_text,
+    matches,
+    to_numpy,
+    trim,
+)
 from xf_runtime._format import Column
 from xf_runtime._tables import Source
 
 PARTS = ("instant", "month", "day", "weekday", "hour")
 
 _DAY = 86_400
+_CELLS_ASKED_FOR_A_ZONE = 1_000
 _TICKS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NAMES = [name[:length] for length in (3, 4, 9) for name in _MONTHS.split()]
@@ -45,6 +54,22 @@ _EITHER_ORDER = (
     rf"(?P<day>\d{{1,2}})/(?P<month>\d{{1,2}})/{_YEAR}",
     r"(?P<day>\d{1,2})-(?P<month>\d{1,2})-(?P<year>\d{4})",
 )
+
+
+LIKE_A_DATE = "(?i)(?:{})(?:[t ,].*)?".format(
+    "|".join(
+        (
+            r"\d\d?[-/. ]+\d\d?[-/. ]+(?:\d\d|\d{4})\.?|\d{4}[-/. ]+\d\d?[-/. ]+\d\d?\.?",
+            r"\d{4}[-/][01]?\d|[01]?\d[-/]\d{4}|[0-3]?\d/[0-3]?\d|\d{4}-?[qw]\d\d?",
+            r"\d{8}[t -]\d[\d:.+z-]+",
+            rf"(?:\pL+,? |\d\d?\W*)?(?:{'|'.join(_MONTH_NAMES)})\W*\d[\d\W]*",
+            rf"\d+\W*(?:{'|'.join(_MONTH_NAMES)})",
+            r"\d\d?\.?[-/ ](?:de )?\pL{3,}\.?[-/ ](?:de )?(?:\d\d|\d{4})",  # another language
+            r"\d+[年년] ?\d+[月월].*",
+        )
+    )
+)
+"""More spellings than are read: those that need `--date-format`."""
 
 
 def is_date(array: pa.Array) -> bool:
@@ -93,6 +118,8 @@ def _parse_text(text: pa.Array, column: Column, source: Source) -> Doubles:
             pc.coalesce(*(pc.strptime(text, p, "s", error_is_null=True) for p in patterns))
         )
         seconds[seconds < np.datetime64("0100", "s").astype(float)] = np.nan  # %Y took two digits
+        if "%y" in date_format:
+            seconds = _in_nearest_century(seconds, column.years)
     lower = pc.ascii_lower(text)
     for spelling in _spellings(date_format):
         todo = np.flatnonzero(np.isnan(seconds) & flags(text.is_valid()))
@@ -103,13 +130,40 @@ def _parse_text(text: pa.Array, column: Column, source: Source) -> Doubles:
         fields = {field.name: found.field(field.name) for field in found.type}
         if len(todo) and spelling in _EITHER_ORDER:
             try:
-                if not _is_day_first(fields, column, source):
-                    fields["day"], fields["month"] = fields["month"], fields["day"]
+                in_order = _is_day_first(fields, column, source)
             except CellError as error:
                 error.row = int(todo[error.row])
                 raise
+            first, second = fields["day"], fields["month"]
+            fields["day"] = pc.if_else(in_order, first, second)
+            fields["month"] = pc.if_else(in_order, second, first)
         seconds[todo] = _assemble(fields)
+        short = todo[to_numpy(pc.binary_length(fields["year"])) == 2]
+        seconds[short] = _in_nearest_century(seconds[short], column.years)
     return seconds
+
+
+def _in_nearest_century(seconds: Doubles, years: Sequence[int]) -> Doubles:
+    """Dates of 1969 to 2068, each moved by centuries if that brings it nearer to the `years`."""
+    if not years or not len(seconds):
+        return seconds
+    months = np.nan_to_num(seconds).astype("datetime64[s]").astype("datetime64[M]")
+    shifts = np.array([0, -100, 100, -200])
+    options = months.astype(np.int64)[:, None] // 12 + 1970 + shifts
+    moved = months + 12 * shifts[abs(options - options.clip(*years)).argmin(axis=1)]
+    gained = moved.astype("datetime64[s]") - months.astype("datetime64[s]")
+    return np.asarray(seconds + gained.astype(np.float64))
+
+
+def has_zone(array: pa.Array) -> bool | None:
+    """Whether any of the first cells has a time zone. None if they are all missing."""
+    if array.null_count == len(array):
+        return None
+    if not is_text(array):
+        return getattr(array.type, "tz", None) is not None
+    text = blank_missing(trim(array.drop_null()[:_CELLS_ASKED_FOR_A_ZONE])).drop_null()
+    zoned = r"(?i).*\d:\d\d[\d:.,]* ?(?:[ap]m)? ?(?:z|utc|gmt|(?:utc|gmt)?[+-]\d\d(?::?\d\d)?)"
+    return bool(matches(text, zoned).any()) if len(text) else None
 
 
 def _spellings(date_format: str | None) -> list[str]:
@@ -123,9 +177,12 @@ def _spellings(date_format: str | None) -> list[str]:
     return spellings
 
 
-def _is_day_first(fields: dict[str, pa.Array], column: Column, source: Source) -> bool:
-    """By the format given, else as in training, else by a cell that can be read only one way."""
-    first, second = _numbers(fields["day"]), _numbers(fields["month"])
+def _is_day_first(fields: dict[str, pa.Array], column: Column, source: Source) -> Flags | bool:
+    """By the format given, else as in training, else by a cell that can be read only one way.
+
+    Such a cell speaks for a whole file, but among the rows that a program passes only for itself.
+    """
+    first, second = group_numbers(fields["day"]), group_numbers(fields["month"])
     proofs = {
         True: (first > 12) & (first <= 31) & (second <= 12),
         False: (second > 12) & (second <= 31) & (first <= 12),
@@ -136,10 +193,10 @@ def _is_day_first(fields: dict[str, pa.Array], column: Column, source: Source) -
         order = date_format.startswith("%d")
     advice = "Pass --date-format, such as %d/%m/%Y or %m/%d/%Y."
     if order is None:
-        if not (proofs[True] | proofs[False]).any():
-            if (unclear := (first != second) & (first <= 12)).any():
+        if not (source.is_whole and (proofs[True] | proofs[False]).any()):
+            if (unclear := (first != second) & (first <= 12) & (second <= 12)).any():
                 raise CellError(int(unclear.argmax()), f"may put the day or month first. {advice}")
-            return True
+            return np.asarray(~proofs[False])
         order = source.day_first[column.name] = bool(proofs[True].sum() > proofs[False].sum())
     if proofs[not order].any():
         raise CellError(
@@ -149,22 +206,16 @@ def _is_day_first(fields: dict[str, pa.Array], column: Column, source: Source) -
     return order
 
 
-def _numbers(digits: pa.Array) -> Doubles:
-    """A group that took no part in the match is empty, and counts as zero."""
-    padded = pc.utf8_lpad(pc.replace_substring(digits, ",", "."), 1, "0")
-    return to_numpy(padded.cast(pa.float64()))
-
-
 def _assemble(fields: dict[str, pa.Array]) -> Doubles:
     year, day, hour, minute, second, zone_h, zone_m = (
-        _numbers(fields[key])
+        group_numbers(fields[key])
         for key in ("year", "day", "hour", "minute", "second", "zone_h", "zone_m")
     )
     if "name" in fields:
         found = to_numpy(pc.index_in(fields["name"], pa.array(_MONTH_NAMES)).fill_null(-1))
         month = np.where(found < 0, 0, found % 12 + 1).astype(np.float64)
     else:
-        month = _numbers(fields["month"])
+        month = group_numbers(fields["month"])
     is_short = to_numpy(pc.binary_length(fields["year"])) == 2
     year = year + is_short * np.where(year < 69, 2000, 1900)  # the POSIX rule
     is_am, is_pm = (flags(pc.equal(fields["half"], half)) for half in ("am", "pm"))

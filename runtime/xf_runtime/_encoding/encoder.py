@@ -1,6 +1,6 @@
 """A batch of raw rows to the graph's inputs, and its target column to values or class indices."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -17,14 +17,15 @@ from xf_runtime._base import (
     require_choice,
 )
 from xf_runtime._encoding.cells import CellError, column_array, naming_the_cell
+from xf_runtime._encoding.decimal_marks import settle_marks
 from xf_runtime._encoding.kind import ColumnEncoder, Repairs
 from xf_runtime._encoding.kinds import KINDS
 from xf_runtime._encoding.levels import Vocabulary, canonical
 from xf_runtime._encoding.number import finite_numbers
-from xf_runtime._encoding.number_text import settle_decimal
+from xf_runtime._encoding.sentinels import without_sentinels
 from xf_runtime._encoding.text import blank_missing, flags
 from xf_runtime._format import Column, Schema, too_new
-from xf_runtime._tables import Batch
+from xf_runtime._tables import Batch, has_pandas_type, spelled_out
 
 ON_BAD_VALUE = ("error", "missing")
 _LARGEST = np.finfo(np.float32).max
@@ -68,7 +69,21 @@ class Encoder:
         self._strict = on_bad_value == "error"
         self._numeric = [KINDS[column.kind](column) for column in schema.numeric]
         self._categorical = [KINDS[column.kind](column) for column in schema.categorical]
+        self._sentinels = {c.name: c.missing for c in schema.columns if c.missing}
         self._last_plan: _Plan | None = None
+        self._last_plain_types: pa.Schema | None = None
+
+    def _prepared(self, batch: Batch) -> Batch:
+        """As training saw its cells before it judged them."""
+        types, known = batch.table.schema, self._last_plain_types
+        if self._schema.periods_as_text and not (
+            known and known.equals(types, check_metadata=True)
+        ):
+            if any(map(has_pandas_type, types)):
+                batch = replace(batch, table=spelled_out(batch.table))
+            else:
+                self._last_plain_types = types
+        return without_sentinels(batch, self._sentinels) if self._sentinels else batch
 
     def _plan(self, batch: Batch) -> _Plan:
         plan, types = self._last_plan, batch.table.schema
@@ -91,14 +106,18 @@ class Encoder:
 
     def learns_from(self, batch: Batch) -> bool:
         """Whether encoding it may settle how its source writes numbers or dates, for later ones."""
-        is_settled = batch.source.decimal is not None
-        return not all(e.has_decimal_mark and is_settled for e in self._plan(batch).spelled)
+        source = batch.source
+        return not all(
+            encoder.has_decimal_mark and (source.decimal or encoder.column.name in source.marks)
+            for encoder in self._plan(batch).spelled
+        )
 
     def encode(self, batch: Batch) -> tuple[Encoded, Repairs]:
         """Each column of the result is contiguous, as it was in the table."""
+        batch = self._prepared(batch)
         plan, n_rows, repairs = self._plan(batch), len(batch.table), Repairs()
-        if marked := [encoder.column.name for encoder in plan.spelled if encoder.has_decimal_mark]:
-            settle_decimal(batch.source, (column_array(batch, name) for name in marked))
+        if marked := [encoder.column for encoder in plan.spelled if encoder.has_decimal_mark]:
+            settle_marks(batch, marked)
         numbers = np.empty((self._schema.n_numbers, n_rows), np.float32)
         with np.errstate(over="ignore"):
             for group in plan.plain:
@@ -120,9 +139,12 @@ class Encoder:
     def encode_target(self, batch: Batch) -> Doubles:
         """Values or class indices, with NaN where a row has no target."""
         target = self._schema.target
+        batch = replace(batch, table=batch.table.select([target.name]))
+        if self._schema.periods_as_text:
+            batch = replace(batch, table=spelled_out(batch.table))
+        batch = without_sentinels(batch, {target.name: target.missing})
         array = column_array(batch, target.name)
         if not target.classes:
-            settle_decimal(batch.source, [array])
             return finite_numbers(batch, target.name, target.unit)
         codes, _ = self._classes.encode(array, batch.source.decimal)
         unknown = codes == UNSEEN_CODE

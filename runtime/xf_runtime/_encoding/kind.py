@@ -18,6 +18,8 @@ from xf_runtime._tables import Batch, Source
 
 FEWEST_ROWS_FOR_AN_ID = 20
 CELLS_SAMPLED = 1_000
+ODD_SHARE = 0.001
+"""So few of a column's cells are mistakes, and never decide its kind."""
 
 Repairs = Counter[tuple[str, str]]
 """Cells that an encoder had to mend, by column name and by "unparsable" or "recased"."""
@@ -71,6 +73,10 @@ class ColumnEncoder(ABC):
         """Whether cells of this type, less the origin, are the column's one feature."""
         return False
 
+    def sentinels(self) -> list[float]:
+        """The parsed values that stand for a gap."""
+        return []
+
     @abstractmethod
     def encode(self, batch: Batch, repairs: Repairs, *, strict: bool) -> Sequence[NDArray[Any]]:
         """An array for each of the column's features. Unless `strict`, a bad cell is missing."""
@@ -113,7 +119,12 @@ class MeasureEncoder(ColumnEncoder):
                 [encoder._values(batch, Counter(), strict) for batch in batches]
             )
         except InputError as error:
-            raise InputError(f"{error} If it is a category, name it with --categorical.") from None
+            is_bad_cell = (
+                "--on-bad-value" in error.args[0]
+            )  # and not one that could mean two things
+            advice = " If it stands for a gap, name it with --missing." * is_bad_cell
+            advice += " If the column is a category, name it with --categorical."
+            raise InputError(error.args[0] + advice) from None
         present = values[~np.isnan(values)]
         if not len(present):
             return Verdict(name, None, "empty")
@@ -134,6 +145,8 @@ class MeasureEncoder(ColumnEncoder):
                     row = int(bad.argmax())
                     raise CellError(row, self.complaint(array[row], batch.source))
                 repairs[name, "unparsable"] = int(bad.sum())
+        if self.column.missing:  # those that only parsing shows, as -9,999 is -9999
+            return np.where(np.isin(values, self.sentinels()), np.nan, values)
         return values
 
     @staticmethod

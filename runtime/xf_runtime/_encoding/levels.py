@@ -92,7 +92,7 @@ class Vocabulary:
             text = blank_missing(text)
         loose = pc.index_in(loose_form(text), self._loose_levels, skip_nulls=True)
         codes = self._codes(pc.coalesce(exact, loose), UNSEEN_CODE)
-        codes[flags(text.is_null())] = MISSING_CODE
+        codes[flags(text.is_null()) & flags(exact.is_null())] = MISSING_CODE
         recased = flags(exact.is_null()) & flags(loose.is_valid())
         rows = to_numpy(encoded.indices)
         return codes[rows], int(recased[rows].sum())

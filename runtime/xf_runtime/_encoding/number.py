@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,18 +11,27 @@ import pyarrow.compute as pc
 
 from xf_runtime._base import Doubles, Flags, quoted
 from xf_runtime._encoding.cells import CellError, column_array, naming_the_cell
-from xf_runtime._encoding.kind import CELLS_SAMPLED, FEWEST_ROWS_FOR_AN_ID, MeasureEncoder, Verdict
+from xf_runtime._encoding.decimal_marks import learn_own_mark, shown_mark
+from xf_runtime._encoding.kind import (
+    CELLS_SAMPLED,
+    FEWEST_ROWS_FOR_AN_ID,
+    ODD_SHARE,
+    MeasureEncoder,
+    Verdict,
+)
 from xf_runtime._encoding.levels import as_text
-from xf_runtime._encoding.number_text import parse_numbers
-from xf_runtime._encoding.text import blank_missing, is_text, matches
-from xf_runtime._encoding.units import units_of
+from xf_runtime._encoding.number_text import THOUSANDS, Notation, parse_numbers
+from xf_runtime._encoding.sentinels import sentinel_numbers
+from xf_runtime._encoding.text import blank_missing, contains, is_text, matches
+from xf_runtime._encoding.units import PERCENT, units_of
 from xf_runtime._format import Column
 from xf_runtime._tables import Batch, Source
 
 _ID_NAME = re.compile(
     r"(?i:(?:^|[\W_])(?:id|uid|uuid|key|index|idx|row_?(?:no|num|number)?|no|nr)(?:$|[\W_]))"
-    r"|[a-z]I[dD]$|^Unnamed: \d+$|^__index_level_\d+__$"
+    r"|[a-z]I[dD]$|^Unnamed: \d+$"
 )
+_SURELY_RUNNING = 100  # rows, in any order
 
 
 class NumberEncoder(MeasureEncoder):
@@ -30,61 +39,89 @@ class NumberEncoder(MeasureEncoder):
 
     @staticmethod
     def is_apparent(name: str, batches: Sequence[Batch]) -> bool:
-        has_codes = (_has_codes(column_array(batch, name)) for batch in batches)
-        return holds_numbers(name, batches) and not any(has_codes)
+        return holds_numbers(name, batches) and not _has_codes(name, batches)
 
     @classmethod
     def spelling(cls, name: str, batches: Sequence[Batch]) -> Column:
-        return Column(name, cls.kind, unit=usual_unit(name, batches))
+        marks = filter(None, (shown_mark(name, batch.source) for batch in batches))
+        unit = usual_unit(name, batches)
+        as_fraction = not unit and any(name in batch.source.percent_columns for batch in batches)
+        has_brackets = any(
+            contains(text, b"(") and matches(text, r"\s*\([\d\s.,]+\)\s*").any()
+            for text in _texts(name, batches)
+        )
+        return Column(
+            name,
+            cls.kind,
+            decimal_comma=next(marks, None) == ",",
+            unit=PERCENT if as_fraction else unit,
+            accounting=has_brackets or unit not in ("", PERCENT),
+            as_fraction=as_fraction,
+        )
 
     def takes_as_is(self, data_type: pa.DataType) -> bool:
         is_number = pa.types.is_integer(data_type) or data_type in (pa.float64(), pa.float32())
         return is_number and not self.column.unit
 
     def parse(self, array: pa.Array, source: Source) -> tuple[Doubles, Flags | None]:
-        column = self.column
-        return parse_numbers(array, source, decimal_comma=column.decimal_comma, unit=column.unit)
+        return parse_numbers(array, self.column, source)
+
+    def sentinels(self) -> list[float]:
+        return sentinel_numbers(self.column.missing)
 
     def complaint(self, cell: pa.Scalar, source: Source) -> str:
-        note = _note(source, self.column.unit, cell)
+        note = _note(self.column, source, cell)
         return f"is not a number{note}. Fix it, or pass --on-bad-value missing."
 
     def verdict(self, values: Doubles, batches: Sequence[Batch], *, is_forced: bool) -> Verdict:
-        has_comma = any(batch.source.decimal == "," for batch in batches)
-        column = replace(self.column, origin=_origin(values), decimal_comma=has_comma)
-        note = f"{values.min():.6g} to {values.max():.6g} {column.unit}".rstrip()
-        is_id = not is_forced and _is_numeric_id(column.name, values)
-        return Verdict(column.name, column, note, is_id=is_id)
+        name, decimal = self.column.name, self.column.decimal
+        alike = [batch for batch in batches if shown_mark(name, batch.source) == decimal]
+        thousands = rf".*\d[{THOUSANDS[decimal]}]\d{{3}}.*"
+        grouped = any(
+            contains(text, THOUSANDS[decimal].encode()) and matches(text, thousands).any()
+            for text in _texts(name, alike)
+        )
+        column = replace(self.column, origin=_origin(values), grouped=grouped)
+        unit = "" if column.as_fraction else column.unit
+        note = f"{values.min():.6g} to {values.max():.6g} {unit}".rstrip()
+        return Verdict(name, column, note, is_id=not is_forced and _is_numeric_id(name, values))
 
 
-def _note(source: Source, unit: str, cell: pa.Scalar) -> str:
+def _texts(name: str, batches: Sequence[Batch]) -> Iterator[pa.Array]:
+    return filter(is_text, (column_array(batch, name) for batch in batches))
+
+
+def _note(column: Column, source: Source, cell: pa.Scalar) -> str:
     """What a cell that is not a number may have got wrong."""
-    decimal = source.decimal
-    if unit and unit not in str(cell):
-        return f" written with {quoted(unit)}, as the training file's were"
-    if decimal and {".": ",", ",": "."}[decimal] in str(cell):
+    decimal = Notation.of(column, source).decimal
+    if column.unit and not column.as_fraction and column.unit not in str(cell):
+        return f" written with {quoted(column.unit)}, as the training file's were"
+    if THOUSANDS[decimal] in str(cell):
         return f" with {quoted(decimal)} as the decimal mark (see --decimal)"
     return ""
 
 
 def finite_numbers(batch: Batch, name: str, unit: str = "") -> Doubles:
     """A target or a weight: such a column may have gaps, but nothing in it can be clamped."""
-    array = column_array(batch, name)
+    learn_own_mark(batch, name)
+    array, mark = column_array(batch, name), shown_mark(name, batch.source)
+    column = Column(name, "number", decimal_comma=mark == ",", unit=unit, grouped=bool(mark))
     with naming_the_cell(batch, name, array):
-        values, bad = parse_numbers(array, batch.source, unit=unit)
+        values, bad = parse_numbers(array, column, batch.source)
         bad = (abs(values) > 1e30) | (False if bad is None else bad)
         if bad.any():
             row = int(bad.argmax())
-            note = _note(batch.source, unit, array[row])
+            note = _note(column, batch.source, array[row])
             raise CellError(row, f"is not a finite number{note}. Fix it, or leave it empty.")
     return values
 
 
 def usual_unit(name: str, batches: Sequence[Batch]) -> str:
     """The currency or percent sign beside most of a column's first values, if there is one."""
-    for batch in batches:
-        if not is_text(array := column_array(batch, name)):
-            continue
+    for array in _texts(name, batches):
+        first = array.drop_null()[:CELLS_SAMPLED]
+        if len(first) and matches(first, r"[-+\d.,eE]+").all():  # the usual case, told quickly
+            return ""
         sample = blank_missing(as_text(array.unique()[:CELLS_SAMPLED])).drop_null()
         if len(sample):
             units = Counter(units_of(sample).to_pylist())
@@ -94,22 +131,22 @@ def usual_unit(name: str, batches: Sequence[Batch]) -> str:
 
 def holds_numbers(name: str, batches: Sequence[Batch]) -> bool:
     """True as well where a few cells are not numbers: those are mistakes, to be reported."""
-    n_good, n_bad, unit = 0, 0, usual_unit(name, batches)
+    n_good, n_bad, column = 0, 0, NumberEncoder.spelling(name, batches)
     numbers: set[float] = set()
     words: set[str] = set()
     for batch in batches:
         array = column_array(batch, name)
         try:
-            values, bad = parse_numbers(array, batch.source, unit=unit)
+            values, bad = parse_numbers(array, column, batch.source)
         except CellError:  # numbers such as 1,234, whose mark the encoder will ask about
-            return bool(unit) or _mostly_digits(array)
+            return bool(column.unit) or _mostly_digits(array)
         present = values[~np.isnan(values)]
         n_good += len(present)
         numbers.update(np.unique(present[: 10 * CELLS_SAMPLED]).tolist()[:100])
         if bad is not None and bad.any():
             n_bad += int(bad.sum())
             words.update(pc.unique(array.filter(bad))[:100].to_pylist())
-    if not n_bad:
+    if n_bad <= ODD_SHARE * n_good:
         return True
     # With few different numbers, as in 0, 1, 2 and "3+", the words are levels like the rest.
     is_varied = len(numbers) > 12
@@ -120,9 +157,14 @@ def _mostly_digits(text: pa.Array) -> bool:
     return bool(matches(text, r"[\d\s.,()+-]+").sum() > 0.5 * (len(text) - text.null_count))
 
 
-def _has_codes(array: pa.Array) -> bool:
+def _has_codes(name: str, batches: Sequence[Batch]) -> bool:
     """Cells that parse as numbers but are not quantities: postcodes such as 02134, and booleans."""
-    return is_text(array) and bool(matches(array, r"\s*(?:0\d+|(?i:true|false))\s*").any())
+    n_cells = n_codes = n_fractions = 0
+    for text in _texts(name, batches):
+        n_cells += len(text) - text.null_count
+        n_codes += int(matches(text, r"\s*(?:0\d+|(?i:true|false))\s*").sum())
+        n_fractions += int(matches(text, r".*[.,]\d*[1-9].*").sum()) if n_codes else 0
+    return n_codes > max(ODD_SHARE * n_cells, n_fractions)
 
 
 def _origin(values: Doubles) -> float:
@@ -145,4 +187,7 @@ def _is_numeric_id(name: str, values: Doubles) -> bool:
     if _ID_NAME.search(name):
         is_rounded = abs(values).min() > 2**53  # so that neighbouring ids look equal
         return bool(is_rounded) or len(np.unique(values)) >= 0.95 * len(values)
-    return values[0] in (0, 1) and bool((np.diff(values) == 1).all())
+    # A running number, perhaps filtered or shuffled. So crowded, amounts would often repeat.
+    is_crowded = np.ptp(values) < 2 * len(values) and len(np.unique(values)) == len(values)
+    steps = np.diff(values)
+    return bool(is_crowded and (len(values) >= _SURELY_RUNNING or abs(np.sign(steps).mean()) == 1))

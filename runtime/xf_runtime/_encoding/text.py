@@ -1,5 +1,6 @@
 """Cells as text, and the spellings of a missing value."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from xf_runtime._base import Flags
+from xf_runtime._base import Doubles, Flags
 
 # In any letter case, and in every kind of column but a target of text labels. These include what
 # pandas turns into NaN, so a file and the dataframe that pandas reads from it score alike.
@@ -24,8 +25,9 @@ MISSING_SPELLINGS = (
     "nat",
     "none",
     "null",
+    "\\n",  # \N, from databases and Hive
 )
-_MISSING = "(?i)^(?:" + "|".join(s.replace("?", r"\?") for s in MISSING_SPELLINGS) + ")$"
+_MISSING = "(?i)^(?:" + "|".join(map(re.escape, MISSING_SPELLINGS)) + ")$"
 
 
 def decoded(column: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -90,3 +92,9 @@ def contains(text: pa.Array, character: bytes) -> bool:
         return False
     start, end = np.frombuffer(offsets, np.int32)[[text.offset, text.offset + len(text)]]
     return character in data[start:end].to_pybytes()
+
+
+def group_numbers(digits: pa.Array) -> Doubles:
+    """A group that took no part in the match is empty, and counts as zero."""
+    padded = pc.utf8_lpad(pc.replace_substring(digits, ",", "."), 1, "0")
+    return to_numpy(padded.cast(pa.float64()))

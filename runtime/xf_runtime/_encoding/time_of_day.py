@@ -3,13 +3,14 @@
 import time
 from collections.abc import Sequence
 
-import numpy as np
 import pyarrow as pa
 
 from xf_runtime._base import Doubles, Flags
 from xf_runtime._encoding.cells import column_array
 from xf_runtime._encoding.date_text import parse_times
-from xf_runtime._encoding.kind import CELLS_SAMPLED, MeasureEncoder, Verdict
+from xf_runtime._encoding.kind import CELLS_SAMPLED, ODD_SHARE, MeasureEncoder, Verdict
+from xf_runtime._encoding.levels import as_text
+from xf_runtime._encoding.text import matches
 from xf_runtime._tables import Batch, Source
 
 
@@ -18,10 +19,14 @@ class TimeEncoder(MeasureEncoder):
 
     @staticmethod
     def is_apparent(name: str, batches: Sequence[Batch]) -> bool:
-        """Every cell must be one: durations and match scores look alike until one passes 23:59."""
+        """Durations and match scores look alike until one passes 23:59, so none may."""
         arrays = [column_array(batch, name) for batch in batches]
-        sample_first = [arrays[0][:CELLS_SAMPLED], *arrays]
-        return not any(np.any(parse_times(array)[1]) for array in sample_first)
+        n_odd_allowed = ODD_SHARE * sum(len(array) - array.null_count for array in arrays)
+        for some in ([arrays[0][:CELLS_SAMPLED]], arrays):
+            odd = pa.concat_arrays([as_text(a).filter(parse_times(a)[1]) for a in some])
+            if len(odd) > n_odd_allowed or matches(odd, r"\d+:[\d:.]+").any():
+                return False
+        return True
 
     def parse(self, array: pa.Array, source: Source) -> tuple[Doubles, Flags | None]:
         return parse_times(array)

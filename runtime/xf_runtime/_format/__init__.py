@@ -35,4 +35,4 @@ from xf_runtime._format.graph_file import (
 )
 from xf_runtime._format.outputs import Label, Outputs
 from xf_runtime._format.probes import TOLERANCES, Probes
-from xf_runtime._format.schema import Column, Schema, Target
+from xf_runtime._format.schema import Column, Schema, Target, years_of

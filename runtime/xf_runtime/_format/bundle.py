@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from xf_runtime._base import BackendError, ExcelFormerError
+from xf_runtime._base import BackendError, ExcelFormerError, local_path
 from xf_runtime._format.engine_file import ENGINE_BACKENDS, EngineFile, record_path
 from xf_runtime._format.graph_file import PRECISIONS, GraphFile, graph_name
 
@@ -19,6 +19,7 @@ class Bundle:
 
     @classmethod
     def read(cls, model: Path, backend: str, precision: str | None) -> "Bundle":
+        model = local_path(model)
         # A precision with no graph of its own is made from the fp32 one by its backend.
         stored = precision if precision in (None, *PRECISIONS) else "fp32"
         bundle = cls(GraphFile.read(model, stored), precision=precision)

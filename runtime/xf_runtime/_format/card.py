@@ -6,19 +6,24 @@ It is the content of `model.json`, and every exported graph carries a copy.
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, TypeVar
+
+import numpy as np
 
 from xf_runtime._base import ModelError, quoted, read_bytes
 from xf_runtime._format.outputs import OUTPUTS, Outputs
 from xf_runtime._format.probes import Probes
-from xf_runtime._format.schema import Column, Schema, Target
+from xf_runtime._format.schema import Column, Schema, Target, years_of
 
 CARD_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 ARCHITECTURE_VERSION = 1
+_ADDED_IN_FORMAT_2 = {
+    *("grouped", "accounting", "as_fraction", "years", "zoned", "missing", "periods_as_text")
+}
 
 T = TypeVar("T")
 
@@ -85,10 +90,13 @@ class Card:
         return 4 * (8 * f * net.d_model + 2 * net.n_heads * f * f)
 
     def to_json(self) -> dict[str, Any]:
+        """In the format that it was read in, so that its checksum and its graphs stay the same."""
+        later = _ADDED_IN_FORMAT_2 if self.format_version == 1 else ()
+        schema = asdict(self.schema, dict_factory=lambda f: {k: v for k, v in f if k not in later})
         fields = {
             "format_version": self.format_version,
             "architecture_version": self.architecture_version,
-            "schema": asdict(self.schema),
+            "schema": schema,
             "architecture": self.architecture.to_json(),
             "order": self.order,
             "mutual_information": self.mutual_information,
@@ -119,7 +127,14 @@ class Card:
             if fields.pop("sha256") != digest(fields):
                 raise damaged(where, "its checksum does not match")
             return _READERS[fields["format_version"]](fields, where)
-        except (ValueError, KeyError, TypeError) as error:
+        except (
+            ValueError,
+            LookupError,
+            TypeError,
+            AttributeError,
+            OverflowError,
+            RecursionError,
+        ) as error:
             raise damaged(where, "it is not the JSON that training writes") from error
 
     @classmethod
@@ -137,7 +152,7 @@ class Card:
         return content
 
 
-def _read_format_1(fields: dict[str, Any], where: object) -> Card:
+def _read_format_2(fields: dict[str, Any], where: object) -> Card:
     def build(kind: type[T], values: dict[str, Any], **parts: Any) -> T:
         if unknown := values.keys() - kind.__annotations__.keys():
             raise too_new(where, f"the field {quoted(min(unknown))}")
@@ -160,7 +175,21 @@ def _read_format_1(fields: dict[str, Any], where: object) -> Card:
     )
 
 
-_READERS = {1: _read_format_1}
+def _read_format_1(fields: dict[str, Any], where: object) -> Card:
+    """It has fewer fields. A date's years can be had from the range that drift is measured in."""
+    card = _read_format_2(fields, where)
+
+    def migrated(column: Column) -> Column:
+        if not column.parts:
+            return column
+        edges = card.reference.number_edges[card.schema.spans[column.name].start]
+        return replace(column, years=years_of(np.add(edges, column.origin)))
+
+    columns = tuple(map(migrated, card.schema.columns))
+    return replace(card, schema=replace(card.schema, columns=columns, periods_as_text=False))
+
+
+_READERS = {1: _read_format_1, 2: _read_format_2}
 
 
 def too_new(where: object, what: str) -> ModelError:

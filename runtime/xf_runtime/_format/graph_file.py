@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from xf_runtime._base import Floats, ModelError
-from xf_runtime._format.card import CARD_FILE, Card, read_model_file, sha256
+from xf_runtime._format.card import CARD_FILE, Card, damaged, read_model_file, sha256
 
 PRECISIONS = ("fp32", "fp16", "int8")
 RAW_GRAPH_FILE = "model.raw.onnx"
@@ -59,7 +59,7 @@ class GraphFile:
 
     def kernel_tensors(self) -> dict[str, Floats]:
         """Flat views of the graph's own constants, by the names that the native kernel knows."""
-        stored = _pairs(next(_fields(self.content, _GRAPH)), _INITIALIZER, _NAME, _RAW_DATA)
+        stored = _pairs(next(_fields(self.content, _GRAPH), b""), _INITIALIZER, _NAME, _RAW_DATA)
         return {
             name: np.frombuffer(stored[entry], "<f4")
             if isinstance(entry, str)
@@ -86,11 +86,14 @@ class GraphFile:
                 f"{name} is damaged, or was not written by xf-export: its checksum does not "
                 "match. Copy it again, or run xf-export on the model's folder."
             )
-        metadata = _metadata(content)
-        if CARD_KEY not in metadata:
-            raise ModelError(f"{name} is for plain onnxruntime. Name the model.onnx beside it.")
-        card = Card.parse(bytes(metadata[CARD_KEY]), name)
-        return cls(name, content, card, str(metadata[PRECISION_KEY], "utf-8"))
+        try:
+            metadata = _metadata(content)
+            if CARD_KEY not in metadata:
+                raise ModelError(f"{name} is for plain onnxruntime. Name the model.onnx beside it.")
+            precision = str(metadata[PRECISION_KEY], "utf-8")
+        except (LookupError, UnicodeError) as error:
+            raise damaged(name, "its metadata cannot be read") from error
+        return cls(name, content, Card.parse(bytes(metadata[CARD_KEY]), name), precision)
 
     @classmethod
     def read(cls, model: Path, precision: str | None = None) -> "GraphFile":

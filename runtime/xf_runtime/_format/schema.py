@@ -7,7 +7,7 @@ from itertools import accumulate, compress
 
 import numpy as np
 
-from xf_runtime._base import FIRST_LEVEL_CODE, Codes, Flags, quoted
+from xf_runtime._base import FIRST_LEVEL_CODE, Codes, Doubles, Flags, quoted
 from xf_runtime._format.outputs import OUTPUTS, Label, Outputs
 
 
@@ -18,7 +18,7 @@ class Column:
     origin: float = 0.0
     """Subtracted in float64 from a number, or from a date's Unix seconds."""
     decimal_comma: bool = False
-    """Whether the training file wrote numbers so, which makes a lone 12.345 unclear."""
+    """Whether the training file wrote this column's numbers so."""
     unit: str = ""
     """The currency or percent sign that the training file wrote beside a number."""
     levels: tuple[str, ...] = ()
@@ -28,6 +28,28 @@ class Column:
     date_format: str | None = None
     day_first: bool | None = None
     """How the training file spelled dates such as 01/02/2024, if it had any."""
+    grouped: bool = False
+    """Whether it wrote them with a mark between the thousands."""
+    accounting: bool = False
+    """Whether it wrote them as accounts do, where a lone dash is zero."""
+    as_fraction: bool = False
+    """Whether 12.5% is 0.125, as in a workbook."""
+    years: tuple[int, ...] = ()
+    """A date's first and last in training, which give a two-digit year its century."""
+    zoned: bool | None = None
+    """Whether its times had a zone, if that is known."""
+    missing: tuple[str, ...] = ()
+    """The values that the user named as standing for a gap."""
+
+    @property
+    def decimal(self) -> str:
+        return "," if self.decimal_comma else "."
+
+
+def years_of(seconds: Doubles) -> tuple[int, ...]:
+    """Of the first and last of some Unix times."""
+    ends = np.array([seconds.min(), seconds.max()]).astype("datetime64[s]")
+    return tuple((ends.astype("datetime64[Y]").astype(np.int64) + 1970).tolist())
 
 
 @dataclass(frozen=True)
@@ -40,7 +62,8 @@ class Target:
     scale: float = 1.0
     """The standard deviation of a regression's target: the unit of parity errors."""
     unit: str = ""
-    """As for a column."""
+    missing: tuple[str, ...] = ()
+    """Both as for a column."""
 
     def describe(self) -> str:
         labels = ", ".join(map(quoted, self.classes[:10])) + ", ..." * (len(self.classes) > 10)
@@ -71,6 +94,8 @@ class Schema:
     target: Target
     table_columns: tuple[str, ...] = ()
     """Every training column but the target and the weight, used or left out."""
+    periods_as_text: bool = True
+    """Whether pandas' periods and intervals are read as a CSV shows them, or as they are stored."""
 
     @cached_property
     def names(self) -> list[str]:

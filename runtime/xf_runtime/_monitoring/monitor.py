@@ -94,4 +94,8 @@ class Monitor:
         }
         counts["missing"] -= counts["unparsable"]
         drift = psi(tally(np.array(trained))[1], bins)
-        return {"kind": column.kind, **dict.fromkeys(COUNTS, 0), **counts, "drift": drift}
+        found = {"kind": column.kind, **dict.fromkeys(COUNTS, 0), **counts, "drift": drift}
+        if KINDS[column.kind].always_drifts:  # its values move on, but its share of gaps should not
+            gaps = [np.array([own[0], sum(own[1:])]) for own in (trained, seen)]
+            found["gap_drift"] = psi(*gaps)
+        return found

@@ -2,19 +2,28 @@
 
 import json
 from collections.abc import Callable, Sequence
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from xf_runtime._base import STANDARD_STREAM, DataQualityError, InputError, quoted, write_bytes
-from xf_runtime._encoding import KINDS
+from xf_runtime._base import (
+    STANDARD_STREAM,
+    DataQualityError,
+    InputError,
+    atomic_write,
+    local_path,
+    quoted,
+    sync,
+)
 from xf_runtime._format import Bundle
-from xf_runtime._monitoring import Evaluation
+from xf_runtime._monitoring import Evaluation, Totals
 from xf_runtime._scoring.options import ScoringOptions, check_keep
 from xf_runtime._scoring.predictor import Predictor
-from xf_runtime._tables import Request, find_files, open_output, output_format, read_files
+from xf_runtime._tables import Request, Write, find_files, open_output, output_format, read_files
 
 Report = dict[str, Any]
 
@@ -28,7 +37,13 @@ class ScoringJob:
     report: Path | None = None
     max_unseen: float | None = None
     max_drift: float | None = None
+    min_rows: int | None = None
+    escape_formulas: bool = False
     evaluate: bool = False
+
+    @property
+    def is_gated(self) -> bool:
+        return any(limit is not None for limit in (self.max_unseen, self.max_drift, self.min_rows))
 
 
 def run_job(job: ScoringJob, options: ScoringOptions, progress: Callable[[int], object]) -> Report:
@@ -36,37 +51,69 @@ def run_job(job: ScoringJob, options: ScoringOptions, progress: Callable[[int], 
     files = find_files(job.inputs)
     _check_destinations(job, files)
     bundle = Bundle.read(job.model, options.backend, options.precision)
-    predictor, target = Predictor(bundle, options), bundle.graph.card.schema.target
-    keep = check_keep(job.keep, target)
-    request = Request.keeping([*predictor.columns, *([target.name] if job.evaluate else [])], keep)
+    keep = check_keep(job.keep, bundle.graph.card.schema.target)
+    failure = None
+    # The report is on disk before the output takes its name, and takes its own only after that.
+    with (
+        Predictor(bundle, options) as predictor,
+        atomic_write(job.report) if job.report else nullcontext() as report_file,
+    ):
+        try:
+            with open_output(
+                job.out, hold_back=job.is_gated, escape_formulas=job.escape_formulas
+            ) as write:
+                report = _score(predictor, files, keep, job, write, progress)
+                report["violations"] = violations = _violations(report, job)
+                if report_file:
+                    report_file.write(json.dumps(report, indent=2).encode() + b"\n")
+                    sync(report_file)
+                if violations:
+                    raise DataQualityError(
+                        "\n".join(["No output was written, because:", *violations])
+                    )
+        except DataQualityError as error:
+            failure = error  # which the report must live to explain
+    if failure:
+        raise failure
+    return report
+
+
+def _score(
+    predictor: Predictor,
+    files: list[Path],
+    keep: list[str],
+    job: ScoringJob,
+    write: Write,
+    progress: Callable[[int], object],
+) -> Report:
+    schema, is_csv = predictor._schema, output_format(job.out) == "csv"
+    target = schema.target
+    request = Request.keeping([*schema.names, *([target.name] if job.evaluate else [])], keep)
     evaluation, n_evaluated = Evaluation.of(target.outputs), 0
-
-    is_csv = output_format(job.out) == "csv"
-    is_limited = job.max_unseen is not None or job.max_drift is not None
-    with open_output(job.out, hold_back=is_limited) as write:
-        for batch, outputs in predictor._stream(read_files(files, request, options.reading)):
-            if job.evaluate:
-                truth = predictor._encoder.encode_target(batch) - target.origin
-                known = ~np.isnan(truth)
-                evaluation.add(truth[known], outputs[known])
-                n_evaluated += int(known.sum())
-            write(predictor._results(batch.table, keep, outputs, labels_as_text=is_csv))
-            progress(len(outputs))
-
-        report = predictor.report()
-        if job.evaluate:
-            report |= {"evaluated_rows": n_evaluated, "metrics": evaluation.metrics()}
-        report["violations"] = violations = _violations(report, job)
-        if job.report:
-            write_bytes(job.report, json.dumps(report, indent=2).encode() + b"\n")
-        if violations:
-            raise DataQualityError("\n".join(["No output was written, because:", *violations]))
+    with closing(
+        predictor._stream(read_files(files, request, predictor._options.reading))
+    ) as stream:
+        for _, of_one_file in groupby(stream, lambda scored: id(scored.batch.source)):
+            totals = Totals(schema)
+            for batch, rows, outputs in of_one_file:
+                totals.add(rows.numbers)
+                if job.evaluate:
+                    truth = predictor._encoder.encode_target(batch) - target.origin
+                    known = ~np.isnan(truth)
+                    evaluation.add(truth[known], outputs[known])
+                    n_evaluated += int(known.sum())
+                write(predictor._results(batch.table, keep, outputs, as_text=is_csv))
+                progress(len(outputs))
+            totals.warn(batch.source.name)
+    report = predictor.report()
+    if job.evaluate:
+        report |= {"evaluated_rows": n_evaluated, "metrics": evaluation.metrics()}
     return report
 
 
 def _check_destinations(job: ScoringJob, files: list[Path]) -> None:
     output_format(job.out)
-    if job.report == STANDARD_STREAM:
+    if job.report and local_path(job.report) == STANDARD_STREAM:
         raise InputError("--report needs a file's name.")
     if job.report and job.report.resolve() == job.out.resolve():
         raise InputError(f"--report and --out both name {job.out}.")
@@ -87,10 +134,13 @@ def _check_destinations(job: ScoringJob, files: list[Path]) -> None:
 
 def _violations(report: Report, job: ScoringJob) -> list[str]:
     found = []
+    if job.min_rows is not None and report["rows"] < job.min_rows:
+        found.append(f"there are {report['rows']:,} rows, fewer than --min-rows {job.min_rows}")
+    elif not report["rows"] and job.is_gated and job.min_rows is None:
+        found.append("there are no rows to judge. --min-rows 0 accepts that")
     drifts = {
-        f"column {quoted(name)}": column["drift"]
+        f"column {quoted(name)}": column.get("gap_drift", column["drift"])
         for name, column in report["columns"].items()
-        if not KINDS[column["kind"]].always_drifts
     } | {"the predictions": report["prediction_drift"]}
     for name, column in report["columns"].items():
         share = column["unseen"] / max(report["rows"], 1)

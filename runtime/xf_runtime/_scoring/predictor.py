@@ -3,24 +3,24 @@
 import copy
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from xf_runtime._backends import Runner, choose_runner
+from xf_runtime._backends import choose_runner
 from xf_runtime._base import (
     Encoded,
-    ExcelFormerError,
     Floats,
     InputError,
     ModelError,
+    fork_gate,
     overlapped,
     thread_count,
 )
@@ -34,6 +34,8 @@ from xf_runtime._tables import (
     ReadOptions,
     Request,
     Source,
+    rows_per_batch,
+    spelled_out,
     split_table,
     to_table,
 )
@@ -41,12 +43,18 @@ from xf_runtime._tables import (
 _MOST_FEEDERS = 8
 
 
+class Scored(NamedTuple):
+    batch: Batch
+    rows: Encoded
+    outputs: Floats
+
+
 class Predictor:
     """Scores raw rows with an exported model. Make one with `Predictor.load`.
 
-    A table is a pandas or polars dataframe, an Arrow table or record batch, a dict of columns, or
-    a 2-D array with the model's `columns` in order. Threads may share one predictor, and its
-    pickle carries the model.
+    A table is a pandas or polars dataframe, an Arrow table or record batch, a dict of columns or
+    of one row's values, a list of such rows, or a 2-D array with the model's `columns` in order.
+    Threads may share one predictor, and its pickle carries the model.
     """
 
     __module__ = "xf_runtime"  # the name that pickles store, which must outlive any move
@@ -60,7 +68,7 @@ class Predictor:
         runner, passed_over = choose_runner(
             bundle, options.backend, self._threads, options.device_index, gpu=options.use_gpu
         )
-        self._runner: Runner | None = runner
+        self._runner, self._gate = runner, fork_gate()
         self._setup: dict[str, Any] = {
             "model_sha256": bundle.graph.sha256,
             "backend": runner.name,
@@ -88,6 +96,7 @@ class Predictor:
         device_index: int = 0,
         on_bad_value: str = "error",
         date_format: str | None = None,
+        decimal: str | None = None,
     ) -> Self:
         """Load a model's folder or one `.onnx` file, and check it against its probes.
 
@@ -98,6 +107,7 @@ class Predictor:
             device_index: which GPU to use.
             on_bad_value: "error", or "missing" to count an unreadable cell and go on.
             date_format: a strptime pattern for dates that are text, such as "%d/%m/%Y".
+            decimal: "." or ",", for numbers that are text. By default, the training file's.
         """
         options = ScoringOptions(
             backend=backend,
@@ -105,7 +115,7 @@ class Predictor:
             threads=threads,
             device_index=device_index,
             on_bad_value=on_bad_value,
-            reading=ReadOptions(date_format=date_format),
+            reading=ReadOptions(date_format=date_format, decimal=decimal),
         )
         return cls(Bundle.read(Path(model), backend, precision), options)
 
@@ -163,7 +173,7 @@ class Predictor:
 
     def close(self) -> None:
         """Free the backend, once any calls in progress have finished."""
-        self._runner = None
+        self._runner.close()
 
     def __enter__(self) -> Self:
         return self
@@ -175,57 +185,63 @@ class Predictor:
         return f"<Predictor of {self._schema.target.name!r}: {self.task}, {self.backend}>"
 
     def _source(self) -> Source:
-        return Source(TABLE_NAME, date_format=self._options.reading.date_format)
+        reading = self._options.reading
+        return Source(TABLE_NAME, reading.decimal, reading.date_format)
 
     def _read(self, data: Any, keep: Sequence[str] = ()) -> pa.Table:
         schema = self._schema
         layouts = (schema.names, schema.table_columns)
-        return to_table(data, Request.keeping(schema.names, keep), layouts)
+        with self._gate:
+            return to_table(data, Request.keeping(schema.names, keep), layouts)
 
     def _outputs(self, table: pa.Table, source: Source, first_row: int = 0) -> Floats:
         scored = self._stream(split_table(table, source, first_row))
-        return np.concatenate([outputs for _, outputs in scored])
+        return np.concatenate([piece.outputs for piece in scored])
 
     def _results(
-        self, table: pa.Table, keep: Sequence[str], outputs: Floats, *, labels_as_text: bool = False
+        self, table: pa.Table, keep: Sequence[str], outputs: Floats, *, as_text: bool = False
     ) -> pa.Table:
+        """`as_text` is for a CSV, which should show labels and periods as they were written."""
         kind = self._schema.target.outputs
-        scored = kind.arrays(outputs, labels_as_text=labels_as_text)
-        return pa.table([*(table[name] for name in keep), *scored], [*keep, *kind.columns])
+        with self._gate:
+            kept = spelled_out(table.select(keep)) if as_text else table
+            scored = kind.arrays(outputs, labels_as_text=as_text)
+            return pa.table([*(kept[name] for name in keep), *scored], [*keep, *kind.columns])
 
-    def _stream(self, batches: Iterable[Batch]) -> Iterator[tuple[Batch, Floats]]:
+    def _stream(self, batches: Iterable[Batch]) -> Generator[Scored, None, None]:
         """Each batch with its outputs, in order. Inference overlaps all that the caller does."""
-        runner = self._runner
-        if runner is None:
-            raise ExcelFormerError("This predictor has been closed.")
-
         # A CPU backend spreads each batch over all the threads, so its two feeders take turns: one
         # counts and encodes while the other scores. A GPU needs several feeders at once.
+        runner, encoder = self._runner, self._encoder
         is_cpu = runner.device == "cpu"
         n_feeders = 2 if is_cpu else min(self._threads, _MOST_FEEDERS)
         turn = threading.Lock() if is_cpu else nullcontext()
 
         def begin(batch: Batch) -> tuple[Batch, tuple[Encoded, Repairs] | None]:
             """A batch that may change how the next is read must be encoded in its turn."""
-            return batch, self._encoder.encode(batch) if self._encoder.learns_from(batch) else None
+            with self._gate:
+                return batch, encoder.encode(batch) if encoder.learns_from(batch) else None
 
-        def finish(item: tuple[Batch, tuple[Encoded, Repairs] | None]) -> tuple[Batch, Floats]:
+        def finish(item: tuple[Batch, tuple[Encoded, Repairs] | None]) -> Scored:
             batch, encoded = item
-            rows, repairs = encoded or self._encoder.encode(batch)
-            with turn:
-                outputs = runner.run(rows)
-            if not np.isfinite(outputs).all():
-                raise ModelError(
-                    f"The {runner.name} backend, in {runner.precision}, gave a prediction that is "
-                    f"not a number for {batch.source.name}. Score it on the cpu backend in fp32."
-                )
-            self._monitor.add(rows, repairs, outputs)
-            return batch, outputs
+            with self._gate:
+                rows, repairs = encoded or encoder.encode(batch)
+                with turn:
+                    outputs = runner.run(rows)
+                if not np.isfinite(outputs).all():
+                    raise ModelError(
+                        f"The {runner.name} backend, in {runner.precision}, gave a prediction that "
+                        f"is not a number for {batch.source.name}. "
+                        "Score it on the cpu backend in fp32."
+                    )
+                self._monitor.add(rows, repairs, outputs)
+            return Scored(batch, rows, outputs)
 
-        start = time.perf_counter()
-        begun = map(begin, batches)
-        if self._threads == 1:
-            yield from map(finish, begun)
-        else:
-            yield from overlapped(finish, begun, n_feeders)
+        start, most_rows = time.perf_counter(), rows_per_batch(self._schema.target.outputs.width)
+        begun = (begin(piece) for batch in batches for piece in batch.split(most_rows))
+        with runner:
+            if self._threads == 1:
+                yield from map(finish, begun)
+            else:
+                yield from overlapped(finish, begun, n_feeders)
         self._monitor.add_time(time.perf_counter() - start)

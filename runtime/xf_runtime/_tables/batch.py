@@ -1,12 +1,14 @@
 """What every reader is asked for, and what it yields."""
 
 import codecs
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import pyarrow as pa
 
-from xf_runtime._base import InputError, quoted, require_choice
+from xf_runtime._base import InputError, quoted
 
 CELLS_PER_BATCH = 2**19
 
@@ -19,13 +21,14 @@ class ReadOptions:
     decimal: str | None = None
     encoding: str = "utf-8"
     date_format: str | None = None
+    sheet: str | None = None
 
     def __post_init__(self) -> None:
         delimiter = self.delimiter
         if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n'):
             raise InputError(f"--delimiter must be one ASCII character; got {quoted(delimiter)}.")
-        if self.decimal is not None:
-            require_choice("--decimal", self.decimal, (".", ","))
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f'--decimal must be "." or ","; got {self.decimal!r}.')
         if self.date_format is not None and "%" not in self.date_format:
             raise InputError(
                 "--date-format takes a strptime pattern such as %d/%m/%Y; "
@@ -55,15 +58,35 @@ class Request:
 
 @dataclass
 class Source:
-    """One file or dataframe, with the conventions that its batches have shown so far."""
+    """One file or dataframe, with what its reader and its batches have shown so far."""
 
     name: str
     decimal: str | None = None
+    """The caller's, which overrules all else."""
     date_format: str | None = None
+    is_whole: bool = False
+    """A file, or a table to train on, may show its own way of writing numbers and dates.
+
+    Rows that a program passes are any few of many, so none may change how another is read.
+    """
+    partitions: dict[str, str | None] = field(default_factory=dict)
+    """The columns in its folders' names."""
+    from_partitions: dict[str, str | None] = field(default_factory=dict)
+    """Those of them that were asked for, by the names asked."""
+    stored_index: frozenset[str] = frozenset()
+    """The columns in which pandas kept its index."""
+    percent_columns: frozenset[str] = frozenset()
+    """Those of a sheet that show 12.5% and hold 0.125."""
     semicolons: bool = False
-    decimal_is_inferred: bool = False
-    day_first: dict[str, bool] = field(default_factory=dict)
     empty_rows: int = 0
+
+    usual_mark: str | None = None
+    """The decimal mark that its numbers have shown."""
+    marks: dict[str, str] = field(default_factory=dict)
+    """The mark of each column for which that is beyond doubt."""
+    has_assumed_marks: bool = False
+    """Whether cells such as 1.234 were read as in training, before any mark was shown."""
+    day_first: dict[str, bool] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -78,16 +101,35 @@ class Batch:
         line = f" (line {self.line_of(row)})" if self.line_of else ""
         return f"{self.source.name}, row {self.first_row + row + 1}{line}, column {quoted(column)}"
 
+    def split(self, size: int) -> Iterator["Batch"]:
+        """In batches of `size` rows; at least one, even if it is empty."""
+        if len(self.table) <= size:
+            yield self
+            return
+        for start in range(0, len(self.table), size):
+            line_of = self.line_of and partial(_shifted, self.line_of, start)
+            yield Batch(self.table.slice(start, size), self.source, self.first_row + start, line_of)
+
+    @staticmethod
+    def joined(batches: Sequence["Batch"]) -> "Batch":
+        """Of consecutive batches of one source and schema."""
+        first, lines = batches[0], [batch.line_of for batch in batches if batch.line_of]
+        starts = [batch.first_row - first.first_row for batch in batches]
+
+        def line_of(row: int) -> int:
+            return lines[i := bisect_right(starts, row) - 1](row - starts[i])
+
+        table = pa.concat_tables([batch.table for batch in batches]).combine_chunks()
+        return replace(first, table=table, line_of=line_of if lines else None)
+
+
+def _shifted(line_of: Callable[[int], int], start: int, row: int) -> int:
+    return line_of(start + row)
+
 
 def rows_per_batch(n_columns: int) -> int:
     return max(CELLS_PER_BATCH // max(n_columns, 8), 256)
 
 
 def split_table(table: pa.Table, source: Source, first_row: int = 0) -> Iterator[Batch]:
-    """`table` in batches of bounded size; at least one, even if it is empty."""
-    size = rows_per_batch(table.num_columns)
-    if len(table) <= size:
-        yield Batch(table, source, first_row)
-        return
-    for start in range(0, len(table), size):
-        yield Batch(table.slice(start, size), source, first_row + start)
+    return Batch(table, source, first_row).split(rows_per_batch(table.num_columns))

@@ -1,9 +1,7 @@
 """Parquet and Arrow IPC."""
 
-from collections.abc import Iterable, Iterator
-from itertools import takewhile
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from pathlib import Path
-from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -17,66 +15,64 @@ from xf_runtime._tables.batch import (
     rows_per_batch,
     split_table,
 )
-from xf_runtime._tables.header import select_columns
+from xf_runtime._tables.header import select_stored
+from xf_runtime._tables.pandas_types import stored_index
+
+_END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 
 
 def read_parquet(
     path: Path, source: Source, request: Request, options: ReadOptions
 ) -> Iterator[Batch]:
-    # Pre-buffering would hold whole row groups in memory, however small the batches are.
     with open_for_arrow(path) as stream:
         file = pq.ParquetFile(
-            stream, pre_buffer=False, buffer_size=2**16, page_checksum_verification=True
+            stream,
+            pre_buffer=False,  # which would hold whole row groups, however small the batches are
+            buffer_size=2**16,
+            page_checksum_verification=True,
+            coerce_int96_timestamp_unit="us",  # nanoseconds wrap round after the year 2262
         )
         schema = file.schema_arrow
-        partitions = {k: v for k, v in _partitions(path).items() if k not in schema.names}
-        header = [*schema.names, *partitions]
+        source.stored_index = stored_index(schema)
         columns = {
-            name: header[i] for name, i in select_columns(header, request, source.name).items()
+            n: schema.names[i] for n, i in select_stored(schema.names, request, source).items()
         }
-        stored = list(dict.fromkeys(name for name in columns.values() if name not in partitions))
+        stored = list(dict.fromkeys(columns.values()))
         pieces = file.iter_batches(rows_per_batch(len(columns)), columns=stored, use_threads=False)
-
-        def arrange(piece: pa.RecordBatch) -> pa.Table:
-            return pa.table(
-                {
-                    name: pa.repeat(pa.scalar(partitions[key], pa.string()), len(piece))
-                    if key in partitions
-                    else piece[key]
-                    for name, key in columns.items()
-                }
-            )
-
-        yield from _numbered(map(arrange, _or_empty(pieces, schema)), source)
-
-
-def _partitions(path: Path) -> dict[str, str | None]:
-    """Columns that Spark and Hive keep in the names of a file's folders, as in `year=2024/`."""
-    folders = list(takewhile(lambda name: "=" in name, reversed(path.parent.parts)))
-    if not folders:
-        return {}
-    from pyarrow import dataset
-
-    nearest = {unquote(name.partition("=")[0]): name for name in reversed(folders)}
-    keys = dataset.HivePartitioning(pa.schema(dict.fromkeys(nearest, pa.string())))
-    return dict(dataset.get_partition_keys(keys.parse("/".join([*nearest.values(), "file"]))))
+        n_rows = yield from _batches(pieces, schema, columns, source)
+        if n_rows != file.metadata.num_rows:
+            raise EOFError(f"it gave {n_rows:,} of its {file.metadata.num_rows:,} rows")
 
 
 def read_ipc(path: Path, source: Source, request: Request, options: ReadOptions) -> Iterator[Batch]:
     with open_for_arrow(path) as file:
-        is_stream = file.read(6) != b"ARROW1"
-        file.seek(0)
-        if is_stream:
-            pieces = reader = pa.ipc.open_stream(file)
-        else:
+        if file.read(6) == b"ARROW1":
             reader = pa.ipc.open_file(file)
             pieces = map(reader.get_batch, range(reader.num_record_batches))
-        columns = select_columns(reader.schema.names, request, source.name)
-        tables = (
-            pa.table({name: piece.column(i) for name, i in columns.items()})
-            for piece in _or_empty(pieces, reader.schema)
-        )
-        yield from _numbered(tables, source)
+        else:
+            file.seek(max(file.size() - len(_END_OF_STREAM), 0))
+            if file.read() != _END_OF_STREAM:  # Arrow takes a cut between batches for the end
+                raise EOFError("it lacks the mark that ends an Arrow stream")
+            file.seek(0)
+            pieces = reader = pa.ipc.open_stream(file)
+        source.stored_index = stored_index(reader.schema)
+        columns = select_stored(reader.schema.names, request, source)
+        yield from _batches(pieces, reader.schema, columns, source)
+
+
+def _batches(
+    pieces: Iterable[pa.RecordBatch],
+    schema: pa.Schema,
+    columns: Mapping[str, object],
+    source: Source,
+) -> Generator[Batch, None, int]:
+    """`columns` gives each one's name or position in the pieces. Returns the number of rows."""
+    n_rows = 0
+    for piece in _or_empty(pieces, schema):
+        chosen = piece.select(list(columns.values())).rename_columns(list(columns))
+        yield from split_table(pa.Table.from_batches([chosen]), source, n_rows)
+        n_rows += len(piece)
+    return n_rows
 
 
 def _or_empty(pieces: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
@@ -87,10 +83,3 @@ def _or_empty(pieces: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[p
         yield piece
     if is_empty:
         yield pa.RecordBatch.from_pylist([], schema)
-
-
-def _numbered(tables: Iterable[pa.Table], source: Source) -> Iterator[Batch]:
-    n_rows = 0
-    for table in tables:
-        yield from split_table(table, source, n_rows)
-        n_rows += len(table)

@@ -9,7 +9,7 @@ import io
 import re
 import threading
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import islice
 from pathlib import Path
@@ -21,7 +21,15 @@ import pyarrow.csv
 
 from xf_runtime._base import MAX_CELL_BYTES, MAX_ROW_BYTES, MAX_TITLE_ROWS, InputError
 from xf_runtime._tables.batch import Batch, ReadOptions, Request, Source
-from xf_runtime._tables.header import header_score, select_columns
+from xf_runtime._tables.dialects import (
+    BACKSLASH_ESCAPES,
+    has_backslash_escapes,
+    is_plainly_quoted,
+    why_no_header,
+    why_ragged,
+    without_padding,
+)
+from xf_runtime._tables.header import header_score, refuse_repeated_header, select_stored
 from xf_runtime._tables.streams import open_text
 
 _DELIMITERS = ",;\t|"
@@ -34,20 +42,26 @@ def read(path: Path, source: Source, request: Request, options: ReadOptions) -> 
         head = (file.read(_BLOCK_CHARACTERS) + file.readline(MAX_ROW_BYTES)).removeprefix("\ufeff")
         if not head.strip():
             raise InputError(f"{source.name} is empty: it has not even a header.")
-        if "\0" in head[:200]:
+        if head[:200].count("\0") > len(head[:200]) // 3 and head[:200].strip("\0"):
             raise InputError(
                 f"{source.name} is not {options.encoding} text. If it is UTF-16, pass --encoding "
-                "utf-16-le. If it is Parquet, Arrow or xlsx, give it that suffix."
+                "utf-16-le."
             )
+        _refuse_nul(head, 1, source)
         delimiter, header, n_lines = _find_header(head, request, options.delimiter or _DELIMITERS)
         source.semicolons = delimiter == ";"
-        columns = select_columns(header, request, source.name)
+        try:
+            columns = select_stored(header, request, source)
+        except InputError as error:
+            is_found = header_score(header, request.names)[0]
+            cause = "" if is_found else why_no_header(head, header, request.names)
+            raise InputError(f"{error} {cause}".rstrip()) from None
         lines = io.StringIO(head, newline="")
         pending = head[sum(map(len, islice(lines, n_lines))) :]
         del head, lines
 
         n_rows = 0
-        for block in _blocks(file, _Block(pending, n_lines + 1, delimiter, len(header), source)):
+        for block in _blocks(file, _Block(pending, n_lines + 1, delimiter, header, source)):
             table = block.parse().select(list(columns.values())).rename_columns(list(columns))
             yield Batch(table, source, n_rows, block.line_of)
             n_rows += len(table)
@@ -55,7 +69,7 @@ def read(path: Path, source: Source, request: Request, options: ReadOptions) -> 
 
 def _find_header(head: str, request: Request, delimiters: str) -> tuple[str, list[str], int]:
     """The separator, the header's cells, and the number of lines up to the header's end."""
-    lines = list(islice(io.StringIO(head, newline=""), 2 * MAX_TITLE_ROWS))
+    lines = list(islice(io.StringIO(head, newline=""), MAX_TITLE_ROWS + 1))
     candidates = []
     for delimiter in delimiters:
         rows = _split_rows(lines, delimiter, skipinitialspace=delimiter != " ")
@@ -81,8 +95,12 @@ class _Block:
     text: str
     first_line: int
     delimiter: str
-    width: int
+    header: list[str]
     source: Source
+
+    @property
+    def width(self) -> int:
+        return len(self.header)
 
     def parse(self) -> pa.Table:
         names = [str(i) for i in range(self.width)]
@@ -108,6 +126,7 @@ class _Block:
         except pa.ArrowInvalid:
             self._refuse_ragged_row()
             raise
+        self._refuse_repeated_header(table)
         # Spreadsheets save an empty row as separators alone. With one column, that is a gap.
         if self.width > 1 and all(column.null_count for column in table.columns):
             filled = table.filter(reduce(pc.or_, map(pc.is_valid, table.columns)))
@@ -133,17 +152,31 @@ class _Block:
         return next(islice(self._rows(), row, None), (self.first_line,))[0]
 
     def _refuse_ragged_row(self) -> None:
-        for line, cells in self._rows():
+        rows = dict(self._rows())
+        for line, cells in rows.items():
             if len(cells) != self.width:
-                cause = (
-                    "The row is short, or the file is truncated."
-                    if len(cells) < self.width
-                    else f"Put quotes around any cell that holds {self.delimiter!r}."
-                )
+                cause = why_ragged(list(rows.values()), cells, self.width, self.delimiter)
                 raise InputError(
                     f"{self.source.name}, line {line}: {len(cells)} cells, but the header has "
                     f"{self.width}. {cause}"
                 )
+
+    def _refuse_repeated_header(self, table: pa.Table) -> None:
+        named = [i for i, name in enumerate(self.header) if name]
+        suspects = pc.is_in(
+            pc.ascii_trim_whitespace(table.column(max(named, default=0))), pa.array(self.header)
+        )
+        if pc.any(suspects).as_py():
+            for line, cells in self._rows():
+                refuse_repeated_header(cells, self.header, f"{self.source.name}, line {line}")
+
+
+def _refuse_nul(text: str, first_line: int, source: Source) -> None:
+    if (place := text.find("\0")) >= 0:
+        raise InputError(
+            f"{source.name}, line {first_line + _count_lines(text[:place])} holds a NUL character, "
+            "as a crash or a padded export leaves. Remove it, or save the file again."
+        )
 
 
 def _blocks(file: IO[str], start: _Block) -> Iterator[_Block]:
@@ -166,8 +199,15 @@ def _blocks(file: IO[str], start: _Block) -> Iterator[_Block]:
     while True:
         if len(text) > MAX_ROW_BYTES and not text.endswith(("\n", "\r")):
             raise _too_long(start.source, line + _count_lines(text))
+        _refuse_nul(text, line, start.source)
+        is_plain = is_plainly_quoted(text, start.delimiter)
+        if not is_plain:
+            text = without_padding(text, start.delimiter)
+            if has_backslash_escapes(text, start.delimiter):
+                line += _count_lines(text[: text.index('\\"')])
+                raise InputError(f"{start.source.name}, line {line}: {BACKSLASH_ESCAPES}")
         # A block ends with a line. If that is inside a quoted cell, read on to the row's end.
-        opened = len(text) if _is_plainly_quoted(text, start.delimiter) else end_of_closed(text)
+        opened = len(text) if is_plain else end_of_closed(text)
         parts, length, unclosed = [text], 0, opened < len(text)
         while unclosed:
             parts.append(file.readline(MAX_ROW_BYTES))
@@ -187,21 +227,11 @@ def _blocks(file: IO[str], start: _Block) -> Iterator[_Block]:
             if '"' in parts[-1]:
                 unclosed = end_of_closed('"' + parts[-1]) <= len(parts[-1])
         text = "".join(parts)
-        yield _Block(text, line, start.delimiter, start.width, start.source)
+        yield replace(start, text=text, first_line=line)
         line += _count_lines(text)
         text = file.read(_BLOCK_CHARACTERS) + file.readline(MAX_ROW_BYTES)
         if not text:
             return
-
-
-def _is_plainly_quoted(text: str, delimiter: str) -> bool:
-    """Whether all quotes enclose one-line cells. Unlike `re`, Arrow lets other threads run."""
-    if '"' not in text:
-        return True
-    boundary = rf"\x{ord(delimiter):02x}\r\n"
-    cell = rf'(?:"(?:[^"\r\n]|"")*"|[^"{boundary}]*)'
-    content = pa.scalar(text.encode(), pa.binary())
-    return bool(pc.match_substring_regex(content, rf"^{cell}(?:[{boundary}]{cell})*$").as_py())
 
 
 def _count_lines(text: str) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from xf_runtime._base import MAX_COLUMNS, InputError, quoted
-from xf_runtime._tables.batch import Request
+from xf_runtime._tables.batch import Request, Source
 
 _MOST_LISTED = 8
 
@@ -32,6 +32,28 @@ def header_score(cells: Sequence[str], names: Sequence[str]) -> tuple[int, bool,
 def find_column(name: str, header: Sequence[str], where: str) -> int:
     """The position of one column."""
     return select_columns(header, Request([name]), where)[name]
+
+
+def select_stored(header: Sequence[str], request: Request, source: Source) -> dict[str, int]:
+    """`select_columns` for a file. Those that are in its folders' names are noted in `source`."""
+    own = set(map(tidy_name, header)) if source.partitions else set()
+    folders = [name for name in source.partitions if name not in own]
+    chosen = select_columns([*header, *folders], request, source.name)
+    source.from_partitions = {
+        name: source.partitions[folders[i - len(header)]]
+        for name, i in chosen.items()
+        if i >= len(header)
+    }
+    # Rows cannot be counted without a column.
+    return {name: i for name, i in chosen.items() if i < len(header)} or {"": 0}
+
+
+def refuse_repeated_header(cells: Sequence[str], header: Sequence[str], where: str) -> None:
+    if len(header) > 1 and sorted(map(_loose, cells)) == sorted(map(_loose, header)):
+        raise InputError(
+            f"{where} repeats the header, as when tables are joined end to end. Remove it if the "
+            "columns are in the same order, or give the tables as separate files."
+        )
 
 
 def select_columns(header: Sequence[str], request: Request, where: str) -> dict[str, int]:

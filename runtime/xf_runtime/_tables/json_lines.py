@@ -6,7 +6,6 @@ that neither depends on what the first rows happen to contain.
 
 import json
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,39 +13,51 @@ import pyarrow as pa
 
 from xf_runtime._base import MAX_COLUMNS, MAX_ROW_BYTES, InputError
 from xf_runtime._tables.batch import Batch, ReadOptions, Request, Source, rows_per_batch
-from xf_runtime._tables.header import select_columns
+from xf_runtime._tables.header import select_stored
 from xf_runtime._tables.objects import cell_kind, common_type, to_array
 from xf_runtime._tables.streams import open_text
+
+_Line = tuple[int, dict[str, Any], int]  # its number, its object and its length
+_MOST_CHARACTERS = 2**21
 
 
 def read(path: Path, source: Source, request: Request, options: ReadOptions) -> Iterator[Batch]:
     if not path.is_file():
         raise InputError(f"{path} is a pipe, and JSON Lines is read twice. Save it to a file.")
     kinds: dict[str, set[str | None]] = {}
-    for _, row in _objects(path, source, options):
+    for _, row, _ in _objects(path, source, options):
         for key, value in row.items():
             kinds.setdefault(key, set()).add(cell_kind(value))
         if len(kinds) > MAX_COLUMNS:
             break
     keys = list(kinds or request.names)  # with no rows there are no keys, and none is missing
-    columns = {name: keys[i] for name, i in select_columns(keys, request, source.name).items()}
+    columns = {name: keys[i] for name, i in select_stored(keys, request, source).items()}
     types = {key: common_type(kinds.get(key, ())) for key in columns.values()}
 
-    objects, n_rows = _objects(path, source, options), 0
-    while (chunk := list(islice(objects, rows_per_batch(4 * len(keys))))) or not n_rows:
+    n_rows = 0
+    for chunk in _chunks(_objects(path, source, options), rows_per_batch(4 * len(keys))):
         arrays = {
-            name: to_array([row.get(key) for _, row in chunk], types[key])
+            name: to_array([row.get(key) for _, row, _ in chunk], types[key])
             for name, key in columns.items()
         }
-        yield Batch(pa.table(arrays), source, n_rows, [line for line, _ in chunk].__getitem__)
-        if not chunk:
-            return
+        yield Batch(pa.table(arrays), source, n_rows, [line for line, _, _ in chunk].__getitem__)
         n_rows += len(chunk)
 
 
-def _objects(
-    path: Path, source: Source, options: ReadOptions
-) -> Iterator[tuple[int, dict[str, Any]]]:
+def _chunks(objects: Iterator[_Line], most_rows: int) -> Iterator[list[_Line]]:
+    """At least one. Bounded in text too, which as objects takes many times the room."""
+    chunk: list[_Line] = []
+    length = 0
+    for line in objects:
+        if len(chunk) == most_rows or length > _MOST_CHARACTERS:
+            yield chunk
+            chunk, length = [], 0
+        chunk.append(line)
+        length += line[2]
+    yield chunk
+
+
+def _objects(path: Path, source: Source, options: ReadOptions) -> Iterator[_Line]:
     with open_text(path, source.name, options.encoding) as file:
         for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_BYTES), ""), start=1):
             text = line.removeprefix("\ufeff").strip()
@@ -61,4 +72,4 @@ def _objects(
                     f"{source.name}, line {number}: not a whole JSON object. JSON Lines has one "
                     f"object on each line, of at most {MAX_ROW_BYTES // 2**20} MiB."
                 )
-            yield number, row
+            yield number, row, len(text)

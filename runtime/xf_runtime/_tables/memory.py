@@ -1,8 +1,9 @@
-"""The one way in for dataframes: pandas, polars, Arrow, a dict of columns, or a 2-D array."""
+"""The one way in for dataframes: pandas, polars, Arrow, dicts, or a 2-D array."""
 
 import datetime
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from functools import lru_cache
+from itertools import chain
 from types import NoneType
 from typing import Any
 
@@ -29,17 +30,37 @@ _PLAIN_TYPES: dict[frozenset[type], pa.DataType] = {
 def to_table(data: Any, request: Request, layouts: Sequence[Sequence[str]] = ()) -> pa.Table:
     """The requested columns of `data`. An array takes its names from the layout of its width."""
     header, columns = named_columns(data, layouts)
-    chosen = select_columns([str(name) for name in header], request, TABLE_NAME)
-    if isinstance(data, pa.Table):
+    chosen = select_columns(_as_names(header, layouts), request, TABLE_NAME)
+    if isinstance(data, pa.Table | pa.RecordBatch):
         table = data.select(list(chosen.values()))
+        table = table if isinstance(table, pa.Table) else pa.Table.from_batches([table])
         return table if table.schema.names == list(chosen) else table.rename_columns(list(chosen))
     given = {name: columns(position) for name, position in chosen.items()}
+    if isinstance(data, Mapping) and all(map(_is_cell, given.values())):  # one row
+        given = {name: [value] for name, value in given.items()}
     if (table := _from_short_lists(given)) is not None:
         return table
     arrays = {name: to_column(values) for name, values in given.items()}
     if len(lengths := {len(array) for array in arrays.values()}) > 1:
         raise InputError(f"{TABLE_NAME}: its columns differ in length: {sorted(lengths)}.")
     return pa.table(arrays)
+
+
+def _as_names(labels: Sequence[Any], layouts: Sequence[Sequence[str]]) -> list[str]:
+    """The estimators store a column labelled 3 as x3."""
+    if layouts and len(labels) and not isinstance(labels[0], str):
+        numbered = [f"x{label}" for label in labels]
+        if set(numbered) >= set(layouts[0]) and set(numbered) <= set(layouts[-1]):
+            return numbered
+    return list(map(str, labels))
+
+
+def _is_cell(value: Any) -> bool:
+    return isinstance(value, str | bytes) or not isinstance(value, Sized | Iterator)
+
+
+def is_records(data: Any) -> bool:
+    return isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data)
 
 
 def _from_short_lists(columns: dict[str, Any]) -> pa.Table | None:
@@ -77,6 +98,9 @@ def named_columns(data: Any, layouts: Sequence[Sequence[str]]) -> tuple[Sequence
         return data.schema.names, data.column
     if isinstance(data, Mapping):
         return list(data), list(data.values()).__getitem__
+    if is_records(data):  # as in JSON Lines, a key that a row lacks is a gap
+        keys = list({key: None for row in data for key in row} if data else chain(*layouts[:1]))
+        return keys, lambda position: [row.get(keys[position]) for row in data]
     if hasattr(data, "iloc") and hasattr(data, "columns"):  # pandas
         return list(data.columns), lambda position: data.iloc[:, position]
     if hasattr(data, "to_series") and hasattr(data, "columns"):  # polars
@@ -88,7 +112,8 @@ def named_columns(data: Any, layouts: Sequence[Sequence[str]]) -> tuple[Sequence
     if not isinstance(array, np.ndarray) or array.ndim != 2:
         got = f"shape {array.shape}" if isinstance(array, np.ndarray) else type(data).__name__
         raise InputError(
-            f"A table is a dataframe, an Arrow table, a dict of columns or a 2-D array; got {got}."
+            f"A table is a dataframe, an Arrow table, a dict of columns or of one row's values, a "
+            f"list of such rows, or a 2-D array; got {got}."
         )
     for names in layouts:
         if len(names) == array.shape[1]:
@@ -103,7 +128,7 @@ def to_column(values: Any) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     if isinstance(values, str | bytes) or not hasattr(values, "__len__"):
-        raise InputError(f"{TABLE_NAME}: each column must be a sequence; write one row as [value].")
+        raise InputError(f"{TABLE_NAME}: each column must be a sequence, unless none of them is.")
     if getattr(values, "ndim", 1) != 1:
         raise InputError(f"{TABLE_NAME}: each column must have one dimension; got {values.shape}.")
     try:

@@ -3,12 +3,15 @@
 import datetime
 import json
 import math
+import re
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 _EXACT_IN_FLOAT = 2**53
+_LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 
 
 def cell_kind(value: Any) -> str | None:
@@ -51,7 +54,9 @@ def to_array(values: Iterable[Any], data_type: pa.DataType) -> pa.Array:
 
 
 def _text(value: Any) -> str | None:
-    if value is None or (isinstance(value, float) and math.isnan(value)):
+    if value is None or value is np.ma.masked or (isinstance(value, float) and math.isnan(value)):
         return None
+    if isinstance(value, float) and _LIKE_THOUSANDS.fullmatch(str(value)):
+        return f"{value}0"  # which no decimal mark can make a thousand times as large
     text = json.dumps(value, default=str) if isinstance(value, list | dict) else str(value)
     return text.encode(errors="backslashreplace").decode()  # half an emoji is not UTF-8

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -17,6 +18,29 @@ from xf_runtime._base import InputError, open_stream
 
 _COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".zip")
 READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
+# How other formats begin, and the suffix under which we read those that we do.
+_SIGNATURES = {
+    rb"PAR1\x15": ("Parquet", ".parquet"),
+    rb"ARROW1\0|\xff{4}": ("Arrow", ".arrow"),
+    rb"PK\x03\x04": ("a workbook or an archive", ".xlsx or *.zip"),
+    rb"\xd0\xcf\x11\xe0": ("a workbook", ".xls"),
+    rb"\x1f\x8b": ("compressed with gzip", ".gz"),
+    rb"BZh\d1AY": ("compressed with bzip2", ".bz2"),
+    rb"\xfd7zXZ": ("compressed with xz", ".xz"),
+    rb"\x28\xb5\x2f\xfd": ("compressed with Zstandard", ".zst"),
+    rb"SQLite format 3\0": ("an SQLite database", ""),
+    rb".{8}DUCK[\0-\x7f]\0": ("a DuckDB database", ""),
+    rb"ORC.{0,32}[\0-\x08]": ("ORC", ""),
+    rb"Obj\x01": ("Avro", ""),
+    rb"\x89HDF": ("HDF5", ""),
+    rb"\x93NUMPY": ("a NumPy array", ""),
+    rb"\x80[\x02-\x05]": ("a pickle", ""),
+    rb"<stata_dta>": ("a Stata file", ""),
+    rb"\$FL[23]@": ("an SPSS file", ""),
+    rb"\0{12}\xc2\xea\x81\x60": ("a SAS file", ""),
+    rb"%PDF-": ("a PDF", ""),
+    rb"(?i)\s*<(?:\?xml|!doctype|html|table)\b": ("XML or HTML", ""),
+}
 
 
 def suffixes(path: Path) -> tuple[str, str]:
@@ -73,6 +97,8 @@ def _only_member(archive: zipfile.ZipFile, path: Path) -> IO[bytes]:
 @contextmanager
 def open_text(path: Path, name: str, encoding: str) -> Iterator[IO[str]]:
     with open_stream(path) as raw, compressed(raw, path, "r") as stream:
+        if stream is raw:
+            _refuse_other_formats(raw.peek(), name)
         try:
             yield io.TextIOWrapper(stream, encoding, newline="")
         except UnicodeError as error:
@@ -80,3 +106,12 @@ def open_text(path: Path, name: str, encoding: str) -> Iterator[IO[str]]:
                 f"{name} is not {encoding} text. Pass --encoding with the file's encoding, "
                 "such as cp1252 (Windows) or utf-16."
             ) from error
+
+
+def _refuse_other_formats(start: bytes, name: str) -> None:
+    for signature, (what, suffix) in _SIGNATURES.items():
+        if re.match(signature, start, re.DOTALL):
+            way_out = (
+                f"Read it from a file named *{suffix}" if suffix else "Save it as CSV or Parquet"
+            )
+            raise InputError(f"{name} is {what}, not delimited text or JSON Lines. {way_out}.")

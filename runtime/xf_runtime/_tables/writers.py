@@ -15,15 +15,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from xf_runtime._base import STANDARD_STREAM, InputError, atomic_write, quoted
-from xf_runtime._tables.files import FORMATS, TEXT_FORMATS
+from xf_runtime._base import STANDARD_STREAM, InputError, atomic_write, local_path, quoted
+from xf_runtime._tables.finding import FORMATS, TEXT_FORMATS
+from xf_runtime._tables.formulas import Formulas
 from xf_runtime._tables.streams import compressed, suffixes
 
 Write = Callable[[pa.Table], None]
 
 
 def output_format(path: Path) -> str:
-    if path == STANDARD_STREAM or (path.exists() and not path.is_file() and not path.suffix):
+    if local_path(path) == STANDARD_STREAM or (
+        path.exists() and not path.is_file() and not path.suffix
+    ):
         return "csv"
     suffix, compression = suffixes(path)
     found = FORMATS.get(suffix)
@@ -48,7 +51,9 @@ def _standard_output(hold_back: bool) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def open_output(path: Path, *, hold_back: bool = False) -> Iterator[Write]:
+def open_output(
+    path: Path, *, hold_back: bool = False, escape_formulas: bool = False
+) -> Iterator[Write]:
     """A function to write tables with. A file takes its name only if the block succeeds.
 
     Standard output cannot be taken back, so with `hold_back` it gets nothing until then.
@@ -57,7 +62,8 @@ def open_output(path: Path, *, hold_back: bool = False) -> Iterator[Write]:
     target = _standard_output(hold_back) if path == STANDARD_STREAM else atomic_write(path)
     with target as file, compressed(file, path, "w") as stream, ExitStack() as stack:
         if file_format == "csv":
-            yield _Delimited(stream, "\t" if suffixes(path)[0] in (".tsv", ".tab") else ",")
+            delimiter = "\t" if suffixes(path)[0] in (".tsv", ".tab") else ","
+            yield _Delimited(stream, delimiter, Formulas(escape=escape_formulas))
         elif file_format == "jsonl":
             yield lambda table: _write_json_lines(stream, table)
         else:
@@ -65,18 +71,20 @@ def open_output(path: Path, *, hold_back: bool = False) -> Iterator[Write]:
 
 
 class _Delimited:
-    def __init__(self, stream: IO[bytes], delimiter: str) -> None:
+    def __init__(self, stream: IO[bytes], delimiter: str, formulas: Formulas) -> None:
         self._stream = stream
         self._delimiter = delimiter
+        self._formulas = formulas
         self._has_header = False
 
     def __call__(self, table: pa.Table) -> None:
+        names, guarded = table.column_names, self._formulas.guarded
         if not self._has_header:
-            line = io.StringIO()
-            csv.writer(line, delimiter=self._delimiter).writerow(table.column_names)
+            line, header = io.StringIO(), guarded("(the header)", pa.chunked_array([names]))
+            csv.writer(line, delimiter=self._delimiter).writerow(header.to_pylist())
             self._stream.write(line.getvalue().removesuffix("\r\n").encode() + b"\n")
             self._has_header = True
-        table = pa.table(list(map(_printable, _bytes_as_text(table))), table.column_names)
+        table = pa.table(list(map(guarded, names, map(_printable, _bytes_as_text(table)))), names)
         try:
             self._stream.write(self._format(table, "none"))
         except pa.ArrowInvalid:  # a cell needs quotes, and Arrow can only quote all text or none
@@ -123,8 +131,19 @@ def _write_json_lines(stream: IO[bytes], table: pa.Table) -> None:
         pc.if_else(pc.is_finite(c), c, None) if pa.types.is_floating(c.type) else c
         for c in _bytes_as_text(table)
     ]
-    rows = pa.table(columns, table.column_names).to_pylist()
+    names = table.column_names
+    rows = (
+        dict(zip(names, row, strict=True))
+        for row in zip(*map(_python_values, columns), strict=True)
+    )
     stream.write("".join(_json(row) + "\n" for row in rows).encode())
+
+
+def _python_values(column: pa.ChunkedArray) -> list[Any]:
+    try:
+        return list(column.to_pylist())
+    except (OverflowError, ValueError):  # an instant that Python's datetime cannot hold
+        return list(column.cast(pa.string()).to_pylist())
 
 
 class _Columnar:
@@ -132,6 +151,7 @@ class _Columnar:
 
     # Each row group's description stays in memory until the file is closed, so few and large.
     _GROUP_BYTES = 2**23
+    _COLUMN_BYTES = 2**15
 
     def __init__(self, stream: IO[bytes], file_format: str, stack: ExitStack) -> None:
         self._stream = stream
@@ -148,7 +168,7 @@ class _Columnar:
             pa.table(list(map(self._cast, table.columns, self._schema)), self._schema.names)
         )
         self._waiting_bytes += table.nbytes
-        if self._waiting_bytes > self._GROUP_BYTES:
+        if self._waiting_bytes > max(self._GROUP_BYTES, self._COLUMN_BYTES * table.num_columns):
             self._flush()
 
     def _open(self, schema: pa.Schema) -> None:

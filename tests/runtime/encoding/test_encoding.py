@@ -18,7 +18,9 @@ NOON = datetime.datetime(2024, 3, 15, 12, tzinfo=datetime.UTC)
 
 def encode(column, values, on_bad_value="error", **source):
     encoder = Encoder(Schema((column,), Target("y", "regression")), on_bad_value)
-    return encoder.encode(Batch(pa.table({"x": values}), Source("orders.csv", **source)))
+    return encoder.encode(
+        Batch(pa.table({"x": values}), Source("orders.csv", is_whole=True, **source))
+    )
 
 
 def numbers(values, **options):
@@ -59,7 +61,7 @@ def test_other_text_is_an_error_or_counted(value):
 
 def test_a_mark_that_could_be_either_is_never_guessed():
     for values, source in ((["1,234"], {}), (["1.234"], {"semicolons": True})):
-        with pytest.raises(InputError, match="--decimal"):
+        with pytest.raises(InputError, match="decimal="):
             numbers(values, on_bad_value="missing", **source)
     assert numbers(["1,234"], decimal=".") == 1234
     assert numbers(["1,234"], decimal=",") == np.float32(1.234)
@@ -146,7 +148,7 @@ def test_impossible_times(value):
 
 
 def test_day_and_month_are_never_guessed():
-    with pytest.raises(InputError, match=r"row 1.*--date-format"):
+    with pytest.raises(InputError, match=r"row 1.*`date_format`"):
         dates(["01/02/2024"])
     assert dates(["01/02/2024"], date_format="%m/%d/%Y")[0][1:3] == [1, 2]
     assert dates(["01/02/2024"], day_first=True)[0][1:3] == [2, 1]
@@ -200,7 +202,7 @@ def test_another_unit_or_a_lost_percent_sign_is_a_bad_value(unit, value):
 
 def test_a_model_trained_on_decimal_commas_does_not_guess_at_a_lone_point():
     column = Column("x", "number", decimal_comma=True)
-    with pytest.raises(InputError, match="--decimal"):
+    with pytest.raises(InputError, match="decimal="):
         encode(column, ["12.345"])
     assert encode(column, ["12.345", "3,5"])[0].numbers[:, 0].tolist() == [12345, 3.5]
     assert encode(column, ["12.5"])[0].numbers[0, 0] == 12.5

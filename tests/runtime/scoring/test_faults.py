@@ -1,10 +1,14 @@
 """Whatever goes wrong, the earlier output and the model survive."""
 
+import multiprocessing
 import resource
 import shutil
 import signal
 import subprocess
+import sys
+import threading
 import time
+import weakref
 
 import numpy as np
 import pyarrow as pa
@@ -13,8 +17,11 @@ import pytest
 
 from tests import support
 from tests.support import command_line, refusal
-from xf_runtime import ModelError, Predictor
+from xf_runtime import InputError, ModelError, Predictor
 from xf_runtime._backends.table import BACKENDS
+from xf_runtime._base.storage import atomic_write, write_bytes
+from xf_runtime._base.threads import for_each
+from xf_runtime._format.graph_file import seal
 from xf_runtime._tables import delimited
 
 
@@ -38,7 +45,7 @@ def assert_untouched(out):
     assert out.read_text() == "yesterday"
 
 
-@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM, signal.SIGHUP])
 def test_a_kill_in_mid_write(models, large_csv, out, stop):
     command = command_line("xf-score", models("binary"), "-", "--out", out, "--threads", 1)
     with subprocess.Popen(command, stdin=subprocess.PIPE) as process:
@@ -48,8 +55,99 @@ def test_a_kill_in_mid_write(models, large_csv, out, stop):
         process.send_signal(stop)
         assert process.wait() != 0
     assert out.read_text() == "yesterday"
-    if stop == signal.SIGTERM:
-        assert_untouched(out)
+    if stop == signal.SIGKILL:  # the next run clears what is left, even if it fails
+        refusal("xf-score", models("binary"), large_csv, "--out", out, "--keep", "absent")
+    assert_untouched(out)
+
+
+def test_a_draft_in_use_is_not_cleared(out):
+    with atomic_write(out) as file:
+        file.write(b"first")
+        file.flush()
+        write_bytes(out, b"second")
+    assert out.read_text() == "first"
+
+
+def test_a_signal_ends_a_command_that_does_not_answer(out):
+    script = """
+import sys, time, click, pathlib
+from xf_runtime._base import atomic_write
+from xf_runtime._cli import Command
+@click.command(cls=Command)
+def main():
+    with atomic_write(pathlib.Path(OUT)):
+        while True:
+            try:
+                print(flush=True)
+                time.sleep(100)
+            except KeyboardInterrupt:
+                pass
+main()
+""".replace("OUT", repr(str(out)))
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        process.terminate()
+        assert process.wait(30) == 1
+    assert_untouched(out)
+
+
+def test_ctrl_c_cancels_the_helpers_before_it_waits_for_them():
+    cancelled, main, answers = threading.Event(), threading.get_ident(), []
+    both = threading.Barrier(2)
+
+    def work(_):
+        both.wait()
+        if threading.get_ident() != main:
+            time.sleep(0.1)
+            signal.pthread_kill(main, signal.SIGINT)
+            answers.append(cancelled.wait(10))
+
+    with pytest.raises(KeyboardInterrupt):
+        for_each(work, [0, 1], 2, cancelled.set)
+    assert answers == [True]
+
+
+def test_a_report_never_vouches_for_scores_that_were_not_written(models, orders_csv, out):
+    (report := out.with_name("report.json")).write_text("yesterday")
+    out = out.rename(out.with_suffix(".parquet"))  # which is written only as it is closed
+    result = subprocess.run(
+        command_line("xf-score", models("binary"), orders_csv, "--out", out, "--report", report),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4_000, 4_000)),
+    )
+    assert result.returncode == 1
+    assert [path.read_text() for path in out.parent.iterdir()] == ["yesterday"] * 2
+
+
+def test_closing_frees_the_backend_though_an_error_is_held(models):
+    predictor = Predictor.load(models("binary"))
+    backend = weakref.ref(predictor._runner.backend)
+    with pytest.raises(InputError) as caught:
+        predictor.predict(support.with_column(support.orders(n_rows=1), "price", ["dear"]))
+    predictor.close()
+    assert backend() is None
+    assert caught.value.__traceback__
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_fork_waits_until_no_thread_holds_a_backends_lock(models, monkeypatch):
+    predictor, rows = Predictor.load(models("binary"), threads=1), support.orders(n_rows=5)
+    lock, run = threading.Lock(), predictor._runner.backend.run
+
+    def run_locked(rows):
+        with lock:
+            time.sleep(0.3)
+            return run(rows)
+
+    monkeypatch.setattr(predictor._runner.backend, "run", run_locked)
+    (other := threading.Thread(target=predictor.predict, args=[rows])).start()
+    while not lock.locked():
+        time.sleep(0.001)
+    child = multiprocessing.get_context("fork").Process(target=predictor.predict, args=[rows])
+    child.start()
+    child.join(20)
+    child.kill()
+    other.join()
+    assert child.exitcode == 0
 
 
 @pytest.mark.parametrize("name", ["scores.csv", "scores.parquet"])
@@ -125,7 +223,7 @@ def test_models_that_are_absent_newer_or_mixed_up(model, models, tmp_path):
     with pytest.raises(ModelError, match="exported from another model"):
         Predictor.load(model)
     card = model / "model.json"
-    card.write_text(card.read_text().replace('"format_version": 1', '"format_version": 2'))
+    card.write_text(card.read_text().replace('"format_version": ', '"format_version": 9'))
     with pytest.raises(ModelError, match="Upgrade excelformer"):
         Predictor.load(model)
 
@@ -136,3 +234,14 @@ def test_a_backend_that_gives_wrong_answers_refuses_to_serve(models, monkeypatch
     monkeypatch.setattr(BACKENDS[name].backend, "run", lambda self, rows: run(self, rows) + 2e-4)
     with pytest.raises(ModelError, match="does not give the model's stored predictions"):
         Predictor.load(model, backend=name)
+
+
+@pytest.mark.parametrize(
+    ("whole", "broken"),
+    [(b"excelformer.precision", b"excelformer.precisioN"), (b"excelformer.card", b"\xff" * 16)],
+)
+def test_metadata_that_is_wrong_under_a_right_checksum(model, whole, broken):
+    graph = model / "model.onnx"
+    graph.write_bytes(seal(graph.read_bytes().replace(whole, broken)))
+    with pytest.raises(ModelError, match="metadata cannot be read"):
+        Predictor.load(graph)

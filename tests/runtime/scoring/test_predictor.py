@@ -143,3 +143,26 @@ def test_a_containers_quota(tmp_path, membership, files, expected):
 def test_a_time_after_a_date_keeps_its_hour():
     cells = [datetime.date(2024, 1, 1), datetime.datetime(2024, 1, 2, 15)]
     assert memory.to_column(cells).to_pylist() == ["2024-01-01", "2024-01-02 15:00:00"]
+
+
+def test_records_and_one_rows_values(models):
+    predictor, table = Predictor.load(models("regression")), support.orders(n_rows=30)
+    expected, records = predictor.predict(table), table.to_pylist()
+    sparse = [{key: value for key, value in row.items() if value is not None} for row in records]
+    for rows in (records, sparse):
+        np.testing.assert_array_equal(predictor.predict(rows), expected)
+    assert predictor.predict(records[3]).tolist() == [expected[3]]
+    assert predictor.predict([]).shape == (0,)
+
+
+def test_a_python_caller_is_told_of_keywords_that_work(models):
+    row = support.orders(n_rows=1).to_pylist()[0]
+    expected = Predictor.load(models("regression")).predict(row | {"price": 2.5})
+    with pytest.raises(InputError, match=r'`decimal`.*on_bad_value="missing"'):
+        Predictor.load(models("regression")).predict(row | {"price": "2,5"})
+    with pytest.raises(InputError, match='"--drop it" is not'):
+        Predictor.load(models("regression")).predict(row | {"price": "--drop it"})
+    assert (
+        Predictor.load(models("regression"), decimal=",").predict(row | {"price": "2,5"})
+        == expected
+    )

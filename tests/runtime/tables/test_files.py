@@ -26,32 +26,6 @@ FRAME = TABLE.to_pandas()
 CSV = FRAME.to_csv(index=False)
 
 
-@pytest.fixture
-def score(models, tmp_path):
-    def run(*arguments):
-        succeed("xf-score", models("binary"), *arguments, "--out", tmp_path / "scores.parquet")
-        return pq.read_table(tmp_path / "scores.parquet")
-
-    return run
-
-
-@pytest.fixture
-def refused(models, tmp_path):
-    def run(*arguments):
-        message = refusal(
-            "xf-score", models("binary"), *arguments, "--out", tmp_path / "scores.csv"
-        )
-        assert not list(tmp_path.glob("*scores.csv*"))
-        return message
-
-    return run
-
-
-@pytest.fixture(scope="module")
-def expected(models):
-    return Predictor.load(models("binary")).score(TABLE, keep=["id"])
-
-
 def written(folder, name, content):
     path = folder / name
     if callable(content):

@@ -110,7 +110,7 @@ def test_a_stray_word_among_numbers_is_reported_with_its_place():
 
 
 def test_dates_that_could_be_either_way_round_are_refused():
-    with pytest.raises(InputError, match="--date-format"):
+    with pytest.raises(InputError, match="`date_format`"):
         support.load(table(day=cycle("01/02/2024", "03/04/2024")))
 
 
@@ -160,7 +160,7 @@ def test_rows_with_no_target_or_no_weight_are_left_out_and_counted(caplog):
         ({"y": ["a", "b", *[None] * (N - 2)]}, {}, "too few rows with a target"),
         ({"Y2": cycle(0, 1)}, {}, 'missing column "y".*nearest: "Y2"'),
         ({"y": cycle(0, 1)}, {"drop": ["x"]}, "no column to learn from"),
-        ({"y": cycle(0, 1)}, {"drop": ["y"]}, "both --target and --drop"),
+        ({"y": cycle(0, 1)}, {"drop": ["y"]}, "both `target` and `drop`"),
         ({"y": cycle(0, 1), "w": cycle(1, -1)}, {"weight": "w"}, "row 2.*not a weight"),
     ],
 )
@@ -172,9 +172,9 @@ def test_tables_that_cannot_be_learned_from(columns, settings, message):
 def test_limits_name_the_way_out():
     n = 200_100
     many = np.arange(n).astype(str)
-    with pytest.raises(InputError, match=r"more than 1,000 classes.*--task regression"):
+    with pytest.raises(InputError, match=r"more than 1,000 classes.*ExcelFormerRegressor"):
         support.load(pa.table({"x": np.arange(n), "y": np.char.add("c", many)}))
-    with pytest.raises(InputError, match=r"limit of 200,000.*--drop"):
+    with pytest.raises(InputError, match=r"limit of 200,000.*`drop`"):
         support.load(pa.table({"x": many, "y": np.arange(n) % 2}), categorical=["x"])
     with pytest.raises(InputError, match=r"limit of 1,000.*--max-features"):
         support.load(table(**{f"x{i}": AMOUNTS for i in range(1_000)}))
@@ -192,7 +192,7 @@ def test_decimal_commas_in_any_type_of_text():
 
 
 def test_a_list_in_one_column_does_not_make_thousands_of_anothers_decimals():
-    with pytest.raises(InputError, match="--decimal"):
+    with pytest.raises(InputError, match="decimal="):
         support.load(table(x=[f"{x:.3f}" for x in AMOUNTS], answers=cycle("1", "1,2")))
 
 

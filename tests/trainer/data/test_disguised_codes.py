@@ -21,7 +21,7 @@ def test_only_whole_numbers_that_act_as_codes_are_pointed_out(n_classes, caplog)
         "y": y.argsort().argsort() * n_classes // n if n_classes else np.exp(3 * y),
     }
     support.train(pa.table(table), epochs=1)
-    warnings = [message for message in caplog.messages if "--categorical" in message]
+    warnings = [message for message in caplog.messages if "`categorical`" in message]
     assert len(warnings) == 1
     assert '"shop"' in warnings[0]
 

@@ -7,7 +7,9 @@ from xf_trainer._data import screening
 from xf_trainer._data.information import mutual_information
 from xf_trainer._data.selection import select_features
 from xf_trainer._data.splitter import Splitter
+from xf_trainer._settings.deadline import Deadline
 from xf_trainer._settings.settings import Settings
+from xf_trainer._workspace import Progress
 
 N_ROWS = 1_300
 
@@ -22,7 +24,9 @@ def kept(columns, **settings):
     split = Splitter(loaded.dataset, seed=0).hold_out(0.2, N_ROWS)
     information = mutual_information(loaded.dataset, split[0], seed=0)
     chosen = Settings.of({"threads": 1} | settings)
-    return select_features(loaded, split, information, chosen)[0].dataset.schema.names
+    return select_features(loaded, split, information, chosen, Deadline(), Progress())[
+        0
+    ].dataset.schema.names
 
 
 @pytest.mark.parametrize("n_classes", [0, 2, 3, 20])

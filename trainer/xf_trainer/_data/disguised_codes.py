@@ -9,7 +9,7 @@ import logging
 import numpy as np
 from scipy.stats import rankdata
 
-from xf_runtime._base import Doubles, Floats, Integers, quoted
+from xf_runtime._base import Doubles, Floats, Integers, quoted, worded
 from xf_runtime._encoding import KINDS, NumberEncoder
 from xf_trainer._data.dataset import Dataset
 from xf_trainer._data.scaling import N_KNOTS
@@ -30,8 +30,10 @@ def warn_of_disguised_codes(dataset: Dataset, rows: Integers) -> None:
         values = dataset.rows.numbers[rows, dataset.schema.spans[column.name].start]
         if KINDS[column.kind] is NumberEncoder and _jumps(values, y):
             logger.warning(
-                "The target jumps between neighbouring values of %s. If they are codes and not "
-                "amounts, name the column with --categorical.",
+                worded(
+                    "The target jumps between neighbouring values of %s. If they are codes and not "
+                    "amounts, name the column with --categorical."
+                ),
                 quoted(column.name),
             )
 

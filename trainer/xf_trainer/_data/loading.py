@@ -2,8 +2,9 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -24,13 +25,21 @@ from xf_runtime._encoding import (
     Verdict,
     column_array,
     finite_numbers,
-    is_opaque,
     judge,
+    learn_marks,
     naming_the_cell,
-    settle_decimal,
+    without_sentinels,
 )
-from xf_runtime._format import Schema
-from xf_runtime._tables import Batch, ReadOptions, Request, find_column, find_files, read_files
+from xf_runtime._format import Label, Schema
+from xf_runtime._tables import (
+    Batch,
+    ReadOptions,
+    Request,
+    find_column,
+    find_files,
+    read_files,
+    spelled_out,
+)
 from xf_trainer._data.dataset import Dataset
 from xf_trainer._data.target import describe_target
 from xf_trainer._settings import Settings
@@ -38,6 +47,8 @@ from xf_trainer._settings import Settings
 logger = logging.getLogger(__name__)
 
 Reader = Callable[[Request], Iterable[Batch]]
+
+_ROWS_JOINED = 2**15
 
 
 @dataclass(frozen=True)
@@ -60,28 +71,60 @@ def file_reader(inputs: Sequence[Path], options: ReadOptions) -> Reader:
     return read
 
 
-def load(training: Reader, validation: Reader | None, target: str, settings: Settings) -> Loaded:
+def load(
+    training: Reader,
+    validation: Reader | None,
+    target: str,
+    settings: Settings,
+    classes: tuple[Label, ...] = (),
+) -> Loaded:
+    """`classes`, if the caller has them already, keep their types and their order."""
     weight = [] if settings.weight is None else [settings.weight]
     hinted = [*weight, *settings.drop, *settings.categorical, *settings.numeric]
-    batches = list(training(Request([target, *hinted], with_others=True)))
+    batches = list(_in_long_batches(training(Request([target, *hinted], with_others=True))))
     header, where = batches[0].table.column_names, batches[0].source.name
     actual = {name: header[find_column(name, header, where)] for name in (target, *hinted)}
     roles = _roles(target, settings, actual)
     target, weight = actual[target], [actual[name] for name in weight]
     _require_rows(sum(len(batch.table) for batch in batches), where)
-    batches = [batch for batch in batches if len(batch.table)]
-    _settle_decimals(batches, [name for name in header if roles.get(name) != "--drop"])
+    used = [name for name in header if roles.get(name) != "--drop"]
+    sentinels = _sentinels(settings, header, where, [name for name in used if name not in weight])
+    batches = [_prepared(batch, used, sentinels) for batch in batches if len(batch.table)]
+    for _, own in groupby(batches, lambda batch: id(batch.source)):
+        learn_marks(list(own), used)
 
     described = describe_target(target, batches, settings.task, *weight)
+    described = replace(described, missing=sentinels[target])
+    if len(classes) == len(described.classes):
+        described = replace(described, classes=classes)
     names = [name for name in header if name != target and name not in weight]
     verdicts = _judge_all(names, batches, roles, settings)
-    columns = tuple(verdict.column for verdict in verdicts if verdict.column)
+    columns = tuple(replace(v.column, missing=sentinels[v.name]) for v in verdicts if v.column)
     schema = Schema(columns, described, tuple(names))
     _check_features(schema, verdicts, where, settings)
 
     encoder = Encoder(schema, settings.on_bad_value)
     held = list(validation(Request([*schema.names, target, *weight]))) if validation else []
     return Loaded(_encode(schema, encoder, batches, held, weight), verdicts)
+
+
+def _in_long_batches(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """A wide table comes in short batches, and each column of each costs many calls to Arrow."""
+    for _, own in groupby(batches, lambda b: (id(b.source), b.first_row // _ROWS_JOINED)):
+        yield Batch.joined(list(own))
+
+
+def _sentinels(
+    settings: Settings, header: list[str], where: str, names: list[str]
+) -> dict[str, tuple[str, ...]]:
+    """For each of `names`, the values that stand for a gap in it."""
+    given = [str(entry).rpartition("=") for entry in settings.missing]
+    pairs = [(name and header[find_column(name, header, where)], value) for name, _, value in given]
+    return {name: tuple(value for own, value in pairs if own in ("", name)) for name in names}
+
+
+def _prepared(batch: Batch, used: list[str], sentinels: dict[str, tuple[str, ...]]) -> Batch:
+    return without_sentinels(replace(batch, table=spelled_out(batch.table.select(used))), sentinels)
 
 
 def _roles(target: str, settings: Settings, actual: dict[str, str]) -> dict[str, str]:
@@ -107,23 +150,21 @@ def _require_rows(n_rows: int, where: str, which: str = "") -> None:
         )
 
 
-def _settle_decimals(batches: Sequence[Batch], names: Sequence[str]) -> None:
-    for batch in batches:
-        readable = (name for name in names if not is_opaque(batch.table[name]))
-        settle_decimal(batch.source, (column_array(batch, name) for name in readable))
-
-
 def _judge_all(
     names: Sequence[str], batches: Sequence[Batch], roles: dict[str, str], settings: Settings
 ) -> list[Verdict]:
     kinds: dict[str | None, str] = {"--categorical": "category", "--numeric": "number"}
     strict = settings.on_bad_value == "error"
-    verdicts = [
-        Verdict(name, None, "--drop")
-        if roles.get(name) == "--drop"
-        else judge(name, batches, kinds.get(roles.get(name)), strict=strict)
-        for name in names
-    ]
+
+    def verdict(name: str) -> Verdict:
+        if roles.get(name) == "--drop":
+            return Verdict(name, None, "--drop")
+        is_index = name in batches[0].source.stored_index or name.startswith("__index_level_")
+        if is_index and name not in roles:
+            return Verdict(name, None, "pandas' index; reset_index() before saving keeps it")
+        return judge(name, batches, kinds.get(roles.get(name)), strict=strict)
+
+    verdicts = list(map(verdict, names))
     if all(verdict.is_id for verdict in verdicts if verdict.column):
         return verdicts  # a count from 1 that is all there is to learn from is no id
     return [Verdict(v.name, None, "an id; --numeric keeps it") if v.is_id else v for v in verdicts]

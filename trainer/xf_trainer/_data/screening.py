@@ -16,8 +16,10 @@ from xf_runtime._base import Doubles, Floats, Integers
 from xf_trainer._data.dataset import Dataset
 from xf_trainer._data.splitter import Split
 from xf_trainer._data.statistics import FEW_CODES, Statistics
+from xf_trainer._settings import Deadline
 
 _FEWEST_FEATURES = 16
+_TREE_COUNTS = (4, 8, 16, 24, 32, 48, 64)
 _MOST_CELLS = 10_000_000
 _MOST_ROWS_PER_TREE = 4_000
 _MOST_TRIED_PER_SPLIT = 64
@@ -47,22 +49,31 @@ def candidates(
     information: Doubles,
     seed: int,
     n_threads: int,
+    deadline: Deadline,
 ) -> Iterator[Candidate]:
-    """All the features, and then ever fewer. Only the training rows' labels rank them."""
+    """All the features, and then ever fewer. Only the training rows' labels rank them.
+
+    Under a time limit each forest gets a share of what is left, and may have fewer trees.
+    """
     training, validation = _samples(dataset, split, seed)
     ranking, size = np.arange(len(information)), len(information)
     while True:
         features = ranking[:size]
         x, held = training.x[:, features], validation.x[:, features]
         forest = ExtraTreesRegressor(
-            n_estimators=64,
+            warm_start=True,
             min_samples_leaf=3,
             max_features=min(math.ceil(size / 3), _MOST_TRIED_PER_SPLIT),
             bootstrap=True,
             max_samples=min(len(x), _MOST_ROWS_PER_TREE),
             n_jobs=n_threads,
             random_state=seed,
-        ).fit(x, training.y, training.weights)
+        )
+        own = deadline.share(1 / max(math.log2(size / _FEWEST_FEATURES) + 1, 1))
+        for n_trees in _TREE_COUNTS:
+            forest.set_params(n_estimators=n_trees).fit(x, training.y, training.weights)
+            if not own.seconds_left:
+                break
         # A forest is blind to many weak features that add up, which a network would use.
         line = Ridge(alpha=size * _QUANTILE_VARIANCE).fit(x, training.y, training.weights)
         curved, straight = forest.predict(held), line.predict(held)

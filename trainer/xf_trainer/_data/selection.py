@@ -16,27 +16,40 @@ from xf_runtime._format import Schema
 from xf_trainer._data.loading import Loaded
 from xf_trainer._data.screening import candidates
 from xf_trainer._data.splitter import Split
-from xf_trainer._settings import WIDE, Settings
+from xf_trainer._settings import WIDE, Deadline, Settings
+from xf_trainer._workspace import Progress
 
 logger = logging.getLogger(__name__)
 
+_FILE = "features.kept"
+
 
 def select_features(
-    loaded: Loaded, split: Split, information: Doubles, settings: Settings
+    loaded: Loaded,
+    split: Split,
+    information: Doubles,
+    settings: Settings,
+    deadline: Deadline,
+    progress: Progress,
 ) -> tuple[Loaded, Doubles]:
     """The table and its mutual information, with only the features that are kept."""
     dataset, most, n_features = loaded.dataset, settings.max_features, len(information)
-    sets = candidates(dataset, split, information, settings.seed, thread_count(settings.threads))
-    if most is not None and most < n_features:
+    if n_features <= (most or WIDE) or (most is None and settings.preset == "paper"):
+        return loaded, information
+    sets = candidates(
+        dataset, split, information, settings.seed, thread_count(settings.threads), deadline
+    )
+    if stored := progress.has_snapshots() and progress.read(_FILE):  # a time limit may sway it
+        is_kept = np.frombuffer(stored, np.bool_)
+    elif most is not None:
         *_, chosen = takewhile(lambda candidate: candidate.size >= most, sets)
-        size, note = most, "past --max-features"
-    elif most is None and n_features > WIDE and settings.preset != "paper":
+        is_kept = _leading(dataset.schema, chosen.ranking, most)
+    else:
         logger.info("Screening %s features. --max-features sets how many stay.", f"{n_features:,}")
         chosen = min(sets, key=lambda candidate: candidate.loss)
-        size, note = chosen.size, "screened out"
-    else:
-        return loaded, information
-    is_kept = _leading(dataset.schema, chosen.ranking, size)
+        is_kept = _leading(dataset.schema, chosen.ranking, chosen.size)
+    progress.write(_FILE, is_kept.tobytes())
+    note = "screened out" if most is None else "past --max-features"
     dataset = dataset.with_features(is_kept)
     columns = {column.name: column for column in dataset.schema.columns}
     verdicts = [

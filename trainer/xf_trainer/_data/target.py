@@ -20,9 +20,11 @@ from xf_runtime._encoding import (
     holds_numbers,
     is_text,
     matches,
+    shown_mark,
     usual_unit,
 )
 from xf_runtime._format import Label, Target
+from xf_runtime._monitoring import is_sum
 from xf_runtime._tables import Batch
 
 logger = logging.getLogger(__name__)
@@ -70,8 +72,7 @@ def _refuse_totals(name: str, batches: Sequence[Batch], values: Doubles) -> None
         *_, last = own = list(group)
         column = values[end : (end := end + sum(len(batch.table) for batch in own))]
         total, terms = column[-1], np.nan_to_num(column[:-1])
-        is_sum = np.count_nonzero(terms) >= 5 and np.isclose(total, terms.sum(), 1e-4, 0)
-        if is_sum and abs(total) > abs(terms).max():
+        if is_sum(total, terms.sum(), abs(terms).max(initial=0), np.count_nonzero(terms)):
             raise InputError(
                 f"{last.place(len(last.table) - 1, name)}: {total:g} is the sum of the rows above. "
                 "Remove that row if it is a total, or move it up if it is not."
@@ -114,7 +115,7 @@ def _classes(name: str, batches: Sequence[Batch], is_numeric: bool) -> tuple[Lab
     for batch in batches:
         counted = column_array(batch, name).value_counts()
         values = counted.field("values")
-        levels = canonical(values, batch.source.decimal)
+        levels = canonical(values, shown_mark(name, batch.source))
         levels = blank_missing(levels) if is_numeric else levels
         texts = (as_text(values) if is_text(values) else values).to_pylist()
         counts = counted.field("counts").to_pylist()

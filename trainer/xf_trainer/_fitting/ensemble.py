@@ -129,19 +129,12 @@ def train_ensemble(
             members[i] = train_member(problem, recipes[i % 2], splits[i], own)
         except CancelledError:
             pass  # the member that failed has the error to report
-        except BaseException:
-            stage.cancelled.set()
-            raise
 
     names = [f"{stage.name}-{i + 1}" for i in range(len(splits))]
     shares = dict.fromkeys(names, 1.0)
     shares |= {f"{name}-refit": _REFIT_LENGTH for name in names if recipe.refit}
-    try:
-        with watching("Training", shares) as watch:
-            for_each(train, range(len(splits)), n_workers)
-    except BaseException:  # Ctrl-C while this thread only waited for the others
-        stage.cancelled.set()
-        raise
+    with watching("Training", shares) as watch:
+        for_each(train, range(len(splits)), n_workers, stage.cancelled.set)
     return Ensemble.of(problem, [members[i] for i in range(len(splits))])
 
 

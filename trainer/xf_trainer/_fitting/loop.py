@@ -58,6 +58,12 @@ class History:
     strength: float = 1.0
     """The part of the recipe's mixup and feature dropout that is applied at present."""
     finished: bool = False
+    planned_steps: int = 0
+
+    @property
+    def pace(self) -> float:
+        """The steps taken, as a share of those that so much of the schedule has with no hurry."""
+        return self.step / (self.done * self.planned_steps)
 
     @property
     def best_loss(self) -> float:
@@ -81,6 +87,7 @@ def fit(
         history = History(**snapshot.restore(saved, networks, stepper.optimisers))
     steps_per_epoch = max(len(rows) // recipe.batch_size, 1)
     n_steps = math.ceil(recipe.epochs * steps_per_epoch)
+    history.planned_steps = n_steps
     round_share = min(1 / _N_ROUNDS, _MOST_STEPS_IN_A_ROUND / n_steps)
     supply = batches(problem, rows, recipe, stage.seed, history.step)
     pace, saved_at = _Pace(n_steps, stage.deadline), time.monotonic()

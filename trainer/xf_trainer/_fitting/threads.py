@@ -1,9 +1,12 @@
 """How many threads torch is given."""
 
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
+from threadpoolctl import ThreadpoolController
 
 from xf_trainer._settings import Recipe
 
@@ -14,6 +17,38 @@ def threads_for(recipe: Recipe, n_features: int, allowed: int) -> int:
     """Threads that share too little work only wait for each other, above all on a busy machine."""
     n_values = recipe.batch_size * n_features * recipe.d_model
     return max(min(n_values // _VALUES_PER_THREAD, allowed), 1)
+
+
+def _limited(api: str) -> Any:
+    """`threadpool_limits` would put back the other kind's limits too."""
+    return ThreadpoolController().select(user_api=api).limit(limits=1)
+
+
+class _OneThread:
+    """BLAS has one limit for the whole process, so the last fit to end must put it back."""
+
+    def __init__(self) -> None:
+        self._lock, self._n_fits, self._limits = threading.Lock(), 0, ExitStack()
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if not self._n_fits:
+                self._limits.enter_context(_limited("blas"))
+                # torch gives a new thread the count that was last set on any.
+                self._limits.callback(torch.set_num_threads, torch.get_num_threads())
+            self._n_fits += 1
+        try:
+            with torch_threads(1), _limited("openmp"):
+                yield
+        finally:
+            with self._lock:
+                self._n_fits -= 1
+                if not self._n_fits:
+                    self._limits.close()
+
+
+on_one_thread = _OneThread()
 
 
 @contextmanager

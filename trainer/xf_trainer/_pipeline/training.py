@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from threadpoolctl import threadpool_limits
 
-from xf_runtime._base import BackendError, InputError, Integers, format_table, thread_count
+from xf_runtime._base import BackendError, InputError, Integers, format_table, thread_count, worded
 from xf_runtime._encoding import Verdict
 from xf_runtime._format import CARD_FILE, WEIGHTS_FILE, GraphFile
 from xf_runtime._monitoring import describe_metrics
@@ -23,7 +22,7 @@ from xf_trainer._data import (
     select_features,
     warn_of_disguised_codes,
 )
-from xf_trainer._fitting import Ensemble, Problem, Stage, distill, torch_threads, train_ensemble
+from xf_trainer._fitting import Ensemble, Problem, Stage, distill, on_one_thread, train_ensemble
 from xf_trainer._objectives import Objective
 from xf_trainer._pipeline.packaging import describe_speed, outputs_of, package
 from xf_trainer._report import Findings, investigate, render
@@ -35,6 +34,8 @@ logger = logging.getLogger(__name__)
 _VALIDATION_SHARE = 0.2
 _MOST_VALIDATION_ROWS = 20_000
 _FINISHING_SECONDS = 5
+_SCREENING_SHARE = 0.3  # of the time left
+_HURRIED = 0.5  # of the planned steps
 _FREE_TO_CHANGE_ON_RESUME = ("time_limit", "threads")
 
 
@@ -66,7 +67,7 @@ def choose_device(name: str) -> torch.device:
 
 def train(loaded: Loaded, settings: Settings, progress: Progress, deadline: Deadline) -> Trained:
     # The long stages share out the threads themselves. The rest is quickest on one.
-    with torch_threads(1), threadpool_limits(1):
+    with on_one_thread():
         return _train(loaded, settings, progress, deadline)
 
 
@@ -76,11 +77,13 @@ def _train(loaded: Loaded, settings: Settings, progress: Progress, deadline: Dea
     information = mutual_information(loaded.dataset, split[0], seed)
     warn_of_disguised_codes(loaded.dataset, split[0])
     n_offered = len(information)
-    loaded, information = select_features(loaded, split, information, settings)
+    if progress.folder:
+        progress.belongs_to(_identity(loaded.dataset, settings, device))
+    loaded, information = select_features(
+        loaded, split, information, settings, deadline.share(_SCREENING_SHARE), progress
+    )
     dataset = loaded.dataset
     _log_columns(dataset, loaded.verdicts)
-    if progress.folder:
-        progress.belongs_to(_identity(dataset, settings, device))
 
     shape = Shape(len(split[0]), len(information))
     recipe = choose_recipe(settings, shape)
@@ -153,12 +156,27 @@ def _identity(dataset: Dataset, settings: Settings, device: torch.device) -> dic
 def _facts(
     ensemble: Ensemble, recipe: Recipe, settings: Settings, rows: Integers, device: torch.device
 ) -> dict[str, Any]:
+    histories = [member.history for member in ensemble.members]
+    pace = min(float(np.mean([history.pace for history in histories])), 1)
+    if pace < _HURRIED:
+        logger.warning(
+            worded(
+                "The --time-limit left %.3g of the %.3g epochs planned, in %d steps. The model may "
+                "be far from its best: allow more time, or fewer features with --max-features."
+            ),
+            pace * recipe.epochs,
+            recipe.epochs,
+            histories[0].step,
+        )
     return {
         "preset": settings.preset,
         "seed": settings.seed,
         "device": device.type,
         "tune": settings.tune,
-        "recipe": asdict(recipe),
+        "recipe": asdict(recipe) | ({"epochs": pace * recipe.epochs} if pace < 0.999 else {}),
+        "planned_epochs": recipe.epochs,
+        "epochs_run": [history.epochs[-1] for history in histories],
+        "steps": [history.step for history in histories],
         "rows": len(rows),
         "measured_on": "out of fold" if recipe.folds > 1 else "validation",
         "measured_rows": len(ensemble.held_out),

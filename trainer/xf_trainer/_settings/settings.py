@@ -84,6 +84,8 @@ class Settings:
     drop: Sequence[str] = ()
     categorical: Sequence[str] = ()
     numeric: Sequence[str] = ()
+    missing: Sequence[str] = ()
+    """Each is VALUE, or COLUMN=VALUE."""
     weight: str | None = None
     on_bad_value: str = _setting("error", ON_BAD_VALUE)
     max_features: int | None = _setting(None, (int, 1, MAX_FEATURES))
@@ -104,6 +106,12 @@ class Settings:
             names = getattr(self, name)
             if not isinstance(names, list | tuple) or not all(isinstance(n, str) for n in names):
                 raise InputError(f"{name} must be a list of column names; got {names!r}.")
+        if not isinstance(self.missing, list | tuple) or not all(
+            isinstance(value, str | int | float) for value in self.missing
+        ):
+            raise InputError(
+                f'missing must be a list such as ["-200", "age=0"]; got {self.missing!r}.'
+            )
         if not isinstance(self.weight, str | None):
             raise InputError(f"weight must be a column's name; got {self.weight!r}.")
         rules = {entry.name: entry.metadata["rule"] for entry in fields(Recipe)}

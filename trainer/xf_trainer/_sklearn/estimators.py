@@ -1,6 +1,7 @@
 """scikit-learn estimators that train as `xf-train` does, and score as `xf-score` does."""
 
 import numbers
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
@@ -20,9 +21,18 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 from xf_runtime._backends import why_no_kernel
 from xf_runtime._base import MIN_TRAINING_ROWS, Doubles, InputError, require_extra
 from xf_runtime._encoding import Encoder
-from xf_runtime._format import WEIGHTS_FILE, Bundle
+from xf_runtime._format import WEIGHTS_FILE, Bundle, Label
 from xf_runtime._scoring import Predictor, ScoringOptions
-from xf_runtime._tables import Batch, ReadOptions, Request, Source, split_table, to_column, to_table
+from xf_runtime._tables import (
+    Batch,
+    ReadOptions,
+    Request,
+    Source,
+    split_table,
+    stored_index,
+    to_column,
+    to_table,
+)
 from xf_trainer._data import Reader, load
 from xf_trainer._pipeline import Trained, train
 from xf_trainer._settings import Deadline, Settings, Shape, choose_recipe
@@ -51,6 +61,9 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         device: where to train: "auto", "cpu" or "cuda". Prediction is on the CPU.
         threads: by default, all the cores that are allowed.
         date_format: a strptime pattern for dates that are text.
+        decimal: "." or ",", for numbers that are text. By default, as the cells show in `fit`.
+        missing: values that stand for a gap, each in every column or as "column=value".
+        on_bad_value: "error", or "missing" to take a cell that cannot be read as a gap.
         config: any other settings, as `xf-train --config` takes them.
 
     Attributes:
@@ -87,6 +100,9 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         device: str | None = None,
         threads: int | None = None,
         date_format: str | None = None,
+        decimal: str | None = None,
+        missing: Sequence[str | float] | None = None,
+        on_bad_value: str | None = None,
         config: Mapping[str, Any] | None = None,
     ) -> None:
         self.preset = preset
@@ -108,6 +124,9 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         self.device = device
         self.threads = threads
         self.date_format = date_format
+        self.decimal = decimal
+        self.missing = missing
+        self.on_bad_value = on_bad_value
         self.config = config
 
     def __getstate__(self) -> dict[str, Any]:
@@ -151,7 +170,7 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         is_weighted = sample_weight is not None or sample_weight_val is not None
         weight = unused_name(None, "sample_weight", [*frame.names, target]) if is_weighted else None
         y = self._check_y(y)
-        settings = self._settings(frame, weight)
+        settings, reading = self._settings(frame, weight), self._reading()
         recipe = choose_recipe(settings, Shape(max(len(table), 1), len(frame.names)))
         if why_no_kernel() or not (settings.distill or recipe.architecture(1).suits_kernels):
             require_extra("cpu", "onnxruntime", purpose="Predicting with this network")
@@ -166,7 +185,8 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
                         f"{name} has {len(table)} rows, but {column} is {values.shape}."
                     )
                 table = table.append_column(column, to_column(values))
-            source = Source(name, date_format=self.date_format)
+            source = Source(name, reading.decimal, reading.date_format, is_whole=True)
+            source.stored_index = stored_index(X.schema) if isinstance(X, pa.Table) else frozenset()
             return lambda request: split_table(to_table(table, request), source)
 
         validation = None
@@ -174,7 +194,8 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
             held = to_table(frame.match(X_val, self), Request([], with_others=True))
             validation = reader("X_val", held, self._check_y(y_val), sample_weight_val)
         deadline = Deadline.after(settings.time_limit)
-        loaded = load(reader("X", table, y, sample_weight), validation, target, settings)
+        training = reader("X", table, y, sample_weight)
+        loaded = load(training, validation, target, settings, self._labels(y))
         self._adopt(train(loaded, settings, Progress(), deadline), frame, y, settings)
         return self
 
@@ -189,26 +210,43 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
             raise InputError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
+        if np.ma.is_masked(y):
+            raise InputError("y has masked values. Leave those rows out.")
         checked = check_array(y, dtype=self._y_type, ensure_2d=False, input_name="y")
         return np.asarray(column_or_1d(checked, warn=True))
 
+    def _labels(self, y: NDArray[Any]) -> tuple[Label, ...]:
+        return ()
+
+    def _reading(self) -> ReadOptions:
+        return ReadOptions(decimal=self.decimal, date_format=self.date_format)
+
     def _settings(self, frame: Frame, weight: str | None) -> Settings:
-        values = self.get_params(deep=False)
-        config, seed = values.pop("config") or {}, values.pop("random_state")
-        del values["date_format"]
-        if not isinstance(seed, numbers.Integral):
-            seed = check_random_state(seed).randint(2**31)
+        """`config` fills in for each argument that is left at its default."""
+        values, defaults = self.get_params(deep=False), type(self)().get_params(deep=False)
+        config = dict(values.pop("config") or {})
+        del values["date_format"], values["decimal"]
+        values["seed"], defaults["seed"] = values.pop("random_state"), defaults["random_state"]
+        if not isinstance(values["seed"], numbers.Integral):
+            values["seed"] = config.get("seed", check_random_state(values["seed"]).randint(2**31))
         for name in ("categorical", "numeric", "drop"):
             values[name] = None if values[name] is None else frame.named(values[name])
-        given = {name: value for name, value in values.items() if value is not None}
-        return Settings.of({**config, **given, "seed": seed, "task": self._task, "weight": weight})
+        if isinstance(values["missing"], str | numbers.Real):
+            values["missing"] = [values["missing"]]
+        given = {name: v for name, v in values.items() if v is not None and v != defaults[name]}
+        given |= {"task": self._task} | ({"weight": weight} if weight else {})
+        for name in sorted(config.keys() & given.keys()):
+            if config[name] != given[name]:
+                overruled = f"{name}={config[name]!r} in config gives way to {given[name]!r}."
+                warnings.warn(overruled, stacklevel=3)
+        return Settings.of(config | given)
 
     def _adopt(self, trained: Trained, frame: Frame, y: NDArray[Any], settings: Settings) -> None:
         options = ScoringOptions(
             use_gpu=False,
             threads=settings.threads,
             on_bad_value=settings.on_bad_value,
-            reading=ReadOptions(date_format=self.date_format),
+            reading=self._reading(),
         )
         self._frame, self._weights, self._files = frame, trained.weights, cache(trained.files)
         self._predictor = Predictor(Bundle(trained.graph), options)
@@ -246,10 +284,18 @@ class ExcelFormerClassifier(ClassifierMixin, _ExcelFormer):  # type: ignore[misc
         check_classification_targets(checked)
         return checked
 
+    def _labels(self, y: NDArray[Any]) -> tuple[Label, ...]:
+        labels = tuple(np.array(np.unique(y).tolist()).tolist())  # as Python's own types
+        return labels if all(isinstance(label, Label) for label in labels) else ()
+
     def _adopt(self, trained: Trained, frame: Frame, y: NDArray[Any], settings: Settings) -> None:
         classes, schema = np.unique(y), trained.graph.card.schema
         labels = Batch(pa.table({schema.target.name: to_column(classes)}), Source("y"))
-        columns = Encoder(schema).encode_target(labels)
+        if (
+            np.isnan(columns := Encoder(schema).encode_target(labels)).any()
+            and schema.target.missing
+        ):
+            classes, columns = classes[~np.isnan(columns)], columns[~np.isnan(columns)]
         if sorted(columns.tolist()) != list(range(len(classes))):
             raise InputError('y has a blank label, or two that are one, such as "7" and " 7.0".')
         super()._adopt(trained, frame, y, settings)

@@ -1,15 +1,17 @@
 """scikit-learn's X, whose columns may have names or only positions."""
 
 import numbers
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from sklearn.utils.validation import check_array
 
 from xf_runtime._base import InputError
-from xf_runtime._tables import Request, named_columns, tidy_name, to_column, to_table
+from xf_runtime._tables import Request, is_records, named_columns, tidy_name, to_column, to_table
 
 _EVERY_COLUMN = Request([], with_others=True)
 
@@ -21,22 +23,38 @@ class Frame:
     names: list[str]
     given_names: list[str] | None
     """As the user wrote them; None if X had none, and they are x0, x1 and so on."""
+    is_labelled: bool = False
+    """Whether X had integers for labels, of which those names were made."""
 
     @classmethod
     def of(cls, data: Any, fewest_rows: int) -> tuple["Frame", pa.Table]:
-        given = _names(data)
-        table = _by_position(data, fewest_rows) if given is None else to_table(data, _EVERY_COLUMN)
-        return cls(table.column_names, given), table
+        if (given := _names(data)) is not None:
+            table = to_table(data, _EVERY_COLUMN)
+            return cls(table.column_names, given), table
+        table, labels = _by_position(data, fewest_rows), _labels(data)
+        is_labelled = len(set(labels)) == table.num_columns and all(
+            isinstance(label, numbers.Integral) for label in labels
+        )
+        names = [f"x{label}" for label in labels] if is_labelled else table.column_names
+        return cls(names, None, is_labelled), table.rename_columns(names)
 
     def match(self, data: Any, estimator: object) -> Any:
-        """`data` with our names: found by name if both sides have them, and else by position."""
+        """`data` with our names: found by label if both sides have them, and else by position."""
         if self.given_names is not None and _names(data) is not None:
             return data
-        table = _by_position(data, fewest_rows=0)
+        table, labels = _by_position(data, fewest_rows=0), _labels(data)
+        numbered = [f"x{label}" for label in labels]  # whether 3 is still a number, or now text
+        if self.is_labelled and set(numbered) >= set(self.names):
+            return table.rename_columns(numbered)
         if table.num_columns != len(self.names):
             raise InputError(
                 f"X has {table.num_columns} features, but {type(estimator).__name__} is expecting "
                 f"{len(self.names)} features as input."
+            )
+        if labels and self.names not in (labels, numbered):
+            warnings.warn(
+                "X's column labels are not those seen in fit, so its columns were taken in order.",
+                stacklevel=4,
             )
         return table.rename_columns(self.names)
 
@@ -57,23 +75,29 @@ def unused_name(wish: object, fallback: str, taken: Sequence[str]) -> str:
 
 
 def _is_table(data: Any) -> bool:
-    return isinstance(data, Mapping) or hasattr(data, "columns")
+    if hasattr(data, "nnz"):  # one kind of sparse matrix is a dict
+        return False
+    return (
+        isinstance(data, Mapping) or hasattr(data, "columns") or (is_records(data) and bool(data))
+    )
+
+
+def _labels(data: Any) -> list[Any]:
+    return list(named_columns(data, ())[0]) if _is_table(data) else []
 
 
 def _names(data: Any) -> list[str] | None:
-    if not _is_table(data) or hasattr(data, "nnz"):  # one kind of sparse matrix is a dict
-        return None
-    names = list(named_columns(data, ())[0])
-    return names if any(isinstance(name, str) for name in names) else None
+    labels = _labels(data)
+    return labels if any(isinstance(label, str) for label in labels) else None
 
 
 def _by_position(data: Any, fewest_rows: int) -> pa.Table:
-    if _is_table(data) and not hasattr(data, "nnz"):
+    if _is_table(data):
         header, column = named_columns(data, ())
         columns = list(map(column, range(len(header))))
     else:
         array = check_array(
             data, dtype=None, ensure_all_finite=False, ensure_min_samples=fewest_rows
         )
-        columns = list(array.T)
+        columns = list((data if np.ma.is_masked(data) else array).T)  # checking drops a mask
     return pa.table({f"x{i}": to_column(values) for i, values in enumerate(columns)})

@@ -61,7 +61,7 @@ class NativeBackend:
             self._kernel = Kernel(
                 pack_network(card.schema, card.architecture, card.order, tensors, precision)
             )
-        except (KeyError, ValueError, TypeError, AttributeError) as error:
+        except (LookupError, ValueError, TypeError, AttributeError) as error:
             why = f"its tensors are not those of the network in its card ({error})"
             raise damaged(graph.name, why, "Run xf-export on the model's folder.") from error
         self.hardware = self._kernel.variant.name

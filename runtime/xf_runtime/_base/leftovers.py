@@ -1,0 +1,23 @@
+"""What must be undone if the process has to end before it can unwind."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+_undoings: list[Callable[[], None]] = []
+
+
+@contextmanager
+def finally_undone(undo: Callable[[], None]) -> Iterator[None]:
+    """Call `undo` after the block, or from `undo_everything` if that comes first."""
+    _undoings.append(undo)
+    try:
+        yield
+    finally:
+        undo()
+        _undoings.remove(undo)
+
+
+def undo_everything() -> None:
+    for undo in _undoings[::-1]:
+        with suppress(OSError):
+            undo()
