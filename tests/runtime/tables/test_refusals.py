@@ -51,7 +51,7 @@ def read(path, content=None, **options):
         ("x,y\n1,2\n3\0,4\n", "line 3 holds a NUL"),
         ("x,y\n1,2\n".encode("utf-16-le"), "UTF-16"),
         ('{"x": 1, "y": 2}\n', "JSON"),
-        (gzip.compress(b"x,y\n"), "gzip"),
+        (gzip.compress(b"x,y\n", mtime=0), "gzip"),
         ("x,y\n1,2\n\ufeffx,y\n3,4\n", "line 3 repeats the header"),
         ("x,y\n1,2\ny,x\n3,4\n", "line 3 repeats the header"),
     ],
