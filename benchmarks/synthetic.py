@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from xf_runtime._format.card import CARD_FILE, WEIGHTS_FILE
 from xf_runtime._tables import memory
 from xf_runtime._tables.batch import Source, split_table
+from xf_trainer._data.dataset import Dataset
 from xf_trainer._data.information import mutual_information
 from xf_trainer._data.loading import load
 from xf_trainer._data.splitter import Splitter
@@ -71,6 +72,12 @@ class Model:
         return len(self.ensemble.members) * recipe.n_layers * per_layer
 
 
+def dataset(rows: pa.Table) -> Dataset:
+    return load(
+        lambda r: split_table(memory.to_table(rows, r), Source("table")), None, "y", Settings()
+    ).dataset
+
+
 def model(
     folder: Path, rows: pa.Table, preset: str, epochs: float = 1, device: str = "cpu"
 ) -> Model:
@@ -79,18 +86,16 @@ def model(
     settings = Settings.of(
         {"preset": None if is_student else preset, "epochs": epochs, "refit": False}
     )
-    dataset = load(
-        lambda r: split_table(memory.to_table(rows, r), Source("table")), None, "y", settings
-    ).dataset
-    training, validation = Splitter(dataset, seed=0).hold_out(0.2, 1_000)
-    information = mutual_information(dataset, training, seed=0)
+    loaded = dataset(rows)
+    training, validation = Splitter(loaded, seed=0).hold_out(0.2, 1_000)
+    information = mutual_information(loaded, training, seed=0)
     shape = Shape(TYPICAL_ROWS, len(information))
     recipe = (
-        replace(student_recipe(shape), epochs=epochs)
+        replace(student_recipe(Settings(distill=True), shape), epochs=epochs)
         if is_student
         else choose_recipe(settings, shape)
     )
-    problem = Problem.of(dataset, training, information, recipe, torch.device(device), seed=0)
+    problem = Problem.of(loaded, training, information, recipe, torch.device(device), seed=0)
     ensemble = train_ensemble(
         problem, recipe, [(training, validation)] * recipe.members, Stage("timing", 0)
     )

@@ -72,7 +72,8 @@ def logits(card, shared, tensors, numbers, codes):
     head = under("head.", tensors)
     x = z.T if network["head"] == "paper" else (head["pools"] * z).sum(1).ravel() / np.sqrt(len(z))
     hidden = linear(x, head, "hidden")
-    return linear(np.where(hidden > 0, hidden, hidden * head["slope"]).T, head, "output").ravel()
+    hidden = np.where(hidden > 0, hidden, hidden * head["slope"]).T
+    return (hidden @ head["output.weight"].T).ravel() + head["output.bias"]
 
 
 def predict(card, tensors, numbers, codes):

@@ -94,6 +94,57 @@ bool is_valid(const XfRows& rows, const XfNetwork& network) {
            holds_exactly(rows.outputs, rows.n_rows * network.n_outputs);
 }
 
+bool is_valid(const XfBatch& batch) {
+    const int64_t f = batch.n_features;
+    const int64_t d = batch.d_model;
+    const bool has_sizes = within(batch.n_rows, 1, kMostRows) && within(f, 1, kMostCount) &&
+                           within(batch.n_layers, 1, kMostCount) &&
+                           within(batch.n_heads, 1, kMostCount) && within(d, 1, kMostCount) &&
+                           d % (batch.n_heads * kCacheLine) == 0 && within(batch.keeps_tape, 0, 1);
+    if (!has_sizes) return false;
+    const int64_t n_tokens = batch.n_rows * f;
+    const bool has_arrays =
+        holds_exactly(batch.slots, n_tokens) && holds_exactly(batch.fractions, n_tokens) &&
+        holds_exactly(batch.own_dimensions, batch.n_rows * d) &&
+        holds_exactly(batch.own_features, n_tokens) &&
+        holds_exactly(batch.token_scales, n_tokens) && holds(batch.table, 2 * d) &&
+        holds_exactly(batch.matrices, batch.n_layers * 5 * d * d) &&
+        holds_exactly(batch.biases, batch.n_layers * 5 * d) &&
+        holds_exactly(batch.pools, 2 * f * d);
+    const auto* slots = static_cast<const int32_t*>(batch.slots.data);
+    const int64_t last_slot = batch.table.size / d - 2;
+    for (int64_t i = 0; has_arrays && i < n_tokens; ++i) {
+        if (!within(slots[i], 0, last_slot)) return false;
+    }
+    return has_arrays;
+}
+
+bool is_valid(const XfTable& table, const XfArray& entries) {
+    const int64_t f = table.n_features;
+    const int64_t n = table.n_entries;
+    const int64_t d = table.d_model;
+    if (!within(f, 0, kMostCount) || !within(n, 1, kMostRows) || !within(d, 1, kMostCount))
+        return false;
+    const int64_t n_numbers = table.increments.size == 0 ? 0 : f;
+    const bool has_arrays =
+        d % kCacheLine == 0 && holds_exactly(entries, f * n * d) &&
+        holds_exactly(table.values, f * n) && holds_exactly(table.gated, 4 * f * d) &&
+        holds_exactly(table.middles, n_numbers) &&
+        holds_exactly(table.increments, n_numbers * (n - 1) * d) &&
+        holds_exactly(table.gains, n_numbers) && holds_exactly(table.missing, n_numbers * d);
+    for (int64_t i = 0; has_arrays && i < n_numbers; ++i) {
+        if (!within(static_cast<const int32_t*>(table.middles.data)[i], 0, n - 2)) return false;
+    }
+    return has_arrays;
+}
+
+XfStatus check(int64_t variant, const XfBatch& batch, const XfArray& space, const XfArray& pooled) {
+    if (xf_variant_precisions(variant) == 0) return XF_BAD_VARIANT;
+    if (!is_valid(batch)) return XF_BAD_NETWORK;
+    if (!holds_exactly(pooled, batch.n_rows * 2 * batch.d_model)) return XF_BAD_ROWS;
+    return holds(space, kVariants[variant].variant->space_size(batch)) ? XF_OK : XF_BAD_SCRATCH;
+}
+
 }  // namespace
 
 const char* xf_variant_name(int64_t variant) {
@@ -118,5 +169,51 @@ int64_t xf_predict(int64_t variant, const XfNetwork* network, const XfRows* rows
     const XfVariant& chosen = *kVariants[variant].variant;
     if (!holds(*scratch, chosen.scratch_size(*network))) return XF_BAD_SCRATCH;
     chosen.predict(*network, *rows, static_cast<float*>(scratch->data));
+    return XF_OK;
+}
+
+int64_t xf_space_size(int64_t variant, const XfBatch* batch) {
+    if (xf_variant_precisions(variant) == 0 || !is_valid(*batch)) return -1;
+    return kVariants[variant].variant->space_size(*batch);
+}
+
+int64_t xf_forward(int64_t variant, const XfBatch* batch, const XfArray* space,
+                   const XfArray* pooled) {
+    if (const XfStatus status = check(variant, *batch, *space, *pooled)) return status;
+    kVariants[variant].variant->forward(*batch, static_cast<float*>(space->data),
+                                        static_cast<float*>(pooled->data));
+    return XF_OK;
+}
+
+int64_t xf_backward(int64_t variant, const XfBatch* batch, const XfArray* space,
+                    const XfArray* d_pooled, const XfGradients* sums) {
+    if (const XfStatus status = check(variant, *batch, *space, *d_pooled)) return status;
+    const bool fits = holds_exactly(sums->table, batch->table.size) &&
+                      holds_exactly(sums->matrices, batch->matrices.size) &&
+                      holds_exactly(sums->biases, batch->biases.size) &&
+                      holds_exactly(sums->pools, batch->pools.size);
+    if (!fits || batch->keeps_tape == 0) return XF_BAD_NETWORK;
+    kVariants[variant].variant->backward(*batch, static_cast<float*>(space->data),
+                                         static_cast<const float*>(d_pooled->data), *sums);
+    return XF_OK;
+}
+
+int64_t xf_make_table(int64_t variant, const XfTable* table, const XfArray* entries) {
+    if (xf_variant_precisions(variant) == 0) return XF_BAD_VARIANT;
+    if (!is_valid(*table, *entries)) return XF_BAD_NETWORK;
+    kVariants[variant].variant->make_table(*table, static_cast<float*>(entries->data));
+    return XF_OK;
+}
+
+int64_t xf_table_backward(int64_t variant, const XfTable* table, const XfArray* d_entries,
+                          const XfTable* sums) {
+    if (xf_variant_precisions(variant) == 0) return XF_BAD_VARIANT;
+    const bool is_alike = sums->n_features == table->n_features &&
+                          sums->d_model == table->d_model &&
+                          sums->increments.size == table->increments.size;
+    if (!is_alike || !is_valid(*table, *d_entries) || !is_valid(*sums, *d_entries))
+        return XF_BAD_NETWORK;
+    kVariants[variant].variant->table_backward(*table, static_cast<const float*>(d_entries->data),
+                                               *sums);
     return XF_OK;
 }

@@ -1,4 +1,4 @@
-// The native kernel's C interface: encoded rows in, predictions out.
+// The native kernel's C interface: encoded rows in and predictions out, and training's gradients.
 //
 // The library has no state, allocates nothing and starts no thread. Every array comes with its
 // length, and every size and index is checked before anything is read through it.
@@ -41,6 +41,41 @@ struct XfRows {
     XfArray outputs;   // float [n_rows, n_outputs]
 };
 
+// Rows in training, with one member's weights. A head's width must be a multiple of 16.
+//
+// A token lies a fraction of the way from a slot's entry of the table to the next. For the mixup,
+// each of its values is taken from the row before, except for the share that own_dimensions and
+// own_features together give.
+struct XfBatch {
+    int64_t n_rows, n_features, n_layers, n_heads, d_model;
+    int64_t keeps_tape;      // whether xf_backward will follow
+    XfArray slots;           // int32 [n_rows, f], in the mask's order. All else is float.
+    XfArray fractions;       // [n_rows, f]
+    XfArray own_dimensions;  // [n_rows, d]
+    XfArray own_features;    // [n_rows, f]
+    XfArray token_scales;    // [n_rows, f]: feature dropout, before the pools
+    XfArray table;           // [n_slots + 1, d]
+    XfArray matrices;        // [n_layers, 5, d, d]: query, key, value, gate and update, [out, in]
+    XfArray biases;          // [n_layers, 5, d]
+    XfArray pools;           // [2, f, d]
+};
+
+struct XfGradients {
+    XfArray table, matrices, biases, pools;
+};
+
+// What the embedding table is made of in training: for each feature, n entries of width d.
+struct XfTable {
+    int64_t n_features, n_entries, d_model;
+    XfArray values;   // [f, n]: Eq. 3's input. All but the middles are float.
+    XfArray middles;  // int32 [f]
+    XfArray gated;    // [4, f, d]: Eq. 3's W1, b1, W2 and b2
+    // For numbers, whose last entry is a gap's. For categories these and the middles are empty.
+    XfArray increments;  // [f, n - 1, d]
+    XfArray gains;       // [f]
+    XfArray missing;     // [f, d]
+};
+
 #define XF_EXPORT __attribute__((visibility("default")))
 
 // A variant is the kernel compiled for one instruction set. They are numbered from 0, the fastest
@@ -53,4 +88,18 @@ XF_EXPORT int64_t xf_scratch_size(int64_t variant, const XfNetwork* network);
 // Returns an XfStatus. Threads may call it at once, each with its own scratch space.
 XF_EXPORT int64_t xf_predict(int64_t variant, const XfNetwork* network, const XfRows* rows,
                              const XfArray* scratch);
+
+// How many floats of space a batch needs, or -1 if it does not hold together.
+XF_EXPORT int64_t xf_space_size(int64_t variant, const XfBatch* batch);
+// Writes the pooled sums, [n_rows, 2, d]. Returns an XfStatus, as does the next.
+XF_EXPORT int64_t xf_forward(int64_t variant, const XfBatch* batch, const XfArray* space,
+                             const XfArray* pooled);
+// Adds to the gradients, given those of the pooled sums. The space must be as xf_forward left it.
+XF_EXPORT int64_t xf_backward(int64_t variant, const XfBatch* batch, const XfArray* space,
+                              const XfArray* d_pooled, const XfGradients* sums);
+// Writes the entries, [f, n, d].
+XF_EXPORT int64_t xf_make_table(int64_t variant, const XfTable* table, const XfArray* entries);
+// Adds to the gradients in `sums`, which has the table's sizes.
+XF_EXPORT int64_t xf_table_backward(int64_t variant, const XfTable* table, const XfArray* d_entries,
+                                    const XfTable* sums);
 }

@@ -1,7 +1,8 @@
-// Vectors with a row of the table in each lane.
+// Vectors. In scoring, each lane holds a row of the table.
 //
-// No arithmetic ever crosses lanes, and every lane takes the same steps in the same order. That is
-// why a row's result does not depend on its place or its neighbours, to the last bit.
+// In scoring no arithmetic ever crosses lanes, and every lane takes the same steps in the same
+// order. That is why a row's result does not depend on its place or its neighbours, to the last
+// bit.
 
 #pragma once
 
@@ -65,6 +66,10 @@ XF_INLINE Floats load(const float* start) {
     Floats values;
     __builtin_memcpy(&values, start, sizeof values);
     return values;
+}
+
+XF_INLINE void store(float* start, Floats values) {
+    __builtin_memcpy(start, &values, sizeof values);
 }
 
 XF_INLINE Floats square_root(Floats x) {
@@ -132,5 +137,20 @@ XF_INLINE void transpose(Floats (&rows)[kLanes]) {
 }
 
 constexpr int transposed_place(int i) { return (i & ~3) + (i & 1) * 2 + (i & 2) / 2; }
+
+template <int kValue>
+struct Constant {
+    static constexpr int kCount = kValue;
+};
+
+// Calls `work` with the smaller of `count` and kMost as a constant, so that each has its own code.
+template <int kMost = kGroup, typename Work>
+XF_INLINE void with_count(int64_t count, Work work) {
+    if (count >= kMost) {
+        work(Constant<kMost>{});
+    } else if constexpr (kMost > 1) {
+        with_count<kMost - 1>(count, work);
+    }
+}
 
 }  // namespace

@@ -12,6 +12,8 @@
 #include "layer.h"
 #include "layout.h"
 #include "products.h"
+#include "tables.h"
+#include "training.h"
 
 namespace {
 
@@ -196,22 +198,6 @@ void run_head(const Pass& pass) {
     }
 }
 
-template <int kValue>
-struct Constant {
-    static constexpr int kCount = kValue;
-};
-
-// Calls `work` with the smaller of `count` and kGroup as a constant. A short group has its own
-// code.
-template <int kMost = kGroup, typename Work>
-XF_INLINE void with_count(int64_t count, Work work) {
-    if (count >= kMost) {
-        work(Constant<kMost>{});
-    } else if constexpr (kMost > 1) {
-        with_count<kMost - 1>(count, work);
-    }
-}
-
 template <typename Precision>
 void run_layers(const Pass& pass, Step step) {
     for (step.layer = 0; step.layer < pass.network.n_layers; ++step.layer) {
@@ -323,4 +309,11 @@ void predict(const XfNetwork& network, const XfRows& rows, float* space) {
 }  // namespace
 
 extern "C" const XfVariant XF_VARIANT = {
-    1 << XF_FP32 | int{kHasBf16} << XF_BF16 | int{kHasInt16} << XF_INT16, scratch_size, predict};
+    1 << XF_FP32 | int{kHasBf16} << XF_BF16 | int{kHasInt16} << XF_INT16,
+    scratch_size,
+    predict,
+    space_size,
+    forward,
+    backward,
+    make_table,
+    table_backward};

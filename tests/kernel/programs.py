@@ -9,6 +9,7 @@ import numpy as np
 
 from xf_runtime._backends.native.library import ARRAYS, SIZES
 from xf_runtime._backends.native.packing import Packed
+from xf_runtime._backends.native.training import LayersPass, TablePass
 from xf_runtime._base.arrays import Encoded
 
 DRIVER = Path(__file__).with_name("driver.cpp")
@@ -58,3 +59,48 @@ def run(command, calls):
     result = subprocess.run(command, input=message(calls), capture_output=True, check=False)
     assert (result.returncode, result.stderr.decode()) == (0, "")
     return answers(result.stdout, calls)
+
+
+def check_training(command, n_rows, f, n_layers, n_heads, d):
+    """Against this machine's own build, which test_training.py compares with torch."""
+    random, n = np.random.default_rng(f), 9
+
+    def draw(*shapes):
+        return [random.uniform(-0.5, 0.5, shape).astype(np.float32) for shape in shapes]
+
+    of_table = [*draw((f, n)), random.integers(0, n - 1, f, np.int32)]
+    table_weights = draw((4, f, d), (f, n - 1, d), f, (f, d))
+    rows = [
+        random.integers(0, f * n - 1, (n_rows, f), np.int32),
+        *draw(*((n_rows, k) for k in (f, d, f, f))),
+    ]
+    weights = draw((n_layers, 5, d, d), (n_layers, 5, d), (2, f, d))
+    parts = [
+        1,
+        f,
+        n,
+        d,
+        *of_table,
+        *table_weights,
+        n_rows,
+        f,
+        n_layers,
+        n_heads,
+        d,
+        1,
+        *rows,
+        *weights,
+    ]
+    content = b"".join(
+        np.int64(p.size).tobytes() + p.tobytes() if np.ndim(p) else np.int64(p).tobytes()
+        for p in parts
+    )
+    result = subprocess.run([*command, "train"], input=content, capture_output=True, check=False)
+    assert (result.returncode, result.stderr.decode()) == (0, "")
+
+    table = TablePass(of_table, table_weights)
+    layers = LayersPass(n_heads, True, rows, [table.result, *weights])
+    sums, found = layers.backward(layers.result), np.frombuffer(result.stdout, "<f4")
+    for expected in (layers.result, *sums, *table.backward(sums[0])):
+        own, found = np.split(found, [expected.size])
+        np.testing.assert_allclose(own, expected.ravel(), atol=2e-4 * abs(expected).max() + 1e-6)

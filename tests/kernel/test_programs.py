@@ -118,3 +118,17 @@ def test_an_arm_with_no_bf16_is_not_given_any(arm):
     call = Call(network(0).packed("bf16"), network(0).rows)
     for variant in ("neon_bf16", "neon"):
         assert programs.run(arm("cortex-a53", variant), [call]) == [BAD_VARIANT]
+
+
+# Rows, features, layers, heads and width: short chunks, short vectors of queries, one of each.
+TRAINING_SHAPES = [(1, 1, 1, 1, 16), (7, 17, 2, 2, 32), (2, 99, 1, 1, 16), (14, 7, 1, 1, 48)]
+
+
+@pytest.mark.parametrize("shape", TRAINING_SHAPES)
+def test_training_under_the_sanitisers(sanitised, shape):
+    programs.check_training(sanitised, *shape)
+
+
+@pytest.mark.parametrize("shape", TRAINING_SHAPES)
+def test_training_on_arm(arm, shape):
+    programs.check_training(arm("cortex-a53", "neon"), *shape)

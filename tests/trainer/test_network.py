@@ -90,7 +90,8 @@ def marked_rows(f=5, n_rows=400, d=32):
 
 def test_hidden_mix_takes_the_same_dimensions_of_every_feature():
     z, y, shares = marked_rows()
-    mixed, labels = hidden_mix(z, y, shares, generator())
+    mix = hidden_mix(shares, torch.ones(len(z)), z.shape[2], generator())
+    mixed, labels = mix.tokens(z), mix.labels(y)
     is_own = mixed == z
     assert (is_own | (mixed == z.roll(1, 1))).all()
     assert (is_own == is_own[:1]).all()
@@ -104,7 +105,8 @@ def test_hidden_mix_takes_the_same_dimensions_of_every_feature():
 )
 def test_swap_mix_takes_whole_features_and_weighs_them_by_information(information, worth):
     z, y, shares = marked_rows()
-    mixed, labels = swap_mix(z, y, shares, torch.tensor(information), generator())
+    mix = swap_mix(shares, torch.tensor(information), z.shape[2], generator())
+    mixed, labels = mix.tokens(z), mix.labels(y)
     is_own = mixed == z
     assert (is_own == is_own[:, :, :1]).all()
     assert is_own.float().mean().item() == pytest.approx(0.7, abs=0.03)

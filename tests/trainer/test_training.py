@@ -157,7 +157,9 @@ def test_a_time_limit_hurries_the_whole_schedule():
 
 
 def test_a_loss_that_turns_nan_is_an_error(monkeypatch):
-    monkeypatch.setattr("xf_trainer._model.network.normalise", lambda z: z * torch.nan)
+    monkeypatch.setattr(
+        "torch.nn.functional.prelu", lambda hidden, slope: hidden * slope * torch.nan
+    )
     with pytest.raises(InputError, match="loss turned NaN"):
         support.train(support.orders(), members=2, threads=2)
 
@@ -183,10 +185,10 @@ def test_calibration_finds_the_true_temperature():
 
 
 def test_muon_steps_along_the_gradients_polar_factor():
-    weight = torch.zeros(32, 32, requires_grad=True)
-    weight.grad = torch.randn(32, 32, generator=torch.Generator().manual_seed(0))
-    u, _, vt = torch.linalg.svd(weight.grad)
-    Muon([weight], lr=1.0, weight_decay=0.0).step()
+    weight = torch.zeros(32, 32)
+    gradient = torch.randn(32, 32, generator=torch.Generator().manual_seed(0))
+    u, _, vt = torch.linalg.svd(gradient)
+    Muon([weight], rate=1.0).step([gradient], rate=1.0)
     assert torch.cosine_similarity(-weight.flatten(), (u @ vt).flatten(), 0) > 0.95
 
 
@@ -211,3 +213,25 @@ def test_the_paper_preset_is_the_published_configuration():
         "paper",
         0,
     )
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"preset": "best", "folds": 2},
+        {"preset": "paper", "d_model": 16, "n_heads": 2, "n_layers": 1, "learning_rate": 0.01},
+        {"distill": True},
+    ],
+)
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_the_mean_probability_of_a_rare_class_is_its_share(settings, n_classes, monkeypatch):
+    monkeypatch.setitem(_presets._MOST_EPOCHS, "student", 8)
+    x = np.random.default_rng(0).normal(size=(3, 1_500))
+    y = np.where(x[0] + x[2] > 2.4, n_classes - 1, (x[1] > 0) * (n_classes - 2))
+    table = pa.table({"a": x[0], "b": x[1], "y": y})
+    trained = support.train(
+        table, None if "folds" in settings else table[:300], **settings, epochs=3
+    )
+    shares = support.predictor_of(trained).predict_proba(table).mean(axis=0)
+    np.testing.assert_allclose(shares, np.bincount(y) / len(y), rtol=0.03)

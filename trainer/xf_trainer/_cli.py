@@ -41,6 +41,13 @@ Examples:
 @click.option("--tune", type=click.Choice(TUNINGS), help="Search the mixup, or all the settings.")
 @click.option("--trials", type=int, metavar="N", help=f"For --tune. Default: {Settings.trials}.")
 @click.option("--distill", is_flag=True, default=None, help="Save a small, fast student instead.")
+@click.option("--teacher", metavar="MODULE:FACTORY", help="Learn from this scikit-learn estimator.")
+@click.option(
+    "--teacher-column",
+    metavar="COL",
+    multiple=True,
+    help="Learn from these out-of-fold predictions too.",
+)
 @click.option("--time-limit", type=Amount(0), metavar="SECONDS", help="Shorten training to fit.")
 @click.option("--resume", is_flag=True, help="Continue after Ctrl-C or a kill.")
 @click.option("--seed", type=int, metavar="N", help=f"Default: {Settings.seed}.")

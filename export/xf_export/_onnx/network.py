@@ -189,4 +189,6 @@ class Network:
             n_logits = len(head.output.bias)
         hidden = g.op("LeakyRelu", self._convert(hidden, np.float32), alpha=head.slope)
         weight, bias = (g.constant(t, np.float32) for t in (head.output.weight, head.output.bias))
+        if len(head.output.bias) > head.output.weight.shape[1]:  # Eq. 4, with a bias for each class
+            return g.op("Add", g.reshape(g.op("MatMul", hidden, weight), -1, n_logits), bias)
         return g.reshape(g.op("Gemm", hidden, weight, bias), -1, n_logits)

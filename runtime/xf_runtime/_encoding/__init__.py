@@ -8,6 +8,6 @@ from xf_runtime._encoding.encoder import ON_BAD_VALUE, Encoder
 from xf_runtime._encoding.kind import Repairs, Verdict
 from xf_runtime._encoding.kinds import KINDS, judge
 from xf_runtime._encoding.levels import as_text, canonical
-from xf_runtime._encoding.number import NumberEncoder, finite_numbers, holds_numbers, usual_unit
+from xf_runtime._encoding.number import NumberEncoder, finite_numbers, holds_numbers
 from xf_runtime._encoding.sentinels import without_sentinels
 from xf_runtime._encoding.text import MISSING_SPELLINGS, blank_missing, flags, is_text, matches

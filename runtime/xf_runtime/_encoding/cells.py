@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from xf_runtime._base import InputError, quoted
 from xf_runtime._encoding.text import decoded, is_text
-from xf_runtime._tables import Batch
+from xf_runtime._tables import MIXED, Batch, as_shown
 
 
 class CellError(Exception):
@@ -30,7 +31,7 @@ def naming_the_cell(batch: Batch, name: str, array: pa.Array) -> Iterator[None]:
 
 
 def column_array(batch: Batch, name: str) -> pa.Array:
-    column = batch.table[name]
+    column = as_shown(batch.table[name])
     if pa.types.is_nested(data_type := column.type) or pa.types.is_interval(data_type):
         problem = f"its type is {data_type}, which is not a number, text or a date."
     else:
@@ -46,7 +47,15 @@ def column_array(batch: Batch, name: str) -> pa.Array:
     )
 
 
+def number_cells(batch: Batch, name: str) -> pa.Array:
+    """`column_array`, in which a float among text has no decimal mark to mistake."""
+    if (column := batch.table[name]).type == MIXED:
+        return decoded(pc.struct_field(column, "as_number"))
+    return column_array(batch, name)
+
+
 def is_opaque(column: pa.ChunkedArray) -> bool:
+    column = as_shown(column)
     if pa.types.is_nested(column.type) or pa.types.is_fixed_size_binary(column.type):
         return True
     try:

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from xf_runtime._base import InputError
-from xf_runtime._encoding.cells import column_array, is_opaque
+from xf_runtime._encoding.cells import is_opaque, number_cells
 from xf_runtime._encoding.number_text import has_marks, proofs_of_marks
 from xf_runtime._encoding.text import contains, is_text
 from xf_runtime._format import Column
@@ -23,7 +23,7 @@ def learn_own_mark(batch: Batch, name: str) -> Counter[str]:
     """Settle a column by its own cells, if they show a mark. Returns their proofs."""
     if batch.source.decimal or name in batch.source.marks:
         return Counter()
-    if proofs := proofs_of_marks(column_array(batch, name)):
+    if proofs := proofs_of_marks(number_cells(batch, name)):
         batch.source.marks[name] = _commonest(proofs)
     return proofs
 
@@ -40,7 +40,7 @@ def learn_marks(batches: Sequence[Batch], names: Sequence[str]) -> None:
     source.usual_mark = usual = _commonest(proofs)
     for name in set(names) - source.marks.keys():
         # Another column's "1,2" may be a list, which is too little to make 12.345 into 12345.
-        arrays = (column_array(batch, name) for batch in batches)
+        arrays = (number_cells(batch, name) for batch in batches)
         if (
             usual == "."
             or source.semicolons
@@ -55,11 +55,11 @@ def settle_marks(batch: Batch, columns: Sequence[Column]) -> None:
     columns = [column for column in columns if column.name not in source.marks]
     if source.decimal or not columns:
         return
-    proofs = {c.name: proofs_of_marks(column_array(batch, c.name)) for c in columns}
+    proofs = {c.name: proofs_of_marks(number_cells(batch, c.name)) for c in columns}
     if source.usual_mark is None:
         total = sum(proofs.values(), Counter[str]())
         if not total:
-            source.has_assumed_marks |= any(has_marks(column_array(batch, c.name)) for c in columns)
+            source.has_assumed_marks |= any(has_marks(number_cells(batch, c.name)) for c in columns)
             return
         if 2 * sum(proofs[c.name][c.decimal] for c in columns) >= total.total():
             source.usual_mark = _commonest(total)

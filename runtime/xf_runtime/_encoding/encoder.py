@@ -145,7 +145,7 @@ class Encoder:
         batch = without_sentinels(batch, {target.name: target.missing})
         array = column_array(batch, target.name)
         if not target.classes:
-            return finite_numbers(batch, target.name, target.unit)
+            return finite_numbers(batch, target.name, target.unit, as_fraction=target.as_fraction)
         codes, _ = self._classes.encode(array, batch.source.decimal)
         unknown = codes == UNSEEN_CODE
         if unknown.any():

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from xf_runtime._base import Doubles, Flags, InputError, Integers
 from xf_runtime._encoding.bins import fold_tails
-from xf_runtime._encoding.cells import CellError, column_array, naming_the_cell
+from xf_runtime._encoding.cells import CellError, column_array, naming_the_cell, number_cells
 from xf_runtime._format import Column
-from xf_runtime._tables import Batch, Source
+from xf_runtime._tables import MIXED, Batch, Source
 
 FEWEST_ROWS_FOR_AN_ID = 20
 CELLS_SAMPLED = 1_000
@@ -138,8 +138,9 @@ class MeasureEncoder(ColumnEncoder):
 
     def _values(self, batch: Batch, repairs: Repairs, strict: bool) -> Doubles:
         array = column_array(batch, name := self.column.name)
+        cells = number_cells(batch, name) if batch.table[name].type == MIXED else array
         with naming_the_cell(batch, name, array):
-            values, bad = self.parse(array, batch.source)
+            values, bad = self.parse(cells, batch.source)
             if bad is not None and bad.any():
                 if strict:
                     row = int(bad.argmax())

@@ -8,7 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from xf_runtime._base import FIRST_LEVEL_CODE, MISSING_CODE, UNSEEN_CODE, Codes
-from xf_runtime._encoding.text import blank_missing, contains, flags, is_text, to_numpy, trim
+from xf_runtime._encoding.text import (
+    blank_missing,
+    contains,
+    flags,
+    is_text,
+    matches,
+    to_numpy,
+    trim,
+)
 
 _WHOLE = r"-?(?:0|[1-9]\d*)"  # with no leading zero: "007" is a name, not the number 7
 _FEW_CELLS = 16
@@ -45,6 +53,10 @@ def canonical(array: pa.Array, decimal: str | None) -> pa.Array:
 def loose_form(levels: pa.Array) -> pa.Array:
     """What is left of a level without its case, width, stray quotes or trailing zeros."""
     text = pc.utf8_lower(pc.utf8_upper(pc.utf8_trim(pc.utf8_normalize(levels, "NFKC"), '"')))
+    if contains(text, b"%"):  # a workbook holds 0.05 where its CSV has 5.0%
+        is_percent = matches(text, r"-?\d{1,9}(?:\.\d{1,9})?%")
+        shares = pc.if_else(is_percent, pc.replace_substring(text, "%", "e-2"), None)
+        text = pc.coalesce(as_text(shares.cast(pa.float64())), text)
     text = pc.replace_substring_regex(text, rf"^({_WHOLE}\.\d+?)0+$", r"\1")
     text = pc.replace_substring_regex(text, "^true$", "1")
     return pc.replace_substring_regex(text, "^false$", "0")

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from xf_runtime._base import Doubles, Flags, quoted
-from xf_runtime._encoding.cells import CellError, column_array, naming_the_cell
+from xf_runtime._encoding.cells import CellError, naming_the_cell, number_cells
 from xf_runtime._encoding.decimal_marks import learn_own_mark, shown_mark
 from xf_runtime._encoding.kind import (
     CELLS_SAMPLED,
@@ -88,7 +88,7 @@ class NumberEncoder(MeasureEncoder):
 
 
 def _texts(name: str, batches: Sequence[Batch]) -> Iterator[pa.Array]:
-    return filter(is_text, (column_array(batch, name) for batch in batches))
+    return filter(is_text, (number_cells(batch, name) for batch in batches))
 
 
 def _note(column: Column, source: Source, cell: pa.Scalar) -> str:
@@ -101,11 +101,20 @@ def _note(column: Column, source: Source, cell: pa.Scalar) -> str:
     return ""
 
 
-def finite_numbers(batch: Batch, name: str, unit: str = "") -> Doubles:
+def finite_numbers(
+    batch: Batch, name: str, unit: str = "", *, as_fraction: bool = False
+) -> Doubles:
     """A target or a weight: such a column may have gaps, but nothing in it can be clamped."""
     learn_own_mark(batch, name)
-    array, mark = column_array(batch, name), shown_mark(name, batch.source)
-    column = Column(name, "number", decimal_comma=mark == ",", unit=unit, grouped=bool(mark))
+    array, mark = number_cells(batch, name), shown_mark(name, batch.source)
+    column = Column(
+        name,
+        "number",
+        decimal_comma=mark == ",",
+        unit=unit,
+        grouped=bool(mark),
+        as_fraction=as_fraction,
+    )
     with naming_the_cell(batch, name, array):
         values, bad = parse_numbers(array, column, batch.source)
         bad = (abs(values) > 1e30) | (False if bad is None else bad)
@@ -135,7 +144,7 @@ def holds_numbers(name: str, batches: Sequence[Batch]) -> bool:
     numbers: set[float] = set()
     words: set[str] = set()
     for batch in batches:
-        array = column_array(batch, name)
+        array = number_cells(batch, name)
         try:
             values, bad = parse_numbers(array, column, batch.source)
         except CellError:  # numbers such as 1,234, whose mark the encoder will ask about
@@ -160,11 +169,14 @@ def _mostly_digits(text: pa.Array) -> bool:
 def _has_codes(name: str, batches: Sequence[Batch]) -> bool:
     """Cells that parse as numbers but are not quantities: postcodes such as 02134, and booleans."""
     n_cells = n_codes = n_fractions = 0
+    widths: set[int] = set()
     for text in _texts(name, batches):
         n_cells += len(text) - text.null_count
         n_codes += int(matches(text, r"\s*(?:0\d+|(?i:true|false))\s*").sum())
         n_fractions += int(matches(text, r".*[.,]\d*[1-9].*").sum()) if n_codes else 0
-    return n_codes > max(ODD_SHARE * n_cells, n_fractions)
+        widths.update(pc.binary_length(text).drop_null().unique().to_pylist())
+    n_slips = 2 if len(widths) > 1 and n_cells >= 100 else 0  # true codes tend to have one width
+    return n_codes > max(ODD_SHARE * n_cells, n_fractions, n_slips)
 
 
 def _origin(values: Doubles) -> float:
@@ -188,6 +200,6 @@ def _is_numeric_id(name: str, values: Doubles) -> bool:
         is_rounded = abs(values).min() > 2**53  # so that neighbouring ids look equal
         return bool(is_rounded) or len(np.unique(values)) >= 0.95 * len(values)
     # A running number, perhaps filtered or shuffled. So crowded, amounts would often repeat.
-    is_crowded = np.ptp(values) < 2 * len(values) and len(np.unique(values)) == len(values)
+    is_crowded = np.ptp(values) < 2 * len(values) and len(np.unique(values)) > 0.99 * len(values)
     steps = np.diff(values)
     return bool(is_crowded and (len(values) >= _SURELY_RUNNING or abs(np.sign(steps).mean()) == 1))

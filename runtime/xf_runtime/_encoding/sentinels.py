@@ -12,9 +12,9 @@ from xf_runtime._base import Flags
 from xf_runtime._encoding.cells import CellError, column_array, is_opaque
 from xf_runtime._encoding.date_text import is_date, parse_dates
 from xf_runtime._encoding.levels import as_text, canonical, loose_form
-from xf_runtime._encoding.text import flags, to_numpy
+from xf_runtime._encoding.text import flags, matches, to_numpy
 from xf_runtime._format import Column
-from xf_runtime._tables import Batch, Source
+from xf_runtime._tables import MIXED, Batch, Source
 
 
 def without_sentinels(batch: Batch, sentinels: Mapping[str, Sequence[str]]) -> Batch:
@@ -23,7 +23,8 @@ def without_sentinels(batch: Batch, sentinels: Mapping[str, Sequence[str]]) -> B
     for name, values in sentinels.items():
         if values and not is_opaque(column := table[name]):
             array = column_array(batch, name)
-            array = pc.if_else(_is_sentinel(array, values), None, array)
+            whole = column.combine_chunks() if column.type == MIXED else array
+            array = whole.take(pa.array(np.arange(len(array)), mask=_is_sentinel(array, values)))
             array = array.dictionary_encode() if pa.types.is_dictionary(column.type) else array
             table = table.set_column(table.schema.get_field_index(name), name, array)
     return replace(batch, table=table)
@@ -62,7 +63,11 @@ def _is_sentinel(array: pa.Array, values: Sequence[str]) -> Flags:
 
 
 def _keys(cells: pa.Array) -> pa.Array:
-    """One spelling for -200, -200.0 and -200,00, and for a day with or without its midnight."""
-    text = pc.replace_substring_regex(as_text(cells), r"^(-?\d+),(\d\d?|\d{4,})$", r"\1.\2")
+    """One spelling for -9999, -9,999.0 and -9999,00, and for a day with or without its midnight."""
+    text = as_text(cells)
+    for mark, ending in ((",", r"(?:\.\d+)?"), (".", r",\d+")):
+        is_grouped = matches(text, rf"-?[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+{ending}")
+        text = pc.if_else(is_grouped, pc.replace_substring(text, mark, ""), text)
+    text = pc.replace_substring_regex(text, r"^(-?\d+),(\d\d?|\d{4,})$", r"\1.\2")
     text = pc.replace_substring_regex(text, r"[T ]00:00(?::00(?:\.0+)?)?Z?$", "")
     return loose_form(canonical(text, None))

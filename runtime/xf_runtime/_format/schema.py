@@ -63,7 +63,8 @@ class Target:
     """The standard deviation of a regression's target: the unit of parity errors."""
     unit: str = ""
     missing: tuple[str, ...] = ()
-    """Both as for a column."""
+    as_fraction: bool = False
+    """All three as for a column."""
 
     def describe(self) -> str:
         labels = ", ".join(map(quoted, self.classes[:10])) + ", ..." * (len(self.classes) > 10)

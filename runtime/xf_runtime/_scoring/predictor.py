@@ -34,6 +34,7 @@ from xf_runtime._tables import (
     ReadOptions,
     Request,
     Source,
+    as_shown,
     rows_per_batch,
     spelled_out,
     split_table,
@@ -206,7 +207,9 @@ class Predictor:
         with self._gate:
             kept = spelled_out(table.select(keep)) if as_text else table
             scored = kind.arrays(outputs, labels_as_text=as_text)
-            return pa.table([*(kept[name] for name in keep), *scored], [*keep, *kind.columns])
+            return pa.table(
+                [*(as_shown(kept[name]) for name in keep), *scored], [*keep, *kind.columns]
+            )
 
     def _stream(self, batches: Iterable[Batch]) -> Generator[Scored, None, None]:
         """Each batch with its outputs, in order. Inference overlaps all that the caller does."""

@@ -1,9 +1,13 @@
 """Parquet and Arrow IPC."""
 
 from collections.abc import Generator, Iterable, Iterator, Mapping
+from functools import reduce
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from xf_runtime._base import open_for_arrow
@@ -15,7 +19,7 @@ from xf_runtime._tables.batch import (
     rows_per_batch,
     split_table,
 )
-from xf_runtime._tables.header import select_stored
+from xf_runtime._tables.header import refuse_repeated_header, select_stored
 from xf_runtime._tables.pandas_types import stored_index
 
 _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
@@ -25,23 +29,44 @@ def read_parquet(
     path: Path, source: Source, request: Request, options: ReadOptions
 ) -> Iterator[Batch]:
     with open_for_arrow(path) as stream:
-        file = pq.ParquetFile(
-            stream,
-            pre_buffer=False,  # which would hold whole row groups, however small the batches are
-            buffer_size=2**16,
-            page_checksum_verification=True,
-            coerce_int96_timestamp_unit="us",  # nanoseconds wrap round after the year 2262
-        )
+        file = _open_parquet(stream, "us")
         schema = file.schema_arrow
         source.stored_index = stored_index(schema)
         columns = {
             n: schema.names[i] for n, i in select_stored(schema.names, request, source).items()
         }
         stored = list(dict.fromkeys(columns.values()))
+        old_style = [c.path for c in file.schema if c.physical_type == "INT96" and c.path in stored]
+        if old_style and _has_nanoseconds(stream, old_style):
+            file = _open_parquet(stream, "ns")
         pieces = file.iter_batches(rows_per_batch(len(columns)), columns=stored, use_threads=False)
         n_rows = yield from _batches(pieces, schema, columns, source)
         if n_rows != file.metadata.num_rows:
             raise EOFError(f"it gave {n_rows:,} of its {file.metadata.num_rows:,} rows")
+
+
+def _open_parquet(stream: pa.NativeFile, int96_unit: str) -> Any:
+    return pq.ParquetFile(
+        stream,
+        pre_buffer=False,  # which would hold whole row groups, however small the batches are
+        buffer_size=2**16,
+        page_checksum_verification=True,
+        coerce_int96_timestamp_unit=int96_unit,
+    )
+
+
+def _has_nanoseconds(stream: pa.NativeFile, columns: list[str]) -> bool:
+    """Whether INT96 columns need nanoseconds, and have no year past 2262, where those wrap."""
+    is_needed = False
+    readings = (_open_parquet(stream, unit).iter_batches(columns=columns) for unit in ("us", "ns"))
+    for pieces in zip(*readings, strict=True):
+        coarse, fine = (
+            np.array([c.cast(pa.int64()).fill_null(0) for c in p.columns]) for p in pieces
+        )
+        if (abs(coarse) > np.iinfo(np.int64).max // 1_000).any():
+            return False
+        is_needed |= bool((fine % 1_000).any())
+    return is_needed
 
 
 def read_ipc(path: Path, source: Source, request: Request, options: ReadOptions) -> Iterator[Batch]:
@@ -70,9 +95,19 @@ def _batches(
     n_rows = 0
     for piece in _or_empty(pieces, schema):
         chosen = piece.select(list(columns.values())).rename_columns(list(columns))
+        _refuse_repeated_header(chosen, source, n_rows)
         yield from split_table(pa.Table.from_batches([chosen]), source, n_rows)
         n_rows += len(piece)
     return n_rows
+
+
+def _refuse_repeated_header(piece: pa.RecordBatch, source: Source, first_row: int) -> None:
+    """One that a CSV had, before it was converted. It leaves every column as text."""
+    names = [name for name in piece.schema.names if name not in source.stored_index]
+    if len(names) > 2 and all(piece[n].type in (pa.string(), pa.large_string()) for n in names):
+        is_header = reduce(pc.and_, (pc.equal(piece[name], name) for name in names))
+        if (row := pc.index(is_header, True).as_py()) >= 0:
+            refuse_repeated_header(names, names, f"{source.name}, row {first_row + row + 1}")
 
 
 def _or_empty(pieces: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.RecordBatch]:

@@ -163,9 +163,8 @@ class _Block:
 
     def _refuse_repeated_header(self, table: pa.Table) -> None:
         named = [i for i, name in enumerate(self.header) if name]
-        suspects = pc.is_in(
-            pc.ascii_trim_whitespace(table.column(max(named, default=0))), pa.array(self.header)
-        )
+        last = pc.ascii_lower(pc.ascii_trim_whitespace(table.column(max(named, default=0))))
+        suspects = pc.is_in(last, pc.ascii_lower(self.header))
         if pc.any(suspects).as_py():
             for line, cells in self._rows():
                 refuse_repeated_header(cells, self.header, f"{self.source.name}, line {line}")

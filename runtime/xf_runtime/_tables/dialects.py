@@ -93,4 +93,4 @@ def why_no_header(head: str, header: Sequence[str], names: Sequence[str]) -> str
         return (
             "That looks like a row of data. If the file has no header, add a line of column names."
         )
-    return ""
+    return f"Is there a header in its first {MAX_TITLE_ROWS + 1} lines?" * (len(names) > 1)

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from xf_runtime._base import MAX_CELL_BYTES, STANDARD_STREAM, InputError, fingerprint
 from xf_runtime._tables.batch import Batch, ReadOptions, Request, Source
 from xf_runtime._tables.finding import format_of, partitions
+from xf_runtime._tables.objects import as_shown
 from xf_runtime._tables.streams import READ_ERRORS
 
 logger = logging.getLogger(__name__)
@@ -73,7 +74,9 @@ def _with_partitions(batch: Batch) -> Batch:
 
 
 def _check_cell_sizes(batch: Batch) -> None:
-    for name, column in zip(batch.table.column_names, batch.table.columns, strict=True):
+    for name, column in zip(
+        batch.table.column_names, map(as_shown, batch.table.columns), strict=True
+    ):
         is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
         if is_text and column.nbytes > MAX_CELL_BYTES:
             row = pc.index(pc.greater(pc.binary_length(column), MAX_CELL_BYTES), True).as_py()

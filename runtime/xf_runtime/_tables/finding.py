@@ -53,7 +53,7 @@ def _expand(pattern: Path) -> list[Path]:
 
 def _refuse_logged_tables(files: Iterable[Path], *folders: Path) -> None:
     """However they were named, a table's files are its rows only as its log selects them."""
-    data_files = (path for path in files if suffixes(path)[0] in (".parquet", ".orc", ".avro"))
+    data_files = (path for path in files if format_of(path) == "parquet")
     for folder in {*folders, *(above for path in data_files for above in path.resolve().parents)}:
         for kind, is_there in (
             ("a Delta", os.path.isdir(folder / "_delta_log")),  # noqa: PTH112 (it never raises)

@@ -3,8 +3,9 @@
 import difflib
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from typing import Any
 
 from xf_runtime._base import MAX_COLUMNS, InputError, quoted
 from xf_runtime._tables.batch import Request, Source
@@ -48,8 +49,21 @@ def select_stored(header: Sequence[str], request: Request, source: Source) -> di
     return {name: i for name, i in chosen.items() if i < len(header)} or {"": 0}
 
 
+def rival_keys(keys: Sequence[Any], rows: Sequence[Mapping[Any, Any]]) -> str | None:
+    """Two keys that match one name, where no row has both. Taken apart, each would have gaps."""
+    seen: dict[str, Any] = {}
+    for key in keys:
+        first = seen.setdefault(_loose(str(key)), key)
+        if first != key and not any(first in row and key in row for row in rows):
+            return f"{quoted(first)} and {quoted(key)}"
+    return None
+
+
 def refuse_repeated_header(cells: Sequence[str], header: Sequence[str], where: str) -> None:
-    if len(header) > 1 and sorted(map(_loose, cells)) == sorted(map(_loose, header)):
+    named = [pair for pair in zip(cells, header, strict=False) if pair[1]]  # not pandas' index
+    if len(named) > 1 and sorted(_loose(c) for c, _ in named) == sorted(
+        _loose(h) for _, h in named
+    ):
         raise InputError(
             f"{where} repeats the header, as when tables are joined end to end. Remove it if the "
             "columns are in the same order, or give the tables as separate files."

@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from xf_runtime._base import InputError
 from xf_runtime._tables.batch import Request
-from xf_runtime._tables.header import select_columns
-from xf_runtime._tables.objects import to_array
+from xf_runtime._tables.header import rival_keys, select_columns
+from xf_runtime._tables.objects import MIXED, to_array
 
 TABLE_NAME = "the table"
 
@@ -100,6 +100,8 @@ def named_columns(data: Any, layouts: Sequence[Sequence[str]]) -> tuple[Sequence
         return list(data), list(data.values()).__getitem__
     if is_records(data):  # as in JSON Lines, a key that a row lacks is a gap
         keys = list({key: None for row in data for key in row} if data else chain(*layouts[:1]))
+        if data and (rivals := rival_keys(keys, data)):
+            raise InputError(f"{TABLE_NAME}: its rows spell one key in two ways, {rivals}.")
         return keys, lambda position: [row.get(keys[position]) for row in data]
     if hasattr(data, "iloc") and hasattr(data, "columns"):  # pandas
         return list(data.columns), lambda position: data.iloc[:, position]
@@ -134,7 +136,8 @@ def to_column(values: Any) -> pa.Array | pa.ChunkedArray:
     try:
         array = pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError, TypeError, UnicodeError):
-        return to_array(values, pa.string())  # mixed types, which text can hold
+        has_floats = any(isinstance(value, float) and value == value for value in values)
+        return to_array(values, MIXED if has_floats else pa.string())
     # After a first date, Arrow would drop the later cells' times.
     if pa.types.is_date(array.type) and datetime.datetime in set(map(type, values)):
         return to_array(values, pa.string())

@@ -3,15 +3,16 @@
 import datetime
 import json
 import math
-import re
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 _EXACT_IN_FLOAT = 2**53
-_LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+MIXED = pa.struct([("as_shown", pa.string()), ("as_number", pa.string())])
+"""Floats among text. As a number 2.125 is written 2125e-3, which no decimal mark can change."""
 
 
 def cell_kind(value: Any) -> str | None:
@@ -45,18 +46,32 @@ def common_type(kinds: Iterable[str | None]) -> pa.DataType:
     ):
         if present <= held:
             return data_type
-    return pa.string()
+    return MIXED if "float" in present else pa.string()
 
 
 def to_array(values: Iterable[Any], data_type: pa.DataType) -> pa.Array:
+    if data_type == MIXED:
+        cells = list(values)
+        both = (to_array(each, pa.string()) for each in (cells, map(_with_no_mark, cells)))
+        return pa.StructArray.from_arrays(list(both), fields=list(MIXED))
     is_text = pa.types.is_string(data_type)
     return pa.array([_text(value) for value in values] if is_text else values, data_type)
+
+
+def as_shown(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.struct_field(column, "as_shown") if column.type == MIXED else column
+
+
+def _with_no_mark(value: Any) -> Any:
+    if not (isinstance(value, float) and math.isfinite(value)):
+        return value
+    digits, _, exponent = str(value).partition("e")
+    whole, _, fraction = digits.partition(".")
+    return f"{whole}{fraction}e{int(exponent or 0) - len(fraction)}"
 
 
 def _text(value: Any) -> str | None:
     if value is None or value is np.ma.masked or (isinstance(value, float) and math.isnan(value)):
         return None
-    if isinstance(value, float) and _LIKE_THOUSANDS.fullmatch(str(value)):
-        return f"{value}0"  # which no decimal mark can make a thousand times as large
     text = json.dumps(value, default=str) if isinstance(value, list | dict) else str(value)
     return text.encode(errors="backslashreplace").decode()  # half an emoji is not UTF-8

@@ -1,5 +1,6 @@
 """What pandas leaves in Arrow data: its index, periods and intervals. pandas is not needed."""
 
+import datetime
 import json
 from collections.abc import Callable
 from contextlib import suppress
@@ -58,7 +59,14 @@ def _as_text(array: pa.Array, spell: Callable[[Any], str]) -> pa.Array:
 
 def _interval(closed: str, ends: dict[str, Any]) -> str:
     opening, closing = "(["[closed in ("left", "both")], ")]"[closed in ("right", "both")]
-    return f"{opening}{ends['left']}, {ends['right']}{closing}"
+    return f"{opening}{_end(ends['left'])}, {_end(ends['right'])}{closing}"
+
+
+def _end(value: Any) -> str:
+    if type(value) is not datetime.timedelta:
+        return str(value)
+    clock = (datetime.datetime.min + value % datetime.timedelta(1)).time()
+    return f"{value.days} days {'+' * (value.days < 0)}{clock}"
 
 
 def _period(name: str, frequency: str, ordinal: int) -> str:

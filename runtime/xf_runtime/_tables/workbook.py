@@ -36,6 +36,10 @@ class _Sheet:
     is_first_full_row: bool
     """Unlike a row of a sheet of notes, which may only mention a column."""
 
+    @property
+    def merged(self) -> list[Range]:
+        return self.cells.merged_cell_ranges or self.survey.merged
+
 
 def read(path: Path, source: Source, request: Request, options: ReadOptions) -> Iterator[Batch]:
     try:
@@ -81,7 +85,8 @@ def _choose(
             select_stored(sheet.header, request, replace(source, name=_where(path, name)))
             fitting.append(sheet)
         except InputError as error:
-            faults.append((share, str(error)))
+            advice = f" Is there a header in its first {MAX_TITLE_ROWS + 1} rows?" * (share == 0)
+            faults.append((share, f"{error}{advice}"))
     if not fitting:
         hidden = [quoted(name) for name in book.sheet_names if name not in visible and not named]
         note = f" Hidden sheets ({', '.join(hidden)}) are read only if --sheet names one."
@@ -138,9 +143,12 @@ def _body(
     """The rows that are not empty: the numbers shown beside them, and the cells at `positions`."""
     lines: list[int] = []
     columns: dict[int, list[Any]] = {i: [] for i in positions}
-    names = set(sheet.header) - {""}
+    names = {spelling for name in sheet.header if name for spelling in (name, name.upper())}
+    # Alone in its row, a cell that is merged across columns is a heading or a footnote.
+    banners = {top + 1 for (top, left), (_, right) in sheet.merged if right > left}
     for line, row in islice(enumerate(_rows(sheet.cells), start=1), sheet.header_line, None):
-        if row.count("") == len(row):
+        n_filled = len(row) - row.count("")
+        if not n_filled or (n_filled == 1 and line in banners):
             source.empty_rows += 1
             continue
         if not names.isdisjoint(row):
@@ -157,7 +165,7 @@ def _body(
 def _fill_merged(columns: dict[int, list[Any]], lines: list[int], sheet: _Sheet) -> None:
     """A merged range keeps its value in its first cell alone. Below the header, it fills it."""
     by_top: dict[int, list[Range]] = {}
-    for span in sheet.cells.merged_cell_ranges or sheet.survey.merged:
+    for span in sheet.merged:
         if span[0][0] >= sheet.header_line:
             by_top.setdefault(span[0][0], []).append(span)
     for top, row in enumerate(_rows(sheet.cells) if by_top else ()):

@@ -40,14 +40,18 @@ def output_format(path: Path) -> str:
 
 @contextmanager
 def _standard_output(hold_back: bool) -> Iterator[IO[bytes]]:
-    if hold_back:
-        with tempfile.TemporaryFile() as spool:
-            yield spool
-            spool.seek(0)
-            shutil.copyfileobj(spool, sys.stdout.buffer)
-    else:
-        yield sys.stdout.buffer
-    sys.stdout.buffer.flush()
+    try:
+        if hold_back:
+            with tempfile.TemporaryFile() as spool:
+                yield spool
+                spool.seek(0)
+                shutil.copyfileobj(spool, sys.stdout.buffer)
+        else:
+            yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+    except OSError as error:
+        error.filename = error.filename or "standard output"
+        raise
 
 
 @contextmanager

@@ -92,10 +92,17 @@ def test_each_column_keeps_its_own_mark():
     assert encode(schema, {"a": ["7,500"], "b": ["7,500"]}).numbers.tolist() == [[7500, 7.5]]
 
 
-def test_a_float_among_text_is_never_thousands():
-    cells = support.memory.to_column([2.345, "NA"])
-    with pytest.raises(InputError, match="is not a number"):
-        values(schema_of({"x": GERMAN}), cells)
+def test_a_float_among_text_has_no_decimal_mark():
+    cells = support.memory.to_column([2.125, "", "7,5", -1e-3, -9.0])
+    found = values(schema_of({"x": GERMAN}, missing=["-9"]), cells)
+    np.testing.assert_array_equal(found, np.float32([2.125, NAN, 7.5, -1e-3, NAN]))
+    typed = support.memory.to_column(["50,5", *AMOUNTS[1:].tolist()])
+    assert values(schema_of({"x": typed}), typed)[:2].tolist() == [50.5, np.float32(AMOUNTS[1])]
+
+
+def test_a_percentage_as_a_level_matches_its_fraction():
+    schema = schema_of({"x": ["5.0%", "12.5%"] * (N // 2)}, categorical=["x"])
+    assert encode(schema, {"x": [0.125, 0.05, 5.0]}).codes[:, 0].tolist() == [2, 3, 1]
 
 
 DAYS = np.datetime64("1945-01-01") + RANDOM.integers(0, 20_000, N)
@@ -176,6 +183,10 @@ def test_periods_and_intervals_are_what_pandas_writes(frequency):
         {
             "period": pd.period_range("1969-12-25", periods=9, freq=frequency),
             "cut": pd.cut(AMOUNTS[:9], 3),
+            "waits": pd.cut(
+                pd.to_timedelta(AMOUNTS[:9].round(), "h").as_unit("us"),
+                pd.to_timedelta([0, 30, 9_000], "h"),
+            ),
             "interval": pd.interval_range(0, 9, closed="left"),
         }
     )
@@ -220,6 +231,7 @@ def test_a_bare_dash_is_zero_only_in_accounts():
     ("sentinel", "trained", "scored"),
     [
         ("-200", AMOUNTS, [[-200], [-200.0], ["-200.00"], ["-200,0"]]),
+        ("-9,999.00", AMOUNTS, [[-9999], ["-9.999,0"]]),
         ("x=-99.9", AMOUNTS, [np.float32([-99.9]), ["-99.90"]]),
         ("n.d.", ["N.D.", *GROUPED[1:]], [["n.d."]]),
         (
@@ -257,6 +269,7 @@ def test_na_beside_blanks(caplog):
     ("usual", "odd", "kind"),
     [
         ([f"{i % 977}" for i in range(5_000)], "05", "number"),
+        ([f"{i}" for i in range(0, 6_000, 10)], "05", "number"),
         ([f"{i % 5}" for i in range(5_000)], "five", "number"),
         ([f"{i % 24}:30" for i in range(5_000)], "noon", "time"),
         ([f"{i % 90:02d}134" for i in range(5_000)], "12345", "category"),

@@ -153,6 +153,8 @@ def test_records_and_one_rows_values(models):
         np.testing.assert_array_equal(predictor.predict(rows), expected)
     assert predictor.predict(records[3]).tolist() == [expected[3]]
     assert predictor.predict([]).shape == (0,)
+    with pytest.raises(InputError, match='two ways, "id" and "ID"'):
+        predictor.predict([records[0], {key.upper(): cell for key, cell in records[1].items()}])
 
 
 def test_a_python_caller_is_told_of_keywords_that_work(models):

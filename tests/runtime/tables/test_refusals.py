@@ -53,6 +53,7 @@ def read(path, content=None, **options):
         ('{"x": 1, "y": 2}\n', "JSON"),
         (gzip.compress(b"x,y\n", mtime=0), "gzip"),
         ("x,y\n1,2\n\ufeffx,y\n3,4\n", "line 3 repeats the header"),
+        (",x,y\n0,a,b\n1,X,Y\n", "line 3 repeats the header"),
         ("x,y\n1,2\ny,x\n3,4\n", "line 3 repeats the header"),
     ],
     ids=lambda value: str(value)[:20],
@@ -152,6 +153,15 @@ def test_int96_reaches_the_year_9999(tmp_path):
     table = pa.table({"x": [end], "y": [1]})
     pq.write_table(table, path, use_deprecated_int96_timestamps=True, store_schema=False)
     assert read(path)["x"] == [end]
+    table = pa.table({"x": pa.array([10**18 + 1], pa.timestamp("ns")), "y": [1]})
+    pq.write_table(table, path, use_deprecated_int96_timestamps=True, store_schema=False)
+    assert next(batches(path)).table == table
+
+
+def test_a_header_that_was_repeated_before_conversion(tmp_path):
+    pq.write_table(pa.table({name: ["a", name] for name in "xyz"}), path := tmp_path / "table.pq")
+    with pytest.raises(InputError, match="row 2 repeats the header"):
+        list(read_files([path], Request(["y"], with_others=True), ReadOptions()))
 
 
 @pytest.mark.parametrize("index", [None, "shop"])

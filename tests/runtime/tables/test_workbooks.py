@@ -71,7 +71,8 @@ def test_a_merged_value_fills_its_range(path):
     )
     for cells in ("B2:C2", "B4:B6"):
         book.active.merge_cells(cells)
-    book.active["B7"] = None
+    book.active["B7"], book.active["B9"] = None, "Source: the shop"
+    book.active.merge_cells("B9:C9")
     assert read(book, path).table.to_pydict() == {"x": ["a", "a", "a", None], "y": [0, 1, 2, 3]}
 
 

@@ -176,7 +176,7 @@ def test_limits_name_the_way_out():
         support.load(pa.table({"x": np.arange(n), "y": np.char.add("c", many)}))
     with pytest.raises(InputError, match=r"limit of 200,000.*`drop`"):
         support.load(pa.table({"x": many, "y": np.arange(n) % 2}), categorical=["x"])
-    with pytest.raises(InputError, match=r"limit of 1,000.*--max-features"):
+    with pytest.raises(InputError, match=r"limit of 1,000.*max_features=200"):
         support.load(table(**{f"x{i}": AMOUNTS for i in range(1_000)}))
 
 

@@ -5,7 +5,7 @@ import threading
 import numpy as np
 import pandas as pd
 import pytest
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import threadpool_info
 
 from xf_runtime import Predictor
 from xf_trainer import ExcelFormerClassifier, ExcelFormerRegressor
@@ -59,11 +59,12 @@ def test_overlapping_fits_give_blas_its_threads_back():
             entered.set()
             may_leave.wait()
 
-    with threadpool_limits(2, "blas"):
-        with on_one_thread():
-            (second := threading.Thread(target=second_fit)).start()
-            entered.wait()
-        during = blas_threads()
-        may_leave.set()
-        second.join()
-        assert (during, blas_threads()) == ({1}, {2})
+    if (before := blas_threads()) == {1}:
+        pytest.skip("needs BLAS on several threads")
+    with on_one_thread():
+        (second := threading.Thread(target=second_fit)).start()
+        entered.wait()
+    during = blas_threads()
+    may_leave.set()
+    second.join()
+    assert (during, blas_threads()) == ({1}, before)

@@ -20,6 +20,7 @@ class Dataset:
     weights: Floats  # [rows], with a mean of 1 among the training file's rows
     n_given_for_validation: int = 0
     """So many of the last rows came from the user's own validation table."""
+    teacher_outputs: Doubles | None = None  # [rows, n_outputs], if the table had them
 
     def __len__(self) -> int:
         return len(self.truth)

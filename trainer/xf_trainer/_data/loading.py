@@ -42,6 +42,7 @@ from xf_runtime._tables import (
 )
 from xf_trainer._data.dataset import Dataset
 from xf_trainer._data.target import describe_target
+from xf_trainer._data.teacher_columns import teacher_outputs
 from xf_trainer._settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -80,15 +81,24 @@ def load(
 ) -> Loaded:
     """`classes`, if the caller has them already, keep their types and their order."""
     weight = [] if settings.weight is None else [settings.weight]
-    hinted = [*weight, *settings.drop, *settings.categorical, *settings.numeric]
+    hinted = [
+        *weight,
+        *settings.teacher_column,
+        *settings.drop,
+        *settings.categorical,
+        *settings.numeric,
+    ]
     batches = list(_in_long_batches(training(Request([target, *hinted], with_others=True))))
     header, where = batches[0].table.column_names, batches[0].source.name
     actual = {name: header[find_column(name, header, where)] for name in (target, *hinted)}
     roles = _roles(target, settings, actual)
     target, weight = actual[target], [actual[name] for name in weight]
+    taught = [actual[name] for name in settings.teacher_column]
     _require_rows(sum(len(batch.table) for batch in batches), where)
     used = [name for name in header if roles.get(name) != "--drop"]
-    sentinels = _sentinels(settings, header, where, [name for name in used if name not in weight])
+    sentinels = _sentinels(
+        settings, header, where, [name for name in used if name not in weight + taught]
+    )
     batches = [_prepared(batch, used, sentinels) for batch in batches if len(batch.table)]
     for _, own in groupby(batches, lambda batch: id(batch.source)):
         learn_marks(list(own), used)
@@ -97,15 +107,17 @@ def load(
     described = replace(described, missing=sentinels[target])
     if len(classes) == len(described.classes):
         described = replace(described, classes=classes)
-    names = [name for name in header if name != target and name not in weight]
+    names = [name for name in header if name not in (target, *weight, *taught)]
     verdicts = _judge_all(names, batches, roles, settings)
     columns = tuple(replace(v.column, missing=sentinels[v.name]) for v in verdicts if v.column)
     schema = Schema(columns, described, tuple(names))
     _check_features(schema, verdicts, where, settings)
 
     encoder = Encoder(schema, settings.on_bad_value)
-    held = list(validation(Request([*schema.names, target, *weight]))) if validation else []
-    return Loaded(_encode(schema, encoder, batches, held, weight), verdicts)
+    held = (
+        list(validation(Request([*schema.names, target, *weight, *taught]))) if validation else []
+    )
+    return Loaded(_encode(schema, encoder, batches, held, weight, taught), verdicts)
 
 
 def _in_long_batches(batches: Iterable[Batch]) -> Iterator[Batch]:
@@ -132,6 +144,7 @@ def _roles(target: str, settings: Settings, actual: dict[str, str]) -> dict[str,
     for flag, names in {
         "--target": [target],
         "--weight": [] if settings.weight is None else [settings.weight],
+        "--teacher-column": settings.teacher_column,
         "--drop": settings.drop,
         "--categorical": settings.categorical,
         "--numeric": settings.numeric,
@@ -190,7 +203,12 @@ def _check_features(
 
 
 def _encode(
-    schema: Schema, encoder: Encoder, training: list[Batch], held: list[Batch], weight: list[str]
+    schema: Schema,
+    encoder: Encoder,
+    training: list[Batch],
+    held: list[Batch],
+    weight: list[str],
+    taught: list[str],
 ) -> Dataset:
     """Empties the lists as it goes, so that the raw table and its encoding never coexist whole."""
     size = sum(len(batch.table) for batch in training + held)
@@ -199,6 +217,7 @@ def _encode(
         np.empty((size, len(schema.categorical)), np.int32),
     )
     truth, weights, ends = np.empty(size), np.empty(size), [0]
+    given: list[Doubles] = []
     for batches in filter(None, (training, held)):
         where, end = batches[0].source.name, ends[-1]
         counts: Counter[str] = Counter()
@@ -212,6 +231,7 @@ def _encode(
             place = slice(end, end := end + int(used.sum()))
             rows.numbers[place], rows.codes[place] = encoded.numbers[used], encoded.codes[used]
             truth[place], weights[place] = values[used], row_weights[used]
+            given += [teacher_outputs(batch, taught, schema.target, used)] if taught else []
             counts["rows with no target were left out"] += int((~has_target).sum())
             counts["rows of weight 0 were left out"] += int((has_target & ~used).sum())
             counts["unreadable cells were taken as missing"] += sum(
@@ -229,8 +249,8 @@ def _encode(
         ends.append(end)
     n_rows = ends[-1]
     scaled = (weights[:n_rows] / weights[: ends[1]].mean()).clip(1e-12, 1e12).astype(np.float32)
-    dataset = Dataset(schema, rows[:n_rows], truth[:n_rows], scaled)
-    return replace(dataset, n_given_for_validation=n_rows - ends[1])
+    outputs = np.concatenate(given) if given else None
+    return Dataset(schema, rows[:n_rows], truth[:n_rows], scaled, n_rows - ends[1], outputs)
 
 
 def _require_variety(schema: Schema, truth: Doubles, which: str) -> None:

@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
@@ -11,6 +12,7 @@ import pyarrow as pa
 
 from xf_runtime._base import MAX_CLASSES, Doubles, Flags, InputError, quoted
 from xf_runtime._encoding import (
+    NumberEncoder,
     as_text,
     blank_missing,
     canonical,
@@ -21,7 +23,6 @@ from xf_runtime._encoding import (
     is_text,
     matches,
     shown_mark,
-    usual_unit,
 )
 from xf_runtime._format import Label, Target
 from xf_runtime._monitoring import is_sum
@@ -39,14 +40,17 @@ def describe_target(
         raise InputError(f"The target {quoted(name)} holds dates or times. Make it a number.")
     is_numeric = holds_numbers(name, batches)
     if task == "regression" or (task == "auto" and is_numeric):
-        unit = usual_unit(name, batches)
-        values = np.concatenate([finite_numbers(batch, name, unit) for batch in batches])
+        spelling = NumberEncoder.spelling(name, batches)
+        unit, as_fraction = spelling.unit, spelling.as_fraction
+        values = np.concatenate(
+            [finite_numbers(b, name, unit, as_fraction=as_fraction) for b in batches]
+        )
         _refuse_totals(name, batches, values)
         if weight is not None:  # a row that is left out must not set the scale
             values = values[_counted(weight, batches)]
         values = values[~np.isnan(values)]
         if task == "regression" or not _look_like_classes(values):
-            return _regression(name, values, unit)
+            return replace(_regression(name, values), unit=unit, as_fraction=as_fraction)
     classes = _classes(name, batches, is_numeric)
     if len(classes) < 2:
         held = f"only one class, {quoted(classes[0])}" if classes else "no values"
@@ -98,7 +102,7 @@ def _look_like_classes(values: Doubles) -> bool:
     return len(levels) <= 10 or bool(len(levels) <= 30 and in_a_row and is_even)
 
 
-def _regression(name: str, values: Doubles, unit: str) -> Target:
+def _regression(name: str, values: Doubles) -> Target:
     if not len(values) or values.min() == values.max():
         held = "one value in every row" if len(values) else "no values"
         raise InputError(f"The target {quoted(name)} has {held}. There is nothing to learn.")
@@ -106,7 +110,7 @@ def _regression(name: str, values: Doubles, unit: str) -> Target:
     if scale < 1e-30:
         raise InputError(f"The target {quoted(name)} varies by less than 1e-30. Scale it up.")
     origin = mean if abs(mean) > _LARGE_OFFSET * scale else 0.0
-    return Target(name, "regression", origin=origin, scale=scale, unit=unit)
+    return Target(name, "regression", origin=origin, scale=scale)
 
 
 def _classes(name: str, batches: Sequence[Batch], is_numeric: bool) -> tuple[Label, ...]:

@@ -4,5 +4,6 @@ from xf_trainer._fitting.distillation import distill
 from xf_trainer._fitting.ensemble import Ensemble, train_ensemble, train_member
 from xf_trainer._fitting.loop import DivergedError, History, Stage
 from xf_trainer._fitting.problem import Problem
+from xf_trainer._fitting.teacher import Teach, fit_teacher, make_teacher
 from xf_trainer._fitting.threads import on_one_thread
 from xf_trainer._fitting.watcher import watching

@@ -1,5 +1,7 @@
-"""A small student, trained on a teacher's predictions for real rows and Swap-Mixed ones."""
+"""A student, trained on a teacher's predictions for real rows and Swap-Mixed ones."""
 
+import copy
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -7,8 +9,10 @@ import torch
 
 from xf_runtime._base import Encoded, Integers
 from xf_trainer._data import Split
-from xf_trainer._fitting.ensemble import Ensemble, Member
+from xf_trainer._fitting.ensemble import REFIT_LENGTH, Ensemble, Member, refit_recipe
 from xf_trainer._fitting.loop import Stage, fit
+from xf_trainer._fitting.problem import Problem
+from xf_trainer._fitting.teacher import Teach
 from xf_trainer._fitting.threads import threads_for, torch_threads
 from xf_trainer._fitting.watcher import watching
 from xf_trainer._model import Examples, Inputs
@@ -18,11 +22,12 @@ _ROWS_PER_BLOCK = 2**13
 _MOST_MIXED_CELLS = 2**22
 _MOST_MIXED_PER_REAL = 20
 _MOST_SWAPPED = 0.5
+_MOST_PASSES = 8  # over true labels, which with no mixup are soon learned by heart
 
 
-def distill(teacher: Ensemble, recipe: Recipe, split: Split, stage: Stage) -> Ensemble:
+def distill(problem: Problem, teach: Teach, recipe: Recipe, split: Split, stage: Stage) -> Ensemble:
     """`recipe.epochs` counts passes over as many rows as the training split has."""
-    problem, (training, validation) = teacher.problem, split
+    training, validation = split
     network, examples = problem.start(recipe, training, stage.seed)
     labelling = stage.deadline.share(0.3)
     random = np.random.default_rng(stage.seed)
@@ -44,7 +49,7 @@ def distill(teacher: Ensemble, recipe: Recipe, split: Split, stage: Stage) -> En
             rows = _swap(rows, problem.dataset.rows[random.choice(training, len(own))], random)
         weights = problem.tensor(problem.dataset.weights[own])
         with torch_threads(stage.threads):
-            targets = problem.objective.soft_targets(teacher.logits(rows))
+            targets = problem.tensor(problem.objective.imitating(np.asarray(teach(rows))))
         blocks.append(Examples(problem.inputs(network, rows), targets, weights))
     labelled = _joined(blocks)
     n_real = sum(map(len, blocks[: len(real)]))
@@ -55,12 +60,26 @@ def distill(teacher: Ensemble, recipe: Recipe, split: Split, stage: Stage) -> En
     held = examples[problem.tensor(validation)]
     recipe = replace(recipe, epochs=max(recipe.epochs * len(training) / len(chosen), 0.001))
     n_threads = threads_for(recipe, len(problem.order), stage.threads)
-    with watching("Distilling", {stage.name: 1}) as watch, torch_threads(n_threads):
-        history = fit(
-            problem, network, (labelled, chosen), held, recipe, replace(stage, watch=watch)
-        )
-    logits = network.predict(held.inputs), network.predict(problem.sample(examples))
-    return Ensemble.of(problem, [Member(network, history, split, network, *logits)])
+    shares = {stage.name: 1.0} | ({f"{stage.name}-refit": REFIT_LENGTH} if recipe.refit else {})
+    with watching("Distilling", shares) as watch, torch_threads(n_threads):
+        stage = replace(stage, watch=watch)
+        first = stage.part(stage.name, 1 / sum(shares.values()))
+        history = fit(problem, network, (labelled, chosen), held, recipe, first)
+        held_out_network, logits = network, network.predict(held.inputs)
+        if recipe.refit:  # the teacher has not seen these rows, so they come with their own labels
+            held_out_network = copy.deepcopy(network)
+            own = replace(held, targets=problem.objective.mixable(held.targets))
+            n_seen = REFIT_LENGTH * history.epochs[-1] * len(chosen)
+            n_repeats = min(len(chosen) / len(training), _MOST_PASSES * len(chosen) / n_seen)
+            extra = np.resize(np.arange(len(held)), math.ceil(n_repeats * len(held)))
+            rows = np.concatenate([chosen, len(labelled) + extra])
+            last = refit_recipe(recipe, history, len(chosen) / len(rows))
+            refit = stage.part(f"{stage.name}-refit", 1)
+            fit(problem, network, (_joined([labelled, own]), rows), None, last, refit)
+    sample_logits = network.predict(problem.sample(examples))
+    return Ensemble.of(
+        problem, [Member(network, history, split, held_out_network, logits, sample_logits)]
+    )
 
 
 def _swap(rows: Encoded, partners: Encoded, random: np.random.Generator) -> Encoded:

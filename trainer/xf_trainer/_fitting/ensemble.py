@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from xf_runtime._base import Encoded, Floats, Integers, for_each
+from xf_runtime._base import Doubles, Encoded, Floats, Integers, for_each
 from xf_runtime._monitoring import Metrics
-from xf_trainer._data import Split
+from xf_trainer._data import Dataset, Split
 from xf_trainer._fitting.loop import History, Stage, fit
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._fitting.threads import threads_for, torch_threads
@@ -22,9 +22,10 @@ from xf_trainer._settings import Recipe
 
 # Some tables want sharp embeddings and some smooth ones, so every other member is smoother.
 _SMOOTHER = 0.4
-_REFIT_LENGTH = 0.25  # of the epochs that led to the best round
+REFIT_LENGTH = 0.25  # of the epochs that led to the best round
 _REFIT_RATE = 0.5
 _REFIT_REPEATS = 2  # the validation rows have some catching up to do
+_MOST_ROWS_FOR_A_BIAS = 30_000
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Member:
 
 @dataclass(frozen=True)
 class Ensemble:
-    """Its logits are the mean of its members', divided by the temperature."""
+    """Its logits are the mean of its members', divided by the temperature, plus the bias."""
 
     problem: Problem
     members: list[Member]
@@ -50,6 +51,7 @@ class Ensemble:
     held_out_logits: Tensor
     """For each held-out row, the mean over the members that did not train on it."""
     temperature: float
+    bias: Tensor  # [n_logits]
 
     @classmethod
     def of(
@@ -70,16 +72,29 @@ class Ensemble:
         index = problem.tensor(rows)
         weights = torch.from_numpy(problem.dataset.weights[rows])
         _, temperature = problem.objective.calibrate(logits, problem.targets()[index], weights)
-        return cls(problem, members, rows, logits / temperature, temperature)
+        bias = torch.tensor(problem.objective.prior) * (1 - 1 / temperature)
+        return cls(problem, members, rows, logits / temperature + bias, temperature, bias)
 
-    def on(self, rows: Integers) -> "Ensemble":
-        """With other held-out rows, which no member may have seen."""
-        logits = self.logits(self.problem.dataset.rows[rows]).cpu()
-        return replace(self, held_out=rows, held_out_logits=logits)
+    def unbiased(self, rows: Integers) -> "Ensemble":
+        """With a bias that makes the mean prediction for its `rows` their mean target."""
+        problem = self.problem
+        rows, weights = _sample_of_each_class(problem.dataset, rows)
+        logits, targets = (
+            self.logits(problem.dataset.rows[rows]),
+            problem.targets()[problem.tensor(rows)],
+        )
+        shift = problem.objective.shift(logits, targets, torch.from_numpy(weights))
+        is_refitted = self.members[0].network is not self.members[0].held_out_network
+        held_out_logits = self.held_out_logits + (0 if is_refitted else shift)
+        return replace(self, bias=self.bias + shift, held_out_logits=held_out_logits)
+
+    def calibrated(self, logits: Sequence[Tensor]) -> Tensor:
+        """From each member's."""
+        return torch.stack(list(logits)).mean(0) / self.temperature + self.bias.to(logits[0].device)
 
     def logits(self, rows: Encoded) -> Tensor:
         each = [m.network.predict(self.problem.inputs(m.network, rows)) for m in self.members]
-        return torch.stack(each).mean(0) / self.temperature
+        return self.calibrated(each)
 
     def outputs(self, rows: Encoded) -> Floats:
         return self.problem.objective.outputs(self.logits(rows))
@@ -108,7 +123,17 @@ class Ensemble:
         get nearly the same prediction, the least shift carries them all into another bin.
         """
         each = [member.sample_logits for member in self.members]
-        return self.problem.objective.outputs(torch.stack(each).mean(0) / self.temperature)
+        return self.problem.objective.outputs(self.calibrated(each))
+
+
+def _sample_of_each_class(dataset: Dataset, rows: Integers) -> tuple[Integers, Doubles]:
+    """Some of the rows, among them all of a rare class, with weights that make up for the rest."""
+    strata = dataset.strata(rows)
+    counts = np.bincount(strata)
+    chances = np.minimum(_MOST_ROWS_FOR_A_BIAS / len(counts) / counts[strata], 1)
+    is_drawn = np.random.default_rng(0).random(len(rows)) < chances
+    rows, strata = rows[is_drawn], strata[is_drawn]
+    return rows, dataset.weights[rows] * counts[strata] / np.bincount(strata)[strata]
 
 
 def train_ensemble(
@@ -132,7 +157,7 @@ def train_ensemble(
 
     names = [f"{stage.name}-{i + 1}" for i in range(len(splits))]
     shares = dict.fromkeys(names, 1.0)
-    shares |= {f"{name}-refit": _REFIT_LENGTH for name in names if recipe.refit}
+    shares |= {f"{name}-refit": REFIT_LENGTH for name in names if recipe.refit}
     with watching("Training", shares) as watch:
         for_each(train, range(len(splits)), n_workers, stage.cancelled.set)
     return Ensemble.of(problem, [members[i] for i in range(len(splits))])
@@ -146,21 +171,26 @@ def train_member(problem: Problem, recipe: Recipe, split: Split, stage: Stage) -
 def _train_member(problem: Problem, recipe: Recipe, split: Split, stage: Stage) -> Member:
     training, validation = split
     network, examples = problem.start(recipe, training, stage.seed)
-    held = examples[problem.tensor(validation)]
-    first = stage.part(stage.name, 1 / (1 + _REFIT_LENGTH * recipe.refit))
+    held, examples = examples[problem.tensor(validation)], problem.with_teachers_word(examples)
+    first = stage.part(stage.name, 1 / (1 + REFIT_LENGTH * recipe.refit))
     history = fit(problem, network, (examples, training), held, recipe, first)
     held_out_network, logits = network, network.predict(held.inputs)
     if recipe.refit:
         held_out_network = copy.deepcopy(network)
         rows = np.concatenate([training, *[validation] * _REFIT_REPEATS])
-        last = replace(
-            recipe,
-            epochs=max(_REFIT_LENGTH * history.best_epoch * len(training) / len(rows), 0.001),
-            learning_rate=recipe.learning_rate * _REFIT_RATE,
-            muon_rate=recipe.muon_rate * _REFIT_RATE,
-            mix_share=recipe.mix_share * history.strength,
-            feature_dropout=recipe.feature_dropout * history.strength,
-        )
+        last = refit_recipe(recipe, history, len(training) / len(rows))
         fit(problem, network, (examples, rows), None, last, stage.part(f"{stage.name}-refit", 1))
     sample_logits = network.predict(problem.sample(examples))
     return Member(network, history, split, held_out_network, logits, sample_logits)
+
+
+def refit_recipe(recipe: Recipe, history: History, old_share: float) -> Recipe:
+    """For a short, gentle run on more rows, of which `old_share` are those of the `history`."""
+    return replace(
+        recipe,
+        epochs=max(REFIT_LENGTH * history.best_epoch * old_share, 0.001),
+        learning_rate=recipe.learning_rate * _REFIT_RATE,
+        muon_rate=recipe.muon_rate * _REFIT_RATE,
+        mix_share=recipe.mix_share * history.strength,
+        feature_dropout=recipe.feature_dropout * history.strength,
+    )

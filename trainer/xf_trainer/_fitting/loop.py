@@ -10,6 +10,7 @@ from threading import Event
 
 import torch
 
+from xf_runtime._backends import free_tape
 from xf_runtime._base import InputError, Integers
 from xf_trainer._fitting import snapshot
 from xf_trainer._fitting.problem import Problem
@@ -128,6 +129,7 @@ def fit(
         if is_due and stage.progress.folder:
             stage.progress.write(file, snapshot.dump(asdict(history), networks, stepper.optimisers))
             saved_at = time.monotonic()
+    free_tape()
     network.load_state_dict(best.state_dict())
     stage.watch(stage.name, history)
     return history

@@ -1,89 +1,117 @@
-"""Which optimiser trains which weights, and the learning rate over time."""
+"""Which optimiser trains which weights, and the learning rate over time.
+
+They are not torch.optim's, whose bookkeeping takes longer than the arithmetic for so few weights.
+"""
 
 import math
-from collections.abc import Iterable
-from typing import Any
+from abc import ABC, abstractmethod
 
 import torch
 from torch import Tensor
-from torch.optim import AdamW, Optimizer
 
 from xf_trainer._model import ExcelFormer
 from xf_trainer._settings import Recipe
 
+_BETA1 = 0.9
 
-class Muon(Optimizer):
-    """Momentum whose step is orthogonalised (Jordan et al., 2024), for matrices of one shape.
 
-    torch's own works in bf16, one matrix at a time, which on a CPU costs more than our whole step.
-    """
+class Optimiser(ABC):
+    def __init__(
+        self, weights: list[Tensor], rate: float, decay: float = 0.0, beta2: float = 0.0
+    ) -> None:
+        self.weights, self.rate, self.decay, self.beta2 = weights, rate, decay, beta2
+        self.state = self._first_state()
+        """Changed only in place, so that a snapshot can be copied into it."""
+
+    @abstractmethod
+    def _first_state(self) -> list[Tensor]: ...
+
+    @abstractmethod
+    def step(self, gradients: list[Tensor], rate: float) -> None:
+        """To be called with autograd off."""
+
+
+class Muon(Optimiser):
+    """Momentum whose step is orthogonalised (Jordan et al., 2024), for matrices of one shape."""
 
     _MOMENTUM = 0.95
     _QUINTIC = (3.4445, -4.775, 2.0315)
 
-    def __init__(self, matrices: Iterable[Tensor], lr: float, weight_decay: float) -> None:
-        super().__init__(matrices, {"lr": lr, "weight_decay": weight_decay})
+    def _first_state(self) -> list[Tensor]:
+        return [torch.zeros_like(torch.stack(self.weights))]
 
-    @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
-        (group,) = self.param_groups
-        matrices, state = group["params"], self.state[group["params"][0]]
-        gradients = torch.stack([matrix.grad for matrix in matrices])
-        momentum = state.setdefault("momentum", torch.zeros_like(gradients))
-        momentum.lerp_(gradients, 1 - self._MOMENTUM)
-        x = gradients.lerp_(momentum, self._MOMENTUM)
-        x /= x.norm(dim=(1, 2), keepdim=True) + 1e-12
+    def step(self, gradients: list[Tensor], rate: float) -> None:
+        x, (momentum,) = torch.stack(gradients), self.state
+        x.lerp_(momentum.lerp_(x, 1 - self._MOMENTUM), self._MOMENTUM)
+        x /= torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True).clamp_(min=1e-12)
         a, b, c = self._QUINTIC
         for _ in range(5):  # Newton-Schulz steps, which draw every singular value toward 1
-            gram = x @ x.mT
+            gram = torch.bmm(x, x.mT)
             x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-        torch._foreach_mul_(matrices, 1 - group["lr"] * group["weight_decay"])
-        torch._foreach_add_(matrices, x.unbind(), alpha=-group["lr"])
+        updated = torch.stack(self.weights).mul_(1 - rate * self.decay).add_(x, alpha=-rate)
+        torch._foreach_copy_(self.weights, updated.unbind())
 
 
-class SharedAdam(Optimizer):
+class SharedAdam(Optimiser):
     """Adam with one second moment for a whole tensor.
 
     Plain Adam moves every knot of every feature equally fast, signal or noise. Here they move in
     proportion to their gradients.
     """
 
-    def __init__(self, table: Tensor, lr: float, beta2: float) -> None:
-        super().__init__([table], {"lr": lr, "beta2": beta2})
+    def _first_state(self) -> list[Tensor]:
+        (table,) = self.weights
+        return [torch.zeros_like(table), table.new_zeros(2)]
 
-    @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
-        (group,) = self.param_groups
-        (table,), rate = group["params"], 1 - group["beta2"]
-        state = self.state[table]
-        if not state:
-            state |= {"mean": torch.zeros_like(table), "square": table.new_zeros(())}
-            state["seen"] = table.new_zeros(())
-        state["mean"].lerp_(table.grad, 0.1)
-        state["square"].lerp_(table.grad.square().mean(), rate)
-        state["seen"].mul_(1 - rate).add_(rate)
+    def step(self, gradients: list[Tensor], rate: float) -> None:
+        (table,), (gradient,), (mean, moments) = self.weights, gradients, self.state
+        square, seen = moments.mul_(self.beta2)
+        square.add_(gradient.flatten() @ gradient.flatten(), alpha=1 / gradient.numel())
         table.addcdiv_(
-            state["mean"], (state["square"] / state["seen"]).sqrt() + 1e-12, value=-group["lr"]
+            mean.lerp_(gradient, 1 - _BETA1),
+            (square / seen.add_(1)).sqrt_().clamp_(min=1e-12),
+            value=-rate,
         )
 
 
-def make_optimisers(network: ExcelFormer, recipe: Recipe) -> list[Optimizer]:
-    optimisers: list[Optimizer] = []
-    named = {name: p for name, p in network.named_parameters() if p.numel()}
+class AdamW(Optimiser):
+    def _first_state(self) -> list[Tensor]:
+        return [*map(torch.zeros_like, 2 * self.weights), self.weights[0].new_zeros(())]
+
+    def step(self, gradients: list[Tensor], rate: float) -> None:
+        n, n_steps = len(self.weights), self.state[-1].add_(1)
+        torch._fused_adamw_(
+            self.weights,
+            [gradient.contiguous() for gradient in gradients],
+            self.state[:n],
+            self.state[n:-1],
+            [],
+            [n_steps] * n,
+            lr=rate,
+            beta1=_BETA1,
+            beta2=self.beta2,
+            weight_decay=self.decay,
+            eps=1e-8,
+            amsgrad=False,
+            maximize=False,
+        )
+
+
+def make_optimisers(network: ExcelFormer, recipe: Recipe) -> list[Optimiser]:
+    optimisers: list[Optimiser] = []
+    named: dict[str, Tensor] = {name: p for name, p in network.named_parameters() if p.numel()}
+    rate, decay, beta2 = recipe.learning_rate, recipe.weight_decay, recipe.beta2
     if recipe.muon_rate:
         names = [name for name in named if name.startswith("layers.") and name.endswith(".weight")]
-        optimisers.append(Muon(map(named.pop, names), recipe.muon_rate, recipe.weight_decay))
+        optimisers.append(Muon(list(map(named.pop, names)), recipe.muon_rate, decay))
     if (increments := named.pop("embedding.increments", None)) is not None:
-        optimisers.append(SharedAdam(increments, recipe.learning_rate, recipe.beta2))
-    groups: list[dict[str, Any]] = [
-        {"params": [named.pop(name) for name in list(named) if name.endswith(".weight")]},
-        {"params": list(named.values()), "weight_decay": 0.0},
+        optimisers.append(SharedAdam([increments], rate, beta2=beta2))
+    matrices = [named.pop(name) for name in list(named) if name.endswith(".weight")]
+    return [
+        *optimisers,
+        AdamW(matrices, rate, decay, beta2),
+        AdamW(list(named.values()), rate, beta2=beta2),
     ]
-    betas = (0.9, recipe.beta2)
-    optimisers.append(
-        AdamW(groups, recipe.learning_rate, betas, weight_decay=recipe.weight_decay, fused=True)
-    )
-    return optimisers
 
 
 def rate_factor(recipe: Recipe, done: float) -> float:

@@ -1,6 +1,6 @@
 """A dataset made ready for networks: what all folds, trials and students have in common."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -76,6 +76,13 @@ class Problem:
         )
         examples = Examples(inputs, self.targets(), self.tensor(dataset.weights))
         return network.to(self.positions.device), examples
+
+    def with_teachers_word(self, examples: Examples) -> Examples:
+        """If the table has a teacher's predictions, each target is halfway to them."""
+        if (outputs := self.dataset.teacher_outputs) is None:
+            return examples
+        taught = self.tensor(self.objective.imitating(outputs))
+        return replace(examples, targets=self.objective.mixable(examples.targets).lerp(taught, 0.5))
 
     def sample(self, examples: Examples) -> Inputs:
         """The same few rows for every network, with no statistic that has seen its row's label."""

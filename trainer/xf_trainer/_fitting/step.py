@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator
-from itertools import count
+from itertools import count, islice
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torch import Generator, Tensor
 from xf_runtime._base import UNSEEN_CODE, Integers
 from xf_trainer._fitting.optimisers import make_optimisers, rate_factor
 from xf_trainer._fitting.problem import Problem
-from xf_trainer._model import Examples, ExcelFormer, Inputs, hidden_mix, swap_mix
+from xf_trainer._model import MIXUPS, Examples, ExcelFormer, Inputs
 from xf_trainer._settings import Recipe
 
 _UNSEEN_RATE = 0.02
@@ -45,45 +45,37 @@ class Stepper:
         self.random = Generator(problem.positions.device)
         self.strength = 1.0
         """The part of the recipe's mixup and feature dropout that is applied."""
-        self._peaks = [optimiser.defaults["lr"] for optimiser in self.optimisers]
+        self._learned = [weight for optimiser in self.optimisers for weight in optimiser.weights]
         self._weights = list(network.parameters())
         self._averages = list(self.average.parameters())
         self._recipe, self._objective = recipe, problem.objective
         self._information = problem.tensor(problem.information[list(problem.order)]).float()
-        self._device = problem.positions.device.type
-        self._in_bf16 = self._device == "cuda" and torch.cuda.is_bf16_supported(False)
 
     def __call__(self, batch: Examples, shares: Tensor, step: int, done: float) -> Tensor:
         """Learn from a batch, and return its loss."""
         loss = self._loss(batch, shares)
-        loss.backward()
+        gradients = iter(torch.autograd.grad(loss, self._learned))
         factor = rate_factor(self._recipe, done)
-        for optimiser, peak in zip(self.optimisers, self._peaks, strict=True):
-            for group in optimiser.param_groups:
-                group["lr"] = peak * factor
-            optimiser.step()
-        for weight in self._weights:
-            weight.grad = None
-        with torch.no_grad():  # the average is short at first, to forget the initial weights
+        with torch.no_grad():
+            for optimiser in self.optimisers:
+                own = list(islice(gradients, len(optimiser.weights)))
+                optimiser.step(own, optimiser.rate * factor)
+            # The average is short at first, to forget the initial weights.
             rate = max(1 - self._recipe.averaging, 9 / (step + 10))
             torch._foreach_lerp_(self._averages, self._weights, rate)  # type: ignore[arg-type]
         return loss.detach()
 
     def _loss(self, batch: Examples, shares: Tensor) -> Tensor:
-        z = self.network.embed(self._forget_levels(batch.inputs))
+        recipe, inputs, mix = self._recipe, self._forget_levels(batch.inputs), None
         # Mixing weighted targets with their weights mixes the two rows' weighted losses.
         weights = batch.weights[:, None]
         y = torch.cat([self._objective.mixable(batch.targets) * weights, weights], 1)
-        draws = torch.rand(len(shares), generator=self.random, device=shares.device)
-        shares = shares.masked_fill(draws >= self.strength * self._recipe.mix_share, 1)
-        if self._recipe.mix == "hidden":
-            z, y = hidden_mix(z, y, shares, self.random)
-        elif self._recipe.mix == "swap":
-            z, y = swap_mix(z, y, shares, self._information, self.random)
-        with torch.autocast(self._device, torch.bfloat16, enabled=self._in_bf16):
-            logits = self.network.from_tokens(
-                z, self.random, self.strength * self._recipe.feature_dropout
-            )
+        if recipe.mix in MIXUPS:
+            draws = torch.rand(len(shares), generator=self.random, device=shares.device)
+            shares = shares.masked_fill(draws >= self.strength * recipe.mix_share, 1)
+            mix = MIXUPS[recipe.mix](shares, self._information, recipe.d_model, self.random)
+            y = mix.labels(y)
+        logits = self.network(inputs, mix, self.random, self.strength * recipe.feature_dropout)
         weights = y[:, -1:].clamp(min=1e-30)
         return (self._objective.losses(logits, y[:, :-1] / weights) * weights[:, 0]).mean()
 

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -34,7 +35,10 @@ class _OneThread:
     def __call__(self) -> Iterator[None]:
         with self._lock:
             if not self._n_fits:
-                self._limits.enter_context(_limited("blas"))
+                # threadpoolctl lets only the thread that set a limit lift it.
+                keeper, blas = self._limits.enter_context(ThreadPoolExecutor(1)), ExitStack()
+                keeper.submit(lambda: blas.enter_context(_limited("blas"))).result()
+                self._limits.callback(lambda: keeper.submit(blas.close).result())
                 # torch gives a new thread the count that was last set on any.
                 self._limits.callback(torch.set_num_threads, torch.get_num_threads())
             self._n_fits += 1

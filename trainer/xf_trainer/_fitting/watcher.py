@@ -11,7 +11,7 @@ from xf_runtime._base import progress_bar
 from xf_trainer._fitting.loop import History
 
 _SECONDS_BETWEEN_LINES = 20
-_STYLE = "{desc} {percentage:3.0f}%|{bar}| {elapsed}, ETA {remaining}{postfix}"
+_STYLE = "{desc} {percentage:3.0f}%|{bar}| {elapsed}, at most {remaining} left{postfix}"
 
 
 class Watcher:
@@ -20,7 +20,8 @@ class Watcher:
     def __init__(
         self, logger: logging.Logger, label: str, shares: dict[str, float], bar: Any
     ) -> None:
-        self._logger, self._label, self._shares, self._bar = logger, label, shares, bar
+        self._logger, self._label, self._bar = logger, label, bar
+        self._shares, self._ended = dict(shares), set[str]()
         self._done: dict[str, float] = {}
         self._loss = ""
         self._started = self._logged = time.monotonic()
@@ -28,9 +29,18 @@ class Watcher:
 
     def __call__(self, name: str, history: History) -> None:
         with self._lock:
-            self._done[name] = self._shares[name] * (1 if history.finished else history.done)
-            if history.validation_losses:
-                self._loss = f"validation loss {history.best_loss:.4g}"
+            # A run that stops early leaves the plan, instead of making the pace seem quicker.
+            if name not in self._ended:
+                self._done[name] = self._shares[name] * history.done
+            if history.finished and name not in self._ended:
+                self._ended.add(name)
+                self._shares[name] = self._done[name]
+                if (refit := f"{name}-refit") in self._shares:  # its length follows the best round
+                    self._shares[refit] *= history.best_done
+            if history.validation_losses and not history.finished:
+                self._loss = f"validation loss {history.validation_losses[-1]:.4g}"
+            elif history.training_losses and not history.validation_losses:
+                self._loss = f"training loss {history.training_losses[-1]:.4g}"
             done, now = (
                 min(sum(self._done.values()) / sum(self._shares.values()), 1),
                 time.monotonic(),
@@ -41,7 +51,7 @@ class Watcher:
             elif now - self._logged > _SECONDS_BETWEEN_LINES:
                 self._logged, left = now, (now - self._started) * (1 / done - 1)
                 self._logger.info(
-                    "%s %.0f%%, ETA %.0f s, %s", self._label, 100 * done, left, self._loss
+                    "%s %.0f%%, at most %.0f s left, %s", self._label, 100 * done, left, self._loss
                 )
 
 

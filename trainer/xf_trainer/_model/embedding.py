@@ -5,10 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Generator, Tensor, nn
+from torch.nn import functional
 
 from xf_runtime._base import UNSEEN_CODE, Codes, Floats, Integers
 from xf_trainer._data import N_KNOTS, Halves, Scaling
 from xf_trainer._model.inputs import Inputs
+from xf_trainer._model.native import table_natively
 
 _N_SLOTS = N_KNOTS + 1
 # A gain and a gap's vector each stand alone, so they must move further than one of the many
@@ -39,6 +41,7 @@ class Embedding(nn.Module):
 
     values: Tensor
     middles: Tensor
+    number_starts: Tensor
     code_starts: Tensor
     category_rows: Tensor
     profiled: Tensor
@@ -50,6 +53,7 @@ class Embedding(nn.Module):
         for name, array in (
             ("values", tables.scaling.values),
             ("middles", tables.scaling.middles),
+            ("number_starts", _N_SLOTS * np.arange(n_numbers, dtype=np.int32)),
             ("code_starts", tables.code_starts),
             ("category_rows", tables.category_rows),
             ("profiled", tables.profiled),
@@ -74,6 +78,35 @@ class Embedding(nn.Module):
             tokens.append(self._categories(inputs))
         return torch.cat(tokens) if len(tokens) > 1 else tokens[0]
 
+    def as_lookup(self, inputs: Inputs) -> tuple[Tensor, Tensor, Tensor]:
+        """The same tokens as a table, and slots and fractions [batch, f] at which to read it.
+
+        A category's token depends on its row's statistic, so each row has an entry of its own.
+        """
+        n_rows, n_numbers, d = len(inputs), self.n_numbers, self.gated.shape[2]
+        below = inputs.positions.floor().clamp(max=_N_SLOTS - 2)
+        slots, fractions = below.int() + self.number_starts, inputs.positions - below
+        of_numbers, of_categories = self.gated.split([n_numbers, len(self.code_starts)], 1)
+        gains = self.lookup_rate * torch.exp(_GAIN_RATE * self.log_gains)
+        weights = (
+            of_numbers,
+            self.increments,
+            gains,
+            self.lookup_rate * _MISSING_RATE * self.missing,
+        )
+        table = table_natively((self.values, self.middles), weights).view(-1, d)
+        if not (n_categories := len(self.code_starts)):
+            return table, slots, fractions
+        tokens = self._with_levels(
+            table_natively([inputs.statistics.T, self.middles[:0]], [of_categories]), inputs
+        )
+        own = torch.arange(len(table), len(table) + n_categories * n_rows, dtype=torch.int32)
+        return (
+            torch.cat([table, tokens.view(-1, d), table.new_zeros(1, d)]),
+            torch.cat([slots, own.view(-1, n_rows).T], 1),
+            functional.pad(fractions, (0, n_categories)),
+        )
+
     def _numbers(self, positions: Tensor) -> Tensor:
         weights, values = self.gated[:, : self.n_numbers], self.values[:, :, None]
         if not self.lookup_rate:
@@ -81,9 +114,12 @@ class Embedding(nn.Module):
         return _interpolate(gated(values, weights) + self.number_offsets(), positions)
 
     def _categories(self, inputs: Inputs) -> Tensor:
-        tokens = gated(inputs.statistics.T[:, :, None], self.gated[:, self.n_numbers :])
-        if not self.lookup_rate:
-            return tokens
+        tokens = gated(
+            inputs.statistics.T.contiguous()[:, :, None], self.gated[:, self.n_numbers :]
+        )
+        return self._with_levels(tokens, inputs) if self.lookup_rate else tokens
+
+    def _with_levels(self, tokens: Tensor, inputs: Inputs) -> Tensor:
         rows = self.category_rows[(inputs.codes + self.code_starts).T.flatten()]
         tokens = tokens + self.levels.index_select(0, rows).view_as(tokens)
         if not len(self.profiled):

@@ -1,29 +1,53 @@
 """The paper's two mixups. Each row's partner is the one before it in the shuffled batch."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Generator, Tensor
 
 
-def hidden_mix(z: Tensor, y: Tensor, shares: Tensor, random: Generator) -> tuple[Tensor, Tensor]:
+@dataclass(frozen=True)
+class Mix:
+    """What each row keeps of its own, as ones and zeros. The rest is its partner's."""
+
+    dimensions: Tensor  # [batch, d]
+    features: Tensor  # [batch, f]
+    label_shares: Tensor  # [batch, 1]
+
+    @classmethod
+    def none(cls, like: Tensor, f: int, d: int) -> "Mix":
+        """For as many rows as `like` has, on its device."""
+        return cls(*(torch.ones(len(like), size, device=like.device) for size in (d, f, 1)))
+
+    def tokens(self, z: Tensor) -> Tensor:
+        """z is [f, batch, d]."""
+        return z.roll(1, 1).lerp(z, (self.features.T[:, :, None] * self.dimensions).to(z.dtype))
+
+    def labels(self, y: Tensor) -> Tensor:
+        return y.roll(1, 0).lerp(y, self.label_shares)
+
+
+def hidden_mix(shares: Tensor, information: Tensor, d: int, random: Generator) -> Mix:
     """Hidden-Mix (Eq. 5): take some embedding dimensions, alike in every feature, from a partner.
 
-    z is [f, batch, d], y is [batch, n_logits], and a row keeps about `shares` [batch] of its own.
+    A row keeps about `shares` [batch] of its own.
     """
-    kept = _choose(shares, z.shape[2], random)  # [batch, d]
-    return z.roll(1, 1).lerp(z, kept), y.roll(1, 0).lerp(y, kept.mean(1, keepdim=True))
+    kept = _choose(shares, d, random)
+    return Mix(kept, kept.new_ones(len(kept), len(information)), kept.mean(1, keepdim=True))
 
 
-def swap_mix(
-    z: Tensor, y: Tensor, shares: Tensor, information: Tensor, random: Generator
-) -> tuple[Tensor, Tensor]:
+def swap_mix(shares: Tensor, information: Tensor, d: int, random: Generator) -> Mix:
     """Swap-Mix (Eq. 6 and 7): take whole features from a partner.
 
     The row's own label weighs as much as its own features' share of `information` [f].
     """
-    kept = _choose(shares, z.shape[0], random)  # [batch, f]
+    kept = _choose(shares, len(information), random)
     information = torch.where(information.sum() > 0, information, 1.0)
     weight = (kept * information).sum(1, keepdim=True) / information.sum()
-    return z.roll(1, 1).lerp(z, kept.T[:, :, None]), y.roll(1, 0).lerp(y, weight)
+    return Mix(kept.new_ones(len(kept), d), kept, weight)
+
+
+MIXUPS = {"hidden": hidden_mix, "swap": swap_mix}
 
 
 def _choose(shares: Tensor, size: int, random: Generator) -> Tensor:

@@ -5,6 +5,7 @@ memory, so attention needs no copies.
 """
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Generator, Tensor, nn
@@ -12,6 +13,8 @@ from torch.nn import functional
 
 from xf_trainer._model.embedding import Embedding, Tables
 from xf_trainer._model.inputs import Inputs
+from xf_trainer._model.mixup import Mix
+from xf_trainer._model.native import pooled_natively, suits_kernel
 from xf_trainer._settings import Recipe
 
 MASKED = -30_000.0
@@ -108,6 +111,13 @@ class Layer(nn.Module):
         self.diam = DiaM(f, recipe, random)
         self.aium = AiuM(recipe, random)
         self.rate = recipe.residual_dropout
+        self.linears = (
+            self.diam.query,
+            self.diam.key,
+            self.diam.value,
+            self.aium.gate,
+            self.aium.update,
+        )
 
     def forward(self, z: Tensor, random: Generator | None = None) -> Tensor:
         z = z + dropout(self.diam(normalise(z), random), self.rate, random)
@@ -140,8 +150,10 @@ class PooledHead(nn.Module):
         self.output = Linear(d_hidden, n_logits, 1 / 3, random)
 
     def forward(self, z: Tensor) -> Tensor:
-        pooled = torch.cat([(z * pool[:, None]).sum(0) for pool in self.pools], 1)
-        hidden = functional.prelu(self.hidden(pooled * len(z) ** -0.5), self.slope)
+        return self.from_pooled(torch.cat([(z * pool[:, None]).sum(0) for pool in self.pools], 1))
+
+    def from_pooled(self, pooled: Tensor) -> Tensor:
+        hidden = functional.prelu(self.hidden(pooled * self.pools.shape[1] ** -0.5), self.slope)
         logits: Tensor = self.output(hidden)
         return logits
 
@@ -154,7 +166,7 @@ class ExcelFormer(nn.Module):
     ) -> None:
         super().__init__()
         f, d, random = len(order), recipe.d_model, Generator().manual_seed(seed)
-        self.recipe = recipe
+        self.recipe, self.may_use_kernel = recipe, suits_kernel(recipe)
         self.register_buffer("order", torch.tensor(order), persistent=False)
         self.embedding = Embedding(tables, d, recipe.lookup, random)
         self.layers = nn.ModuleList(Layer(f, recipe, random) for _ in range(recipe.n_layers))
@@ -169,20 +181,50 @@ class ExcelFormer(nn.Module):
         tokens: Tensor = self.embedding(inputs)
         return tokens.index_select(0, self.order)
 
-    def from_tokens(
-        self, z: Tensor, random: Generator | None = None, feature_dropout: float = 0.0
+    def forward(
+        self,
+        inputs: Inputs,
+        mix: Mix | None = None,
+        random: Generator | None = None,
+        feature_dropout: float = 0.0,
     ) -> Tensor:
         """Logits [batch, n_logits]. Dropout is on only if `random` is given."""
-        for layer in self.layers:
-            z = layer(z, random)
-        if feature_dropout:  # whole tokens, before the head
-            z = z * dropout(z.new_ones(*z.shape[:2], 1), feature_dropout, random)
-        with torch.autocast(z.device.type, enabled=False):  # a regression needs every digit
-            logits: Tensor = self.head(z.float())
+        f, device = len(self.order), self.order.device
+        # Whole tokens are dropped, before the head.
+        scales = dropout(torch.ones(len(inputs), f, device=device), feature_dropout, random)
+        if self.uses_kernel:
+            return self._in_kernel(inputs, mix or Mix.none(scales, f, self.recipe.d_model), scales)
+        z = self.embed(inputs)
+        z = mix.tokens(z) if mix else z
+        in_bf16 = random is not None and z.is_cuda and torch.cuda.is_bf16_supported(False)
+        with torch.autocast(device.type, torch.bfloat16, enabled=in_bf16):
+            for layer in self.layers:
+                z = layer(z, random)
+        logits: Tensor = self.head(z * scales.T[:, :, None] if feature_dropout else z)
         return logits
 
-    def forward(self, inputs: Inputs) -> Tensor:
-        return self.from_tokens(self.embed(inputs))
+    @property
+    def uses_kernel(self) -> bool:
+        return self.may_use_kernel and not self.order.is_cuda
+
+    def _in_kernel(self, inputs: Inputs, mix: Mix, scales: Tensor) -> Tensor:
+        table, slots, fractions = self.embedding.as_lookup(inputs)
+        head, d = cast(PooledHead, self.head), self.recipe.d_model
+        linears = [linear for layer in self.layers for linear in cast(Layer, layer).linears]
+        no_bias = table.new_zeros(d)
+        matrices = torch.stack([linear.weight for linear in linears]).view(-1, 5, d, d)
+        biases = torch.stack(
+            [no_bias if linear.bias is None else linear.bias for linear in linears]
+        )
+        rows = [
+            slots[:, self.order],
+            fractions[:, self.order],
+            mix.dimensions,
+            mix.features,
+            scales,
+        ]
+        weights = [table, matrices, biases, head.pools]
+        return head.from_pooled(pooled_natively(rows, weights, self.recipe.n_heads))
 
     @torch.no_grad()
     def predict(self, inputs: Inputs) -> Tensor:
@@ -190,6 +232,8 @@ class ExcelFormer(nn.Module):
         f, recipe = len(self.order), self.recipe
         n_values = 2**25 if self.order.is_cuda else 2**19
         size = max(n_values // (f * max(recipe.d_model, recipe.n_heads * min(f, 64))), 16)
+        if self.uses_kernel:  # which keeps little of a row, but has its table made for each call
+            size = max(2**16 // f, 16)
         return torch.cat([self(inputs[i : i + size]) for i in range(0, len(inputs), size)])
 
     def stored(self) -> dict[str, Tensor]:

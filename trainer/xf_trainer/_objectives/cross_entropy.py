@@ -1,7 +1,7 @@
 """The log loss of many classes, and of two."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -12,12 +12,20 @@ from torch import Tensor
 from torch.nn import functional
 
 from xf_runtime._base import Doubles, Floats
+from xf_runtime._format import Target
 from xf_runtime._monitoring import Metrics
 from xf_trainer._objectives.objective import Objective
 
 
 class CrossEntropy(Objective):
     loss_name = "log loss"
+
+    @classmethod
+    def fit(cls, target: Target, truth: Doubles, weights: Floats) -> Self:
+        totals = np.bincount(truth.astype(np.int64), weights, len(target.classes))
+        logs = np.log(totals + 0.5)
+        prior = np.diff(logs) if target.outputs.n_logits == 1 else logs - logs.mean()
+        return cls(target, prior=tuple(prior.tolist()))
 
     def targets(self, truth: Doubles) -> NDArray[Any]:
         return truth.astype(np.int64)
@@ -31,8 +39,8 @@ class CrossEntropy(Objective):
     def losses(self, logits: Tensor, targets: Tensor) -> Tensor:
         return functional.cross_entropy(logits, targets, reduction="none")
 
-    def soft_targets(self, logits: Tensor) -> Tensor:
-        return logits.softmax(1)
+    def imitating(self, outputs: Doubles) -> NDArray[Any]:
+        return outputs[:, -self.target.outputs.n_logits :].astype(np.float32)
 
     def outputs(self, logits: Tensor) -> Floats:
         return (logits * logits.new_tensor(self.target.outputs.spread)).softmax(1).cpu().numpy()
@@ -65,6 +73,3 @@ class BinaryCrossEntropy(CrossEntropy):
 
     def losses(self, logits: Tensor, targets: Tensor) -> Tensor:
         return functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")[:, 0]
-
-    def soft_targets(self, logits: Tensor) -> Tensor:
-        return logits.sigmoid()

@@ -7,13 +7,17 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from scipy.optimize import minimize
 from torch import Tensor
 
 from xf_runtime._base import Doubles, Floats, Integers
 from xf_runtime._format import Target
 from xf_runtime._monitoring import Evaluation, Metrics
 from xf_trainer._data import Dataset
+
+_PULL = 0.1  # in rows
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,8 @@ class Objective(ABC):
     target: Target
     centre: float = 0.0
     """What a logit of zero predicts, for an objective that has such a value."""
+    prior: tuple[float, ...] = (0.0,)
+    """The logits of the best constant prediction. A temperature scales the distance from them."""
 
     loss_name: ClassVar[str]
 
@@ -41,9 +47,9 @@ class Objective(ABC):
     def losses(self, logits: Tensor, targets: Tensor) -> Tensor:
         """[rows]."""
 
-    @abstractmethod
-    def soft_targets(self, logits: Tensor) -> Tensor:
-        """What a student should learn from a teacher's logits."""
+    def imitating(self, outputs: Doubles) -> NDArray[Any]:
+        """A student's targets, from a teacher's values or probabilities, [rows, n_outputs]."""
+        return self.targets(outputs[:, 0])
 
     @abstractmethod
     def outputs(self, logits: Tensor) -> Floats:
@@ -70,12 +76,34 @@ class Objective(ABC):
         logits, weights = logits.cpu().double(), weights.cpu().double()
         targets = targets.cpu().double() if targets.is_floating_point() else targets.cpu()
 
+        prior = logits.new_tensor(self.prior)
+
         def loss_at(log_temperature: float) -> float:
-            scaled = logits * math.exp(-log_temperature)
+            scaled = prior.lerp(logits, math.exp(-log_temperature))
             return float(self.losses(scaled, targets) @ weights / weights.sum())
 
         best = self._log_temperature(loss_at, len(logits)) if logits.isfinite().all() else 0.0
         return loss_at(best), math.exp(best)
+
+    def shift(self, logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+        """What to add to the logits for the mean prediction to be the rows' mean target.
+
+        That is where the loss is least. A light pull toward zero settles it for a class that the
+        logits set wholly apart, whose mean hardly depends on it.
+        """
+        logits, weights = logits.cpu().double(), weights.cpu().double()
+        targets = targets.cpu().double() if targets.is_floating_point() else targets.cpu()
+
+        def loss_and_slope(values: Doubles) -> tuple[float, Doubles]:
+            shift = torch.tensor(values, requires_grad=True)
+            loss = self.losses(logits + shift, targets) @ weights + _PULL * shift @ shift
+            return loss.item(), torch.autograd.grad(loss, shift)[0].numpy()
+
+        start = np.zeros(logits.shape[1])
+        found = minimize(
+            loss_and_slope, start, jac=True, method="L-BFGS-B", options={"maxiter": 40}
+        )
+        return torch.tensor(found.x).float()
 
     def _log_temperature(self, loss_at: Callable[[float], float], n_rows: int) -> float:
         return 0.0

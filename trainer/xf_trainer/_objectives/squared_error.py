@@ -22,9 +22,6 @@ class SquaredError(Objective):
     def losses(self, logits: Tensor, targets: Tensor) -> Tensor:
         return (logits - targets).square()[:, 0]
 
-    def soft_targets(self, logits: Tensor) -> Tensor:
-        return logits
-
     def outputs(self, logits: Tensor) -> Floats:
         return (logits.cpu().double() * self.target.scale + self.centre).float().numpy()
 

@@ -49,7 +49,11 @@ def _weights(ensemble: Ensemble, networks: list[ExcelFormer]) -> bytes:
         "target_mean": np.array([problem.objective.centre + problem.dataset.schema.target.origin]),
     }
     for i, network in enumerate(networks):
-        for name, tensor in network.stored().items():
+        stored = network.stored()
+        stored["head.output.bias"] = (
+            stored["head.output.bias"].cpu() + ensemble.bias * ensemble.temperature
+        )
+        for name, tensor in stored.items():
             tensors[f"members.{i}.{name}"] = tensor.detach().cpu().contiguous().numpy()
     return safetensors.numpy.save(tensors)
 
@@ -59,7 +63,7 @@ def outputs_of(network: ExcelFormer, ensemble: Ensemble, card: Card) -> Predict:
     problem, net = ensemble.problem, network.recipe.architecture(n_members=1)
     if not net.suits_kernels or why_no_kernel():
         return lambda rows: problem.objective.outputs(
-            network.predict(problem.inputs(network, rows)) / ensemble.temperature
+            ensemble.calibrated([network.predict(problem.inputs(network, rows))])
         )
     checkpoint = fold(replace(card, architecture=net), _weights(ensemble, [network]))
     return Kernel(

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import time
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -22,7 +23,17 @@ from xf_trainer._data import (
     select_features,
     warn_of_disguised_codes,
 )
-from xf_trainer._fitting import Ensemble, Problem, Stage, distill, on_one_thread, train_ensemble
+from xf_trainer._fitting import (
+    Ensemble,
+    Problem,
+    Stage,
+    Teach,
+    distill,
+    fit_teacher,
+    make_teacher,
+    on_one_thread,
+    train_ensemble,
+)
 from xf_trainer._objectives import Objective
 from xf_trainer._pipeline.packaging import describe_speed, outputs_of, package
 from xf_trainer._report import Findings, investigate, render
@@ -67,12 +78,15 @@ def choose_device(name: str) -> torch.device:
 
 def train(loaded: Loaded, settings: Settings, progress: Progress, deadline: Deadline) -> Trained:
     # The long stages share out the threads themselves. The rest is quickest on one.
-    with on_one_thread():
+    with on_one_thread() if settings.teacher is None else nullcontext():  # it may want them all
         return _train(loaded, settings, progress, deadline)
 
 
 def _train(loaded: Loaded, settings: Settings, progress: Progress, deadline: Deadline) -> Trained:
     started, device, seed = time.monotonic(), choose_device(settings.device), settings.seed
+    teacher = (
+        None if settings.teacher is None else make_teacher(settings.teacher, loaded.dataset.schema)
+    )
     split = Splitter(loaded.dataset, seed).hold_out(_VALIDATION_SHARE, _MOST_VALIDATION_ROWS)
     information = mutual_information(loaded.dataset, split[0], seed)
     warn_of_disguised_codes(loaded.dataset, split[0])
@@ -86,7 +100,7 @@ def _train(loaded: Loaded, settings: Settings, progress: Progress, deadline: Dea
     _log_columns(dataset, loaded.verdicts)
 
     shape = Shape(len(split[0]), len(information))
-    recipe = choose_recipe(settings, shape)
+    recipe = (choose_recipe if teacher is None else student_recipe)(settings, shape)
     rows, splits = _splits(dataset, split, recipe, settings)
     if recipe.folds > 1 or len(rows) == len(split[0]):
         recipe = replace(recipe, refit=False)
@@ -98,26 +112,35 @@ def _train(loaded: Loaded, settings: Settings, progress: Progress, deadline: Dea
         from xf_trainer._tuning import tune  # Optuna is slow to import
 
         recipe = tune(problem, recipe, split, settings, stage.part("tuning", 0.7))
-    _log_plan(recipe, splits, device)
-    share = 0.6 if settings.distill else 1
-    ensemble = train_ensemble(problem, recipe, splits, stage.part(stage.name, share))
-    teacher = None
-    if settings.distill:
-        teacher, recipe = ensemble, student_recipe(shape)
-        ensemble = distill(teacher, recipe, split, stage.part("student", 1))
-    elif len(information) < n_offered:
-        # The training rows' labels chose the features, so even out of fold they would flatter.
-        ensemble = Ensemble.of(problem, ensemble.members, among=split[1])
+    own_teacher, taught = None, dataset.teacher_outputs
+    if teacher is None:
+        _log_plan(recipe, splits, device)
+        share = 0.6 if settings.distill else 1
+        ensemble = train_ensemble(problem, recipe, splits, stage.part(stage.name, share))
+        if not settings.distill and len(information) < n_offered:
+            # The training rows' labels chose the features, so even out of fold they would flatter.
+            ensemble = Ensemble.of(problem, ensemble.members, among=split[1])
+        ensemble = ensemble.unbiased(rows)
+        taught = None if taught is None else taught[ensemble.held_out]
+    if settings.has_student:
+        own_teacher = ensemble if teacher is None else None
+        teach: Teach = own_teacher.outputs if own_teacher else fit_teacher(teacher, dataset, rows)
+        recipe, taught = student_recipe(settings, shape), teach(dataset.rows[split[1]])
+        recipe = replace(recipe, refit=recipe.refit and not dataset.n_given_for_validation)
+        rows = np.arange(len(dataset)) if recipe.refit else rows
+        ensemble = distill(problem, teach, recipe, split, stage.part("student", 1)).unbiased(rows)
 
     facts = _facts(ensemble, recipe, settings, rows, device)
-    if teacher:
-        facts["teacher"] = {"metrics": teacher.on(split[1]).metrics()}
+    if taught is not None:
+        facts["teacher"] = {
+            "metrics": problem.objective.metrics(dataset, ensemble.held_out, taught)
+        }
     graph, weights = package(ensemble, rows, facts, seed)
     predict = outputs_of(ensemble.members[0].held_out_network, ensemble, graph.card)
     findings = investigate(ensemble, predict, loaded.verdicts, seed, deadline)
     _log_results(facts, problem.objective, time.monotonic() - started)
-    if teacher:
-        _log_distillation(teacher, graph, facts, rows, seed)
+    if own_teacher:
+        _log_speeds(own_teacher, graph, rows, seed)
     return Trained(graph, weights, findings)
 
 
@@ -133,7 +156,7 @@ def _splits(
     """The rows that the model may learn from, and each member's split."""
     everything = np.arange(len(dataset))
     if recipe.folds == 1:
-        is_kept_apart = dataset.n_given_for_validation or settings.distill or not recipe.refit
+        is_kept_apart = dataset.n_given_for_validation or settings.has_student or not recipe.refit
         return split[0] if is_kept_apart else everything, [split] * recipe.members
     rows = split[0] if settings.distill else everything  # a student needs rows that no teacher saw
     if dataset.n_given_for_validation and not settings.distill:
@@ -147,7 +170,14 @@ def _splits(
 
 def _identity(dataset: Dataset, settings: Settings, device: torch.device) -> dict[str, Any]:
     digest = hashlib.sha256(repr((dataset.schema, dataset.n_given_for_validation)).encode())
-    for array in (dataset.rows.numbers, dataset.rows.codes, dataset.truth, dataset.weights):
+    taught = [] if dataset.teacher_outputs is None else [dataset.teacher_outputs]
+    for array in (
+        dataset.rows.numbers,
+        dataset.rows.codes,
+        dataset.truth,
+        dataset.weights,
+        *taught,
+    ):
         digest.update(np.ascontiguousarray(array).view(np.uint8).reshape(-1).data)
     fixed = {k: v for k, v in asdict(settings).items() if k not in _FREE_TO_CHANGE_ON_RESUME}
     return fixed | {"data": digest.hexdigest(), "device": device.type}
@@ -209,6 +239,8 @@ def _log_plan(recipe: Recipe, splits: list[Split], device: torch.device) -> None
 
 def _log_results(facts: dict[str, Any], objective: Objective, seconds: float) -> None:
     lines = [("ExcelFormer", facts["metrics"]), ("constant baseline", facts["baseline"])]
+    if "teacher" in facts:
+        lines.insert(0, ("teacher", facts["teacher"]["metrics"]))
     logger.info(
         "Trained in %.0f s. Metrics, %s (%s rows):\n%s",
         seconds,
@@ -222,14 +254,8 @@ def _log_results(facts: dict[str, Any], objective: Objective, seconds: float) ->
         logger.warning("The model is no better than a constant on the held-out rows.")
 
 
-def _log_distillation(
-    teacher: Ensemble, student: GraphFile, facts: dict[str, Any], rows: Integers, seed: int
-) -> None:
+def _log_speeds(teacher: Ensemble, student: GraphFile, rows: Integers, seed: int) -> None:
     graphs = {"teacher": package(teacher, rows, {}, seed)[0], "student": student}
-    metrics = {"teacher": facts["teacher"]["metrics"], "student": facts["metrics"]}
     sample = teacher.problem.dataset.rows[rows[np.arange(4096) % len(rows)]]
-    lines = [
-        (name, describe_metrics(metrics[name]), describe_speed(graph, sample))
-        for name, graph in graphs.items()
-    ]
+    lines = [(name, describe_speed(graph, sample)) for name, graph in graphs.items()]
     logger.info("The student is the model saved.\n%s", format_table(lines))

@@ -52,22 +52,32 @@ def choose_recipe(settings: Settings, shape: Shape) -> Recipe:
     return replace(recipe, epochs=given.get("epochs", round(max(epochs, 1), 1)))
 
 
-def student_recipe(shape: Shape) -> Recipe:
-    """One head: about 1.5 times as fast as two, for an error usually within a percent."""
+def student_recipe(settings: Settings, shape: Shape) -> Recipe:
+    """A small student has one head: about 1.5 times as fast as two, for about the same error.
+
+    One of `best`, or of the user's teacher without `distill`, is as large as a `default` member.
+    """
     recipe = Recipe(
-        d_model=HEAD_WIDTH,
-        n_heads=1,
-        n_layers=1,
         mix="none",
         feature_dropout=0.0,
         weight_decay=0.01,
         learning_rate=4e-3,
-        batch_size=_batch_size(shape),
+        batch_size=max(_batch_size(shape), 128),
         patience=1.0,
-        refit=False,
+        n_layers=1 if shape.n_features > WIDE or settings.preset == "fast" else 2,
     )
-    epochs = min(_affordable_epochs("student", recipe, shape), _MOST_EPOCHS["student"])
-    return replace(recipe, epochs=round(max(epochs, 1), 1))
+    budget = "fast" if settings.preset == "fast" and not settings.distill else "default"
+    if settings.distill and settings.preset != "best":
+        recipe, budget = replace(recipe, d_model=HEAD_WIDTH, n_heads=1, n_layers=1), "student"
+    epochs = min(_affordable_epochs(budget, recipe, shape), _MOST_EPOCHS["student"])
+    # Where there is a teacher of our own, what the user has set is that teacher's.
+    given = dict(settings.recipe) if settings.teacher is not None else {}
+    given |= {
+        "members": 1,
+        "folds": 1,
+        "refit": settings.recipe.get("refit", not settings.distill or settings.preset == "best"),
+    }
+    return replace(recipe, **{"epochs": round(max(epochs, 1), 1)} | given)
 
 
 def _batch_size(shape: Shape) -> int:

@@ -93,6 +93,9 @@ class Settings:
     tune: str | None = _setting(None, TUNINGS)
     trials: int = _setting(30, (int, 1, 10_000))
     distill: bool = _setting(False, (False, True))
+    teacher: Any = None
+    """An estimator, a factory of one, or that factory's name as module:factory."""
+    teacher_column: Sequence[str] = ()
     time_limit: float | None = _setting(None, (float, 1e-3, 1e9))
     seed: int = _setting(0, (int, 0, 2**32 - 1))
     device: str = _setting("auto", DEVICES)
@@ -102,7 +105,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         _check_fields(self)
-        for name in ("drop", "categorical", "numeric"):
+        for name in ("drop", "categorical", "numeric", "teacher_column"):
             names = getattr(self, name)
             if not isinstance(names, list | tuple) or not all(isinstance(n, str) for n in names):
                 raise InputError(f"{name} must be a list of column names; got {names!r}.")
@@ -114,9 +117,16 @@ class Settings:
             )
         if not isinstance(self.weight, str | None):
             raise InputError(f"weight must be a column's name; got {self.weight!r}.")
+        if self.teacher is not None and (self.teacher_column or self.tune):
+            raise InputError("--teacher cannot be combined with --teacher-column or --tune.")
         rules = {entry.name: entry.metadata["rule"] for entry in fields(Recipe)}
         for name, value in self.recipe.items():
             _check(name, value, rules[name])
+
+    @property
+    def has_student(self) -> bool:
+        """Whether the model is one network that learns from another model."""
+        return self.distill or self.teacher is not None
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> "Settings":

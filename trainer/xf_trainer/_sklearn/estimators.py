@@ -57,6 +57,8 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         d_model, n_layers, epochs, batch_size, learning_rate: as in docs/commands.md.
         tune: "mix" or "full", to search the settings in `trials` trials.
         distill: keep a small, fast student of the trained model.
+        teacher: an estimator, or a factory of one, whose predictions the network is to learn.
+        teacher_column: the columns of X that hold a teacher's out-of-fold predictions.
         time_limit: in seconds.
         device: where to train: "auto", "cpu" or "cuda". Prediction is on the CPU.
         threads: by default, all the cores that are allowed.
@@ -96,6 +98,8 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         tune: str | None = None,
         trials: int | None = None,
         distill: bool | None = None,
+        teacher: Any = None,
+        teacher_column: Columns = None,
         time_limit: float | None = None,
         device: str | None = None,
         threads: int | None = None,
@@ -120,6 +124,8 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         self.tune = tune
         self.trials = trials
         self.distill = distill
+        self.teacher = teacher
+        self.teacher_column = teacher_column
         self.time_limit = time_limit
         self.device = device
         self.threads = threads
@@ -172,7 +178,7 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         y = self._check_y(y)
         settings, reading = self._settings(frame, weight), self._reading()
         recipe = choose_recipe(settings, Shape(max(len(table), 1), len(frame.names)))
-        if why_no_kernel() or not (settings.distill or recipe.architecture(1).suits_kernels):
+        if why_no_kernel() or not (settings.has_student or recipe.architecture(1).suits_kernels):
             require_extra("cpu", "onnxruntime", purpose="Predicting with this network")
 
         def reader(name: str, table: pa.Table, y: NDArray[Any], weights: Any) -> Reader:
@@ -229,7 +235,7 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         values["seed"], defaults["seed"] = values.pop("random_state"), defaults["random_state"]
         if not isinstance(values["seed"], numbers.Integral):
             values["seed"] = config.get("seed", check_random_state(values["seed"]).randint(2**31))
-        for name in ("categorical", "numeric", "drop"):
+        for name in ("categorical", "numeric", "drop", "teacher_column"):
             values[name] = None if values[name] is None else frame.named(values[name])
         if isinstance(values["missing"], str | numbers.Real):
             values["missing"] = [values["missing"]]

@@ -24,6 +24,11 @@ SIZES = (
     *("d_model", "d_hidden", "n_outputs", "precision", "link", "looks_up_first_layer"),
 )
 ARRAYS = ("order", "starts", "knots", "weights")
+BATCH_SIZES = ("n_rows", "n_features", "n_layers", "n_heads", "d_model", "keeps_tape")
+BATCH_ROWS = ("slots", "fractions", "own_dimensions", "own_features", "token_scales")
+BATCH_WEIGHTS = ("table", "matrices", "biases", "pools")
+TABLE_SIZES = ("n_features", "n_entries", "d_model")
+TABLE_ARRAYS = ("values", "middles", "gated", "increments", "gains", "missing")
 
 
 class Array(ctypes.Structure):
@@ -61,6 +66,24 @@ class Rows(ctypes.Structure):
     )
 
 
+class TrainingRows(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_int64) for name in BATCH_SIZES),
+        *((name, Array) for name in BATCH_ROWS + BATCH_WEIGHTS),
+    )
+
+
+class TableParts(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_int64) for name in TABLE_SIZES),
+        *((name, Array) for name in TABLE_ARRAYS),
+    )
+
+
+class Gradients(ctypes.Structure):
+    _fields_ = tuple((name, Array) for name in BATCH_WEIGHTS)
+
+
 @dataclass(frozen=True)
 class Variant:
     """The kernel as compiled for one instruction set."""
@@ -84,11 +107,17 @@ def load() -> ctypes.CDLL:
         (library.xf_variant_precisions, index, ()),
         (library.xf_scratch_size, index, (Network,)),
         (library.xf_predict, index, (Network, Rows, Array)),
+        (library.xf_space_size, index, (TrainingRows,)),
+        (library.xf_forward, index, (TrainingRows, Array, Array)),
+        (library.xf_backward, index, (TrainingRows, Array, Array, Gradients)),
+        (library.xf_make_table, index, (TableParts, Array)),
+        (library.xf_table_backward, index, (TableParts, Array, TableParts)),
     ):
         function.restype, function.argtypes = result, [index, *map(pointer, parameters)]
     return library
 
 
+@cache
 def variants() -> list[Variant]:
     """Those that this processor can run, the fastest first."""
     library = load()
