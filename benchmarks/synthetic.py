@@ -97,7 +97,10 @@ def model(
     )
     problem = Problem.of(loaded, training, information, recipe, torch.device(device), seed=0)
     ensemble = train_ensemble(
-        problem, recipe, [(training, validation)] * recipe.members, Stage("timing", 0)
+        problem,
+        [recipe] * recipe.members,
+        [(training, validation)] * recipe.members,
+        Stage("timing", 0),
     )
     graph, weights = package(ensemble, training, {}, seed=0)
     folder.mkdir(parents=True, exist_ok=True)

@@ -6,6 +6,7 @@ Run it once for each new format version. The folders of released formats must ne
 import json
 from pathlib import Path
 
+import numpy as np
 import pyarrow.csv
 
 from tests import support
@@ -24,19 +25,26 @@ MODELS = {
 }
 
 
+def with_shops(table):
+    """Whole numbers that are codes, and so become a cross: each shop has one class."""
+    classes = table["y"].combine_chunks().dictionary_encode().indices.to_numpy()
+    shops = 3 * np.random.default_rng(0).integers(0, 60, len(table)) + classes % 3
+    return table.append_column("shop", [shops])
+
+
 def main():
     root = Path(__file__).with_name(f"format-{FORMAT_VERSION}")
     root.mkdir()
-    rows = support.dirty_orders(24).drop_columns("y")
+    rows = with_shops(support.dirty_orders(24)).drop_columns("y")
     pyarrow.csv.write_csv(rows, root / "rows.csv")
     expected = {}
     for name, (task, settings) in MODELS.items():
-        table = support.orders(task)
+        table = with_shops(support.orders(task))
         if task == "regression":  # so that it has an origin
             table = support.with_column(table, "y", table["y"].to_numpy() + 1e6)
         folder = support.save(support.train(table, **settings), root / name)
         expected[name] = Predictor.load(folder).score(rows).to_pydict()
-    pyarrow.csv.write_csv(support.orders(), data := root / "data.csv")
+    pyarrow.csv.write_csv(with_shops(support.orders()), data := root / "data.csv")
     export_model(root / "binary", precision="int8", data=data)
     export_model(root / "binary", precision="fp16")
     data.unlink()

@@ -22,7 +22,7 @@ def encoded_inputs(g: Builder, schema: Schema) -> dict[str, Value]:
     """Declares the graph's inputs. An empty group has none."""
     groups = {
         "numbers": (np.float32, schema.n_numbers),
-        "codes": (np.int32, len(schema.categorical)),
+        "codes": (np.int32, schema.n_categories),
     }
     return {name: g.input(name, dtype, width) for name, (dtype, width) in groups.items() if width}
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from xf_export._onnx.builder import Builder, Value
 from xf_runtime._base import FIRST_LEVEL_CODE, MISSING_CODE, UNSEEN_CODE, Encoded
 from xf_runtime._encoding import KINDS, MISSING_SPELLINGS, split_dates
-from xf_runtime._format import Column, Schema
+from xf_runtime._format import RADIX, Column, Cross, Schema
 
 _DAY = 86_400
 _UNSEEN = "\x01 no such level"
@@ -20,15 +20,20 @@ _UNSEEN = "\x01 no such level"
 
 def encode_raw(g: Builder, schema: Schema, source: Callable[[Column], Value]) -> dict[str, Value]:
     """`numbers` and `codes`, from each column as [batch, 1] strings or float64."""
-    numbers, codes = [], []
+    numbers, codes, first = [], [], dict[str, Value]()
     for column in schema.columns:
         if column.levels:
             codes.append(_code(g, column, source(column)))
+            first[column.name] = codes[-1]
             continue
         x = _without_sentinels(g, source(column), column)
         shifted = g.op("Sub", x, g.constant(column.origin, np.float64))
         parts = _date_parts(g, x, column.parts[1:]) if column.parts else []
         numbers += [g.cast(value, np.float32) for value in (shifted, *parts)]
+        first[column.name] = numbers[-1 - len(parts)]
+    codes += [
+        _crossed(g, cross, [first[name] for name in cross.columns]) for cross in schema.crosses
+    ]
     groups = {"numbers": numbers, "codes": codes}
     return {name: g.join(values, 1) for name, values in groups.items() if values}
 
@@ -56,6 +61,28 @@ def _code(g: Builder, column: Column, text: Value) -> Value:
         domain="ai.onnx.ml",
         keys_strings=list(codes),
         values_int64s=list(codes.values()),
+        default_int64=UNSEEN_CODE,
+    )
+    return g.cast(found, np.int32)
+
+
+def _crossed(g: Builder, cross: Cross, inputs: list[Value]) -> Value:
+    """As `Cross.codes`."""
+    if len(inputs) == 2:
+        first, second = (g.cast(codes, np.int64) for codes in inputs)
+        keys = g.op("Add", g.op("Mul", first, g.constant(RADIX, np.int64)), second)
+    else:
+        (x,), radix = inputs, g.constant(RADIX, np.float32)
+        is_whole = g.op(
+            "And", g.op("Equal", g.op("Floor", x), x), g.op("Less", g.op("Abs", x), radix)
+        )
+        keys = g.cast(g.op("Where", is_whole, x, radix), np.int64)
+    found = g.op(
+        "LabelEncoder",
+        keys,
+        domain="ai.onnx.ml",
+        keys_int64s=list(cross.keys),
+        values_int64s=list(range(FIRST_LEVEL_CODE, FIRST_LEVEL_CODE + len(cross.keys))),
         default_int64=UNSEEN_CODE,
     )
     return g.cast(found, np.int32)
@@ -93,7 +120,7 @@ def _date_parts(g: Builder, seconds: Value, parts: tuple[str, ...]) -> list[Valu
 def raw_rows(schema: Schema, rows: Encoded) -> tuple[dict[str, NDArray[Any]], Encoded]:
     """Raw inputs made from encoded rows, and how the runtime would encode them in turn.
 
-    The two differ in a date's parts, which a probe draws independently of its instant.
+    The two differ in a date's parts and in the crosses, which a probe draws independently.
     """
     feeds: dict[str, NDArray[Any]] = {}
     numbers = rows.numbers.copy()
@@ -105,6 +132,6 @@ def raw_rows(schema: Schema, rows: Encoded) -> tuple[dict[str, NDArray[Any]], En
         feeds[column.name] = (raw := values + column.origin)[:, None]
         parts = split_dates(raw, column.origin, column.parts) if column.parts else [values]
         numbers[:, span] = np.stack(parts, axis=1)
-    for column, codes in zip(schema.categorical, rows.codes.T, strict=True):
+    for column, codes in zip(schema.categorical, rows.codes.T, strict=False):
         feeds[column.name] = np.array(["", _UNSEEN, *column.levels], object)[codes][:, None]
-    return feeds, Encoded(numbers, rows.codes)
+    return feeds, schema.crossed(Encoded(numbers, rows.codes))

@@ -129,7 +129,7 @@ class Encoder:
         codes = np.empty((len(self._categorical), n_rows), np.int32)
         for i, encoder in enumerate(self._categorical):
             (codes[i],) = encoder.encode(batch, repairs, strict=self._strict)
-        return Encoded(numbers.T, codes.T), repairs
+        return self._schema.crossed(Encoded(numbers.T, codes.T)), repairs
 
     @cached_property
     def _classes(self) -> Vocabulary:

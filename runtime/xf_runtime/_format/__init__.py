@@ -12,6 +12,7 @@ from xf_runtime._format.card import (
     sha256,
     too_new,
 )
+from xf_runtime._format.crosses import RADIX, Cross, keys_of
 from xf_runtime._format.engine_file import (
     ENGINE_BACKENDS,
     ENGINES_FOLDER,

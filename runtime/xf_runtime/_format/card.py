@@ -13,6 +13,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from xf_runtime._base import ModelError, quoted, read_bytes
+from xf_runtime._format.crosses import Cross
 from xf_runtime._format.outputs import OUTPUTS, Outputs
 from xf_runtime._format.probes import Probes
 from xf_runtime._format.schema import Column, Schema, Target, years_of
@@ -22,7 +23,16 @@ WEIGHTS_FILE = "weights.safetensors"
 FORMAT_VERSION = 2
 ARCHITECTURE_VERSION = 1
 _ADDED_IN_FORMAT_2 = {
-    *("grouped", "accounting", "as_fraction", "years", "zoned", "missing", "periods_as_text")
+    *(
+        "grouped",
+        "accounting",
+        "as_fraction",
+        "years",
+        "zoned",
+        "missing",
+        "periods_as_text",
+        "crosses",
+    )
 }
 
 T = TypeVar("T")
@@ -165,10 +175,11 @@ def _read_format_2(fields: dict[str, Any], where: object) -> Card:
     if (target := build(Target, schema["target"])).task not in OUTPUTS:
         raise too_new(where, f"the task {quoted(target.task)}")
     columns = tuple(build(Column, column) for column in schema["columns"])
+    crosses = tuple(build(Cross, cross) for cross in schema.get("crosses", ()))
     return build(
         Card,
         fields,
-        schema=build(Schema, schema, columns=columns, target=target),
+        schema=build(Schema, schema, columns=columns, target=target, crosses=crosses),
         architecture=build(Architecture, network),
         reference=build(Reference, fields["reference"]),
         probes=Probes.from_json(fields["probes"]),

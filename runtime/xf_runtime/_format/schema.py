@@ -1,13 +1,16 @@
 """What a model expects of a table, and what it predicts."""
 
-from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, compress
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from xf_runtime._base import FIRST_LEVEL_CODE, Codes, Doubles, Flags, quoted
+from xf_runtime._base import FIRST_LEVEL_CODE, Codes, Doubles, Encoded, Flags, quoted
+from xf_runtime._format.crosses import Cross
 from xf_runtime._format.outputs import OUTPUTS, Label, Outputs
 
 
@@ -97,6 +100,8 @@ class Schema:
     """Every training column but the target and the weight, used or left out."""
     periods_as_text: bool = True
     """Whether pandas' periods and intervals are read as a CSV shows them, or as they are stored."""
+    crosses: tuple[Cross, ...] = ()
+    """Each becomes one more code, after the columns' own."""
 
     @cached_property
     def names(self) -> list[str]:
@@ -113,14 +118,13 @@ class Schema:
     @cached_property
     def features(self) -> list[Feature]:
         """The graph's inputs, the numbers and then the codes, each in the table's order."""
-        return [
-            Feature(c, part) for c in self.numeric + self.categorical for part in c.parts or [None]
-        ]
+        columns = self.numeric + self.categorical + [Column(c.name, "cross") for c in self.crosses]
+        return [Feature(column, part) for column in columns for part in column.parts or [None]]
 
     @cached_property
     def spans(self) -> dict[str, slice]:
         """Where each column's features are among `features`, in their order."""
-        counts = Counter(feature.column.name for feature in self.features)
+        counts = {c.name: len(c.parts) or 1 for c in self.numeric + self.categorical}
         ends = accumulate(counts.values())
         return {
             name: slice(end - counts[name], end) for name, end in zip(counts, ends, strict=True)
@@ -128,16 +132,33 @@ class Schema:
 
     @cached_property
     def n_numbers(self) -> int:
-        return len(self.features) - len(self.categorical)
+        return len(self.features) - self.n_categories
+
+    @cached_property
+    def n_categories(self) -> int:
+        return len(self.categorical) + len(self.crosses)
 
     @cached_property
     def code_counts(self) -> list[int]:
-        return [FIRST_LEVEL_CODE + len(column.levels) for column in self.categorical]
+        levels = [*(column.levels for column in self.categorical), *(c.keys for c in self.crosses)]
+        return [FIRST_LEVEL_CODE + len(own) for own in levels]
 
     @cached_property
     def code_starts(self) -> Codes:
         """Where each category's codes begin in a list of them all."""
         return np.cumsum([0, *self.code_counts], dtype=np.int32)[:-1]
+
+    def inputs_of(self, names: Sequence[str], rows: Encoded) -> list[NDArray[Any]]:
+        """Each column's first feature."""
+        places = (self.spans[name].start - self.n_numbers for name in names)
+        return [rows.codes[:, i] if i >= 0 else rows.numbers[:, i] for i in places]
+
+    def crossed(self, rows: Encoded) -> Encoded:
+        """With the crosses' codes made anew from the columns' own features."""
+        if not self.crosses:
+            return rows
+        codes = [cross.codes(self.inputs_of(cross.columns, rows)) for cross in self.crosses]
+        return Encoded(rows.numbers, np.vstack([rows.codes.T[: len(self.categorical)], *codes]).T)
 
     def with_features(self, is_kept: Flags) -> "Schema":
         kept = ((column, is_kept[self.spans[column.name]]) for column in self.columns)

@@ -1,7 +1,7 @@
 """From raw batches to a schema and encoded rows. Nothing here needs torch."""
 
+from xf_trainer._data.crossing import add_crosses
 from xf_trainer._data.dataset import Dataset
-from xf_trainer._data.disguised_codes import warn_of_disguised_codes
 from xf_trainer._data.information import mutual_information
 from xf_trainer._data.loading import Loaded, Reader, file_reader, load
 from xf_trainer._data.scaling import N_KNOTS, Scaling

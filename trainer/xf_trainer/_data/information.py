@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xf_runtime._base import Doubles, Integers
+from xf_runtime._base import FIRST_LEVEL_CODE, Doubles, Integers
 from xf_trainer._data.dataset import Dataset
 from xf_trainer._data.statistics import Statistics
 
@@ -26,10 +26,10 @@ def mutual_information(dataset: Dataset, rows: Integers, seed: int) -> Doubles:
         _between(_bin(column[rows], n_bins), target, weights) for column in dataset.rows.numbers.T
     ]
     statistics = Statistics.fit(dataset, rows, seed).summaries()
-    for column, codes, statistic in zip(
-        dataset.schema.categorical, dataset.rows.codes.T, statistics.T, strict=True
+    for n_codes, codes, statistic in zip(
+        dataset.schema.code_counts, dataset.rows.codes.T, statistics.T, strict=True
     ):
-        has_few = len(column.levels) <= 2 * n_bins
+        has_few = n_codes - FIRST_LEVEL_CODE <= 2 * n_bins
         bins = codes[rows] if has_few else _bin(statistic[rows], n_bins)
         found.append(_between(bins.astype(np.int64), target, weights))
     return np.array(found)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import cycle, repeat
 
 import numpy as np
 from sklearn.model_selection import StratifiedKFold
@@ -21,14 +22,17 @@ class Splitter:
 
     def hold_out(self, share: float, most: int) -> Split:
         """The user's own validation rows, or else a `share` of the rows, up to `most`."""
+        return next(self.hold_outs(share, most))
+
+    def hold_outs(self, share: float, most: int) -> Iterator[Split]:
+        """That split, and then without end others that hold out other rows, if there may be any."""
         rows, strata = np.arange(len(self.dataset)), self.dataset.strata
         if n_given := self.dataset.n_given_for_validation:
-            return rows[:-n_given], rows[-n_given:]
+            return repeat((rows[:-n_given], rows[-n_given:]))
         n_folds = max(round(1 / share), math.ceil(len(rows) / most))
         is_alone = np.bincount(strata(rows))[strata(rows)] == 1  # and so must be taught
         shared = rows[~is_alone] if (~is_alone).sum() >= n_folds else rows
-        _, validation = next(self._folds(shared, n_folds))
-        return np.setdiff1d(rows, validation), validation
+        return cycle((np.setdiff1d(rows, own), own) for _, own in self._folds(shared, n_folds))
 
     def folds(self, rows: Integers, n_folds: int) -> list[Split]:
         """For each fold of the sorted `rows`, the others and its own."""

@@ -15,7 +15,7 @@ from xf_trainer._fitting.problem import Problem
 from xf_trainer._fitting.teacher import Teach
 from xf_trainer._fitting.threads import threads_for, torch_threads
 from xf_trainer._fitting.watcher import watching
-from xf_trainer._model import Examples, Inputs
+from xf_trainer._model import Examples, ExcelFormer, Inputs
 from xf_trainer._settings import Recipe
 
 _ROWS_PER_BLOCK = 2**13
@@ -29,34 +29,7 @@ def distill(problem: Problem, teach: Teach, recipe: Recipe, split: Split, stage:
     """`recipe.epochs` counts passes over as many rows as the training split has."""
     training, validation = split
     network, examples = problem.start(recipe, training, stage.seed)
-    labelling = stage.deadline.share(0.3)
-    random = np.random.default_rng(stage.seed)
-    n_mixed = min(_MOST_MIXED_PER_REAL * len(training), _MOST_MIXED_CELLS // len(problem.order))
-    # Real rows are where the student will be judged, so they come round more often.
-    n_repeats = max(n_mixed // (4 * len(training)), 1)
-    real = np.array_split(random.permutation(training), -(-len(training) // _ROWS_PER_BLOCK))
-    mixed = [
-        random.choice(training, min(n_mixed, _ROWS_PER_BLOCK))
-        for _ in range(0, n_mixed, _ROWS_PER_BLOCK)
-    ]
-
-    blocks: list[Examples] = []
-    for i, own in enumerate(real + mixed):
-        if blocks and not labelling.seconds_left:
-            break
-        rows = problem.dataset.rows[own]
-        if i >= len(real):
-            rows = _swap(rows, problem.dataset.rows[random.choice(training, len(own))], random)
-        weights = problem.tensor(problem.dataset.weights[own])
-        with torch_threads(stage.threads):
-            targets = problem.tensor(problem.objective.imitating(np.asarray(teach(rows))))
-        blocks.append(Examples(problem.inputs(network, rows), targets, weights))
-    labelled = _joined(blocks)
-    n_real = sum(map(len, blocks[: len(real)]))
-    chosen: Integers = np.concatenate(
-        [np.arange(len(labelled)), *[np.arange(n_real)] * (n_repeats - 1)]
-    )
-
+    labelled, chosen = _labelled(problem, teach, network, training, stage.part(stage.name, 0.3))
     held = examples[problem.tensor(validation)]
     recipe = replace(recipe, epochs=max(recipe.epochs * len(training) / len(chosen), 0.001))
     n_threads = threads_for(recipe, len(problem.order), stage.threads)
@@ -69,9 +42,9 @@ def distill(problem: Problem, teach: Teach, recipe: Recipe, split: Split, stage:
         if recipe.refit:  # the teacher has not seen these rows, so they come with their own labels
             held_out_network = copy.deepcopy(network)
             own = replace(held, targets=problem.objective.mixable(held.targets))
-            n_seen = REFIT_LENGTH * history.epochs[-1] * len(chosen)
-            n_repeats = min(len(chosen) / len(training), _MOST_PASSES * len(chosen) / n_seen)
-            extra = np.resize(np.arange(len(held)), math.ceil(n_repeats * len(held)))
+            n_passes = REFIT_LENGTH * history.best_epoch
+            n_copies = min(len(chosen) / len(training), _MOST_PASSES / n_passes)
+            extra = np.resize(np.arange(len(held)), math.ceil(n_copies * len(held)))
             rows = np.concatenate([chosen, len(labelled) + extra])
             last = refit_recipe(recipe, history, len(chosen) / len(rows))
             refit = stage.part(f"{stage.name}-refit", 1)
@@ -79,6 +52,38 @@ def distill(problem: Problem, teach: Teach, recipe: Recipe, split: Split, stage:
     sample_logits = network.predict(problem.sample(examples))
     return Ensemble.of(
         problem, [Member(network, history, split, held_out_network, logits, sample_logits)]
+    )
+
+
+def _labelled(
+    problem: Problem, teach: Teach, network: ExcelFormer, training: Integers, stage: Stage
+) -> tuple[Examples, Integers]:
+    """Real and mixed rows with the teacher's predictions, and which of them make an epoch."""
+    dataset, random = problem.dataset, np.random.default_rng(stage.seed)
+    n_mixed = min(_MOST_MIXED_PER_REAL * len(training), _MOST_MIXED_CELLS // len(problem.order))
+    real = np.array_split(random.permutation(training), -(-len(training) // _ROWS_PER_BLOCK))
+    mixed = [
+        random.choice(training, min(n_mixed, _ROWS_PER_BLOCK))
+        for _ in range(0, n_mixed, _ROWS_PER_BLOCK)
+    ]
+    blocks: list[Examples] = []
+    for i, own in enumerate(real + mixed):
+        if blocks and not stage.deadline.seconds_left:
+            break
+        rows = dataset.rows[own]
+        if i >= len(real):
+            partners = dataset.rows[random.choice(training, len(own))]
+            rows = dataset.schema.crossed(_swap(rows, partners, random))
+        with torch_threads(stage.threads):
+            targets = problem.tensor(problem.objective.imitating(teach(rows)))
+        blocks.append(
+            Examples(problem.inputs(network, rows), targets, problem.tensor(dataset.weights[own]))
+        )
+    labelled, n_real = _joined(blocks), sum(map(len, blocks[: len(real)]))
+    # Real rows are where the student will be judged, so they come round more often.
+    n_repeats = max(n_mixed // (4 * len(training)), 1)
+    return labelled, np.concatenate(
+        [np.arange(len(labelled)), *[np.arange(n_real)] * (n_repeats - 1)]
     )
 
 

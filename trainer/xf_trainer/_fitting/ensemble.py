@@ -20,8 +20,6 @@ from xf_trainer._fitting.watcher import watching
 from xf_trainer._model import ExcelFormer
 from xf_trainer._settings import Recipe
 
-# Some tables want sharp embeddings and some smooth ones, so every other member is smoother.
-_SMOOTHER = 0.4
 REFIT_LENGTH = 0.25  # of the epochs that led to the best round
 _REFIT_RATE = 0.5
 _REFIT_REPEATS = 2  # the validation rows have some catching up to do
@@ -137,27 +135,25 @@ def _sample_of_each_class(dataset: Dataset, rows: Integers) -> tuple[Integers, D
 
 
 def train_ensemble(
-    problem: Problem, recipe: Recipe, splits: Sequence[Split], stage: Stage
+    problem: Problem, recipes: Sequence[Recipe], splits: Sequence[Split], stage: Stage
 ) -> Ensemble:
-    """A member for each split. With `recipe.refit`, each ends by learning all the rows."""
+    """A member for each recipe and split. With `refit`, each ends by learning all the rows."""
     members: dict[int, Member] = {}
     # These tensors are too small to share well between threads, so each member takes its own.
     n_workers = 1 if problem.positions.is_cuda else min(stage.threads, len(splits))
-
-    recipes = recipe, replace(recipe, lookup=recipe.lookup * _SMOOTHER)
 
     def train(i: int) -> None:
         try:
             n_turns_left = math.ceil(len(splits) / n_workers) - i // n_workers
             own = stage.part(names[i], 1 / n_turns_left, seed_offset=i)
             own = replace(own, watch=watch, threads=stage.threads // n_workers)
-            members[i] = train_member(problem, recipes[i % 2], splits[i], own)
+            members[i] = train_member(problem, recipes[i], splits[i], own)
         except CancelledError:
             pass  # the member that failed has the error to report
 
     names = [f"{stage.name}-{i + 1}" for i in range(len(splits))]
     shares = dict.fromkeys(names, 1.0)
-    shares |= {f"{name}-refit": REFIT_LENGTH for name in names if recipe.refit}
+    shares |= {f"{name}-refit": REFIT_LENGTH for name in names if recipes[0].refit}
     with watching("Training", shares) as watch:
         for_each(train, range(len(splits)), n_workers, stage.cancelled.set)
     return Ensemble.of(problem, [members[i] for i in range(len(splits))])

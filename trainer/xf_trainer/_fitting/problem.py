@@ -10,7 +10,7 @@ from xf_runtime._base import Doubles, Encoded, Integers
 from xf_trainer._data import Dataset, Scaling, Statistics, embedding_rows
 from xf_trainer._model import Examples, ExcelFormer, Inputs, Tables
 from xf_trainer._objectives import OBJECTIVES, Objective
-from xf_trainer._settings import Recipe
+from xf_trainer._settings import SCALINGS, Recipe
 
 _FEWEST_ROWS_FOR_A_VECTOR = 20
 _MOST_VECTORS = 1_000
@@ -21,6 +21,9 @@ _MOST_SAMPLED = 4_096
 class Problem:
     dataset: Dataset
     scaling: Scaling
+    """The one that the model stores."""
+    scalings: dict[str, Scaling]
+    """Each that a member may take. They have the same knots."""
     information: Doubles
     order: tuple[int, ...]
     objective: Objective
@@ -38,14 +41,17 @@ class Problem:
         seed: int,
     ) -> "Problem":
         """Fit the scaling to `rows`."""
-        scaling = Scaling.fit(dataset.rows.numbers, rows, recipe.scaling)
+        scalings = {kind: Scaling.fit(dataset.rows.numbers, rows, kind) for kind in SCALINGS}
+        scaling = scalings[recipe.scaling]
         order = np.argsort(-information, kind="stable")
         if recipe.order == "random":
             order = np.random.default_rng(seed).permutation(order)
         target = dataset.schema.target
         objective = OBJECTIVES[target.task].fit(target, dataset.truth[rows], dataset.weights[rows])
         positions = torch.from_numpy(scaling.positions(dataset.rows.numbers)).to(device)
-        return cls(dataset, scaling, information, tuple(order.tolist()), objective, positions)
+        return cls(
+            dataset, scaling, scalings, information, tuple(order.tolist()), objective, positions
+        )
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.positions.device)
@@ -58,7 +64,7 @@ class Problem:
             dataset, statistics.counts, _FEWEST_ROWS_FOR_A_VECTOR, _MOST_VECTORS
         )
         tables = Tables(
-            self.scaling,
+            self.scalings[recipe.scaling],
             dataset.schema.code_starts,
             statistics.values,
             own_rows,

@@ -92,7 +92,7 @@ def _frame(schema: Schema, rows: Encoded) -> Any:
         feature.name: values.astype(np.float64) + (0 if feature.part else feature.column.origin)
         for feature, values in zip(schema.features, rows.numbers.T, strict=False)
     }
-    for column, codes in zip(schema.categorical, rows.codes.T, strict=True):
+    for column, codes in zip(schema.categorical, rows.codes.T, strict=False):
         places = np.maximum(codes - FIRST_LEVEL_CODE, -1)
         columns[column.name] = pd.Categorical.from_codes(places, list(column.levels))
     return pd.DataFrame(columns)

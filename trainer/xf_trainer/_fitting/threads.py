@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from threadpoolctl import ThreadpoolController
 
+from xf_trainer._model import suits_kernel
 from xf_trainer._settings import Recipe
 
 _VALUES_PER_THREAD = 2**16
@@ -16,6 +17,8 @@ _VALUES_PER_THREAD = 2**16
 
 def threads_for(recipe: Recipe, n_features: int, allowed: int) -> int:
     """Threads that share too little work only wait for each other, above all on a busy machine."""
+    if suits_kernel(recipe):  # which leaves torch only crumbs
+        return 1
     n_values = recipe.batch_size * n_features * recipe.d_model
     return max(min(n_values // _VALUES_PER_THREAD, allowed), 1)
 

@@ -17,6 +17,8 @@ _N_SLOTS = N_KNOTS + 1
 # increments that add up to a number's vector.
 _GAIN_RATE = 3.0
 _MISSING_RATE = 4.0
+_GAP_SPREAD = 3.0
+_COMMON_GAP = 30  # rows
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,11 @@ class Embedding(nn.Module):
         if lookup_rate:
             self.increments = nn.Parameter(torch.zeros(n_numbers, N_KNOTS, d))
             self.log_gains = nn.Parameter(torch.zeros(n_numbers, 1, 1))
-            self.missing = nn.Parameter(torch.zeros(n_numbers, 1, d))
+            # A common gap starts far from every value, so that its interactions are found.
+            spreads = _GAP_SPREAD * torch.from_numpy(tables.scaling.n_gaps >= _COMMON_GAP)
+            self.missing = nn.Parameter(
+                spreads[:, None, None] * torch.randn(n_numbers, 1, d, generator=random)
+            )
             self.levels = nn.Parameter(_first_vectors(tables, d, random))
             shape = len(tables.profiled), tables.category_profiles.shape[1], d
             self.projections = nn.Parameter(0.7 * torch.randn(shape, generator=random))
@@ -134,14 +140,18 @@ class Embedding(nn.Module):
         offsets = (sums - sums.gather(1, middles)) * torch.exp(_GAIN_RATE * self.log_gains)
         return self.lookup_rate * torch.cat([offsets, _MISSING_RATE * self.missing], 1)
 
-    def stored(self) -> dict[str, Tensor]:
-        """The tensors of the model format."""
+    def stored(self, number_values: Floats) -> dict[str, Tensor]:
+        """The tensors of the model format. The offsets make up for values scaled another way."""
         tensors = {
             "gated": self.gated,
             "category_values": torch.tensor(self.tables.category_values),
         }
         if self.lookup_rate:
-            tensors["number_offsets"] = self.number_offsets()
+            own, shared = (
+                gated(values[:, :, None], self.gated[:, : self.n_numbers])
+                for values in (self.values, self.values.new_tensor(number_values))
+            )
+            tensors["number_offsets"] = self.number_offsets() + (own - shared)
             tensors["category_offsets"], tensors["category_rows"] = self._category_offsets()
         return tensors
 

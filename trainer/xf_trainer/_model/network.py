@@ -11,6 +11,7 @@ import torch
 from torch import Generator, Tensor, nn
 from torch.nn import functional
 
+from xf_runtime._base import Floats
 from xf_trainer._model.embedding import Embedding, Tables
 from xf_trainer._model.inputs import Inputs
 from xf_trainer._model.mixup import Mix
@@ -144,7 +145,8 @@ class PooledHead(nn.Module):
 
     def __init__(self, f: int, d: int, d_hidden: int, n_logits: int, random: Generator) -> None:
         super().__init__()
-        self.pools = nn.Parameter(0.7 + 0.3 * torch.randn(N_POOLS, f, d, generator=random))
+        # Large and of either sign, so that the MLP tells the features apart from the start.
+        self.pools = nn.Parameter(2 * torch.randn(N_POOLS, f, d, generator=random))
         self.hidden = Linear(N_POOLS * d, d_hidden, 1 / 3, random)
         self.slope = nn.Parameter(torch.tensor([0.25]))
         self.output = Linear(d_hidden, n_logits, 1 / 3, random)
@@ -236,7 +238,9 @@ class ExcelFormer(nn.Module):
             size = max(2**16 // f, 16)
         return torch.cat([self(inputs[i : i + size]) for i in range(0, len(inputs), size)])
 
-    def stored(self) -> dict[str, Tensor]:
-        """The tensors of the model format."""
+    def stored(self, number_values: Floats) -> dict[str, Tensor]:
+        """The tensors of the model format, whose members share their `number_values`."""
         learned = {k: v for k, v in self.named_parameters() if not k.startswith("embedding.")}
-        return learned | {f"embedding.{k}": v for k, v in self.embedding.stored().items()}
+        return learned | {
+            f"embedding.{k}": v for k, v in self.embedding.stored(number_values).items()
+        }

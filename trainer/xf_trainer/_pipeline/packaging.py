@@ -49,7 +49,7 @@ def _weights(ensemble: Ensemble, networks: list[ExcelFormer]) -> bytes:
         "target_mean": np.array([problem.objective.centre + problem.dataset.schema.target.origin]),
     }
     for i, network in enumerate(networks):
-        stored = network.stored()
+        stored = network.stored(problem.scaling.values)
         stored["head.output.bias"] = (
             stored["head.output.bias"].cpu() + ensemble.bias * ensemble.temperature
         )

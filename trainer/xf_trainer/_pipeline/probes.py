@@ -18,7 +18,7 @@ def probe_rows(schema: Schema, scaling: Scaling, seed: int) -> Encoded:
         positions = random.uniform(0, len(knots) - 1, N_PROBES)
         positions[::4] = positions[::4].round()  # exactly on a knot
         column[:] = np.interp(positions, np.arange(len(knots)), knots)
-    n_levels = np.array([len(column.levels) for column in schema.categorical])
+    n_levels = np.array(schema.code_counts) - FIRST_LEVEL_CODE
     shares = random.random((N_PROBES, len(n_levels)))
     shares[::2] **= 4  # the common levels, which have vectors of their own
     codes = (FIRST_LEVEL_CODE + shares * n_levels).astype(np.int32)

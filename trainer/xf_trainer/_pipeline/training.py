@@ -5,6 +5,7 @@ import logging
 import time
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,9 @@ from xf_trainer._data import (
     Loaded,
     Split,
     Splitter,
+    add_crosses,
     mutual_information,
     select_features,
-    warn_of_disguised_codes,
 )
 from xf_trainer._fitting import (
     Ensemble,
@@ -37,7 +38,15 @@ from xf_trainer._fitting import (
 from xf_trainer._objectives import Objective
 from xf_trainer._pipeline.packaging import describe_speed, outputs_of, package
 from xf_trainer._report import Findings, investigate, render
-from xf_trainer._settings import Deadline, Recipe, Settings, Shape, choose_recipe, student_recipe
+from xf_trainer._settings import (
+    Deadline,
+    Recipe,
+    Settings,
+    Shape,
+    choose_recipe,
+    member_recipes,
+    student_recipe,
+)
 from xf_trainer._workspace import REPORT_FILE, Progress
 
 logger = logging.getLogger(__name__)
@@ -89,14 +98,17 @@ def _train(loaded: Loaded, settings: Settings, progress: Progress, deadline: Dea
     )
     split = Splitter(loaded.dataset, seed).hold_out(_VALIDATION_SHARE, _MOST_VALIDATION_ROWS)
     information = mutual_information(loaded.dataset, split[0], seed)
-    warn_of_disguised_codes(loaded.dataset, split[0])
     n_offered = len(information)
     if progress.folder:
         progress.belongs_to(_identity(loaded.dataset, settings, device))
     loaded, information = select_features(
         loaded, split, information, settings, deadline.share(_SCREENING_SHARE), progress
     )
-    dataset = loaded.dataset
+    dataset, is_screened = loaded.dataset, len(information) < n_offered
+    if settings.crosses and settings.preset != "paper" and settings.max_features is None:
+        dataset = add_crosses(dataset, split[0], seed)
+    if dataset.schema.crosses:
+        information = mutual_information(dataset, split[0], seed)
     _log_columns(dataset, loaded.verdicts)
 
     shape = Shape(len(split[0]), len(information))
@@ -116,8 +128,9 @@ def _train(loaded: Loaded, settings: Settings, progress: Progress, deadline: Dea
     if teacher is None:
         _log_plan(recipe, splits, device)
         share = 0.6 if settings.distill else 1
-        ensemble = train_ensemble(problem, recipe, splits, stage.part(stage.name, share))
-        if not settings.distill and len(information) < n_offered:
+        recipes = member_recipes(recipe, settings, len(splits))
+        ensemble = train_ensemble(problem, recipes, splits, stage.part(stage.name, share))
+        if not settings.distill and is_screened:
             # The training rows' labels chose the features, so even out of fold they would flatter.
             ensemble = Ensemble.of(problem, ensemble.members, among=split[1])
         ensemble = ensemble.unbiased(rows)
@@ -157,7 +170,13 @@ def _splits(
     everything = np.arange(len(dataset))
     if recipe.folds == 1:
         is_kept_apart = dataset.n_given_for_validation or settings.has_student or not recipe.refit
-        return split[0] if is_kept_apart else everything, [split] * recipe.members
+        if is_kept_apart or recipe.members <= 2:
+            return split[0] if is_kept_apart else everything, [split] * recipe.members
+        # A small table's fifth is a poor guide, so each member stops and is measured by another.
+        splits = Splitter(dataset, settings.seed).hold_outs(
+            _VALIDATION_SHARE, _MOST_VALIDATION_ROWS
+        )
+        return everything, list(islice(splits, recipe.members))
     rows = split[0] if settings.distill else everything  # a student needs rows that no teacher saw
     if dataset.n_given_for_validation and not settings.distill:
         logger.info(
@@ -208,7 +227,9 @@ def _facts(
         "epochs_run": [history.epochs[-1] for history in histories],
         "steps": [history.step for history in histories],
         "rows": len(rows),
-        "measured_on": "out of fold" if recipe.folds > 1 else "validation",
+        "measured_on": "out of fold"
+        if len({m.split[1][0] for m in ensemble.members}) > 1
+        else "validation",
         "measured_rows": len(ensemble.held_out),
         "metrics": ensemble.metrics(),
         "baseline": ensemble.constant_metrics(),
@@ -222,6 +243,7 @@ def _log_columns(dataset: Dataset, verdicts: list[Verdict]) -> None:
         (v.name, v.kind, f"{v.missing_share:.1%}" if v.missing_share else "", v.note)
         for v in verdicts
     ]
+    lines += [(c.name, "cross", "", f"{len(c.keys):,} levels") for c in dataset.schema.crosses]
     logger.info("%s", format_table([("column", "kind", "missing", "notes"), *lines]))
     logger.info("Target %s (--task overrides), %s rows.", target.describe(), f"{len(dataset):,}")
 

@@ -78,7 +78,8 @@ def _trees(
 
     def table(rows: Integers) -> Floats:
         encoded = dataset.rows[rows]
-        return np.hstack([encoded.numbers, np.minimum(encoded.codes, 250)], dtype=np.float32)
+        codes = encoded.codes[:, : len(schema.categorical)]
+        return np.hstack([encoded.numbers, np.minimum(codes, 250)], dtype=np.float32)
 
     x = table(rows)
     is_filled = ~np.isnan(x).all(axis=0)
@@ -122,5 +123,7 @@ def _importances(
         features = np.hstack([original.numbers, original.codes])  # in float64, which holds both
         random.shuffle(features[:, span])
         numbers, codes = np.hsplit(features, [schema.n_numbers])
-        importances[name] = loss(Encoded(numbers.astype(np.float32), codes.astype(np.int32))) - base
+        importances[name] = (
+            loss(schema.crossed(Encoded(numbers.astype(np.float32), codes.astype(np.int32)))) - base
+        )
     return importances

@@ -6,15 +6,16 @@ the same model on a fast machine and on a slow one.
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 from xf_trainer._settings.settings import Recipe, Settings
 
 HEAD_WIDTH = 16
 
-# Very roughly in seconds of one core, for a table of up to _SMALL_CELLS.
-_BUDGETS = {"fast": 22.0, "default": 170.0, "best": 450.0, "student": 60.0}
-_SMALL_CELLS = 500_000
-_MOST_GROWTH = 12
+# Roughly in seconds of one core with AVX2, for a table of up to _SMALL_CELLS.
+_BUDGETS = {"fast": 3.0, "default": 45.0, "best": 450.0, "student": 30.0}
+_SMALL_CELLS = 250_000
+_MOST_GROWTH = 20
 _MOST_EPOCHS = {"fast": 50, "default": 100, "best": 120, "student": 2_000}
 N_FOLDS = 6  # which keeps two, three or six cores evenly busy
 WIDE = 64  # features
@@ -46,10 +47,30 @@ def choose_recipe(settings: Settings, shape: Shape) -> Recipe:
     epochs = _affordable_epochs(settings.preset, recipe, shape) / recipe.folds
     if settings.preset == "default" and recipe.folds == 1:
         # Averaging small networks gains more than lengthening one that has had enough epochs.
-        n_members = 4 if epochs >= 4 * 55 else 2 if epochs >= 2 * 10 else 1
+        n_members = 4 if epochs >= 4 * 36 else 2 if epochs >= 2 * 7 else 1
         recipe = replace(recipe, members=given.get("members", n_members))
+    elif settings.preset == "best" and epochs >= 2 * 60:
+        recipe = replace(recipe, members=given.get("members", 2))
     epochs = min(epochs / recipe.members, _MOST_EPOCHS[settings.preset])
     return replace(recipe, epochs=given.get("epochs", round(max(epochs, 1), 1)))
+
+
+def member_recipes(recipe: Recipe, settings: Settings, n_members: int) -> list[Recipe]:
+    """No one recipe wins on every table, and unlike networks err in unlike ways.
+
+    What the user has set is the same in all, and so is what a search has chosen.
+    """
+    if settings.tune or not recipe.lookup:  # only looked-up embeddings can differ in their scaling
+        return [recipe] * n_members
+    rate, lookup = recipe.learning_rate, recipe.lookup
+    changes: list[dict[str, Any]] = [
+        {},
+        {"scaling": "quantile", "mix": "swap", "feature_dropout": 0.1, "learning_rate": 2 * rate},
+        {"scaling": "quantile", "lookup": lookup / 3},
+        {"learning_rate": 3 * rate},
+    ]
+    changes = [{k: v for k, v in own.items() if k not in settings.recipe} for own in changes]
+    return [replace(recipe, **changes[i % len(changes)]) for i in range(n_members)]
 
 
 def student_recipe(settings: Settings, shape: Shape) -> Recipe:
@@ -77,7 +98,7 @@ def student_recipe(settings: Settings, shape: Shape) -> Recipe:
         "folds": 1,
         "refit": settings.recipe.get("refit", not settings.distill or settings.preset == "best"),
     }
-    return replace(recipe, **{"epochs": round(max(epochs, 1), 1)} | given)
+    return replace(replace(recipe, epochs=round(max(epochs, 1), 1)), **given)
 
 
 def _batch_size(shape: Shape) -> int:
@@ -89,9 +110,9 @@ def _batch_size(shape: Shape) -> int:
 
 def _affordable_epochs(budget: str, recipe: Recipe, shape: Shape) -> float:
     f, d = shape.n_features, recipe.d_model
-    growth = min(max(shape.n_rows * f / _SMALL_CELLS, 1) ** 0.6, _MOST_GROWTH)
-    per_step = 2e-3 + 1e-3 * recipe.n_layers
-    per_token = 20e-9 * d + recipe.n_layers * d * (36e-9 + 0.3e-9 * d + 0.4e-9 * f)
+    growth = min(max(shape.n_rows * f / _SMALL_CELLS, 1) ** 0.52, _MOST_GROWTH)
+    per_step = 2.2e-3 + 0.3e-3 * recipe.n_layers + 1e-6 * f * d
+    per_token = recipe.n_layers * d * (6e-9 + 0.4e-9 * d + 0.28e-9 * f)
     seconds_per_epoch = shape.n_rows * (per_step / recipe.batch_size + f * per_token)
     return float(_BUDGETS[budget] * growth / seconds_per_epoch)
 

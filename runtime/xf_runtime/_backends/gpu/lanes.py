@@ -36,7 +36,7 @@ class Lane:
 def _buffers(schema: Schema) -> dict[str, tuple[int, type]]:
     widths = {
         "numbers": (schema.n_numbers, np.float32),
-        "codes": (len(schema.categorical), np.int32),
+        "codes": (schema.n_categories, np.int32),
         schema.target.outputs.name: (schema.target.outputs.width, np.float32),
     }
     return {name: (width, dtype) for name, (width, dtype) in widths.items() if width}

@@ -51,7 +51,7 @@ class TensorRTBackend:
         )
         for name, address in addresses.items():
             check(objects[index].set_tensor_address(name, address), f"bind {name}")
-        widths = {"numbers": self._schema.n_numbers, "codes": len(self._schema.categorical)}
+        widths = {"numbers": self._schema.n_numbers, "codes": self._schema.n_categories}
 
         def enqueue(n_rows: int) -> None:
             context = objects[index]

@@ -56,7 +56,7 @@ def pack_network(
     ]
     sizes = {
         "n_numbers": schema.n_numbers,
-        "n_categories": len(schema.categorical),
+        "n_categories": schema.n_categories,
         "n_members": net.n_members,
         "n_layers": net.n_layers,
         "n_heads": net.n_heads,

@@ -1,0 +1,102 @@
+"""Finding pairs of categories, and whole numbers, whose own levels say more than all else does.
+
+A network cannot learn thousands of rare combinations from a few rows each, nor tell a shop's number
+from its neighbours'. Their means of the target can, so such a level becomes a category's.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import combinations, islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.stats import rankdata
+
+from xf_runtime._base import MAX_FEATURES, Doubles, Encoded, Floats, Integers
+from xf_runtime._format import RADIX, Column, Cross, Schema, keys_of
+from xf_trainer._data.dataset import Dataset
+from xf_trainer._data.scaling import N_KNOTS
+from xf_trainer._data.splitter import Splitter
+from xf_trainer._data.statistics import FEW_CODES
+
+_MOST_CELLS = 60_000  # rows times outputs
+_MOST_CROSSES = 8
+_MOST_KEYS = 150_000  # in all: each is a row of every member's table
+_MOST_PAIRED = 12  # categories, those with the most levels
+_FEWEST_PAIRS = 100  # the network learns fewer by itself
+_LEAST_GAIN = 0.002  # of the variance that is left
+_STANDARD_ERRORS = 5
+_N_FOLDS, _PRIOR_ROWS = 10, 2
+
+
+def add_crosses(dataset: Dataset, rows: Integers, seed: int) -> Dataset:
+    """Only the labels of `rows` choose them."""
+    schema, crosses, room = dataset.schema, [], _MOST_KEYS
+    n_most = min(_MOST_CROSSES, MAX_FEATURES - len(schema.features))
+    for names in islice(_useful(dataset, rows, seed), n_most):
+        keys, counts = np.unique(keys_of(schema.inputs_of(names, dataset.rows)), return_counts=True)
+        if len(keys := np.sort(keys[np.argsort(-counts, kind="stable")[: room // 3]])):
+            crosses.append(Cross(names, tuple(keys.tolist())))
+            room -= len(keys)
+    schema = replace(schema, crosses=tuple(crosses))
+    return replace(dataset, schema=schema, rows=schema.crossed(dataset.rows))
+
+
+def _useful(dataset: Dataset, rows: Integers, seed: int) -> Iterator[tuple[str, ...]]:
+    """Forward selection for a linear model, each of whose inputs is a mean of the other folds."""
+    width = dataset.as_regression(rows[:1]).size
+    rows = np.random.default_rng(seed).permutation(rows)[: _MOST_CELLS // width]
+    sample, y = dataset.rows[rows], dataset.as_regression(rows).reshape(len(rows), -1)
+    if not (candidates := _candidates(dataset.schema, sample)):
+        return
+    y = rankdata(y, axis=0)  # so that a few large values cannot choose
+    y, folds = y - y.mean(axis=0), Splitter(dataset, seed).fold_numbers(len(rows), _N_FOLDS)
+    own = [*map(_binned, sample.numbers.T), *sample.codes.T]
+    known = np.stack([_means(groups, y, folds) for groups in own], axis=1)
+    # The target is the first column. What the features explain is taken out of each.
+    left = np.stack([y.ravel(), *(_means(keys, y, folds) for keys in candidates.values())], axis=1)
+    floors = 1e-6 * np.square(left).sum(axis=0)[1:] + 1e-30
+    left -= known @ np.linalg.lstsq(known.T @ known, known.T @ left)[0]
+    while True:
+        squares = np.square(left).sum(axis=0)
+        correlations = (
+            left[:, 0] @ left[:, 1:] / np.sqrt((squares[0] + 1e-30) * (squares[1:] + floors))
+        )
+        best = int(correlations.argmax())
+        if correlations[best] < max(_LEAST_GAIN, _STANDARD_ERRORS**2 / len(rows)) ** 0.5:
+            return
+        yield list(candidates)[best]
+        chosen = left[:, 1 + best] / np.sqrt(squares[1 + best])
+        left -= np.outer(chosen, chosen @ left)
+
+
+def _candidates(schema: Schema, sample: Encoded) -> dict[tuple[str, ...], Integers]:
+    """Each with the rows' keys."""
+    widest = sorted(schema.categorical, key=lambda column: -len(column.levels))[:_MOST_PAIRED]
+    groups: list[tuple[Column, ...]] = [(column,) for column in schema.numeric if not column.parts]
+    groups += [pair for pair in combinations(widest, 2) if len(pair[0].levels) > FEW_CODES]
+    found = {}
+    for names in (tuple(column.name for column in group) for group in groups):
+        keys = keys_of(inputs := schema.inputs_of(names, sample))
+        is_whole = len(names) == 2 or np.array_equal(keys == RADIX, np.isnan(inputs[0]))
+        if is_whole and len(np.unique(keys)) > (_FEWEST_PAIRS if len(names) == 2 else N_KNOTS):
+            found[names] = keys
+    return found
+
+
+def _binned(values: Floats) -> Integers:
+    """About as finely as a number's knots can tell values apart."""
+    ranks = rankdata(values, nan_policy="omit")
+    return np.asarray(np.nan_to_num(ranks * N_KNOTS // (len(values) + 1), nan=-1), np.int64)
+
+
+def _means(groups: NDArray[Any], y: Doubles, folds: Integers) -> Doubles:
+    """For each row, and then each output, the mean over its group's rows in the other folds."""
+    places = np.unique(groups, return_inverse=True)[1]
+    cells = places * _N_FOLDS + folds
+    others = [
+        np.bincount(places, terms)[places] - np.bincount(cells, terms)[cells]
+        for terms in (np.ones(len(y)), *y.T)
+    ]
+    return np.asarray(np.stack(others[1:], axis=1) / (others[0][:, None] + _PRIOR_ROWS)).ravel()
