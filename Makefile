@@ -6,6 +6,9 @@ KERNEL := runtime/xf_runtime/_backends/native/kernel.so
 CPP := $(wildcard runtime/kernel/*.h runtime/kernel/*.cpp tests/kernel/*.cpp)
 TIDY_FLAGS := -std=c++17 -Iruntime/kernel -DXF_VARIANT=xf_plain -DXF_LANES=8 -DXF_GROUP=3
 
+# Compiling the few modules that are used, as they are imported, is quicker than compiling them all.
+export PYTHONDONTWRITEBYTECODE :=
+
 .PHONY: test demo gpu-check example bench-setup
 
 test: $(VENV)/dev.stamp $(KERNEL)
@@ -41,7 +44,7 @@ EXTRAS_dev := dev,cpu,trt-rtx
 EXTRAS_bench := train,cpu,bench
 
 $(VENV)/%.stamp: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$(EXTRAS_$*)]'
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[$(EXTRAS_$*)]'
 	@touch $@
 
 # Installing builds it. This builds it again after a change.

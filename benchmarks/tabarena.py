@@ -58,9 +58,12 @@ def measure(table: dict[str, Any], data: Path, folder: Path, options: list[objec
 @data_argument
 @click.argument("names", nargs=-1, metavar="[TABLE]...")
 @click.option("--preset", default="default", show_default=True)
+@click.option("--teacher", metavar="MODULE:FACTORY", help="As for xf-train.")
 @click.option("--jobs", default=2, show_default=True, help="Tables at once, each on one thread.")
 @work_option
-def main(data: Path, names: list[str], preset: str, jobs: int, work: Path) -> None:
+def main(
+    data: Path, names: list[str], preset: str, teacher: str | None, jobs: int, work: Path
+) -> None:
     data /= "tabarena"
     tables = json.loads((data / "manifest.json").read_text())["tables"]
     tables = [table for table in tables if table["name"] in names or not names]
@@ -68,8 +71,8 @@ def main(data: Path, names: list[str], preset: str, jobs: int, work: Path) -> No
     errors = published.set_index(["dataset", "method"])["error"].to_dict()
 
     def result_of(table: dict[str, Any]) -> Result:
-        folder = work / "tabarena" / preset / table["name"]
-        options = ["--preset", preset, "--threads", 1]
+        folder = work / "tabarena" / f"{preset} {teacher or ''}".strip() / table["name"]
+        options = ["--preset", preset, "--threads", 1, *(["--teacher", teacher] if teacher else [])]
         return remembered(folder / "result.json", partial(measure, table, data, folder, options))
 
     ratios: dict[str, dict[str, float]] = {peer: {} for peer in _PEERS}

@@ -1,14 +1,18 @@
-"""A training step in the native kernel, beside the same step in torch alone."""
+"""A training step in the native kernel beside one in torch alone, and whole runs' times."""
 
 from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
 from itertools import count
+from pathlib import Path
 
 import click
 import numpy as np
+import pyarrow.parquet as pq
 import torch
 
 from benchmarks import synthetic
-from benchmarks.harness import best_rates, heading, row
+from benchmarks.harness import Result, best_rates, heading, remembered, row, run, work_option
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._fitting.step import Stepper, batches
 from xf_trainer._fitting.threads import torch_threads
@@ -16,6 +20,7 @@ from xf_trainer._job import _keep_freed_memory
 from xf_trainer._settings.settings import Recipe
 
 _N_ROWS, _N_STEPS = 8_192, 16
+_RUNS = (("fast", 100, 20), ("fast", 10_000, 20), ("default", 10_000, 20), ("default", 100_000, 30))
 
 
 def trainer(problem: Problem, in_kernel: bool, losses: list[float]) -> Callable[[], None]:
@@ -36,8 +41,7 @@ def trainer(problem: Problem, in_kernel: bool, losses: list[float]) -> Callable[
     return train
 
 
-@click.command(help=__doc__)
-def main() -> None:
+def compare_steps() -> None:
     _keep_freed_memory()
     heading(
         "Features",
@@ -61,6 +65,26 @@ def main() -> None:
             plain, native = best_rates(work, rounds=10).values()
         last = (f"{np.mean(own[-_N_STEPS:]):.4f}" for own in losses.values())
         row([n_features, f"{plain:,.0f}", f"{native:,.0f}", f"{native / plain:.2f}", *last])
+
+
+def time_run(folder: Path, preset: str, n_rows: int, n_features: int) -> Result:
+    pq.write_table(synthetic.table(n_rows, n_features), data := folder / "table.parquet")
+    options = ("--target", "y", "--preset", preset, "--out", folder / "model", "--overwrite")
+    return asdict(run("xf-train", data, *options))
+
+
+@click.command(help=__doc__)
+@work_option
+def main(work: Path) -> None:
+    compare_steps()
+    heading("Preset", "Rows x features", "Seconds", "CPU seconds")
+    for preset, n_rows, n_features in _RUNS:
+        folder = work / "training" / f"{preset}-{n_rows}"
+        found = remembered(
+            folder / "result.json", partial(time_run, folder, preset, n_rows, n_features)
+        )
+        times = (f"{found[key]:.0f}" for key in ("seconds", "cpu_seconds"))
+        row([preset, f"{n_rows:,} x {n_features}", *times])
 
 
 if __name__ == "__main__":
