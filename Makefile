@@ -3,22 +3,32 @@ VENV := .venv
 BIN := $(VENV)/bin
 DEMO := build/demo
 KERNEL := runtime/xf_runtime/_backends/native/kernel.so
+INTEGRATION := tests/runtime/test_spark.py
 CPP := $(wildcard runtime/kernel/*.h runtime/kernel/*.cpp tests/kernel/*.cpp)
 TIDY_FLAGS := -std=c++17 -Iruntime/kernel -DXF_VARIANT=xf_plain -DXF_LANES=8 -DXF_GROUP=3
 
 # Compiling the few modules that are used, as they are imported, is quicker than compiling them all.
 export PYTHONDONTWRITEBYTECODE :=
 
-.PHONY: test demo gpu-check example bench-setup
+.PHONY: test test-integration check-python check-cpp demo gpu-check example bench-setup
 
 test: $(VENV)/dev.stamp $(KERNEL)
+	$(MAKE) --jobs 2 --no-print-directory check-python check-cpp
+	$(BIN)/pytest -n 2 --dist loadfile --ignore $(INTEGRATION)
+
+# Starts Spark, and so needs Java 17.
+test-integration: $(VENV)/integration.stamp $(KERNEL)
+	$(BIN)/pytest $(INTEGRATION)
+
+check-python:
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/clang-format --dry-run --Werror $(CPP)
-	$(BIN)/clang-tidy --quiet $(filter %.cpp,$(CPP)) -- $(TIDY_FLAGS)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -n 2 --dist loadfile
+
+check-cpp:
+	$(BIN)/clang-format --dry-run --Werror $(CPP)
+	$(BIN)/clang-tidy --quiet $(filter %.cpp,$(CPP)) -- $(TIDY_FLAGS)
 
 demo: $(VENV)/demo.stamp
 	$(BIN)/python models/make_tables.py $(DEMO)
@@ -41,6 +51,7 @@ bench-setup: $(VENV)/bench.stamp
 
 EXTRAS_demo := train,cpu
 EXTRAS_dev := dev,cpu,trt-rtx
+EXTRAS_integration := $(EXTRAS_dev),spark
 EXTRAS_bench := train,cpu,bench
 
 $(VENV)/%.stamp: pyproject.toml constraints.txt | $(BIN)/python

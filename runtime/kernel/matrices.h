@@ -17,7 +17,7 @@ struct Rows {
 
     Float* operator[](int64_t row) const { return data + row * step; }
     Rows from(int64_t row, int64_t column = 0) const { return {data + row * step + column, step}; }
-    // NOLINTNEXTLINE(google-explicit-constructor): as a pointer converts
+    // NOLINTNEXTLINE(*-explicit-constructor): as a pointer converts
     operator Rows<const float>() const { return {data, step}; }
 };
 using Input = Rows<const float>;
