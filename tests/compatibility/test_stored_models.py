@@ -61,4 +61,4 @@ def test_stored_weights_export_again(folder, tmp_path):
 def test_format_1_gains_the_years_of_its_dates_and_keeps_its_checksum():
     card = Card.read(folder := next(HERE.glob("kernel-1/*/model.json")).parent)
     assert [column.years for column in card.schema.columns if column.parts] == [(2022, 2023)]
-    assert card.to_text() == (folder / "model.json").read_text()
+    assert card.to_json()["sha256"].encode() in (folder / "model.onnx").read_bytes()

@@ -49,8 +49,8 @@ def choose_recipe(settings: Settings, shape: Shape) -> Recipe:
         # Averaging small networks gains more than lengthening one that has had enough epochs.
         n_members = 4 if epochs >= 4 * 36 else 2 if epochs >= 2 * 7 else 1
         recipe = replace(recipe, members=given.get("members", n_members))
-    elif settings.preset == "best" and epochs >= 2 * 60:
-        recipe = replace(recipe, members=given.get("members", 2))
+    elif settings.preset == "best" and epochs >= 2 * 60 and not given.keys() & {"folds", "members"}:
+        recipe = replace(recipe, members=2)
     epochs = min(epochs / recipe.members, _MOST_EPOCHS[settings.preset])
     return replace(recipe, epochs=given.get("epochs", round(max(epochs, 1), 1)))
 
