@@ -1,16 +1,17 @@
-"""What each part earns: `fast` with one thing changed, on validation rows."""
+"""What each part earns: `fast` with one thing changed, on validation rows, over three seeds."""
 
+import tomllib
 from pathlib import Path
-from statistics import geometric_mean
 
 import click
+import numpy as np
 
-from benchmarks.harness import data_argument, heading, row, work_option
-from benchmarks.tables import tables
+from benchmarks.harness import Result, data_argument, heading, remembered, row, work_option
+from benchmarks.tables import Table, error, tables
+from xf_trainer import ExcelFormerClassifier, ExcelFormerRegressor
 
 CHANGES = {
     "nothing": "",
-    "another seed": "seed = 1",
     "no mask": "mask = false",
     "random feature order": 'order = "random"',
     "no attenuation": "attenuation = 1.0",
@@ -30,17 +31,29 @@ CHANGES = {
 @click.argument("names", nargs=-1, required=True, metavar="TABLE...")
 @work_option
 def main(data: Path, names: list[str], work: Path) -> None:
-    chosen, unchanged = tables(data, names), {}
-    heading("Change", *(table.name for table in chosen), "Geometric mean")
+    chosen, unchanged = tables(data, names), None
+    heading("Change", *(table.name for table in chosen), "Geometric mean", "Lowest seed", "Highest")
     for change, setting in CHANGES.items():
-        folder = work / "ablation" / (setting.partition(" ")[0] or "nothing")
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "config.toml").write_text(setting)
-        options = ("--preset", "fast", "--threads", 1, "--config", folder / "config.toml")
-        errors = {table.name: table.measure(folder, "valid", *options)["error"] for table in chosen}
-        unchanged = unchanged or errors
-        ratios = [errors[name] / unchanged[name] for name in errors]
-        row([change, *(f"{ratio:.3f}" for ratio in (*ratios, geometric_mean(ratios)))])
+        logs = np.log(
+            [[_error(table, setting, seed, work) for table in chosen] for seed in range(3)]
+        )
+        unchanged = logs if unchanged is None else unchanged
+        changes, by_seed = logs - unchanged, (logs - unchanged).mean(axis=1)
+        ratios = np.exp([*changes.mean(axis=0), by_seed.mean(), by_seed.min(), by_seed.max()])
+        row([change, *(f"{ratio:.3f}" for ratio in ratios)])
+
+
+def _error(table: Table, setting: str, seed: int, work: Path) -> float:
+    def measure() -> Result:
+        (x, y), (held, truth) = table.read("train"), table.read("valid")
+        is_value = table.facts["metric"] == "rmse"
+        model = (ExcelFormerRegressor if is_value else ExcelFormerClassifier)(
+            "fast", random_state=seed, threads=1, config=tomllib.loads(setting)
+        ).fit(x, y, X_val=held, y_val=truth)
+        return {"error": error(truth, (model.predict if is_value else model.predict_proba)(held))}
+
+    name = f"{table.name} {setting.partition(' ')[0]} {seed}.json"
+    return remembered(work / "ablation" / name, measure)["error"]
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from xf_runtime._format.card import CARD_FILE, WEIGHTS_FILE
 from xf_runtime._tables import memory
 from xf_runtime._tables.batch import Source, split_table
+from xf_trainer._data import Loaded
 from xf_trainer._data.dataset import Dataset
 from xf_trainer._data.information import mutual_information
 from xf_trainer._data.loading import load
@@ -95,7 +96,9 @@ def model(
         if is_student
         else choose_recipe(settings, shape)
     )
-    problem = Problem.of(loaded, training, information, recipe, torch.device(device), seed=0)
+    problem = Problem.of(
+        Loaded(loaded, [], settings), training, information, recipe, torch.device(device)
+    )
     ensemble = train_ensemble(
         problem,
         [recipe] * recipe.members,

@@ -13,10 +13,12 @@ import torch
 
 from benchmarks import synthetic
 from benchmarks.harness import Result, best_rates, heading, remembered, row, run, work_option
+from xf_trainer._data import Loaded
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._fitting.step import Stepper, batches
 from xf_trainer._fitting.threads import torch_threads
 from xf_trainer._job import _keep_freed_memory
+from xf_trainer._settings import Settings
 from xf_trainer._settings.settings import Recipe
 
 _N_ROWS, _N_STEPS = 8_192, 16
@@ -54,7 +56,11 @@ def compare_steps() -> None:
     for n_features in (8, 28, 54):
         dataset = synthetic.dataset(synthetic.table(_N_ROWS, n_features))
         problem = Problem.of(
-            dataset, np.arange(_N_ROWS), np.ones(n_features), Recipe(), torch.device("cpu"), 0
+            Loaded(dataset, [], Settings()),
+            np.arange(_N_ROWS),
+            np.ones(n_features),
+            Recipe(),
+            torch.device("cpu"),
         )
         losses: dict[bool, list[float]] = {False: [], True: []}
         work = {

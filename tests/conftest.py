@@ -17,11 +17,11 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def models(tmp_path_factory):
-    """A function from a task to a small trained model's folder, which tests must not change."""
+    """From a task or a job to a small trained model's folder, which tests must not change."""
 
     @cache
     def model(task):
-        trained = support.train(support.orders(task), members=2, n_layers=2)
+        trained = support.trained_for(task, members=2, n_layers=2)
         return support.save(trained, tmp_path_factory.mktemp(task))
 
     return model

@@ -73,7 +73,29 @@ def logits(card, shared, tensors, numbers, codes):
     x = z.T if network["head"] == "paper" else (head["pools"] * z).sum(1).ravel() / np.sqrt(len(z))
     hidden = linear(x, head, "hidden")
     hidden = np.where(hidden > 0, hidden, hidden * head["slope"]).T
-    return (hidden @ head["output.weight"].T).ravel() + head["output.bias"]
+    found = (hidden @ head["output.weight"].T).ravel() + head["output.bias"]
+    return found + ramps(card, shared, under("ramps.", tensors), numbers, hidden)
+
+
+def numbers_where(card, holds):
+    columns = [c for c in card["schema"]["columns"] if c["kind"] != "category"]
+    features = [column for column in columns for _ in column["parts"] or [0]]
+    return [i for i, column in enumerate(features) if holds(column)]
+
+
+def ramps(card, shared, tensors, numbers, hidden):
+    if not tensors:
+        return 0
+    sums = linear(hidden, tensors, "shift")
+    for i, table in zip(
+        numbers_where(card, lambda c: c["direction"]), tensors["table"], strict=True
+    ):
+        knots, x = np.unique(shared["number_knots"][i]), numbers[i]
+        sums += (
+            table[-1] if np.isnan(x) else [np.interp(x, knots, h[: len(knots)]) for h in table.T]
+        )
+    bent = [max(value, 0) if h % 2 == 0 else min(value, 0) for h, value in enumerate(sums)]
+    return bent * abs(linear(hidden, tensors, "scale")) @ abs(tensors["weight"])
 
 
 def predict(card, tensors, numbers, codes):
@@ -84,8 +106,11 @@ def predict(card, tensors, numbers, codes):
     for row in zip(numbers.astype(np.float64), codes, strict=True):
         mean = np.mean([logits(card, tensors, member, *row) for member in members], axis=0)
         mean /= tensors["temperature"]
-        if target["task"] == "regression":
-            results.append(mean * target["scale"] + tensors["target_mean"])
+        if target.get("loss") in ("poisson", "gamma", "tweedie"):
+            exposure = row[0][numbers_where(card, lambda c: c["kind"] == "exposure")].prod()
+            results.append(np.exp(mean + tensors["target_mean"]) * exposure)
+        elif target["task"] == "regression":
+            results.append(np.maximum.accumulate(mean * target["scale"] + tensors["target_mean"]))
         else:
             results.append(softmax(np.array([0, *mean]) if target["task"] == "binary" else mean))
     return np.array(results)

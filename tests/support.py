@@ -16,6 +16,11 @@ from xf_runtime._tables.batch import Batch, Source, split_table
 
 ROOT = Path(__file__).parent.parent
 TASKS = ("binary", "multiclass", "regression")
+JOBS = {
+    "claims": {"loss": "tweedie", "exposure": "years", "increasing": ["price"]},
+    "intervals": {"quantiles": [0.1, 0.25, 0.9], "increasing": ["price"], "decreasing": ["age"]},
+    "decisions": {"threshold": "f1", "increasing": ["price", "member"], "text": ["note"]},
+}
 QUICK = {"preset": "fast", "epochs": 8, "threads": 1, "device": "cpu"}
 
 
@@ -47,6 +52,24 @@ def orders(task="binary", n_rows=600, seed=0):
             "y": y,
         }
     )
+
+
+def with_extras(table):
+    """An exposure and a text, which say nothing."""
+    random = np.random.default_rng(1)
+    words = random.choice(["late", "fine", "très", "bien", "!", "好"], (len(table), 6))
+    notes = pa.array(map(" ".join, words), mask=np.arange(len(table)) % 7 == 0)
+    return table.append_column("note", notes).append_column(
+        "years", [random.uniform(0.9, 1, len(table))]
+    )
+
+
+def trained_for(kind, **settings):
+    """A small model of one of the TASKS or JOBS."""
+    if kind in TASKS:
+        return train(orders(kind), **settings)
+    table = with_extras(orders("binary" if kind == "decisions" else "regression"))
+    return train(table, **JOBS[kind], **settings)
 
 
 def with_column(table, name, values):
@@ -111,7 +134,7 @@ def train(table, validation=None, **settings):
 
     chosen = Settings.of(QUICK | settings)
     loaded = load(table, validation, **(QUICK | settings))
-    return _training.train(loaded, chosen, Progress(), Deadline.after(chosen.time_limit))
+    return _training.train(loaded, Progress(), Deadline.after(chosen.time_limit))
 
 
 def save(trained, folder):
@@ -132,7 +155,9 @@ def predictor_of(trained):
 
 
 def outputs(predictor, table):
-    """Probabilities or values, [rows, n]."""
+    """Probabilities, quantiles or values, [rows, n]."""
+    if predictor.quantiles:
+        return predictor.predict_quantiles(table)
     return (
         predictor.predict_proba(table) if predictor.classes else predictor.predict(table)[:, None]
     )

@@ -11,16 +11,16 @@ from xf_runtime._backends.onnx_runtime import CpuBackend
 from xf_runtime._backends.table import BACKENDS, Entry
 from xf_runtime._encoding.kind import MeasureEncoder, Verdict
 from xf_runtime._encoding.kinds import KINDS
-from xf_trainer._objectives.squared_error import SquaredError
 from xf_trainer._objectives.table import OBJECTIVES
+from xf_trainer._objectives.values import SquaredLoss
 
 
 def test_a_new_loss(monkeypatch):
-    class AbsoluteError(SquaredError):
+    class AbsoluteLoss(SquaredLoss):
         def losses(self, logits, targets):
             return (logits - targets).abs()[:, 0]
 
-    monkeypatch.setitem(OBJECTIVES, "regression", AbsoluteError)
+    monkeypatch.setitem(OBJECTIVES, "regression", AbsoluteLoss)
     random = np.random.default_rng(0)
     table = pa.table({"x": random.random(600), "y": random.exponential(size=600)})
     predicted = support.predictor_of(support.train(table, mix="none")).predict(table)

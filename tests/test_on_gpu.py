@@ -3,7 +3,6 @@
 import importlib.util
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 import torch
 
@@ -22,7 +21,7 @@ def installed(*modules):
     return any(importlib.util.find_spec(module) for module in modules)
 
 
-@pytest.mark.parametrize("task", support.TASKS)
+@pytest.mark.parametrize("task", [*support.TASKS, *support.JOBS])
 @pytest.mark.parametrize(
     ("backend", "precision"),
     [
@@ -40,17 +39,17 @@ def test_a_backend_agrees_with_the_cpu(copy_of, task, backend, precision):
         "cuda": has_cuda_build(),
     }[backend]:
         pytest.skip(f"the {backend} backend's library is not installed")
-    folder, table = copy_of(task), support.dirty_orders(5_000)
+    folder, table = copy_of(task), support.with_extras(support.dirty_orders(5_000))
     engine = {"fused": {"fused": True}, "tensorrt": {"trt": True}}.get(backend)
     export_model(folder, precision=precision, **(engine | {"max_batch": 1_024} if engine else {}))
     expected = support.outputs(Predictor.load(folder, backend="cpu"), table)
-    tolerance = {"fp32": 1e-4, "fp16": 1e-2}[precision] * Card.read(folder).schema.target.scale
+    tolerance, kind = {"fp32": 1e-4, "fp16": 1e-2}[precision], Card.read(folder).outputs
     with Predictor.load(folder, backend, precision) as predictor, ThreadPoolExecutor(4) as pool:
         assert predictor.backend == backend
         for found in pool.map(
             lambda n: support.outputs(predictor, table[:n]), (1, 7, 1_025, 5_000)
         ):
-            np.testing.assert_allclose(found, expected[: len(found)], rtol=0, atol=tolerance)
+            assert kind.error(found, expected[: len(found)]) <= tolerance
 
 
 @needs_cuda_torch

@@ -133,7 +133,6 @@ class Attention {
   private:
     // The softmax of the `n` queries from `first`, for each key up to the last of them.
     void share_out(int64_t first, int64_t n) const {
-        constexpr float kLog2E = 1.44269504F;
         const Output shares = shares_;
         const int64_t n_keys = first + n;
         transpose_rows(queries_.from(first), n, d_head_, scale_ * kLog2E, across_);

@@ -63,7 +63,9 @@ bool has_valid_sizes(const XfNetwork& network) {
            network.d_model % network.n_heads == 0 && within(network.d_hidden, 1, kMostWidth) &&
            within(network.n_outputs, 1, kMostWidth) &&
            within(network.precision, XF_FP32, XF_INT16) &&
-           within(network.link, XF_IDENTITY, XF_SOFTMAX) &&
+           within(network.link, XF_IDENTITY, XF_ORDERED) &&
+           within(network.n_monotone, 0, network.n_numbers) &&
+           within(network.exposure, -1, network.n_numbers - 1) &&
            within(network.looks_up_first_layer, 0, 1);
 }
 
@@ -76,7 +78,8 @@ bool has_valid_indices(const XfNetwork& network) {
         const int64_t n_slots = int64_t{starts[i + 1]} - starts[i];
         const bool has_slots =
             i < network.n_numbers ? n_slots == kKnots + 1 : n_slots > kUnseenCode;
-        if (!has_slots || !within(order[i], 0, f - 1)) return false;
+        const int64_t n_allowed = i < f - network.n_monotone ? f : network.n_numbers;
+        if (!has_slots || !within(order[i], 0, n_allowed - 1)) return false;
     }
     return starts[0] == 0;
 }

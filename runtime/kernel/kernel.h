@@ -11,7 +11,7 @@ extern "C" {
 
 enum XfStatus : uint8_t { XF_OK, XF_BAD_VARIANT, XF_BAD_NETWORK, XF_BAD_ROWS, XF_BAD_SCRATCH };
 enum XfPrecision : uint8_t { XF_FP32, XF_BF16, XF_INT16 };
-enum XfLink : uint8_t { XF_IDENTITY, XF_SOFTMAX };
+enum XfLink : uint8_t { XF_IDENTITY, XF_SOFTMAX, XF_LOG, XF_ORDERED };
 
 struct XfArray {
     void* data;
@@ -28,6 +28,8 @@ struct XfNetwork {
     int64_t n_numbers, n_categories, n_members, n_layers, n_heads, d_model, d_hidden, n_outputs;
     int64_t precision, link;
     int64_t looks_up_first_layer;
+    int64_t n_monotone;  // so many of the last tokens are numbers with ramps
+    int64_t exposure;    // the number that multiplies the outputs, or -1
     XfArray order;    // int32 [f]: the input that each token comes from, numbers before categories
     XfArray starts;   // int32 [f + 1]: each input's first slot in the embedding table
     XfArray knots;    // float, for each number: see layout.h

@@ -79,6 +79,7 @@ XF_INLINE Floats square_root(Floats x) {
 
 // Adding this rounds a float to a whole number, and leaves that number in its low bits.
 constexpr float kRounder = 0x1.8p23F;
+constexpr float kLog2E = 1.44269504F;
 
 // 2^x for x from -125 to 125, to a relative error of 2e-7.
 XF_INLINE Floats exp2(Floats x) {

@@ -8,7 +8,9 @@
 //                (a lone head has no keys: their weights are folded into the queries')
 //                Linear to AiuM's gates and updates, which alternate
 //   pools        [f, d_model, 2]
-//   head         Linear to the hidden layer, the PReLU's slope, Linear to the outputs
+//   head         Linear to the hidden layer, the PReLU's slope, Linear to the outputs and, with
+//                monotone numbers, to the ramps' shifts and then their scales
+//   ramps        [n_monotone * (kKnots + 1) + 1, kRamps], and their weights [n_outputs, kRamps]
 //
 // A Linear is cut into panels of eight outputs. A panel holds their biases, their scales (which
 // only int16 uses), and then their eight weights for each input or, in 16 bits, each pair of
@@ -25,6 +27,7 @@ constexpr int64_t kKnots = 64;
 // For each number: each slot's knot, each slot's distance to the next knot, and the highest knot.
 constexpr int64_t kKnotsSize = 2 * (kKnots + 1) + 1;
 constexpr int32_t kUnseenCode = 1;
+constexpr int64_t kRamps = 16;
 constexpr int kPanel = 8;
 constexpr int kPanelHeader = 2 * kPanel;
 constexpr int64_t kCacheLine = 16;  // floats. Every part is padded to it, and no vector is wider.
@@ -45,7 +48,7 @@ struct Layout {
     int64_t n_features, n_slots;
     int64_t d_head, d_heads;  // padded; and that for all the heads
     int64_t d_embedding, d_projected, d_entry;
-    int64_t layers, layer_size, pools, slope, member_size;
+    int64_t layers, layer_size, pools, slope, ramps, ramp_weights, member_size;
     Linear diam, aium, hidden, output;
 };
 
@@ -69,8 +72,12 @@ inline Layout lay_out(const XfNetwork& network) {
     at.hidden = {at.pools + round_up(2 * at.n_features * d, kCacheLine), 2 * d,
                  round_up(network.d_hidden, kPanel)};
     at.slope = at.hidden.end();
-    at.output = {at.slope + kCacheLine, network.d_hidden, round_up(network.n_outputs, kPanel)};
-    at.member_size = at.output.end();
+    const int64_t n_ramps = network.n_monotone > 0 ? kRamps : 0;
+    at.output = {at.slope + kCacheLine, network.d_hidden,
+                 round_up(network.n_outputs + 2 * n_ramps, kPanel)};
+    at.ramps = at.output.end();
+    at.ramp_weights = at.ramps + (network.n_monotone * (kKnots + 1) + 1) * n_ramps;
+    at.member_size = at.ramp_weights + network.n_outputs * n_ramps;
     return at;
 }
 

@@ -11,6 +11,7 @@
 #include "lanes.h"
 #include "layer.h"
 #include "layout.h"
+#include "outputs.h"
 #include "products.h"
 #include "tables.h"
 #include "training.h"
@@ -192,6 +193,9 @@ void run_head(const Pass& pass) {
         }
     }
     project<Fp32, kBlocks>(scratch.hidden, weights, at.output, scratch.own_logits);
+    for (int b = 0; b < kBlocks && network.n_monotone > 0; ++b) {
+        add_ramps(network, at, weights, scratch.places + b * at.n_features, scratch.own_logits, b);
+    }
     for (int64_t i = 0; i < network.n_outputs; ++i) {
         for (int b = 0; b < kBlocks; ++b)
             scratch.logits[i].token[b] += scratch.own_logits[i].token[b];
@@ -240,24 +244,6 @@ void run_member(const Pass& pass, int64_t n_rows) {
     with_count(n_blocks, [&](auto blocks) { run_head<decltype(blocks)::kCount>(pass); });
 }
 
-// A logit that is not finite makes every share NaN, which the caller will notice.
-void softmax(Group* logits, int64_t n, int64_t block) {
-    constexpr float kLog2E = 1.44269504F;
-    constexpr float kSmallestExponent = -120;
-    Floats highest = logits[0].token[block];
-    Floats total{};
-    for (int64_t i = 0; i < n; ++i) {
-        highest = maximum(highest, logits[i].token[block]);
-        total += logits[i].token[block] * 0;
-    }
-    for (int64_t i = 0; i < n; ++i) {
-        Floats& share = logits[i].token[block];
-        share = exp2(maximum((share - highest) * kLog2E, splat(kSmallestExponent)));
-        total += share;
-    }
-    for (int64_t i = 0; i < n; ++i) logits[i].token[block] /= total;
-}
-
 // The 16-bit precisions are offered only where the processor has instructions that make them quick.
 #if defined(__AVX512BF16__) || defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC) || defined(XF_LANES)
 constexpr bool kHasBf16 = true;
@@ -295,8 +281,12 @@ void predict(const XfNetwork& network, const XfRows& rows, float* space) {
         for (int64_t member = 0; member < network.n_members; ++member) {
             run_in_precision({network, at, scratch, weights + member * at.member_size}, n_rows);
         }
-        for (int64_t b = 0; b < n_blocks && network.link == XF_SOFTMAX; ++b) {
-            softmax(scratch.logits, network.n_outputs, b);
+        for (int64_t b = 0; b < n_blocks; ++b) {
+            apply_link(network, scratch.logits, b);
+            if (network.exposure < 0) continue;
+            const auto n_lanes = static_cast<int>(smaller(n_rows - b * kLanes, kLanes));
+            scratch.logits[0].token[b] *= read_column<Floats, float>(
+                rows.numbers, first + b * kLanes, n_lanes, network.exposure);
         }
         for (int64_t row = 0; row < n_rows; ++row) {
             for (int64_t i = 0; i < network.n_outputs; ++i) {

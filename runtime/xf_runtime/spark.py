@@ -33,6 +33,7 @@ def score(
     on_bad_value: str = "error",
     date_format: str | None = None,
     decimal: str | None = None,
+    threshold: float | None = None,
 ) -> Any:
     """A dataframe of the kept columns, `prediction`, and `probability_<label>` for each class.
 
@@ -47,11 +48,12 @@ def score(
         backend=backend,
         precision=precision,
         on_bad_value=on_bad_value,
+        threshold=threshold,
         reading=ReadOptions(date_format=date_format, decimal=decimal),
     )
     bundle = Bundle.read(Path(model), backend, precision)
     schema = bundle.graph.card.schema
-    target, keep = schema.target, check_keep(keep, schema.target)
+    target, keep = options.applied_to(schema.target), check_keep(keep, schema.target)
     # On the driver, so that a missing column fails at once, and only needed ones are sent.
     positions = select_columns(
         dataframe.columns, Request.keeping(schema.names, keep), "the dataframe"

@@ -10,19 +10,11 @@ import numpy as np
 import pyarrow.csv
 
 from tests import support
-from xf_export import export_model
 from xf_runtime import Predictor
+from xf_runtime._format import Card
 from xf_runtime._format.card import FORMAT_VERSION
 
 TINY = {"d_model": 16, "d_hidden": 8, "n_layers": 1, "epochs": 6, "missing": ["age=-5", "8"]}
-MODELS = {
-    "binary": ("binary", TINY),
-    "multiclass-bagged": ("multiclass", TINY | {"preset": "best", "folds": 2}),
-    "regression-paper": (
-        "regression",
-        TINY | {"preset": "paper", "n_heads": 2, "learning_rate": 0.01},
-    ),
-}
 
 
 def with_shops(table):
@@ -35,19 +27,13 @@ def with_shops(table):
 def main():
     root = Path(__file__).with_name(f"format-{FORMAT_VERSION}")
     root.mkdir()
-    rows = with_shops(support.dirty_orders(24)).drop_columns("y")
+    rows = support.with_extras(support.dirty_orders(24)).drop_columns("y")
     pyarrow.csv.write_csv(rows, root / "rows.csv")
     expected = {}
-    for name, (task, settings) in MODELS.items():
-        table = with_shops(support.orders(task))
-        if task == "regression":  # so that it has an origin
-            table = support.with_column(table, "y", table["y"].to_numpy() + 1e6)
-        folder = support.save(support.train(table, **settings), root / name)
+    for name in support.JOBS:
+        folder = support.save(support.trained_for(name, **TINY), root / name)
+        assert Card.read(folder).format_version == FORMAT_VERSION
         expected[name] = Predictor.load(folder).score(rows).to_pydict()
-    pyarrow.csv.write_csv(with_shops(support.orders()), data := root / "data.csv")
-    export_model(root / "binary", precision="int8", data=data)
-    export_model(root / "binary", precision="fp16")
-    data.unlink()
     (root / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
 
 

@@ -46,7 +46,15 @@ def test_a_stored_graph_scores(graph, tmp_path):
     )
 
 
-@pytest.mark.parametrize("graph", sorted(HERE.glob("kernel-*/*/model.onnx")), ids=name)
+@pytest.mark.parametrize(
+    "graph",
+    [
+        g
+        for g in GRAPHS
+        if g.name == "model.onnx" and g.parts[-3] != "format-1" and "paper" not in g.parts[-2]
+    ],
+    ids=name,
+)
 def test_a_stored_graph_with_a_kernels_index_scores_natively(graph, tmp_path):
     assert_predicts_as_stored(graph, graph.parent, tmp_path, backend="native")
 

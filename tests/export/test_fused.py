@@ -41,9 +41,9 @@ def wide(n_features, n_classes):
 @pytest.fixture(scope="module")
 def folders(models, tmp_path_factory):
     root, tables = tmp_path_factory.mktemp("fused"), {}
-    for task in support.TASKS:
+    for task in (*support.TASKS, *support.JOBS):
         succeed("xf-export", models(task), "--out", root / task)
-        tables[task] = support.dirty_orders(37)
+        tables[task] = support.with_extras(support.dirty_orders(37))
     for name, make in SHAPES.items():
         table, settings = make()
         support.save(support.train(table, **settings, epochs=3, attenuation=1.0), root / name)
@@ -64,12 +64,18 @@ def folders(models, tmp_path_factory):
     return root
 
 
-@pytest.mark.parametrize("name", [*support.TASKS, *SHAPES])
+@pytest.mark.parametrize("name", [*support.TASKS, *support.JOBS, *SHAPES])
 def test_the_kernel_matches_the_graph(folders, name):
     graph, rows = GraphFile.read(folders / name), np.load(folders / name / "rows.npz")
     expected = evaluator(graph.content)({key: cells for key, cells in rows.items() if cells.size})
-    found, scale = np.load(folders / name / "interpreted.npy"), graph.card.schema.target.scale
-    np.testing.assert_allclose(found, expected, rtol=0, atol=3e-3 * scale)
+    found = np.load(folders / name / "interpreted.npy")
+    assert found.shape == expected.shape
+    assert graph.card.outputs.error(found, expected) < 3e-3
+
+
+@pytest.mark.parametrize("name", support.JOBS)
+def test_every_link_and_the_ramps_compile(folders, name):
+    assert compile_kernel(pack_fused(read_checkpoint(folders / name)).constants, 90).asm["cubin"]
 
 
 @pytest.mark.parametrize("arch", [80, 89, 90])

@@ -20,7 +20,8 @@ tensorrt_rtx = pytest.importorskip("tensorrt_rtx")
 
 
 @pytest.mark.parametrize(
-    ("task", "precision"), [("binary", "fp32"), ("multiclass", "fp16"), ("regression", "fp16")]
+    ("task", "precision"),
+    [("binary", "fp32"), ("multiclass", "fp16"), ("claims", "fp16"), ("intervals", "fp32")],
 )
 def test_an_engine_is_built_and_recorded(copy_of, task, precision):
     folder = copy_of(task)

@@ -1,6 +1,6 @@
 """Networks of random shapes and weights, as stored, with what `reference` makes of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -16,7 +16,8 @@ from xf_runtime._format.card import Architecture, Card, Reference
 from xf_runtime._format.probes import Probes
 from xf_runtime._format.schema import Column, Schema, Target
 
-SEEDS = range(24)
+SEEDS = range(32)
+_FIRST_WITH_A_JOB = 24
 # Of the largest output, or of 1.
 TOLERANCES = {"fp32": 5e-6, "int16": 1e-3, "bf16": 2e-2}
 
@@ -52,21 +53,44 @@ def network(seed):
     task = {0: "regression", 2: "binary"}.get(n_classes, "multiclass")
     target = Target("y", task, tuple(range(n_classes)), scale=1 if n_classes else 2.5)
     schema = Schema(tuple(columns), target)
+    if seed >= _FIRST_WITH_A_JOB:
+        schema = _with_a_job(schema, seed)
 
     tensors = _tensors(random, schema, net)
     rows = _rows(random, schema, tensors["number_knots"], 70 if f < 10 else 19)
-    order = tuple(random.permutation(f).tolist())
+    order = (
+        *(i for i in random.permutation(f).tolist() if i not in schema.monotone),
+        *schema.monotone,
+    )
+    if schema.exposure is not None:
+        rows.numbers[:, schema.exposure] = random.random(len(rows))
     unused = Reference([], [], [], [], []), Probes(rows[:0], np.zeros(0))
-    card = Card(schema, net, order, (), *unused, {}, "")
+    card = Card(schema, net, order, (), *unused, {}, "", 3)
     expected = reference.predict(card.to_json(), tensors, rows.numbers, rows.codes)
     return Network(fold_v1(card, tensors), seed % 4 > 0, rows, expected)
+
+
+def _with_a_job(schema, seed):
+    """Monotone numbers, with each link in turn."""
+    target = [
+        Target("y", "regression", loss="poisson"),
+        Target("y", "regression", scale=2.5, loss="pinball", quantiles=(0.1, 0.2, 0.7, 0.8, 0.9)),
+        Target("y", "binary", (0, 1)),
+    ][seed % 3]
+    columns = [
+        replace(c, direction=1) if i % 2 == 0 and not c.levels else c
+        for i, c in enumerate(schema.columns)
+    ]
+    if target.loss == "poisson" and schema.n_numbers > 1:
+        columns[1] = replace(columns[1], kind="exposure")
+    return Schema(tuple(columns), target)
 
 
 def _tensors(random, schema, net):
     f, d, n_numbers = len(schema.features), net.d_model, schema.n_numbers
     n_codes = sum(2 + len(column.levels) for column in schema.categorical)
     d_hidden = int(random.choice([8, 13, 64]))
-    n_logits = len(schema.target.classes) if schema.target.task == "multiclass" else 1
+    n_logits = schema.target.outputs.n_logits
 
     def normal(*shape, scale=1.0):
         return random.normal(0, scale, shape).astype(np.float32)
@@ -92,6 +116,10 @@ def _tensors(random, schema, net):
             "head.slope": normal(1),
         }
         linears = {"head.hidden": (d_hidden, 2 * d), "head.output": (n_logits, d_hidden)}
+        if schema.monotone:
+            linears |= dict.fromkeys(("ramps.shift", "ramps.scale"), (16, d_hidden))
+            own["ramps.table"] = normal(len(schema.monotone), 65, 16)
+            own["ramps.weight"] = normal(16, n_logits, scale=0.02)
         for j in range(net.n_layers):
             for name in ("diam.query", "diam.key", "diam.value", "aium.gate", "aium.update"):
                 linears[f"layers.{j}.{name}"] = (d, d)

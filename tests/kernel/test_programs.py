@@ -78,7 +78,7 @@ def test_every_wrong_size_or_index_is_refused(sanitised):
         array[place] = value
         return {name: array}
 
-    wrong = [({name: value}, BAD_NETWORK) for name in packed.sizes for value in (-1, 2**40, 2**62)]
+    wrong = [({name: value}, BAD_NETWORK) for name in packed.sizes for value in (-2, 2**40, 2**62)]
     wrong += [({name: right[name] + 64}, BAD_NETWORK) for name in packed.sizes]
     wrong += [({name: right[name][:end]}, BAD_NETWORK) for name in packed.arrays for end in (0, -1)]
     wrong += [(changed("order", 3, index), BAD_NETWORK) for index in (-1, len(right["order"]))]

@@ -11,9 +11,11 @@ from tests import support
 from xf_runtime import BackendError
 from xf_runtime._backends.native import library
 from xf_runtime._backends.native.training import LayersPass, TablePass
+from xf_trainer._data import Loaded
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._model.inputs import Inputs
 from xf_trainer._model.mixup import MIXUPS
+from xf_trainer._settings import Settings
 from xf_trainer._settings.settings import Recipe
 
 
@@ -35,7 +37,9 @@ def random_case(seed):
         d_model=d, n_heads=n_heads, n_layers=1 + seed % 3, attenuation=1, order="random"
     )
     rows, information = np.arange(n), random.random(n_numbers + n_categories)
-    problem = Problem.of(dataset, rows, information, recipe, torch.device("cpu"), seed)
+    problem = Problem.of(
+        Loaded(dataset, [], Settings(seed=seed)), rows, information, recipe, torch.device("cpu")
+    )
     network, examples = problem.start(recipe, rows, seed)
     with torch.no_grad():
         for weight in network.parameters():

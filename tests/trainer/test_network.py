@@ -88,10 +88,15 @@ def marked_rows(f=5, n_rows=400, d=32):
     return rows[None, :, None].expand(f, -1, d), torch.eye(n_rows), torch.full((n_rows,), 0.7)
 
 
+def mixed_losses(mix, y):
+    """Of a loss that is each of the labels' columns in turn."""
+    return torch.stack([mix.losses(lambda t: t, column, torch.ones(len(y))) for column in y.T], 1)
+
+
 def test_hidden_mix_takes_the_same_dimensions_of_every_feature():
     z, y, shares = marked_rows()
     mix = hidden_mix(shares, torch.ones(len(z)), z.shape[2], generator())
-    mixed, labels = mix.tokens(z), mix.labels(y)
+    mixed, labels = mix.tokens(z), mixed_losses(mix, y)
     is_own = mixed == z
     assert (is_own | (mixed == z.roll(1, 1))).all()
     assert (is_own == is_own[:1]).all()
@@ -106,7 +111,7 @@ def test_hidden_mix_takes_the_same_dimensions_of_every_feature():
 def test_swap_mix_takes_whole_features_and_weighs_them_by_information(information, worth):
     z, y, shares = marked_rows()
     mix = swap_mix(shares, torch.tensor(information), z.shape[2], generator())
-    mixed, labels = mix.tokens(z), mix.labels(y)
+    mixed, labels = mix.tokens(z), mixed_losses(mix, y)
     is_own = mixed == z
     assert (is_own == is_own[:, :, :1]).all()
     assert is_own.float().mean().item() == pytest.approx(0.7, abs=0.03)

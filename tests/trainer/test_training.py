@@ -52,7 +52,7 @@ def test_the_reported_metrics_are_the_saved_models(task):
 
 def test_the_refit_learns_what_only_the_held_out_rows_show():
     x = np.linspace(0, 1, 400)
-    _, held = Splitter(support.load(pa.table({"x": x, "y": x})).dataset, 0).hold_out(0.2, 400)
+    _, held = Splitter(support.load(pa.table({"x": x, "y": x})).dataset, 0).hold_out()
     is_held = np.isin(np.arange(400), held)
     table = pa.table({"x": x, "y": x + is_held})
     kept, refitted = (support.train(table, refit=refit, epochs=20) for refit in (False, True))

@@ -9,7 +9,17 @@ import click
 from xf_runtime._cli import PATH, Amount, Command, pop_reading, reading_options, threads_option
 from xf_runtime._encoding import ON_BAD_VALUE
 from xf_trainer._job import TrainingJob, run_training
-from xf_trainer._settings import DEVICES, MIXES, PRESETS, TASKS, TUNINGS, Settings, read_config
+from xf_trainer._settings import (
+    DEVICES,
+    LOSSES,
+    METRICS,
+    MIXES,
+    PRESETS,
+    TASKS,
+    TUNINGS,
+    Settings,
+    read_config,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -17,6 +27,7 @@ _EXAMPLES = """\b
 Examples:
   xf-train customers.csv --target churned --out models/churn
   xf-train sales.parquet --target price --out models/price --preset best --time-limit 900
+  xf-train policies.csv --target claims --out models/claims --loss poisson --exposure years
   xf-train sales.parquet --target price --out models/price --tune full --trials 50 --resume"""
 
 
@@ -34,6 +45,22 @@ Examples:
 @click.option("--numeric", metavar="COL", multiple=True, help="Take this column as a number.")
 @click.option("--missing", metavar="[COL=]VALUE", multiple=True, help="Take this value as a gap.")
 @click.option("--weight", metavar="COL", help="The column that holds each row's weight.")
+@click.option("--text", metavar="COL", multiple=True, help="Learn from this column's words.")
+@click.option("--increasing", metavar="COL", multiple=True, help="Never predict less for more.")
+@click.option("--decreasing", metavar="COL", multiple=True, help="Never predict more for more.")
+@click.option("--loss", type=click.Choice(LOSSES), help="For a regression. Default: squared.")
+@click.option("--exposure", metavar="COL", help="Predict a rate, times this column.")
+@click.option("--quantiles", metavar="Q,Q,...", help="Predict these, such as 0.05,0.5,0.95.")
+@click.option(
+    "--threshold",
+    metavar="NUMBER|RULE",
+    help="For two classes: a probability, f1, balanced-accuracy, precision=P or recall=R.",
+)
+@click.option("--class-weight", metavar="balanced|LABEL=W,...", help="Weigh classes in the loss.")
+@click.option("--metric", type=click.Choice(METRICS), help="What stopping and tuning watch.")
+@click.option("--split-time", metavar="COL", help="Hold out the latest rows by this column.")
+@click.option("--split-group", metavar="COL", help="Keep this column's groups whole in splits.")
+@click.option("--from", "init_model", metavar="MODEL", type=PATH, help="Update this model.")
 @click.option("--max-features", type=int, metavar="N", help="Keep the N most useful features.")
 @click.option("--preset", type=click.Choice(PRESETS), help="How much time to trade for accuracy.")
 @click.option("--mix", type=click.Choice(MIXES), help="Hidden-Mix, Swap-Mix or no mixup.")

@@ -42,7 +42,7 @@ def run_training(job: TrainingJob, settings: Settings) -> None:
         from xf_trainer._pipeline import train  # only now, so that bad input is refused at once
 
         _keep_freed_memory()
-        workspace.publish(train(loaded, settings, workspace.progress, deadline).files())
+        workspace.publish(train(loaded, workspace.progress, deadline).files())
 
 
 def _keep_freed_memory() -> None:

@@ -68,7 +68,7 @@ def _quiet_optuna() -> Iterator[None]:
 def tune(
     problem: Problem, recipe: Recipe, split: Split, settings: Settings, stage: Stage
 ) -> Recipe:
-    """The recipe with the lowest validation loss. The preset's own is the first to be tried."""
+    """The recipe with the lowest validation error. The preset's own is the first to be tried."""
     if chosen := stage.progress.read(_CHOSEN_FILE):  # final training may have begun with it
         return Recipe(**json.loads(chosen))
     mix, full = _spaces(settings)
@@ -157,8 +157,8 @@ def _run(
     def watch(name: str, history: History) -> None:
         show(name, history)
         while history.validation_losses and history.done > (len(checks) + 1.5) / _N_CHECKS:
-            asked.report(history.best_loss, len(checks))
-            checks.append(history.best_loss)
+            asked.report(history.best_error, len(checks))
+            checks.append(history.best_error)
             if asked.should_prune():
                 raise optuna.TrialPruned
 
@@ -166,7 +166,7 @@ def _run(
         with watching(f"Trial {asked.number + 1}", {stage.name: 1}) as show:
             loss = train_member(
                 problem, recipe, split, replace(stage, watch=watch)
-            ).history.best_loss
+            ).history.best_error
     except optuna.TrialPruned:
         return Trial(values, checks, None)
     except DivergedError:
@@ -183,6 +183,6 @@ def _log(trials: list[Trial], n_trials: int, space: Space) -> None:
         for k, v in last.values.items()
         if k in space
     )
-    outcome = "pruned" if last.loss is None else f"loss {last.loss:.4f}"
+    outcome = "pruned" if last.loss is None else f"error {last.loss:.4f}"
     mark = " (best so far)" if last is _best(trials) else ""
     logger.info("Trial %d of %d: %s%s; %s", len(trials), n_trials, outcome, mark, ", ".join(values))

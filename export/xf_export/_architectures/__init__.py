@@ -7,6 +7,7 @@ from xf_export._architectures.checkpoint import (
     Layer,
     Linear,
     Member,
+    Ramps,
     Slots,
     search_tables,
 )

@@ -49,6 +49,16 @@ class Head:
 
 
 @dataclass(frozen=True)
+class Ramps:
+    """How the monotone numbers reach the logits. docs/format.md has the formula."""
+
+    table: Doubles  # [n_monotone * (n_knots + 1) + 1, N_RAMPS], with a spare row
+    shift: Linear
+    scale: Linear
+    weight: Doubles  # [N_RAMPS, n_logits]; includes what the head's output does
+
+
+@dataclass(frozen=True)
 class Member:
     gated: Doubles  # [4, f, d]: W1, b1, W2 and b2 of Eq. 3, in the mask's order
     table: Doubles
@@ -58,6 +68,7 @@ class Member:
     """
     layers: list[Layer]
     head: Head
+    ramps: Ramps | None
 
 
 @dataclass(frozen=True)

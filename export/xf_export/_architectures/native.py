@@ -21,6 +21,9 @@ def kernel_tensors(checkpoint: Checkpoint) -> dict[str, NDArray[Any]]:
         head = member.head
         own: dict[str, Any] = {"table": member.table, "pools": head.pools, "slope": head.slope}
         linears = {"hidden": head.hidden, "output": head.output}
+        if ramps := member.ramps:
+            own |= {"ramps.table": ramps.table, "ramps.weight": ramps.weight}
+            linears |= {"ramps.shift": ramps.shift, "ramps.scale": ramps.scale}
         for j, layer in enumerate(member.layers):
             own[f"layers.{j}.key.weight"] = layer.key
             for name in ("query", "value", "gate", "update"):

@@ -11,11 +11,12 @@ from xf_export._architectures.checkpoint import (
     Layer,
     Linear,
     Member,
+    Ramps,
     Slots,
     Tensors,
 )
 from xf_runtime._base import Floats
-from xf_runtime._format import Card
+from xf_runtime._format import N_RAMPS, Card
 
 
 def fold_v1(card: Card, tensors: Tensors) -> Checkpoint:
@@ -28,7 +29,7 @@ def fold_v1(card: Card, tensors: Tensors) -> Checkpoint:
         for i in range(n_members)
     ]
     bias = float(tensors["target_mean"][0]) - card.schema.target.origin
-    return Checkpoint(card, slots, members, bias, card.schema.target.scale)
+    return Checkpoint(card, slots, members, bias, card.outputs.logit_scale)
 
 
 def _under(prefix: str, tensors: Tensors) -> Tensors:
@@ -68,7 +69,16 @@ def _member(card: Card, slots: Slots, values: Floats, tensors: Tensors, share: f
         slope=float(tensors["head.slope"][0]),
         output=_linear(tensors, "head.output").times(share),
     )
-    return Member(embedding["gated"][:, card.order], table, layers, head)
+    ramps = _ramps(_under("ramps.", tensors), share) if card.schema.monotone else None
+    return Member(embedding["gated"][:, card.order], table, layers, head, ramps)
+
+
+def _ramps(tensors: Tensors, share: float) -> Ramps:
+    # On this grid float32 subtracts exactly, so that interpolation cannot overshoot the next knot.
+    step = float(np.spacing(np.float32(2 * abs(tensors["table"]).max() + 1e-9)))
+    table = np.round(tensors["table"].reshape(-1, N_RAMPS) / step) * step
+    shift, scale = _linear(tensors, "shift"), _linear(tensors, "scale")
+    return Ramps(np.pad(table, ((0, 1), (0, 0))), shift, scale, abs(tensors["weight"]) * share)
 
 
 def _linear(tensors: Tensors, name: str) -> Linear:

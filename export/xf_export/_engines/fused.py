@@ -4,7 +4,7 @@ import ctypes
 import re
 import tempfile
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from xf_export._architectures import Checkpoint, Linear, Member, search_tables
 from xf_runtime._backends import PARAMETER_TYPES, Device
 from xf_runtime._base import BackendError, Doubles, InputError
-from xf_runtime._format import Card, EngineFile, EngineRecord, GraphFile, Launch
+from xf_runtime._format import N_RAMPS, Card, EngineFile, EngineRecord, GraphFile, Launch, Link
 
 MAX_FEATURES = 64
 MAX_CLASSES = 128
@@ -107,9 +107,10 @@ def pack_fused(checkpoint: Checkpoint) -> Packed:
     ends = _padded(slots.knots[:, [0, -1]], len(order), 2)[order].T
     scalars = [checkpoint.output_scale, checkpoint.output_bias]
     scalars += [member.head.slope for member in checkpoint.members]
+    ramps = [member.ramps.table for member in checkpoint.members if member.ramps]
     parts: dict[str, list[Any]] = {
         "integers": [_padded(order, f), _padded(slots.starts[order], f)],
-        "floats": [_padded(ends, 2, f), *search_tables(slots), scalars],
+        "floats": [_padded(ends, 2, f), *search_tables(slots), scalars, *ramps],
         "halves": [part for m in checkpoint.members for part in _member(card, m, f, h, c)],
     }
     types = {"integers": np.int32, "floats": np.float32, "halves": np.float16}
@@ -127,6 +128,9 @@ def pack_fused(checkpoint: Checkpoint) -> Packed:
         "N_MEMBERS": net.n_members,
         "N_LAYERS": net.n_layers,
         "N_OUTPUTS": n_outputs,
+        "N_MONOTONE": len(card.schema.monotone),
+        "EXPOSURE": -1 if card.schema.exposure is None else card.schema.exposure,
+        "LINK": get_args(Link).index(card.outputs.link),
         "F": f,
         "T": _TILE_TOKENS,
         "Q": min(max(_TILE_TOKENS * net.n_heads // _N_WARPS, 16), max(f, 16)),
@@ -150,12 +154,15 @@ def _member(card: Card, member: Member, f: int, h: int, c: int) -> list[Doubles]
         )
         parts += [_with_bias(linear, d, d) for linear in linears]
     assert head.pools is not None
-    return [
-        *parts,
+    parts += [
         _padded(head.pools, 2, f, d),
         _with_bias(head.hidden, 2 * d, h),
         _with_bias(head.output.times(card.outputs.spread), h, c),
     ]
+    if ramps := member.ramps:
+        parts += [_with_bias(linear, h, N_RAMPS) for linear in (ramps.shift, ramps.scale)]
+        parts.append(_padded(ramps.weight * card.outputs.spread, N_RAMPS, c))
+    return parts
 
 
 def compile_kernel(constants: dict[str, int], arch: int) -> Any:

@@ -13,8 +13,13 @@ from typing import TypeAlias
 import triton
 import triton.language as tl
 
+from xf_runtime._format import LARGEST_LOG, N_RAMPS
+
 ROWS = tl.constexpr(16)
 D_HEAD = tl.constexpr(16)
+RAMPS = tl.constexpr(N_RAMPS)
+LARGEST = tl.constexpr(LARGEST_LOG)
+SOFTMAX, LOG, ORDERED = map(tl.constexpr, (1, 2, 3))  # as `Link` lists them
 Block: TypeAlias = tl.tensor
 Pointer: TypeAlias = tl.tensor
 
@@ -126,6 +131,39 @@ def _aium(x: Block, weights: Pointer, D: tl.constexpr) -> Block:
 
 
 @triton.jit
+def _ramps(
+    hidden: Block, heights: Block, weights: Pointer, H: tl.constexpr, C: tl.constexpr
+) -> Block:
+    """The monotone numbers' part of the logits."""
+    sums = _linear(hidden, weights, H, RAMPS) + heights
+    is_convex = tl.arange(0, RAMPS)[None, :] % 2 == 0
+    bent = tl.where(is_convex, tl.maximum(sums, 0.0), tl.minimum(sums, 0.0))
+    units = bent * tl.abs(_linear(hidden, weights + (H + 1) * RAMPS, H, RAMPS))
+    return tl.dot(units.to(tl.float16), _matrix(weights + 2 * (H + 1) * RAMPS, RAMPS, C))
+
+
+@triton.jit
+def _larger(a: Block, b: Block) -> Block:
+    return tl.maximum(a, b)
+
+
+@triton.jit
+def _link(logits: Block, scalars: Pointer, is_output: Block, LINK: tl.constexpr) -> Block:
+    if LINK == SOFTMAX:
+        logits = tl.where(is_output, logits, float("-inf"))
+        results = tl.exp(logits - tl.max(logits, 1)[:, None])
+        results /= tl.sum(results, 1)[:, None]
+    else:
+        results = logits * tl.load(scalars) + tl.load(scalars + 1)
+    # Adding zero times the logits keeps a NaN, which a minimum or a maximum would drop.
+    if LINK == LOG:
+        results = tl.exp(tl.minimum(tl.maximum(results, -LARGEST), LARGEST)) + 0 * logits
+    if LINK == ORDERED:
+        results = tl.associative_scan(results, 1, _larger) + 0 * logits
+    return results
+
+
+@triton.jit
 def excelformer(
     numbers: Pointer,
     codes: Pointer,
@@ -141,6 +179,9 @@ def excelformer(
     N_MEMBERS: tl.constexpr,
     N_LAYERS: tl.constexpr,
     N_OUTPUTS: tl.constexpr,
+    N_MONOTONE: tl.constexpr,
+    EXPOSURE: tl.constexpr,  # its place among the numbers, or -1
+    LINK: tl.constexpr,
     F: tl.constexpr,  # features, padded to a power of two
     T: tl.constexpr,  # tokens in a tile: a whole number of rows
     Q: tl.constexpr,  # queries that one warp takes at a time
@@ -149,8 +190,13 @@ def excelformer(
     C: tl.constexpr,  # outputs, padded
 ) -> None:
     LAYER: tl.constexpr = 5 * (D + 1) * D
+    HEAD: tl.constexpr = (2 * D + 1) * H + (H + 1) * C
     MEMBER: tl.constexpr = (
-        N_SLOTS * D + N_LAYERS * LAYER + 2 * F * D + (2 * D + 1) * H + (H + 1) * C
+        N_SLOTS * D
+        + N_LAYERS * LAYER
+        + 2 * F * D
+        + HEAD
+        + min(N_MONOTONE, 1) * (2 * H + 2 + C) * RAMPS
     )
     scalars = floats + 2 * F + 2 * N_NUMBERS * (N_KNOTS + 1)  # scale, bias, each member's slope
     first_row = tl.program_id(0) * ROWS
@@ -190,13 +236,24 @@ def excelformer(
         hidden += _linear(second_pool.to(tl.float16), head + D * H, D, H)
         hidden = tl.where(hidden < 0, hidden * tl.load(scalars + 2 + member), hidden)
         logits += _linear(hidden.to(tl.float16), head + (2 * D + 1) * H, H, C)
+        if N_MONOTONE > 0:
+            ramps = scalars + 2 + N_MEMBERS + member * (N_MONOTONE * (N_KNOTS + 1) + 1) * RAMPS
+            own_rows, heights = first_row + tl.arange(0, ROWS), tl.zeros((ROWS, RAMPS), tl.float32)
+            for i in range(N_MONOTONE):
+                place = tl.zeros((ROWS,), tl.int32) + (N_NUMBERS + N_CATEGORIES - N_MONOTONE + i)
+                knot, between = _locate(
+                    numbers, codes, integers, floats, own_rows, place, own_rows < n_rows,
+                    N_NUMBERS, N_CATEGORIES, N_KNOTS, F,
+                )  # fmt: skip
+                knot += i * (N_KNOTS + 1) - tl.load(integers + F + place)
+                cells = ramps + knot[:, None] * RAMPS + tl.arange(0, RAMPS)[None, :]
+                below = tl.load(cells)
+                heights += below + between[:, None] * (tl.load(cells + RAMPS) - below)
+            logits += _ramps(hidden.to(tl.float16), heights, head + HEAD, H, C)
 
     rows, output = first_row + tl.arange(0, ROWS)[:, None], tl.arange(0, C)[None, :]
-    if N_OUTPUTS == 1:
-        results = logits * tl.load(scalars) + tl.load(scalars + 1)
-    else:
-        logits = tl.where(output < N_OUTPUTS, logits, float("-inf"))
-        results = tl.exp(logits - tl.max(logits, 1)[:, None])
-        results /= tl.sum(results, 1)[:, None]
+    results = _link(logits, scalars, output < N_OUTPUTS, LINK)
+    if EXPOSURE >= 0:
+        results *= tl.load(numbers + rows * N_NUMBERS + EXPOSURE, mask=rows < n_rows, other=0.0)
     is_wanted = (rows < n_rows) & (output < N_OUTPUTS)
     tl.store(outputs + rows * N_OUTPUTS + output, results, mask=is_wanted)

@@ -17,6 +17,7 @@ from xf_runtime._format import (
     CHECKSUM_KEY,
     CHECKSUM_LENGTH,
     KERNEL_KEY,
+    LARGEST_LOG,
     PRECISION_KEY,
     Card,
     GraphFile,
@@ -65,7 +66,11 @@ def predict(g: Builder, network: Network, inputs: dict[str, Value]) -> Value:
     outputs = checkpoint.card.outputs
     if len(outputs.spread) > 1:
         logits = g.op("Mul", logits, g.constant(outputs.spread, np.float32))
-    return _LINKS[outputs.link](g, logits, checkpoint)
+    linked = _LINKS[outputs.link](g, logits, checkpoint)
+    if (exposure := checkpoint.card.schema.exposure) is None:
+        return linked
+    exposures = g.op("Gather", inputs["numbers"], g.constant([exposure], np.int32), axis=1)
+    return g.op("Mul", linked, exposures)
 
 
 def _rescaled(g: Builder, logits: Value, checkpoint: Checkpoint) -> Value:
@@ -77,7 +82,21 @@ def _softmax(g: Builder, logits: Value, checkpoint: Checkpoint) -> Value:
     return g.op("Softmax", logits, axis=-1)
 
 
-_LINKS = {"identity": _rescaled, "softmax": _softmax}
+def _exponential(g: Builder, logits: Value, checkpoint: Checkpoint) -> Value:
+    ends = (g.constant(sign * LARGEST_LOG, np.float32) for sign in (-1, 1))
+    return g.op("Exp", g.op("Clip", _rescaled(g, logits, checkpoint), *ends))
+
+
+def _ordered(g: Builder, logits: Value, checkpoint: Checkpoint) -> Value:
+    """A running maximum, whose reach doubles at each step."""
+    values, width = _rescaled(g, logits, checkpoint), checkpoint.card.outputs.width
+    for step in range((width - 1).bit_length()):
+        earlier = g.constant(np.maximum(np.arange(width) - 2**step, 0), np.int32)
+        values = g.op("Max", values, g.op("Gather", values, earlier, axis=1))
+    return values
+
+
+_LINKS = {"identity": _rescaled, "softmax": _softmax, "log": _exponential, "ordered": _ordered}
 
 
 def sealed(model: ir.Model, metadata: dict[str, str]) -> bytes:

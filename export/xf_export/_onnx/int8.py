@@ -13,7 +13,7 @@ from xf_runtime._backends import CpuBackend, Runner
 from xf_runtime._base import Doubles, Encoded, InputError, ModelError, format_table, thread_count
 from xf_runtime._encoding import Encoder
 from xf_runtime._format import Bundle, GraphFile, Probes, Schema
-from xf_runtime._monitoring import Evaluation, Metrics, describe_metrics
+from xf_runtime._monitoring import Evaluation, Measures, Metrics, describe_metrics, main_metrics
 from xf_runtime._tables import ReadOptions, Request, find_files, read_files
 
 logger = logging.getLogger(__name__)
@@ -36,7 +36,7 @@ def export_int8(
     graph = to_file(model, replace(card, probes=probes), "int8")
 
     metrics = {g.precision: _evaluate(g, rows, truth) for g in (exact, graph)}
-    name = Evaluation.of(card.outputs).loss
+    name = Measures.of(card.schema.target).loss
     before, after = (values[name] or 0.0 for values in metrics.values())
     growth = after / max(before, 1e-30) - 1
     table = format_table(
@@ -103,6 +103,6 @@ def _ranges(checkpoint: Checkpoint, rows: Encoded) -> list[tuple[float, float]]:
 
 
 def _evaluate(graph: GraphFile, rows: Encoded, truth: Doubles) -> Metrics:
-    evaluation = Evaluation.of(graph.card.outputs)
+    evaluation = Evaluation(graph.card.schema.target)
     evaluation.add(truth, Runner(Bundle(graph), "cpu", thread_count(None), 0).run(rows))
-    return evaluation.metrics()
+    return main_metrics(evaluation.metrics(), graph.card.schema.target)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from xf_export._architectures import LAYER_NORM_EPSILON, Checkpoint, Head, Layer, Member
 from xf_export._onnx.builder import Builder, Value
 from xf_export._onnx.preprocessing import SlotPlaces
+from xf_export._onnx.ramps import ramp_logits
 from xf_runtime._base import Doubles
 
 # Finite in fp16, with room to add a score, and so low that its exponential is exactly zero.
@@ -47,7 +48,12 @@ class Network:
         for layer in member.layers:
             z = self._g.op("Add", z, self._diam(layer, self._normalise(z)))
             z = self._g.op("Add", z, self._aium(layer, self._normalise(z)))
-        return self._head(member.head, self._swapped(z, self._f, -1))
+        hidden, logits = self._head(member.head, self._swapped(z, self._f, -1))
+        if member.ramps is None:
+            return logits
+        return self._g.op(
+            "Add", logits, ramp_logits(self._g, self.checkpoint, member.ramps, hidden, places)
+        )
 
     def _swapped(self, z: Value, *shape: int) -> Value:
         """Into or out of the layers' order: by feature and then row, except in fp16."""
@@ -172,8 +178,8 @@ class Network:
         gate = self._g.op("Tanh", project(layer.gate.weight, layer.gate.bias))
         return self._g.op("Mul", gate, project(layer.update.weight, layer.update.bias))
 
-    def _head(self, head: Head, z: Value) -> Value:
-        """Two linear layers around a PReLU. The last is in fp32, whatever the precision."""
+    def _head(self, head: Head, z: Value) -> tuple[Value, Value]:
+        """Two linear layers around a PReLU: its outputs and the logits, both always in fp32."""
         g, f, d = self._g, self._f, self._d
         if head.pools is None:  # Eq. 4 compresses the features, then the embedding
             columns = g.op("Transpose", g.reshape(z, -1, f, d), perm=(0, 2, 1))
@@ -190,5 +196,7 @@ class Network:
         hidden = g.op("LeakyRelu", self._convert(hidden, np.float32), alpha=head.slope)
         weight, bias = (g.constant(t, np.float32) for t in (head.output.weight, head.output.bias))
         if len(head.output.bias) > head.output.weight.shape[1]:  # Eq. 4, with a bias for each class
-            return g.op("Add", g.reshape(g.op("MatMul", hidden, weight), -1, n_logits), bias)
-        return g.reshape(g.op("Gemm", hidden, weight, bias), -1, n_logits)
+            return hidden, g.op(
+                "Add", g.reshape(g.op("MatMul", hidden, weight), -1, n_logits), bias
+            )
+        return hidden, g.reshape(g.op("Gemm", hidden, weight, bias), -1, n_logits)

@@ -13,7 +13,7 @@ from xf_export._onnx.network import Network
 from xf_export._onnx.raw_inputs import encode_raw, raw_rows
 from xf_export._onnx.verify import evaluator
 from xf_runtime._base import ModelError
-from xf_runtime._format import RAW_GRAPH_FILE, SOURCE_KEY, TOLERANCES, Column, GraphFile
+from xf_runtime._format import RAW_GRAPH_FILE, SOURCE_KEY, TOLERANCES, Column, GraphFile, Quantiles
 
 
 def predict_raw(g: Builder, checkpoint: Checkpoint, source: Callable[[Column], Value]) -> Value:
@@ -41,10 +41,14 @@ def export_raw_graph(checkpoint: Checkpoint, exact: GraphFile) -> bytes:
     """The file's content, if it agrees with `model.onnx` on the probes."""
     card, target = checkpoint.card, checkpoint.card.schema.target
     metadata = {"classes": json.dumps(target.classes), SOURCE_KEY: card.weights_sha256}
+    if target.threshold is not None:
+        metadata["threshold"] = json.dumps(target.threshold)
+    if isinstance(target.outputs, Quantiles):
+        metadata["quantiles"] = json.dumps(target.outputs.levels)
     content = sealed(build_raw_graph(checkpoint), metadata)
     feeds, rows = raw_rows(card.schema, card.probes.rows)
     outputs, expected = evaluator(content)(feeds), evaluator(exact.content)(rows.inputs())
-    error = abs(outputs - target.origin - expected).max() / target.scale
+    error = target.outputs.error(outputs - target.origin, expected)
     if not error <= TOLERANCES["fp32"]:
         raise ModelError(
             f"Nothing was written: {RAW_GRAPH_FILE} is off by {error:.2g} on the probes."

@@ -10,7 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xf_export._onnx.builder import Builder, Value
-from xf_runtime._base import FIRST_LEVEL_CODE, MISSING_CODE, UNSEEN_CODE, Encoded
+from xf_runtime._base import (
+    FIRST_LEVEL_CODE,
+    MISSING_CODE,
+    UNSEEN_CODE,
+    Encoded,
+    InputError,
+    quoted,
+)
 from xf_runtime._encoding import KINDS, MISSING_SPELLINGS, split_dates
 from xf_runtime._format import RADIX, Column, Cross, Schema
 
@@ -22,6 +29,11 @@ def encode_raw(g: Builder, schema: Schema, source: Callable[[Column], Value]) ->
     """`numbers` and `codes`, from each column as [batch, 1] strings or float64."""
     numbers, codes, first = [], [], dict[str, Value]()
     for column in schema.columns:
+        if column.kind == "text":
+            raise InputError(
+                f"Column {quoted(column.name)} is text, which standard ONNX operators cannot split "
+                "into terms. Score this model with xf-score or Predictor."
+            )
         if column.levels:
             codes.append(_code(g, column, source(column)))
             first[column.name] = codes[-1]

@@ -28,18 +28,19 @@ def evaluator(content: bytes) -> Callable[[dict[str, Any]], Floats]:
     return lambda feeds: np.asarray(session.run(None, feeds)[0])
 
 
+def run_in_chunks(graph: GraphFile) -> Callable[[Encoded], Floats]:
+    run, most_rows = evaluator(graph.content), max(2**26 // graph.card.bytes_per_row, 1)
+    return lambda rows: np.concatenate(
+        [run(rows[i : i + most_rows].inputs()) for i in range(0, len(rows), most_rows)]
+    )
+
+
 def verify(graph: GraphFile) -> None:
-    card, run = graph.card, evaluator(graph.content)
-    most_rows = max(2**26 // card.bytes_per_row, 1)
-
-    def run_in_chunks(rows: Encoded) -> Floats:
-        starts = range(0, len(rows), most_rows)
-        return np.concatenate([run(rows[i : i + most_rows].inputs()) for i in starts])
-
+    card = graph.card
     error = card.probes.replay(
-        run_in_chunks,
+        run_in_chunks(graph),
         precision=graph.precision,
-        scale=card.schema.target.scale,
+        kind=card.outputs,
         subject=f"Nothing was written: the {graph.precision} graph",
         batch_sizes=_BATCH_SIZES,
     )

@@ -33,7 +33,7 @@ class Runner:
         card.probes.replay(
             self.run,
             precision=self.precision,
-            scale=card.schema.target.scale,
+            kind=card.outputs,
             subject=f"{bundle.engines.get(name, bundle.graph).name} on the {name} backend",
             batch_sizes=[1],
         )

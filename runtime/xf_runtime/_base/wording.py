@@ -9,12 +9,14 @@ _in_a_command = ContextVar("in_a_command", default=False)
 
 _PHRASES = {
     "pass --task regression": "use ExcelFormerRegressor",
+    "--from": "`init_model`",
+    "pass --task multiclass": "use ExcelFormerClassifier",
     "--decimal . or --decimal ,": 'decimal="." or decimal=","',
     **{f"--{name}": f"{name}=True" for name in ("overwrite", "trt", "fused")},
 }
 _USERS_TEXT = r'"[^"]*"'
 _COMMAND_LINE = r"\bxf-[a-z]+ .*?(?:\. |$)"
-_FLAG = r"(?<![^\s(])--([a-z][a-z-]+)(?: (missing|int8|cuda)\b| (\d+))?"
+_FLAG = r"(?<![^\s(])--([a-z][a-z-]+)(?: (missing|int8|cuda|poisson|huber|tweedie)\b| (\d+))?"
 _PATTERN = re.compile("|".join([_USERS_TEXT, _COMMAND_LINE, *map(re.escape, _PHRASES), _FLAG]))
 
 

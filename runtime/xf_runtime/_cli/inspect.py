@@ -29,7 +29,14 @@ def main(model: Path, as_json: bool) -> None:
 
 def _describe(facts: dict[str, Any]) -> str:
     network, training = facts["architecture"], facts["training"]
-    target = Target(facts["target"], facts["task"], facts["classes"])
+    target = Target(
+        facts["target"],
+        facts["task"],
+        facts["classes"],
+        loss=facts["loss"] or "",
+        quantiles=facts["quantiles"],
+        threshold=facts["threshold"],
+    )
     summary = [
         ("target", target.describe()),
         (

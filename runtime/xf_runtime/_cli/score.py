@@ -37,6 +37,12 @@ Exit status: 0 done; 2 bad usage, input or model; 3 a gate failed; 1 anything el
 @click.argument("inputs", metavar="INPUT...", type=PATH, nargs=-1, required=True)
 @click.option("--out", type=PATH, required=True, help="A .csv, .tsv, .parquet, .arrow or .jsonl.")
 @click.option("--keep", metavar="COL", multiple=True, help="Copy this column to the output.")
+@click.option(
+    "--threshold",
+    type=Amount(0, 1),
+    metavar="NUMBER",
+    help="Predict the second class from this probability up. Default: the model's.",
+)
 @click.option("--backend", type=click.Choice(BACKEND_CHOICES), default=ScoringOptions.backend)
 @click.option(
     "--precision", type=click.Choice(SCORING_PRECISIONS), help="Default: the engine's, or fp32."
@@ -66,7 +72,7 @@ def main(**options: Any) -> None:
     """Score tables with MODEL, which is a model's folder or one .onnx file.
 
     An INPUT is a file, a folder or a glob. As an INPUT or as --out, - is CSV on standard input or
-    output. The output has the kept columns, the prediction, and each class's probability.
+    output. The output has the kept columns, the prediction, and any probabilities or quantiles.
     """
     job = ScoringJob(**{field.name: options.pop(field.name) for field in fields(ScoringJob)})
     scoring = ScoringOptions(reading=pop_reading(options), **options)

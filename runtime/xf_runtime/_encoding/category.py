@@ -87,9 +87,11 @@ class CategoryEncoder(ColumnEncoder):
         if not is_forced and n_present >= FEWEST_ROWS_FOR_AN_ID:
             n_words = pc.mean(pc.count_substring(counted["level"], " ")).as_py() + 1
             if n_words > 4 and n_levels > 0.5 * n_present:
-                return Verdict(name, None, "free text; --categorical keeps it")
+                return Verdict(name, None, "free text; --text learns from it")
             if n_levels > 0.9 * n_present:
-                return Verdict(name, None, "nearly every row differs; --categorical keeps it")
+                return Verdict(
+                    name, None, "nearly every row differs; --categorical or --text keeps it"
+                )
         if n_levels > MAX_LEVELS:
             raise InputError(
                 f"Column {quoted(name)} has {n_levels:,} levels, past the limit of {MAX_LEVELS:,}. "

@@ -73,7 +73,7 @@ class Encoder:
         self._last_plan: _Plan | None = None
         self._last_plain_types: pa.Schema | None = None
 
-    def _prepared(self, batch: Batch) -> Batch:
+    def prepared(self, batch: Batch) -> Batch:
         """As training saw its cells before it judged them."""
         types, known = batch.table.schema, self._last_plain_types
         if self._schema.periods_as_text and not (
@@ -114,7 +114,7 @@ class Encoder:
 
     def encode(self, batch: Batch) -> tuple[Encoded, Repairs]:
         """Each column of the result is contiguous, as it was in the table."""
-        batch = self._prepared(batch)
+        batch = self.prepared(batch)
         plan, n_rows, repairs = self._plan(batch), len(batch.table), Repairs()
         if marked := [encoder.column for encoder in plan.spelled if encoder.has_decimal_mark]:
             settle_marks(batch, marked)

@@ -7,6 +7,8 @@ from xf_runtime._encoding.category import CategoryEncoder
 from xf_runtime._encoding.cells import is_opaque
 from xf_runtime._encoding.date import DateEncoder
 from xf_runtime._encoding.duration import DurationEncoder
+from xf_runtime._encoding.exposure import ExposureEncoder
+from xf_runtime._encoding.free_text import TextEncoder
 from xf_runtime._encoding.kind import ColumnEncoder, Verdict
 from xf_runtime._encoding.number import NumberEncoder
 from xf_runtime._encoding.time_of_day import TimeEncoder
@@ -15,7 +17,10 @@ from xf_runtime._tables import Batch
 # A column is of the last kind that is declared, or else of the first that is apparent.
 KINDS: dict[str, type[ColumnEncoder]] = {
     encoder.kind: encoder
-    for encoder in (NumberEncoder, TimeEncoder, DurationEncoder, DateEncoder, CategoryEncoder)
+    for encoder in (
+        *(NumberEncoder, TimeEncoder, DurationEncoder, DateEncoder, CategoryEncoder),
+        *(TextEncoder, ExposureEncoder),
+    )
 }
 
 

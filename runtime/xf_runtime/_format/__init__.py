@@ -3,11 +3,13 @@
 from xf_runtime._format.bundle import Bundle
 from xf_runtime._format.card import (
     CARD_FILE,
+    N_RAMPS,
     WEIGHTS_FILE,
     Architecture,
     Card,
     Reference,
     damaged,
+    format_for,
     read_model_file,
     sha256,
     too_new,
@@ -34,6 +36,14 @@ from xf_runtime._format.graph_file import (
     graph_name,
     seal,
 )
-from xf_runtime._format.outputs import Label, Outputs
+from xf_runtime._format.outputs import (
+    LARGEST_LOG,
+    Label,
+    Link,
+    Outputs,
+    Probabilities,
+    Quantiles,
+    TwoProbabilities,
+)
 from xf_runtime._format.probes import TOLERANCES, Probes
 from xf_runtime._format.schema import Column, Schema, Target, years_of

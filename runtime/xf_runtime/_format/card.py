@@ -20,19 +20,16 @@ from xf_runtime._format.schema import Column, Schema, Target, years_of
 
 CARD_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 ARCHITECTURE_VERSION = 1
-_ADDED_IN_FORMAT_2 = {
-    *(
-        "grouped",
-        "accounting",
-        "as_fraction",
-        "years",
-        "zoned",
-        "missing",
-        "periods_as_text",
-        "crosses",
-    )
+N_RAMPS = 16
+"""Of each monotone column, in each member."""
+_FIELDS_ADDED = {
+    2: {
+        *("grouped", "accounting", "as_fraction", "years", "zoned"),
+        *("missing", "periods_as_text", "crosses"),
+    },
+    3: {"direction", "projection", "loss", "loss_parameter", "quantiles", "threshold"},
 }
 
 T = TypeVar("T")
@@ -86,7 +83,7 @@ class Card:
     training: dict[str, Any]
     """Settings, row counts and metrics. For people: scoring reads none of it."""
     weights_sha256: str
-    format_version: int = FORMAT_VERSION
+    format_version: int
     architecture_version: int = ARCHITECTURE_VERSION
 
     @property
@@ -101,7 +98,9 @@ class Card:
 
     def to_json(self) -> dict[str, Any]:
         """In the format that it was read in, so that its checksum and its graphs stay the same."""
-        later = _ADDED_IN_FORMAT_2 if self.format_version == 1 else ()
+        later = {
+            name for n, new in _FIELDS_ADDED.items() if n > self.format_version for name in new
+        }
         schema = asdict(self.schema, dict_factory=lambda f: {k: v for k, v in f if k not in later})
         fields = {
             "format_version": self.format_version,
@@ -162,7 +161,17 @@ class Card:
         return content
 
 
-def _read_format_2(fields: dict[str, Any], where: object) -> Card:
+def format_for(schema: Schema) -> int:
+    """The oldest that holds it, so that an older runtime refuses only what it would misread."""
+    is_new = (
+        getattr(part, name, None) != getattr(type(part), name, None)
+        for part in (schema.target, *schema.columns)
+        for name in _FIELDS_ADDED[3]
+    )
+    return 3 if any(is_new) else 2
+
+
+def _read(fields: dict[str, Any], where: object) -> Card:
     def build(kind: type[T], values: dict[str, Any], **parts: Any) -> T:
         if unknown := values.keys() - kind.__annotations__.keys():
             raise too_new(where, f"the field {quoted(min(unknown))}")
@@ -172,8 +181,8 @@ def _read_format_2(fields: dict[str, Any], where: object) -> Card:
 
     schema, network = fields["schema"], dict(fields["architecture"])
     network["has_lookup"] = network.pop("lookup")
-    if (target := build(Target, schema["target"])).task not in OUTPUTS:
-        raise too_new(where, f"the task {quoted(target.task)}")
+    if (target := build(Target, schema["target"])).objective not in OUTPUTS:
+        raise too_new(where, f"the task {quoted(target.objective)}")
     columns = tuple(build(Column, column) for column in schema["columns"])
     crosses = tuple(build(Cross, cross) for cross in schema.get("crosses", ()))
     return build(
@@ -188,7 +197,7 @@ def _read_format_2(fields: dict[str, Any], where: object) -> Card:
 
 def _read_format_1(fields: dict[str, Any], where: object) -> Card:
     """It has fewer fields. A date's years can be had from the range that drift is measured in."""
-    card = _read_format_2(fields, where)
+    card = _read(fields, where)
 
     def migrated(column: Column) -> Column:
         if not column.parts:
@@ -200,7 +209,7 @@ def _read_format_1(fields: dict[str, Any], where: object) -> Card:
     return replace(card, schema=replace(card.schema, columns=columns, periods_as_text=False))
 
 
-_READERS = {1: _read_format_1, 2: _read_format_2}
+_READERS = {1: _read_format_1, 2: _read, 3: _read}
 
 
 def too_new(where: object, what: str) -> ModelError:

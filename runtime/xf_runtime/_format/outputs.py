@@ -1,4 +1,4 @@
-"""What a network gives for each task, and the results that are made of it."""
+"""What a network gives for each task and loss, and the results that are made of it."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -8,10 +8,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from xf_runtime._base import Floats
+from xf_runtime._base import Doubles, Floats, Integers
 
 Label = str | int | float | bool
-Link = Literal["identity", "softmax"]
+Link = Literal["identity", "softmax", "log", "ordered"]
+
+LARGEST_LOG = 75.0
+"""The log link clamps its input to this size, so that a prediction is positive and finite."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,9 @@ class Outputs(ABC):
 
     classes: tuple[Label, ...]
     origin: float
+    scale: float
+    quantiles: tuple[float, ...]
+    threshold: float | None
 
     name: ClassVar[str]
     """Of the graph's output."""
@@ -38,6 +44,11 @@ class Outputs(ABC):
         return self.width // len(self.spread)
 
     @property
+    def logit_scale(self) -> float:
+        """The factor on the network's logits, before the link."""
+        return self.scale
+
+    @property
     def columns(self) -> list[str]:
         return ["prediction", *(f"probability_{label}" for label in self.classes)]
 
@@ -48,27 +59,84 @@ class Outputs(ABC):
         """One for each of `columns`."""
         return [pa.array(self.predictions(outputs))]
 
+    def central(self, outputs: NDArray[Any]) -> NDArray[Any]:
+        """Those that the prediction is made of."""
+        return outputs
+
+    def error(self, found: NDArray[Any], expected: NDArray[Any]) -> float:
+        """The largest, in the unit that tolerances are stated in."""
+        return float(abs(found.astype(np.float64) - expected).max()) / self.scale
+
 
 class Values(Outputs):
-    name, link, dtype = "values", "identity", np.float64
+    name, dtype = "values", np.float64
+    link: ClassVar[Link] = "identity"
 
     def predictions(self, outputs: Floats) -> NDArray[Any]:
-        return outputs[:, 0].astype(np.float64) + self.origin
+        return self.central(outputs)[:, 0].astype(np.float64) + self.origin
+
+
+class PositiveValues(Values):
+    link = "log"
+
+    @property
+    def logit_scale(self) -> float:
+        return 1.0
+
+    def error(self, found: NDArray[Any], expected: NDArray[Any]) -> float:
+        """An exponential's errors grow with it."""
+        sizes = np.maximum(expected.astype(np.float64) / self.scale, 1)
+        return super().error(found / sizes, expected / sizes)
+
+
+class Quantiles(Values):
+    """Each output is the largest of the logits up to its own, so that none can cross."""
+
+    name, link = "quantiles", "ordered"
+
+    @property
+    def levels(self) -> list[float]:
+        """One for each output. The median is the prediction, so it is there unasked."""
+        return sorted({*self.quantiles, 0.5})
+
+    @property
+    def width(self) -> int:
+        return len(self.levels)
+
+    @property
+    def columns(self) -> list[str]:
+        return ["prediction", *(f"quantile_{level}" for level in self.quantiles)]
+
+    def central(self, outputs: NDArray[Any]) -> NDArray[Any]:
+        return outputs[:, [self.levels.index(0.5)]]
+
+    def asked_for(self, outputs: NDArray[Any]) -> NDArray[Any]:
+        return outputs[:, np.isin(self.levels, self.quantiles)]
+
+    def values(self, outputs: Floats) -> Doubles:
+        """[rows, quantiles]."""
+        return self.asked_for(outputs).astype(np.float64) + self.origin
+
+    def arrays(self, outputs: Floats, *, labels_as_text: bool = False) -> list[pa.Array]:
+        return [*super().arrays(outputs), *map(pa.array, self.values(outputs).T)]
 
 
 class Probabilities(Outputs):
     name, link, dtype = "probabilities", "softmax", np.float32
 
+    def winners(self, outputs: NDArray[Any]) -> Integers:
+        """Each row's class, by its place."""
+        if self.threshold is None:
+            return np.asarray(outputs.argmax(axis=1))
+        return (outputs[:, 1] >= np.float64(self.threshold)).astype(np.int64)
+
     def predictions(self, outputs: Floats) -> NDArray[Any]:
-        return np.asarray(np.array(self.classes).take(outputs.argmax(axis=1)))
+        return np.asarray(np.array(self.classes).take(self.winners(outputs)))
 
     def arrays(self, outputs: Floats, *, labels_as_text: bool = False) -> list[pa.Array]:
         # In a CSV, Arrow would write the label 1.0 as 1.
         labels = pa.array(list(map(str, self.classes)) if labels_as_text else self.classes)
-        return [
-            labels.take(outputs.argmax(axis=1)),
-            *map(pa.array, np.ascontiguousarray(outputs.T)),
-        ]
+        return [labels.take(self.winners(outputs)), *map(pa.array, np.ascontiguousarray(outputs.T))]
 
 
 class TwoProbabilities(Probabilities):
@@ -80,8 +148,10 @@ class TwoProbabilities(Probabilities):
     spread = (-0.5, 0.5)
 
 
-OUTPUTS: dict[str, type[Outputs]] = {
+OUTPUTS: dict[str, type[Outputs]] = {  # by `Target.objective`
     "binary": TwoProbabilities,
     "multiclass": Probabilities,
-    "regression": Values,
+    **dict.fromkeys(("regression", "absolute", "huber"), Values),
+    **dict.fromkeys(("poisson", "gamma", "tweedie"), PositiveValues),
+    "pinball": Quantiles,
 }

@@ -1,7 +1,7 @@
 """What a model expects of a table, and what it predicts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, compress
 from typing import Any
@@ -27,7 +27,7 @@ class Column:
     levels: tuple[str, ...] = ()
     """A category's levels, most frequent first."""
     parts: tuple[str, ...] = ()
-    """The numbers that a date is split into."""
+    """The numbers that a date or a text is split into."""
     date_format: str | None = None
     day_first: bool | None = None
     """How the training file spelled dates such as 01/02/2024, if it had any."""
@@ -43,6 +43,15 @@ class Column:
     """Whether its times had a zone, if that is known."""
     missing: tuple[str, ...] = ()
     """The values that the user named as standing for a gap."""
+    direction: int = 0
+    """1 if the prediction may only rise with this number, and -1 if it may only fall."""
+    projection: str = field(default="", repr=False)
+    """A text's terms and their weights, packed as docs/format.md describes."""
+
+    @property
+    def bypasses_layers(self) -> bool:
+        """If so, its token is zero, and it acts on the prediction only after the head."""
+        return bool(self.direction) or self.kind == "exposure"
 
     @property
     def decimal(self) -> str:
@@ -68,14 +77,33 @@ class Target:
     missing: tuple[str, ...] = ()
     as_fraction: bool = False
     """All three as for a column."""
+    loss: str = ""
+    """A regression's, unless it is the squared error."""
+    loss_parameter: float = 0.0
+    """Huber's delta, or a deviance's power."""
+    quantiles: tuple[float, ...] = ()
+    threshold: float | None = None
+    """The second class is predicted from this probability up. With none, the likelier is."""
+
+    @property
+    def objective(self) -> str:
+        return self.loss or self.task
 
     def describe(self) -> str:
         labels = ", ".join(map(quoted, self.classes[:10])) + ", ..." * (len(self.classes) > 10)
-        return f"{quoted(self.name)}: {self.task}" + f" with classes {labels}" * bool(labels)
+        details = {
+            f" with classes {labels}": labels,
+            f" with the {self.loss} loss": self.loss,
+            f" at {', '.join(map(str, self.quantiles))}": self.quantiles,
+            f" and a threshold of {self.threshold or 0:.4g}": self.threshold is not None,
+        }
+        return f"{quoted(self.name)}: {self.task}" + "".join(compress(details, details.values()))
 
     @cached_property
     def outputs(self) -> Outputs:
-        return OUTPUTS[self.task](self.classes, self.origin)
+        return OUTPUTS[self.objective](
+            self.classes, self.origin, self.scale, self.quantiles, self.threshold
+        )
 
 
 @dataclass(frozen=True)
@@ -147,6 +175,20 @@ class Schema:
     def code_starts(self) -> Codes:
         """Where each category's codes begin in a list of them all."""
         return np.cumsum([0, *self.code_counts], dtype=np.int32)[:-1]
+
+    @cached_property
+    def monotone(self) -> list[int]:
+        """The places of the numbers that have a direction. They are the last tokens, in turn."""
+        return [i for i, feature in enumerate(self.features) if feature.column.direction]
+
+    @cached_property
+    def exposure(self) -> int | None:
+        """The place of the number by which every output is multiplied."""
+        return next((self.spans[c.name].start for c in self.columns if c.kind == "exposure"), None)
+
+    def exposed(self, rates: NDArray[Any], rows: Encoded) -> NDArray[Any]:
+        """Outputs, from those for one unit of exposure."""
+        return rates if self.exposure is None else rates * rows.numbers[:, [self.exposure]]
 
     def inputs_of(self, names: Sequence[str], rows: Encoded) -> list[NDArray[Any]]:
         """Each column's first feature."""

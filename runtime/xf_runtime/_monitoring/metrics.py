@@ -1,99 +1,204 @@
-"""Metrics gathered batch by batch, in constant memory. Training and `--evaluate` share them."""
+"""What is measured of each kind of prediction. Training and the commands that judge share it.
+
+A metric is made of weighted means of terms, one for each row, or of the rows' ranks. So it can be
+gathered batch by batch, and drawn again with other weights.
+"""
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from xf_runtime._base import Doubles
-from xf_runtime._format import Outputs
+from xf_runtime._base import Doubles, Integers
+from xf_runtime._format import Probabilities, Quantiles, Target
 
 Metrics = dict[str, float | None]
 """A metric that the rows do not define, such as the AUC of one class, is None."""
+RowTerms = dict[str, NDArray[Any]]
 
-# AUC treats log-odds within 1e-4 of each other as ties.
+HIGHER_IS_BETTER = ("auc", "average_precision", "accuracy", "precision", "recall", "f1", "r2")
+LOWER_IS_BETTER = ("log_loss", "brier", "rmse", "mae", "huber", "deviance", "pinball")
+
+# Ranks treat log-odds within 1e-4 of each other as ties.
+N_RANKS = 2**19
 _LOGIT_RANGE = 32.0
-_N_LOGIT_BINS = 2**19
 _SMALLEST_PROBABILITY = 1e-15
 
 
-class Evaluation(ABC):
+class Measures(ABC):
+    """`truth` [rows] holds values less the origin, or class indices. `outputs` are the graph's."""
+
     loss: ClassVar[str]
     """The metric by which two models are compared."""
+    is_ranked: ClassVar[bool] = False
 
-    def __init__(self, outputs: Outputs) -> None:
-        self._weight = 0.0
-        self._sums = np.zeros(4)
+    def __init__(self, target: Target) -> None:
+        self.target = target
 
     @staticmethod
-    def of(outputs: Outputs) -> "Evaluation":
-        return {"identity": _OfValues, "softmax": _OfClasses}[outputs.link](outputs)
-
-    def add(
-        self, truth: NDArray[Any], outputs: NDArray[Any], weights: NDArray[Any] | None = None
-    ) -> None:
-        """`truth` [rows] holds values or class indices; `outputs` is [rows, n_outputs]."""
-        if len(truth):
-            weights = np.ones(len(truth)) if weights is None else weights.astype(np.float64)
-            self._weight += float(weights.sum())
-            self._add(truth.astype(np.float64), outputs.astype(np.float64), weights)
-
-    def metrics(self) -> Metrics:
-        """The headline metric comes first."""
-        return self._metrics((self._sums / self._weight).tolist()) if self._weight else {}
+    def of(target: Target) -> "Measures":
+        return _MEASURES[target.objective](target)
 
     @abstractmethod
-    def _add(self, truth: Doubles, outputs: Doubles, weights: Doubles) -> None: ...
+    def terms(self, truth: Doubles, outputs: Doubles) -> RowTerms: ...
 
-    @abstractmethod
-    def _metrics(self, means: list[float]) -> Metrics: ...
+    def metrics(self, means: dict[str, float]) -> Metrics:
+        """From the terms' means. The headline metric comes first."""
+        return dict(means)
 
 
-class _OfValues(Evaluation):
+class _OfValues(Measures):
     loss = "rmse"
     _shift: float | None = None
 
-    def _add(self, truth: Doubles, outputs: Doubles, weights: Doubles) -> None:
+    def terms(self, truth: Doubles, outputs: Doubles) -> RowTerms:
         if self._shift is None:  # keeps the variance exact when the target has a large offset
             self._shift = float(truth.mean())
-        error, centred = outputs[:, 0] - truth, truth - self._shift
-        self._sums += [weights @ term for term in (error**2, abs(error), centred, centred**2)]
+        error, centred = self.target.outputs.central(outputs)[:, 0] - truth, truth - self._shift
+        own = {"rmse": error**2, "mae": abs(error), "error": error}
+        return self._own_terms(truth, outputs) | own | {"centred": centred, "square": centred**2}
 
-    def _metrics(self, means: list[float]) -> Metrics:
-        variance = means[3] - means[2] ** 2
-        r2 = 1 - means[0] / variance if variance > 0 else None
-        return {"rmse": math.sqrt(means[0]), "mae": means[1], "r2": r2}
+    def _own_terms(self, truth: Doubles, outputs: Doubles) -> RowTerms:
+        return {}
+
+    def metrics(self, means: dict[str, float]) -> Metrics:
+        centred, square, error = map((found := dict(means)).pop, ("centred", "square", "error"))
+        variance, actual = square - centred**2, centred + (self._shift or 0) + self.target.origin
+        return {self.loss: None, **found} | {
+            "rmse": math.sqrt(means["rmse"]),
+            "r2": 1 - means["rmse"] / variance if variance > 0 else None,
+            "mean_prediction": actual + error,
+            "mean_actual": actual,
+        }
 
 
-class _OfClasses(Evaluation):
+class _OfMedians(_OfValues):
+    loss = "mae"
+
+
+class _OfHuber(_OfValues):
+    loss = "huber"
+
+    def _own_terms(self, truth: Doubles, outputs: Doubles) -> RowTerms:
+        inner = np.minimum(error := abs(outputs[:, 0] - truth), self.target.loss_parameter)
+        return {"huber": inner * (error - inner / 2)}
+
+
+class _OfPositiveValues(_OfValues):
+    loss = "deviance"
+
+    def _own_terms(self, truth: Doubles, outputs: Doubles) -> RowTerms:
+        """Tweedie's, of which Poisson's has the power 1, and the gamma's 2."""
+        p, y, mean = self.target.loss_parameter, truth, np.maximum(outputs[:, 0], 1e-300)
+        with np.errstate(invalid="ignore", divide="ignore"):  # where the loss cannot take `y`
+            if p == 1:
+                half = y * np.log(np.where(y == 0, 1, y / mean)) - y + mean
+            elif p == 2:
+                half = np.log(mean / y) + y / mean - 1
+            else:
+                half = (y ** (2 - p) / (2 - p) - y * mean ** (1 - p)) / (1 - p)
+                half += mean ** (2 - p) / (2 - p)
+        return {"deviance": 2 * half}
+
+
+class _OfQuantiles(_OfValues):
+    loss = "pinball"
+
+    def _own_terms(self, truth: Doubles, outputs: Doubles) -> RowTerms:
+        above = truth[:, None] - cast(Quantiles, self.target.outputs).asked_for(outputs)
+        levels = np.array(self.target.quantiles)
+        terms = {"pinball": (above * (levels - (above < 0))).mean(axis=1)}
+        if len(levels) > 1:
+            terms["coverage"] = (above[:, 0] >= 0) & (above[:, -1] <= 0)
+        return terms | {f"below_{level}": above[:, i] <= 0 for i, level in enumerate(levels)}
+
+
+class _OfClasses(Measures):
     loss = "log_loss"
 
-    def __init__(self, outputs: Outputs) -> None:
-        super().__init__(outputs)
-        self._logit_counts = np.zeros((2, _N_LOGIT_BINS)) if outputs.width == 2 else None
+    def terms(self, truth: Doubles, outputs: Doubles) -> RowTerms:
+        own = outputs[np.arange(len(truth)), truth.astype(np.int64)]
+        return {
+            "accuracy": cast(Probabilities, self.target.outputs).winners(outputs) == truth,
+            "log_loss": -np.log(np.maximum(own, _SMALLEST_PROBABILITY)),
+            "brier": np.square(outputs).sum(axis=1) - 2 * own + 1,
+        }
 
-    def _add(self, truth: Doubles, outputs: Doubles, weights: Doubles) -> None:
-        classes, logs = truth.astype(np.int64), np.log(np.maximum(outputs, _SMALLEST_PROBABILITY))
-        self._sums[0] -= weights @ logs[np.arange(len(classes)), classes]
-        self._sums[1] += weights @ (outputs.argmax(axis=1) == classes)
-        if self._logit_counts is not None:
-            share = np.clip((logs[:, 1] - logs[:, 0]) / (2 * _LOGIT_RANGE) + 0.5, 0, 1)
-            bins = (share * (_N_LOGIT_BINS - 1)).astype(np.int64)
-            np.add.at(self._logit_counts, (classes, bins), weights)
 
-    def _metrics(self, means: list[float]) -> Metrics:
-        metrics: Metrics = {"accuracy": means[1], "log_loss": means[0]}
-        if self._logit_counts is None:
-            return metrics
-        negatives, positives = self._logit_counts
-        n_pairs, beaten = negatives.sum() * positives.sum(), np.cumsum(negatives) - negatives / 2
-        return {"auc": float(positives @ beaten / n_pairs) if n_pairs else None} | metrics
+class _OfTwoClasses(_OfClasses):
+    is_ranked = True
+
+    def terms(self, truth: Doubles, outputs: Doubles) -> RowTerms:
+        chosen = cast(Probabilities, self.target.outputs).winners(outputs)
+        return super().terms(truth, outputs) | {
+            "brier": np.square(outputs[:, 1] - truth),
+            "mean_prediction": outputs[:, 1],
+            "mean_actual": truth,
+            "chosen": chosen,
+            "found": chosen * truth,
+        }
+
+    def metrics(self, means: dict[str, float]) -> Metrics:
+        chosen, found = map((others := dict(means)).pop, ("chosen", "found"))
+        actual = means["mean_actual"]
+        decisions: Metrics = {
+            "precision": found / chosen if chosen else None,
+            "recall": found / actual if actual else None,
+            "f1": 2 * found / (chosen + actual) if chosen + actual else None,
+        }
+        return {**others, **decisions}
+
+
+_MEASURES: dict[str, type[Measures]] = {
+    "binary": _OfTwoClasses,
+    "multiclass": _OfClasses,
+    "regression": _OfValues,
+    "absolute": _OfMedians,
+    "huber": _OfHuber,
+    **dict.fromkeys(("poisson", "gamma", "tweedie"), _OfPositiveValues),
+    "pinball": _OfQuantiles,
+}
+
+
+def ranks_of(outputs: Doubles) -> Integers:
+    """From 0 to N_RANKS - 1, rising with the second class's probability."""
+    logs = np.log(np.maximum(outputs, _SMALLEST_PROBABILITY))
+    share = np.clip((logs[:, 1] - logs[:, 0]) / (2 * _LOGIT_RANGE) + 0.5, 0, 1)
+    return np.asarray(share * (N_RANKS - 1), np.int64)
+
+
+def ranking_metrics(negatives: Doubles, positives: Doubles) -> Metrics:
+    """From each class's weight at each rank."""
+    if not (n_pairs := negatives.sum() * positives.sum()):
+        return dict.fromkeys(("auc", "average_precision"))
+    beaten = np.cumsum(negatives) - negatives / 2
+    found, chosen = (np.cumsum(own[::-1])[::-1] for own in (positives, positives + negatives))
+    precisions = found / np.maximum(chosen, 1e-300)
+    return {
+        "auc": float((positives * beaten).sum() / n_pairs),
+        "average_precision": float((positives * precisions).sum() / positives.sum()),
+    }
+
+
+def as_error(name: str, value: float | None) -> float:
+    """A metric's value, turned so that lower is better."""
+    if value is None:
+        return math.inf
+    return -value if name in HIGHER_IS_BETTER else value
 
 
 def describe_metrics(metrics: Metrics) -> str:
     return ", ".join(f"{name} {format_number(value)}" for name, value in metrics.items())
+
+
+def main_metrics(metrics: Metrics, target: Target, watched: str | None = None) -> Metrics:
+    """The few that a summary gives."""
+    names = {"auc", "accuracy", "rmse", "mae", "r2", "coverage", Measures.of(target).loss, watched}
+    if target.threshold is not None:
+        names |= {"precision", "recall", "f1"}
+    return {name: value for name, value in metrics.items() if name in names}
 
 
 def format_number(value: float | None) -> str:

@@ -55,7 +55,7 @@ class Monitor:
         return (
             count_numbers(numbers, self._number_edges),
             count_codes(codes),
-            count_predictions(outputs, self._prediction_edges),
+            count_predictions(self._schema.target.outputs.central(outputs), self._prediction_edges),
         )
 
     def _add(self, counts: _Counts) -> None:

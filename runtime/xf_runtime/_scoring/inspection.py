@@ -44,7 +44,13 @@ def inspect_model(model: Path) -> dict[str, Any]:
         "task": schema.target.task,
         "classes": schema.target.classes,
         "target_origin": schema.target.origin,
-        "columns": [asdict(column) for column in schema.columns],
+        "loss": schema.target.loss or None,
+        "quantiles": schema.target.quantiles,
+        "threshold": schema.target.threshold,
+        "columns": [
+            {key: value for key, value in asdict(column).items() if key != "projection"}
+            for column in schema.columns
+        ],
         "features": [
             {
                 "name": schema.features[i].name,

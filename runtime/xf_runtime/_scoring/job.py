@@ -20,7 +20,7 @@ from xf_runtime._base import (
     sync,
 )
 from xf_runtime._format import Bundle
-from xf_runtime._monitoring import Evaluation, Totals
+from xf_runtime._monitoring import Decisions, Evaluation, Totals, main_metrics
 from xf_runtime._scoring.options import ScoringOptions, check_keep
 from xf_runtime._scoring.predictor import Predictor
 from xf_runtime._tables import Request, Write, find_files, open_output, output_format, read_files
@@ -87,9 +87,10 @@ def _score(
     progress: Callable[[int], object],
 ) -> Report:
     schema, is_csv = predictor._schema, output_format(job.out) == "csv"
-    target = schema.target
+    target = predictor._target
     request = Request.keeping([*schema.names, *([target.name] if job.evaluate else [])], keep)
-    evaluation, n_evaluated = Evaluation.of(target.outputs), 0
+    evaluation, n_evaluated = Evaluation(target), 0
+    decisions = Decisions(target)
     with closing(
         predictor._stream(read_files(files, request, predictor._options.reading))
     ) as stream:
@@ -97,6 +98,7 @@ def _score(
             totals = Totals(schema)
             for batch, rows, outputs in of_one_file:
                 totals.add(rows.numbers)
+                decisions.add(outputs)
                 if job.evaluate:
                     truth = predictor._encoder.encode_target(batch) - target.origin
                     known = ~np.isnan(truth)
@@ -105,9 +107,13 @@ def _score(
                 write(predictor._results(batch.table, keep, outputs, as_text=is_csv))
                 progress(len(outputs))
             totals.warn(batch.source.name)
+    decisions.warn("rows")
     report = predictor.report()
     if job.evaluate:
-        report |= {"evaluated_rows": n_evaluated, "metrics": evaluation.metrics()}
+        report |= {
+            "evaluated_rows": n_evaluated,
+            "metrics": main_metrics(evaluation.metrics(), target),
+        }
     return report
 
 

@@ -1,5 +1,6 @@
 """How to score, as `Predictor`, `xf-score` and Spark are all told."""
 
+import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -20,6 +21,7 @@ class ScoringOptions:
     use_gpu: bool = True
     """Whether "auto" may take one."""
     on_bad_value: str = "error"
+    threshold: float | None = None
     reading: ReadOptions = field(default_factory=ReadOptions)
 
     def __post_init__(self) -> None:
@@ -27,6 +29,18 @@ class ScoringOptions:
         require_choice("on_bad_value", self.on_bad_value, ON_BAD_VALUE)
         if self.precision is not None:
             require_choice("precision", self.precision, SCORING_PRECISIONS)
+        if self.threshold is not None and not (
+            isinstance(self.threshold, numbers.Real) and 0 <= self.threshold <= 1
+        ):
+            raise InputError(f"--threshold must be a number from 0 to 1; got {self.threshold!r}.")
+
+    def applied_to(self, target: Target) -> Target:
+        """The model's target, with this threshold in place of its own."""
+        if self.threshold is None:
+            return target
+        if len(target.classes) != 2:
+            raise InputError(f"--threshold is for two classes. The target is {target.describe()}.")
+        return replace(target, threshold=float(self.threshold))
 
     @classmethod
     def from_plain(cls, values: dict[str, Any]) -> "ScoringOptions":

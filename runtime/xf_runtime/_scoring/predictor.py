@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from xf_runtime._backends import choose_runner
 from xf_runtime._base import (
+    Doubles,
     Encoded,
     Floats,
     InputError,
@@ -25,7 +26,7 @@ from xf_runtime._base import (
     thread_count,
 )
 from xf_runtime._encoding import Encoder, Repairs
-from xf_runtime._format import Bundle
+from xf_runtime._format import Bundle, Quantiles
 from xf_runtime._monitoring import Monitor
 from xf_runtime._scoring.options import ScoringOptions, check_keep
 from xf_runtime._tables import (
@@ -63,6 +64,7 @@ class Predictor:
     def __init__(self, bundle: Bundle, options: ScoringOptions) -> None:
         card = bundle.graph.card
         self._bundle, self._options, self._schema = bundle, options, card.schema
+        self._target = options.applied_to(card.schema.target)
         self._encoder = Encoder(card.schema, options.on_bad_value)
         self._monitor = Monitor(card)
         self._threads = thread_count(options.threads)
@@ -98,6 +100,7 @@ class Predictor:
         on_bad_value: str = "error",
         date_format: str | None = None,
         decimal: str | None = None,
+        threshold: float | None = None,
     ) -> Self:
         """Load a model's folder or one `.onnx` file, and check it against its probes.
 
@@ -109,6 +112,8 @@ class Predictor:
             on_bad_value: "error", or "missing" to count an unreadable cell and go on.
             date_format: a strptime pattern for dates that are text, such as "%d/%m/%Y".
             decimal: "." or ",", for numbers that are text. By default, the training file's.
+            threshold: the probability from which the second of two classes is predicted. By
+                default, the model's own.
         """
         options = ScoringOptions(
             backend=backend,
@@ -116,6 +121,7 @@ class Predictor:
             threads=threads,
             device_index=device_index,
             on_bad_value=on_bad_value,
+            threshold=threshold,
             reading=ReadOptions(date_format=date_format, decimal=decimal),
         )
         return cls(Bundle.read(Path(model), backend, precision), options)
@@ -131,6 +137,11 @@ class Predictor:
         return list(self._schema.target.classes)
 
     @property
+    def quantiles(self) -> list[float]:
+        """The levels of `predict_quantiles`' columns, rising. Empty if there are none."""
+        return list(self._target.quantiles)
+
+    @property
     def columns(self) -> list[str]:
         """The columns that a table must have."""
         return list(self._schema.names)
@@ -140,10 +151,8 @@ class Predictor:
         return str(self._setup["backend"])
 
     def predict(self, table: Any) -> NDArray[Any]:
-        """The likeliest label, or the value, for each row."""
-        return self._schema.target.outputs.predictions(
-            self._outputs(self._read(table), self._source())
-        )
+        """The label or the value, for each row."""
+        return self._target.outputs.predictions(self._outputs(self._read(table), self._source()))
 
     def predict_proba(self, table: Any) -> Floats:
         """Probabilities, [rows, classes]."""
@@ -151,8 +160,14 @@ class Predictor:
             raise InputError("This model is a regression, with no probabilities. Use predict.")
         return self._outputs(self._read(table), self._source())
 
+    def predict_quantiles(self, table: Any) -> Doubles:
+        """[rows, quantiles]. They never cross."""
+        if not isinstance(kind := self._target.outputs, Quantiles):
+            raise InputError("This model has no quantiles. Train it with --quantiles.")
+        return kind.values(self._outputs(self._read(table), self._source()))
+
     def score(self, table: Any, keep: Sequence[str] = ()) -> pa.Table:
-        """The kept columns, then `prediction`, then `probability_<label>` for each class."""
+        """The kept columns, then `prediction`, then each `probability_` or `quantile_`."""
         return next(self.score_batches([table], keep))
 
     def score_batches(self, batches: Iterable[Any], keep: Sequence[str] = ()) -> Iterator[pa.Table]:
@@ -203,7 +218,7 @@ class Predictor:
         self, table: pa.Table, keep: Sequence[str], outputs: Floats, *, as_text: bool = False
     ) -> pa.Table:
         """`as_text` is for a CSV, which should show labels and periods as they were written."""
-        kind = self._schema.target.outputs
+        kind = self._target.outputs
         with self._gate:
             kept = spelled_out(table.select(keep)) if as_text else table
             scored = kind.arrays(outputs, labels_as_text=as_text)

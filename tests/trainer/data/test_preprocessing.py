@@ -99,7 +99,7 @@ def test_missingness_counts_as_information():
 def test_splits_are_stratified_and_teach_the_rarest_class():
     table = pa.table({"x": np.arange(101.0) ** 2, "y": ["a"] * 80 + ["b"] * 20 + ["c"]})
     dataset = support.load(table).dataset
-    training, validation = Splitter(dataset, seed=3).hold_out(0.2, 1_000)
+    training, validation = Splitter(dataset, seed=3).hold_out()
     assert sorted([*training, *validation]) == list(range(101))
     assert np.bincount(dataset.truth[validation].astype(int)).tolist() == [16, 4]
     folds = Splitter(dataset, seed=3).folds(np.arange(101), 5)

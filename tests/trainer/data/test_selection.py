@@ -21,7 +21,7 @@ def noise(n_columns=80, n_rows=N_ROWS):
 
 def kept(columns, **settings):
     loaded = support.load(pa.table(columns))
-    split = Splitter(loaded.dataset, seed=0).hold_out(0.2, N_ROWS)
+    split = Splitter(loaded.dataset, seed=0).hold_out()
     information = mutual_information(loaded.dataset, split[0], seed=0)
     chosen = Settings.of({"threads": 1} | settings)
     return select_features(loaded, split, information, chosen, Deadline(), Progress())[

@@ -51,11 +51,12 @@ def _useful(dataset: Dataset, rows: Integers, seed: int) -> Iterator[tuple[str, 
     if not (candidates := _candidates(dataset.schema, sample)):
         return
     y = rankdata(y, axis=0)  # so that a few large values cannot choose
-    y, folds = y - y.mean(axis=0), Splitter(dataset, seed).fold_numbers(len(rows), _N_FOLDS)
+    y, splitter = y - y.mean(axis=0), Splitter(dataset, seed)
+    folds = splitter.fold_numbers(rows, _N_FOLDS), splitter.sources(_N_FOLDS)
     own = [*map(_binned, sample.numbers.T), *sample.codes.T]
-    known = np.stack([_means(groups, y, folds) for groups in own], axis=1)
+    known = np.stack([_means(groups, y, *folds) for groups in own], axis=1)
     # The target is the first column. What the features explain is taken out of each.
-    left = np.stack([y.ravel(), *(_means(keys, y, folds) for keys in candidates.values())], axis=1)
+    left = np.stack([y.ravel(), *(_means(keys, y, *folds) for keys in candidates.values())], axis=1)
     floors = 1e-6 * np.square(left).sum(axis=0)[1:] + 1e-30
     left -= known @ np.linalg.lstsq(known.T @ known, known.T @ left)[0]
     while True:
@@ -74,7 +75,9 @@ def _useful(dataset: Dataset, rows: Integers, seed: int) -> Iterator[tuple[str, 
 def _candidates(schema: Schema, sample: Encoded) -> dict[tuple[str, ...], Integers]:
     """Each with the rows' keys."""
     widest = sorted(schema.categorical, key=lambda column: -len(column.levels))[:_MOST_PAIRED]
-    groups: list[tuple[Column, ...]] = [(column,) for column in schema.numeric if not column.parts]
+    groups: list[tuple[Column, ...]] = [
+        (column,) for column in schema.numeric if not (column.parts or column.bypasses_layers)
+    ]
     groups += [pair for pair in combinations(widest, 2) if len(pair[0].levels) > FEW_CODES]
     found = {}
     for names in (tuple(column.name for column in group) for group in groups):
@@ -91,12 +94,12 @@ def _binned(values: Floats) -> Integers:
     return np.asarray(np.nan_to_num(ranks * N_KNOTS // (len(values) + 1), nan=-1), np.int64)
 
 
-def _means(groups: NDArray[Any], y: Doubles, folds: Integers) -> Doubles:
-    """For each row, and then each output, the mean over its group's rows in the other folds."""
+def _means(groups: NDArray[Any], y: Doubles, folds: Integers, sources: Doubles) -> Doubles:
+    """For each row, and then each output, the mean over its group's rows in other folds."""
     places = np.unique(groups, return_inverse=True)[1]
-    cells = places * _N_FOLDS + folds
+    cells, n_cells = places * _N_FOLDS + folds, (places.max() + 1) * _N_FOLDS
     others = [
-        np.bincount(places, terms)[places] - np.bincount(cells, terms)[cells]
+        (np.bincount(cells, terms, n_cells).reshape(-1, _N_FOLDS) @ sources.T).ravel()[cells]
         for terms in (np.ones(len(y)), *y.T)
     ]
     return np.asarray(np.stack(others[1:], axis=1) / (others[0][:, None] + _PRIOR_ROWS)).ravel()

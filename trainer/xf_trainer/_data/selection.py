@@ -58,12 +58,15 @@ def select_features(
         else replace(v, column=columns.get(v.name))
         for v in loaded.verdicts
     ]
-    return Loaded(dataset, verdicts), information[is_kept]
+    return replace(loaded, dataset=dataset, verdicts=verdicts), information[is_kept]
 
 
 def _leading(schema: Schema, ranking: Integers, most: int) -> Flags:
-    """A date's part can be kept only with its instant, and so counts as two if it is the first."""
-    kept: set[int] = set()
+    """A date's part can be kept only with its instant, and so counts as two if it is the first.
+
+    The exposure and the monotone columns always stay.
+    """
+    kept = {i for i, feature in enumerate(schema.features) if feature.column.bypasses_layers}
     for i in ranking.tolist():
         needed = {i, schema.spans[schema.features[i].column.name].start}
         if len(kept) + len(needed - kept) <= most:

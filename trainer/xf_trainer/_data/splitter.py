@@ -1,18 +1,21 @@
-"""Every split of a dataset's rows."""
+"""Every split of a dataset's rows: at random, or by time, or with groups kept whole."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import cycle, repeat
+from itertools import cycle, islice, repeat
 
 import numpy as np
 from sklearn.model_selection import StratifiedKFold
 
-from xf_runtime._base import Integers
+from xf_runtime._base import Doubles, InputError, Integers
 from xf_trainer._data.dataset import Dataset
 
 Split = tuple[Integers, Integers]
 """Rows to train on, and rows to validate on."""
+
+_HELD_SHARE = 0.2
+_MOST_HELD_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -20,32 +23,68 @@ class Splitter:
     dataset: Dataset
     seed: int
 
-    def hold_out(self, share: float, most: int) -> Split:
-        """The user's own validation rows, or else a `share` of the rows, up to `most`."""
-        return next(self.hold_outs(share, most))
+    @property
+    def has_one_split(self) -> bool:
+        """Whether only certain rows can be held out."""
+        return bool(self.dataset.n_given_for_validation) or self.dataset.times is not None
 
-    def hold_outs(self, share: float, most: int) -> Iterator[Split]:
+    def hold_out(self) -> Split:
+        """The user's own validation rows, or else about a fifth of the rows, up to a limit."""
+        return next(self.hold_outs())
+
+    def hold_outs(self) -> Iterator[Split]:
         """That split, and then without end others that hold out other rows, if there may be any."""
         rows, strata = np.arange(len(self.dataset)), self.dataset.strata
         if n_given := self.dataset.n_given_for_validation:
             return repeat((rows[:-n_given], rows[-n_given:]))
-        n_folds = max(round(1 / share), math.ceil(len(rows) / most))
+        n_folds = max(round(1 / _HELD_SHARE), math.ceil(len(rows) / _MOST_HELD_ROWS))
+        if (times := self.dataset.times) is not None:
+            starts, counts = np.unique(times, return_counts=True)
+            n_later = len(rows) - counts.cumsum()[:-1]
+            if not len(n_later):
+                raise InputError("--split-time needs rows from two times at least.")
+            is_held = times >= starts[1 + abs(np.log(n_later * n_folds / len(rows))).argmin()]
+            return repeat((rows[~is_held], rows[is_held]))
         is_alone = np.bincount(strata(rows))[strata(rows)] == 1  # and so must be taught
-        shared = rows[~is_alone] if (~is_alone).sum() >= n_folds else rows
+        may_be_set_aside = (~is_alone).sum() >= n_folds and self.dataset.groups is None
+        shared = rows[~is_alone] if may_be_set_aside else rows
         return cycle((np.setdiff1d(rows, own), own) for _, own in self._folds(shared, n_folds))
 
     def folds(self, rows: Integers, n_folds: int) -> list[Split]:
-        """For each fold of the sorted `rows`, the others and its own."""
-        return list(self._folds(rows, n_folds))
+        """For each fold of the sorted `rows`, the others and its own. Groups may be too few."""
+        return list(islice(cycle(self._folds(rows, n_folds)), n_folds))
 
     def _folds(self, rows: Integers, n_folds: int) -> Iterator[Split]:
         strata = self.dataset.strata(rows)
+        if self.dataset.groups is not None:
+            folds = self._dealt(self.dataset.groups[rows], strata, n_folds)
+            if not folds.any():
+                raise InputError("--split-group needs rows from two groups at least.")
+            # The first fold has the largest group, and so is the last to be held out.
+            return ((rows[folds != i], rows[folds == i]) for i in range(folds.max(), -1, -1))
         # Too few for every fold, these would draw a warning. As one class they are spread as well.
         is_rare = np.bincount(strata)[strata] < n_folds
         strata[is_rare] = -1 if is_rare.sum() >= n_folds else np.bincount(strata).argmax()
         splitter = StratifiedKFold(n_folds, shuffle=True, random_state=self.seed)
         return ((rows[others], rows[own]) for others, own in splitter.split(rows, strata))
 
-    def fold_numbers(self, n_rows: int, n_folds: int) -> Integers:
+    def _dealt(self, groups: Integers, strata: Integers, n_folds: int) -> Integers:
+        """Each row's fold. Groups of about one size and class go to each fold in turn."""
+        _, places, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+        draws = np.random.default_rng(self.seed).random(len(sizes))
+        classes = np.ceil(np.bincount(places, strata) / sizes)
+        order = np.lexsort([draws, classes, -np.log2(sizes).round()])
+        return np.asarray(order.argsort()[places] % n_folds)
+
+    def fold_numbers(self, rows: Integers, n_folds: int) -> Integers:
         """Drawn with no regard to the labels, so that a row's fold says nothing of its own."""
-        return np.random.default_rng(self.seed).permutation(n_rows) % n_folds
+        if self.dataset.times is not None:
+            times = self.dataset.times[rows]
+            return np.asarray(np.sort(times).searchsorted(times) * n_folds // len(rows))
+        if self.dataset.groups is not None:
+            return self._dealt(self.dataset.groups[rows], 0 * rows, n_folds)
+        return np.random.default_rng(self.seed).permutation(len(rows)) % n_folds
+
+    def sources(self, n_folds: int) -> Doubles:
+        """[n_folds, n_folds]: for each of those folds, 1 for each that it may learn from."""
+        return 1 - np.eye(n_folds) if self.dataset.times is None else np.tri(n_folds, k=-1)

@@ -4,7 +4,7 @@ A level's statistic is its mean target. One number cannot sum up several classes
 task each level of a many-level column also has a profile: its mean of the classes' directions.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,22 +32,22 @@ class Statistics:
 
     @classmethod
     def fit(cls, dataset: Dataset, rows: Integers, seed: int) -> "Statistics":
-        """Learn from `rows` alone. Each of them is given the values of the other folds."""
+        """Learn from `rows` alone. Each of them is given the values of other folds."""
         sizes, starts, codes = (
             dataset.schema.code_counts,
             dataset.schema.code_starts,
             dataset.rows.codes,
         )
-        folds = np.full(len(dataset), _N_FOLDS)
-        folds[rows] = Splitter(dataset, seed).fold_numbers(len(rows), _N_FOLDS)
-        truth, weights = dataset.truth[rows], dataset.weights[rows].astype(np.float64)
+        folds, splitter = np.full(len(dataset), _N_FOLDS), Splitter(dataset, seed)
+        folds[rows] = splitter.fold_numbers(rows, _N_FOLDS)
+        truth, weights = dataset.tamed[rows], dataset.weights[rows].astype(np.float64)
         n_classes = dataset.n_classes
         profiled = np.flatnonzero([n_classes > 2 and size > FEW_CODES for size in sizes])
         directions = class_directions(n_classes).T if len(profiled) else np.zeros((0, 0))
 
         def means(i: int, terms: Doubles, prior_rows: float) -> tuple[Doubles, Doubles]:
             """For each code of column `i`, and for each row."""
-            cells, others = folds[rows] * sizes[i] + codes[rows, i], 1 - np.eye(_N_FOLDS)
+            cells, others = folds[rows] * sizes[i] + codes[rows, i], splitter.sources(_N_FOLDS)
             sums, totals = (
                 np.bincount(cells, summed, _N_FOLDS * sizes[i]).reshape(_N_FOLDS, -1)
                 for summed in (terms, weights)
@@ -75,6 +75,17 @@ class Statistics:
                 of_codes, of_rows = means(i, terms, _PROFILE_PRIOR_ROWS)
                 found.profiles[spans[i], k], found.profiles_of_rows[:, j, k] = of_codes, of_rows
         return found
+
+    def pooled(self, earlier: Floats, n_earlier: Doubles, dataset: Dataset) -> "Statistics":
+        """As if each code had had so many more rows, whose statistic was `earlier`."""
+        total = self.counts + n_earlier + _PRIOR_ROWS
+        kept, share = earlier * (n_earlier + _PRIOR_ROWS) / total, (total - n_earlier) / total
+        places = dataset.rows.codes + dataset.schema.code_starts
+        return replace(
+            self,
+            values=(kept + share * self.values).astype(np.float32),
+            of_rows=(kept[places] + share[places] * self.of_rows).astype(np.float32),
+        )
 
     def summaries(self) -> Floats:
         """[rows, n_categories]: the statistic, or else a profile's strongest direction."""

@@ -27,15 +27,19 @@ from xf_runtime._encoding import (
 from xf_runtime._format import Label, Target
 from xf_runtime._monitoring import is_sum
 from xf_runtime._tables import Batch
+from xf_trainer._settings import LOG_LOSSES, ROBUST_LOSSES, Settings
 
 logger = logging.getLogger(__name__)
 
 _LARGE_OFFSET = 30  # standard deviations, past which float32 predictions would lose digits
+_HUBER_DELTA = 0.25  # standard deviations
+_TWEEDIE_POWER = 1.5
 
 
 def describe_target(
-    name: str, batches: Sequence[Batch], task: str, weight: str | None = None
+    name: str, batches: Sequence[Batch], settings: Settings, weight: str | None
 ) -> Target:
+    task = "regression" if settings.is_for_values else settings.task
     if any(pa.types.is_temporal(batch.table[name].type) for batch in batches):
         raise InputError(f"The target {quoted(name)} holds dates or times. Make it a number.")
     is_numeric = holds_numbers(name, batches)
@@ -50,7 +54,7 @@ def describe_target(
             values = values[_counted(weight, batches)]
         values = values[~np.isnan(values)]
         if task == "regression" or not _look_like_classes(values):
-            return replace(_regression(name, values), unit=unit, as_fraction=as_fraction)
+            return replace(_regression(name, values, settings), unit=unit, as_fraction=as_fraction)
     classes = _classes(name, batches, is_numeric)
     if len(classes) < 2:
         held = f"only one class, {quoted(classes[0])}" if classes else "no values"
@@ -102,15 +106,33 @@ def _look_like_classes(values: Doubles) -> bool:
     return len(levels) <= 10 or bool(len(levels) <= 30 and in_a_row and is_even)
 
 
-def _regression(name: str, values: Doubles) -> Target:
+def _regression(name: str, values: Doubles, settings: Settings) -> Target:
     if not len(values) or values.min() == values.max():
         held = "one value in every row" if len(values) else "no values"
         raise InputError(f"The target {quoted(name)} has {held}. There is nothing to learn.")
     mean, scale = float(values.mean()), float(values.std())
     if scale < 1e-30:
         raise InputError(f"The target {quoted(name)} varies by less than 1e-30. Scale it up.")
-    origin = mean if abs(mean) > _LARGE_OFFSET * scale else 0.0
-    return Target(name, "regression", origin=origin, scale=scale)
+    loss = "pinball" if settings.quantiles else (settings.loss or "").replace("squared", "")
+    if loss in ROBUST_LOSSES:  # which a few wild values must not make blind to all the others
+        ordinary = values.clip(*np.quantile(values, [0.05, 0.95], method="nearest"))
+        if ordinary.std() >= 1e-30 and np.ptp(ordinary):
+            mean, scale = float(ordinary.mean()), float(ordinary.std())
+    parameters = {
+        "huber": settings.huber_delta or _HUBER_DELTA * scale,
+        "poisson": 1.0,
+        "gamma": 2.0,
+        "tweedie": settings.tweedie_power or _TWEEDIE_POWER,
+    }
+    return Target(
+        name,
+        "regression",
+        origin=mean if abs(mean) > _LARGE_OFFSET * scale and loss not in LOG_LOSSES else 0.0,
+        scale=scale,
+        loss=loss,
+        loss_parameter=parameters.get(loss, 0.0),
+        quantiles=settings.quantiles,
+    )
 
 
 def _classes(name: str, batches: Sequence[Batch], is_numeric: bool) -> tuple[Label, ...]:

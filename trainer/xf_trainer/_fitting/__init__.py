@@ -6,4 +6,5 @@ from xf_trainer._fitting.loop import DivergedError, History, Stage
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._fitting.teacher import Teach, fit_teacher, make_teacher
 from xf_trainer._fitting.threads import on_one_thread
+from xf_trainer._fitting.threshold import choose_threshold, with_fitted_threshold
 from xf_trainer._fitting.watcher import watching

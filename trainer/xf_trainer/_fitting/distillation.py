@@ -14,6 +14,7 @@ from xf_trainer._fitting.loop import Stage, fit
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._fitting.teacher import Teach
 from xf_trainer._fitting.threads import threads_for, torch_threads
+from xf_trainer._fitting.validation import Validation
 from xf_trainer._fitting.watcher import watching
 from xf_trainer._model import Examples, ExcelFormer, Inputs
 from xf_trainer._settings import Recipe
@@ -30,14 +31,15 @@ def distill(problem: Problem, teach: Teach, recipe: Recipe, split: Split, stage:
     training, validation = split
     network, examples = problem.start(recipe, training, stage.seed)
     labelled, chosen = _labelled(problem, teach, network, training, stage.part(stage.name, 0.3))
-    held = examples[problem.tensor(validation)]
+    judge = Validation.of(problem, validation, examples)
+    held = judge.examples
     recipe = replace(recipe, epochs=max(recipe.epochs * len(training) / len(chosen), 0.001))
     n_threads = threads_for(recipe, len(problem.order), stage.threads)
     shares = {stage.name: 1.0} | ({f"{stage.name}-refit": REFIT_LENGTH} if recipe.refit else {})
     with watching("Distilling", shares) as watch, torch_threads(n_threads):
         stage = replace(stage, watch=watch)
         first = stage.part(stage.name, 1 / sum(shares.values()))
-        history = fit(problem, network, (labelled, chosen), held, recipe, first)
+        history = fit(problem, network, (labelled, chosen), judge, recipe, first)
         held_out_network, logits = network, network.predict(held.inputs)
         if recipe.refit:  # the teacher has not seen these rows, so they come with their own labels
             held_out_network = copy.deepcopy(network)

@@ -5,17 +5,20 @@ import math
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from xf_runtime._base import Doubles, Encoded, Floats, Integers, for_each
-from xf_runtime._monitoring import Metrics
+from xf_runtime._monitoring import Metrics, main_metrics
 from xf_trainer._data import Dataset, Split
 from xf_trainer._fitting.loop import History, Stage, fit
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._fitting.threads import threads_for, torch_threads
+from xf_trainer._fitting.validation import Validation
 from xf_trainer._fitting.watcher import watching
 from xf_trainer._model import ExcelFormer
 from xf_trainer._settings import Recipe
@@ -74,17 +77,29 @@ class Ensemble:
         return cls(problem, members, rows, logits / temperature + bias, temperature, bias)
 
     def unbiased(self, rows: Integers) -> "Ensemble":
-        """With a bias that makes the mean prediction for its `rows` their mean target."""
-        problem = self.problem
-        rows, weights = _sample_of_each_class(problem.dataset, rows)
-        logits, targets = (
-            self.logits(problem.dataset.rows[rows]),
-            problem.targets()[problem.tensor(rows)],
-        )
-        shift = problem.objective.shift(logits, targets, torch.from_numpy(weights))
-        is_refitted = self.members[0].network is not self.members[0].held_out_network
-        held_out_logits = self.held_out_logits + (0 if is_refitted else shift)
+        """With the bias that suits its training `rows`, or for quantiles the held-out ones."""
+        problem, kind = self.problem, self.problem.objective.bias_rows
+        if kind == "held out":
+            shift = self.held_out_shift()
+        else:
+            most = _MOST_ROWS_FOR_A_BIAS if kind == "a sample" else math.inf
+            rows, weights = _sample_of_each_class(problem.dataset, rows, most)
+            logits, targets = (
+                self.logits(problem.dataset.rows[rows]),
+                problem.targets()[problem.tensor(rows)],
+            )
+            shift = problem.objective.shift(logits, targets, torch.from_numpy(weights))
+        held_out_logits = self.held_out_logits + (0 if self.is_refitted else shift)
         return replace(self, bias=self.bias + shift, held_out_logits=held_out_logits)
+
+    @property
+    def is_refitted(self) -> bool:
+        return self.members[0].network is not self.members[0].held_out_network
+
+    def held_out_shift(self) -> Tensor:
+        problem, rows = self.problem, self.held_out
+        targets, weights = problem.targets()[problem.tensor(rows)], problem.dataset.weights[rows]
+        return problem.objective.shift(self.held_out_logits, targets, torch.from_numpy(weights))
 
     def calibrated(self, logits: Sequence[Tensor]) -> Tensor:
         """From each member's."""
@@ -95,24 +110,25 @@ class Ensemble:
         return self.calibrated(each)
 
     def outputs(self, rows: Encoded) -> Floats:
+        """For one unit of exposure, as all its outputs are but the sample's."""
         return self.problem.objective.outputs(self.logits(rows))
 
-    def metrics(self) -> Metrics:
-        """On the held-out rows."""
-        objective = self.problem.objective
-        outputs = objective.outputs(self.held_out_logits)
-        return objective.metrics(self.problem.dataset, self.held_out, outputs)
+    def held_out_outputs(self) -> Floats:
+        return self.problem.objective.outputs(self.held_out_logits)
 
-    def constant_metrics(self) -> Metrics:
-        """Of always predicting the training rows' mean, or their shares of the classes."""
-        dataset, objective, rows = (
-            self.problem.dataset,
-            self.problem.objective,
-            self.members[0].split[0],
+    def constant_outputs(self) -> Doubles:
+        """For each held-out row, the one prediction that is best for the training rows."""
+        dataset, rows = self.problem.dataset, self.members[0].split[0]
+        constant = self.problem.objective.constant_outputs(
+            dataset.truth[rows], dataset.weights[rows]
         )
-        constant = objective.constant_outputs(dataset.truth[rows], dataset.weights[rows])
-        outputs = np.broadcast_to(constant, (len(self.held_out), len(constant)))
-        return objective.metrics(dataset, self.held_out, outputs)
+        return np.broadcast_to(constant, (len(self.held_out), len(constant)))
+
+    def metrics(self, outputs: NDArray[Any]) -> Metrics:
+        """The main ones, of some outputs for the held-out rows."""
+        problem = self.problem
+        found = problem.objective.metrics(problem.dataset, self.held_out, outputs)
+        return main_metrics(found, problem.objective.target, problem.metric)
 
     def sample_outputs(self) -> Floats:
         """What drift is measured against.
@@ -121,14 +137,20 @@ class Ensemble:
         get nearly the same prediction, the least shift carries them all into another bin.
         """
         each = [member.sample_logits for member in self.members]
-        return self.problem.objective.outputs(self.calibrated(each))
+        problem = self.problem
+        totals = problem.dataset.exposed(
+            problem.objective.outputs(self.calibrated(each)), problem.sample_rows
+        )
+        return problem.objective.target.outputs.central(totals)
 
 
-def _sample_of_each_class(dataset: Dataset, rows: Integers) -> tuple[Integers, Doubles]:
+def _sample_of_each_class(
+    dataset: Dataset, rows: Integers, most: float
+) -> tuple[Integers, Doubles]:
     """Some of the rows, among them all of a rare class, with weights that make up for the rest."""
     strata = dataset.strata(rows)
     counts = np.bincount(strata)
-    chances = np.minimum(_MOST_ROWS_FOR_A_BIAS / len(counts) / counts[strata], 1)
+    chances = np.minimum(most / len(counts) / counts[strata], 1)
     is_drawn = np.random.default_rng(0).random(len(rows)) < chances
     rows, strata = rows[is_drawn], strata[is_drawn]
     return rows, dataset.weights[rows] * counts[strata] / np.bincount(strata)[strata]
@@ -147,7 +169,7 @@ def train_ensemble(
             n_turns_left = math.ceil(len(splits) / n_workers) - i // n_workers
             own = stage.part(names[i], 1 / n_turns_left, seed_offset=i)
             own = replace(own, watch=watch, threads=stage.threads // n_workers)
-            members[i] = train_member(problem, recipes[i], splits[i], own)
+            members[i] = train_member(problem, recipes[i], splits[i], own, i)
         except CancelledError:
             pass  # the member that failed has the error to report
 
@@ -159,18 +181,25 @@ def train_ensemble(
     return Ensemble.of(problem, [members[i] for i in range(len(splits))])
 
 
-def train_member(problem: Problem, recipe: Recipe, split: Split, stage: Stage) -> Member:
+def train_member(
+    problem: Problem, recipe: Recipe, split: Split, stage: Stage, index: int = 0
+) -> Member:
     with torch_threads(threads_for(recipe, len(problem.order), stage.threads)):
-        return _train_member(problem, recipe, split, stage)
+        return _train_member(problem, recipe, split, stage, index)
 
 
-def _train_member(problem: Problem, recipe: Recipe, split: Split, stage: Stage) -> Member:
+def _train_member(
+    problem: Problem, recipe: Recipe, split: Split, stage: Stage, index: int
+) -> Member:
     training, validation = split
-    network, examples = problem.start(recipe, training, stage.seed)
-    held, examples = examples[problem.tensor(validation)], problem.with_teachers_word(examples)
+    network, examples = problem.start(recipe, training, stage.seed, index)
+    held, examples = (
+        Validation.of(problem, validation, examples),
+        problem.with_teachers_word(examples),
+    )
     first = stage.part(stage.name, 1 / (1 + REFIT_LENGTH * recipe.refit))
     history = fit(problem, network, (examples, training), held, recipe, first)
-    held_out_network, logits = network, network.predict(held.inputs)
+    held_out_network, logits = network, network.predict(held.examples.inputs)
     if recipe.refit:
         held_out_network = copy.deepcopy(network)
         rows = np.concatenate([training, *[validation] * _REFIT_REPEATS])

@@ -15,6 +15,7 @@ from xf_runtime._base import InputError, Integers
 from xf_trainer._fitting import snapshot
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._fitting.step import Stepper, batches
+from xf_trainer._fitting.validation import Validation
 from xf_trainer._model import Examples, ExcelFormer
 from xf_trainer._settings import Deadline, Recipe
 from xf_trainer._workspace import Progress
@@ -54,6 +55,8 @@ class History:
     epochs: list[float] = field(default_factory=list)
     training_losses: list[float] = field(default_factory=list)
     validation_losses: list[float] = field(default_factory=list)
+    errors: list[float] = field(default_factory=list)
+    """By the metric that is watched, or else the validation losses again."""
     best_epoch: float = 0.0
     best_done: float = 0.0
     strength: float = 1.0
@@ -67,15 +70,15 @@ class History:
         return self.step / (self.done * self.planned_steps)
 
     @property
-    def best_loss(self) -> float:
-        return min(self.validation_losses, default=math.inf)
+    def best_error(self) -> float:
+        return min(self.errors, default=math.inf)
 
 
 def fit(
     problem: Problem,
     network: ExcelFormer,
     training: tuple[Examples, Integers],
-    validation: Examples | None,
+    validation: Validation | None,
     recipe: Recipe,
     stage: Stage,
 ) -> History:
@@ -111,16 +114,14 @@ def fit(
         history.epochs.append(history.step / steps_per_epoch)
         history.training_losses.append(_finite(float(torch.stack(step_losses).mean())))
         if validation is not None:
-            logits = stepper.average.predict(validation.inputs)
-            loss, _ = problem.objective.calibrate(logits, validation.targets, validation.weights)
+            loss, error = validation.judge(stepper.average)
             history.validation_losses.append(_finite(loss))
+            history.errors.append(error)
             if recipe.adaptive:
-                weights = validation.weights.cpu().double()
-                constant = problem.objective.constant_loss(
-                    validation.targets.cpu(), weights / weights.sum()
+                history.strength = _strength(
+                    min(history.validation_losses), validation.constant_loss
                 )
-                history.strength = _strength(history.best_loss, constant)
-        if validation is None or history.validation_losses[-1] == history.best_loss:
+        if validation is None or history.errors[-1] == history.best_error:
             best.load_state_dict(stepper.average.state_dict())
             history.best_epoch, history.best_done = history.epochs[-1], history.done
         is_stale = history.done - history.best_done >= recipe.patience
@@ -138,9 +139,10 @@ def fit(
 def _strength(loss: float, constant: float) -> float:
     """A mixed label is a noisy one. That regularises a noisy target, but swamps a clean one.
 
-    So the mixup fades once less than a third of the target is left unexplained.
+    So the mixup fades as the share of the target that is left unexplained falls from three quarters
+    to a quarter.
     """
-    return min(3 * loss / constant, 1.0) if constant > 0 else 1.0
+    return min(max(2 * loss / constant - 0.5, 0.02), 1.0) if constant > 0 else 1.0
 
 
 class _Pace:

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from xf_runtime._base import Doubles, Encoded, Integers
-from xf_trainer._data import Dataset, Scaling, Statistics, embedding_rows
+from xf_runtime._format import Schema
+from xf_trainer._data import Dataset, EarlierModel, Loaded, Scaling, Statistics, embedding_rows
 from xf_trainer._model import Examples, ExcelFormer, Inputs, Tables
 from xf_trainer._objectives import OBJECTIVES, Objective
 from xf_trainer._settings import SCALINGS, Recipe
@@ -29,37 +30,71 @@ class Problem:
     objective: Objective
     positions: Tensor
     """For every row, on the device that trains."""
+    metric: str | None = None
+    """What stopping and tuning watch, if not the loss."""
+    earlier: EarlierModel | None = None
 
     @classmethod
     def of(
         cls,
-        dataset: Dataset,
+        loaded: Loaded,
         rows: Integers,
         information: Doubles,
         recipe: Recipe,
         device: torch.device,
-        seed: int,
     ) -> "Problem":
-        """Fit the scaling to `rows`."""
-        scalings = {kind: Scaling.fit(dataset.rows.numbers, rows, kind) for kind in SCALINGS}
-        scaling = scalings[recipe.scaling]
-        order = np.argsort(-information, kind="stable")
-        if recipe.order == "random":
-            order = np.random.default_rng(seed).permutation(order)
+        """Fit the scaling to `rows`, or take it and the order from the earlier model."""
+        dataset, earlier, settings = loaded.dataset, loaded.earlier, loaded.settings
         target = dataset.schema.target
-        objective = OBJECTIVES[target.task].fit(target, dataset.truth[rows], dataset.weights[rows])
+        objective = OBJECTIVES[target.objective].fit(
+            target, dataset.truth[rows], dataset.weights[rows]
+        )
+        if earlier:
+            scalings, order = dict.fromkeys(SCALINGS, earlier.scaling()), earlier.card.order
+            objective = replace(
+                objective, centre=float(earlier.tensors["target_mean"][0]) - target.origin
+            )
+        else:
+            scalings = {kind: Scaling.fit(dataset.rows.numbers, rows, kind) for kind in SCALINGS}
+            order = _order(dataset.schema, information, recipe, settings.seed)
+        scaling = scalings[recipe.scaling]
         positions = torch.from_numpy(scaling.positions(dataset.rows.numbers)).to(device)
         return cls(
-            dataset, scaling, scalings, information, tuple(order.tolist()), objective, positions
+            dataset,
+            scaling,
+            scalings,
+            information,
+            order,
+            objective,
+            positions,
+            settings.metric,
+            earlier,
         )
+
+    def with_threshold(self, threshold: float) -> "Problem":
+        target = replace(self.objective.target, threshold=threshold)
+        dataset = replace(self.dataset, schema=replace(self.dataset.schema, target=target))
+        return replace(self, dataset=dataset, objective=replace(self.objective, target=target))
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.positions.device)
 
-    def start(self, recipe: Recipe, rows: Integers, seed: int) -> tuple[ExcelFormer, Examples]:
+    def start(
+        self, recipe: Recipe, rows: Integers, seed: int, member: int = 0
+    ) -> tuple[ExcelFormer, Examples]:
         """A new network, and all the rows as it sees them. Statistics come from `rows` alone."""
         dataset = self.dataset
         statistics = Statistics.fit(dataset, rows, seed)
+        if earlier := self.earlier:
+            stored, (_, is_known) = (
+                earlier.member(member, dataset.schema),
+                earlier.places_in(dataset.schema),
+            )
+            n_earlier = is_known * statistics.counts * earlier.card.training["rows"] / len(rows)
+            statistics = statistics.pooled(stored["embedding.category_values"], n_earlier, dataset)
+        numbers = [
+            feature.column for feature in dataset.schema.features[: dataset.schema.n_numbers]
+        ]
         own_rows = embedding_rows(
             dataset, statistics.counts, _FEWEST_ROWS_FOR_A_VECTOR, _MOST_VECTORS
         )
@@ -70,10 +105,14 @@ class Problem:
             own_rows,
             statistics.profiled,
             statistics.profiles,
+            np.array([column.direction for column in numbers], np.int64),
+            np.array([column.bypasses_layers for column in numbers], np.bool_),
         )
         network = ExcelFormer(
             tables, self.order, dataset.schema.target.outputs.n_logits, recipe, seed
         )
+        if earlier:
+            network.inherit(stored)
         inputs = Inputs(
             self.positions,
             self.tensor(dataset.rows.codes),
@@ -90,10 +129,13 @@ class Problem:
         taught = self.tensor(self.objective.imitating(outputs))
         return replace(examples, targets=self.objective.mixable(examples.targets).lerp(taught, 0.5))
 
+    @property
+    def sample_rows(self) -> Integers:
+        return np.random.default_rng(0).permutation(len(self.dataset))[:_MOST_SAMPLED]
+
     def sample(self, examples: Examples) -> Inputs:
         """The same few rows for every network, with no statistic that has seen its row's label."""
-        rows = np.random.default_rng(0).permutation(len(self.dataset))[:_MOST_SAMPLED]
-        return examples[self.tensor(rows)].inputs
+        return examples[self.tensor(self.sample_rows)].inputs
 
     def targets(self) -> Tensor:
         return self.tensor(self.objective.targets(self.dataset.truth))
@@ -105,3 +147,11 @@ class Problem:
         statistics = tables.category_values[places]
         profiles = tables.category_profiles[places[:, tables.profiled]]
         return Inputs(*map(self.tensor, (positions, rows.codes, statistics, profiles)))
+
+
+def _order(schema: Schema, information: Doubles, recipe: Recipe, seed: int) -> tuple[int, ...]:
+    order = np.argsort(-information, kind="stable")
+    if recipe.order == "random":
+        order = np.random.default_rng(seed).permutation(order)
+    last = [i for i in (schema.exposure, *schema.monotone) if i is not None]
+    return (*(i for i in order.tolist() if i not in last), *last)

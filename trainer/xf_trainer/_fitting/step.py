@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator
+from functools import partial
 from itertools import count, islice
 
 import numpy as np
@@ -67,17 +68,15 @@ class Stepper:
 
     def _loss(self, batch: Examples, shares: Tensor) -> Tensor:
         recipe, inputs, mix = self._recipe, self._forget_levels(batch.inputs), None
-        # Mixing weighted targets with their weights mixes the two rows' weighted losses.
-        weights = batch.weights[:, None]
-        y = torch.cat([self._objective.mixable(batch.targets) * weights, weights], 1)
         if recipe.mix in MIXUPS:
             draws = torch.rand(len(shares), generator=self.random, device=shares.device)
             shares = shares.masked_fill(draws >= self.strength * recipe.mix_share, 1)
             mix = MIXUPS[recipe.mix](shares, self._information, recipe.d_model, self.random)
-            y = mix.labels(y)
         logits = self.network(inputs, mix, self.random, self.strength * recipe.feature_dropout)
-        weights = y[:, -1:].clamp(min=1e-30)
-        return (self._objective.losses(logits, y[:, :-1] / weights) * weights[:, 0]).mean()
+        loss_of = partial(self._objective.losses, logits)
+        if mix is None:
+            return (loss_of(batch.targets) * batch.weights).mean()
+        return mix.losses(loss_of, batch.targets, batch.weights).mean()
 
     def _forget_levels(self, inputs: Inputs) -> Inputs:
         """Pass a few cells off as unseen, so that the network learns what to make of one."""

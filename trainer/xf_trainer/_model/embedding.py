@@ -7,7 +7,7 @@ import torch
 from torch import Generator, Tensor, nn
 from torch.nn import functional
 
-from xf_runtime._base import UNSEEN_CODE, Codes, Floats, Integers
+from xf_runtime._base import UNSEEN_CODE, Codes, Flags, Floats, Integers
 from xf_trainer._data import N_KNOTS, Halves, Scaling
 from xf_trainer._model.inputs import Inputs
 from xf_trainer._model.native import table_natively
@@ -18,6 +18,7 @@ _N_SLOTS = N_KNOTS + 1
 _GAIN_RATE = 3.0
 _MISSING_RATE = 4.0
 _GAP_SPREAD = 3.0
+_NEW_LEVEL_RATE = 20.0  # in an update, which is too gentle for a vector that starts from nothing
 _COMMON_GAP = 30  # rows
 
 
@@ -31,6 +32,8 @@ class Tables:
     category_rows: Codes  # [n_codes]
     profiled: Integers  # [n_profiled]
     category_profiles: Halves  # [n_codes, width]
+    directions: Integers  # [n_numbers]
+    bypassed: Flags  # [n_numbers]
 
 
 class Embedding(nn.Module):
@@ -39,6 +42,7 @@ class Embedding(nn.Module):
     The token at each knot is Eq. 3 plus a running sum of learned increments, outward from the
     median. Neighbouring knots thus share most of what they learn. A missing number, and each
     common level of a category, has a vector of its own. A level's profile is projected and added.
+    The token of a number that bypasses the layers is zero.
     """
 
     values: Tensor
@@ -47,6 +51,10 @@ class Embedding(nn.Module):
     code_starts: Tensor
     category_rows: Tensor
     profiled: Tensor
+    is_token: Tensor | None
+    inherited_numbers: Tensor | None
+    inherited_codes: Tensor | None
+    level_rates: Tensor | None
 
     def __init__(self, tables: Tables, d: int, lookup_rate: float, random: Generator) -> None:
         super().__init__()
@@ -61,6 +69,12 @@ class Embedding(nn.Module):
             ("profiled", tables.profiled),
         ):
             self.register_buffer(name, torch.from_numpy(array), persistent=False)
+        is_token = (
+            torch.from_numpy(~tables.bypassed)[:, None, None] if tables.bypassed.any() else None
+        )
+        self.register_buffer("is_token", is_token, persistent=False)
+        for name in ("inherited_numbers", "inherited_codes", "level_rates"):
+            self.register_buffer(name, None, persistent=False)
         f = n_numbers + len(tables.code_starts)
         self.gated = nn.Parameter(0.5 * torch.randn(4, f, d, generator=random))  # W1, b1, W2, b2
         if lookup_rate:
@@ -79,7 +93,7 @@ class Embedding(nn.Module):
         """[f, batch, d], the numbers and then the categories."""
         tokens = []
         if self.n_numbers:
-            tokens.append(self._numbers(inputs.positions.T))
+            tokens.append(self._masked(self._numbers(inputs.positions.T)))
         if len(self.code_starts):
             tokens.append(self._categories(inputs))
         return torch.cat(tokens) if len(tokens) > 1 else tokens[0]
@@ -100,7 +114,8 @@ class Embedding(nn.Module):
             gains,
             self.lookup_rate * _MISSING_RATE * self.missing,
         )
-        table = table_natively((self.values, self.middles), weights).view(-1, d)
+        table = self._with_inherited(table_natively((self.values, self.middles), weights))
+        table = self._masked(table).view(-1, d)
         if not (n_categories := len(self.code_starts)):
             return table, slots, fractions
         tokens = self._with_levels(
@@ -113,11 +128,17 @@ class Embedding(nn.Module):
             functional.pad(fractions, (0, n_categories)),
         )
 
+    def _masked(self, of_numbers: Tensor) -> Tensor:
+        return of_numbers if self.is_token is None else of_numbers * self.is_token
+
+    def _with_inherited(self, table: Tensor) -> Tensor:
+        return table if self.inherited_numbers is None else table + self.inherited_numbers
+
     def _numbers(self, positions: Tensor) -> Tensor:
         weights, values = self.gated[:, : self.n_numbers], self.values[:, :, None]
         if not self.lookup_rate:
-            return gated(_interpolate(values, positions), weights)
-        return _interpolate(gated(values, weights) + self.number_offsets(), positions)
+            return gated(interpolate(values, positions), weights)
+        return interpolate(gated(values, weights) + self.number_offsets(), positions)
 
     def _categories(self, inputs: Inputs) -> Tensor:
         tokens = gated(
@@ -125,9 +146,14 @@ class Embedding(nn.Module):
         )
         return self._with_levels(tokens, inputs) if self.lookup_rate else tokens
 
+    def _levels(self) -> Tensor:
+        return self.levels if self.level_rates is None else self.levels * self.level_rates
+
     def _with_levels(self, tokens: Tensor, inputs: Inputs) -> Tensor:
-        rows = self.category_rows[(inputs.codes + self.code_starts).T.flatten()]
-        tokens = tokens + self.levels.index_select(0, rows).view_as(tokens)
+        places = (inputs.codes + self.code_starts).T.flatten()
+        tokens = tokens + self._levels().index_select(0, self.category_rows[places]).view_as(tokens)
+        if self.inherited_codes is not None:
+            tokens = tokens + self.inherited_codes[places].view_as(tokens)
         if not len(self.profiled):
             return tokens
         projected = inputs.profiles.transpose(0, 1).to(tokens.dtype) @ self.projections
@@ -138,33 +164,52 @@ class Embedding(nn.Module):
         sums = self.increments.cumsum(1)
         middles = self.middles[:, None, None].expand(-1, 1, sums.shape[2])
         offsets = (sums - sums.gather(1, middles)) * torch.exp(_GAIN_RATE * self.log_gains)
-        return self.lookup_rate * torch.cat([offsets, _MISSING_RATE * self.missing], 1)
+        return self._with_inherited(
+            self.lookup_rate * torch.cat([offsets, _MISSING_RATE * self.missing], 1)
+        )
 
     def stored(self, number_values: Floats) -> dict[str, Tensor]:
         """The tensors of the model format. The offsets make up for values scaled another way."""
+        of_numbers, of_categories = self.gated.split([self.n_numbers, len(self.code_starts)], 1)
         tensors = {
-            "gated": self.gated,
+            "gated": torch.cat(
+                [self._masked(of_numbers.transpose(0, 1)).transpose(0, 1), of_categories], 1
+            ),
             "category_values": torch.tensor(self.tables.category_values),
         }
         if self.lookup_rate:
             own, shared = (
-                gated(values[:, :, None], self.gated[:, : self.n_numbers])
+                gated(values[:, :, None], of_numbers)
                 for values in (self.values, self.values.new_tensor(number_values))
             )
-            tensors["number_offsets"] = self.number_offsets() + (own - shared)
+            tensors["number_offsets"] = self._masked(self.number_offsets() + (own - shared))
             tensors["category_offsets"], tensors["category_rows"] = self._category_offsets()
         return tensors
 
     def _category_offsets(self) -> tuple[Tensor, Tensor]:
-        """Vectors, and each code's row among them. With profiles, no two codes share one."""
-        if not len(self.profiled):
+        """Vectors, and each code's row among them. Only plain levels can share one."""
+        if not len(self.profiled) and self.inherited_codes is None:
             return self.levels, self.category_rows
-        offsets = self.levels[self.category_rows]
+        offsets = self._levels()[self.category_rows] + (
+            0 if self.inherited_codes is None else self.inherited_codes
+        )
         profiles = torch.from_numpy(self.tables.category_profiles).to(offsets)
         ends = [*self.tables.code_starts.tolist(), len(offsets)]
         for i, projection in zip(self.tables.profiled.tolist(), self.projections, strict=True):
             offsets[ends[i] : ends[i + 1]] += profiles[ends[i] : ends[i + 1]] @ projection
         return offsets, torch.arange(len(offsets), dtype=torch.int32)
+
+    @torch.no_grad()
+    def inherit(self, stored: dict[str, Tensor]) -> None:
+        """The stored offsets stay as they are, and all that is learned is added to them."""
+        self.gated.copy_(stored["gated"])
+        if self.lookup_rate:
+            self.inherited_numbers = stored["number_offsets"]
+            self.inherited_codes = stored["category_offsets"]
+            self.level_rates = torch.ones(len(self.levels), 1)
+            self.level_rates[self.category_rows[stored["is_new"]]] = _NEW_LEVEL_RATE
+            for weights in (self.missing, self.levels, self.projections):
+                weights.zero_()
 
 
 def _first_vectors(tables: Tables, d: int, random: Generator) -> Tensor:
@@ -183,7 +228,7 @@ def gated(x: Tensor, weights: Tensor) -> Tensor:
     return torch.tanh(torch.addcmul(b1, x, w1)) * torch.addcmul(b2, x, w2)
 
 
-def _interpolate(table: Tensor, positions: Tensor) -> Tensor:
+def interpolate(table: Tensor, positions: Tensor) -> Tensor:
     """table [f, _N_SLOTS, width] at positions [f, batch]."""
     f, _, width = table.shape
     below = positions.floor().clamp(max=_N_SLOTS - 2)

@@ -1,5 +1,6 @@
 """The paper's two mixups. Each row's partner is the one before it in the shuffled batch."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -23,8 +24,12 @@ class Mix:
         """z is [f, batch, d]."""
         return z.roll(1, 1).lerp(z, (self.features.T[:, :, None] * self.dimensions).to(z.dtype))
 
-    def labels(self, y: Tensor) -> Tensor:
-        return y.roll(1, 0).lerp(y, self.label_shares)
+    def losses(
+        self, loss_of: Callable[[Tensor], Tensor], targets: Tensor, weights: Tensor
+    ) -> Tensor:
+        """The two rows' weighted losses, mixed. For most losses a mixed label would not do."""
+        own, partners = loss_of(targets) * weights, loss_of(targets.roll(1, 0)) * weights.roll(1)
+        return partners.lerp(own, self.label_shares[:, 0])
 
 
 def hidden_mix(shares: Tensor, information: Tensor, d: int, random: Generator) -> Mix:

@@ -4,40 +4,26 @@ Tokens are [f, batch, d]. With the features outermost, the heads of all rows are
 memory, so attention needs no copies.
 """
 
-from collections.abc import Sequence
-from typing import cast
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
 
 import torch
+from numpy.typing import NDArray
 from torch import Generator, Tensor, nn
 from torch.nn import functional
 
 from xf_runtime._base import Floats
 from xf_trainer._model.embedding import Embedding, Tables
 from xf_trainer._model.inputs import Inputs
+from xf_trainer._model.linear import Linear
 from xf_trainer._model.mixup import Mix
 from xf_trainer._model.native import pooled_natively, suits_kernel
+from xf_trainer._model.ramps import Ramps
 from xf_trainer._settings import Recipe
 
 MASKED = -30_000.0
 N_POOLS = 2
 _WIDEST_PLAIN_ATTENTION = 64  # past this, torch's fused kernel wins, and keeps no [f, f] scores
-
-
-class Linear(nn.Module):
-    """Drawn from `random`, never torch's global state, with a variance of `gain` / d_in."""
-
-    def __init__(self, d_in: int, d_out: int, gain: float, random: Generator, bias: bool = True):
-        super().__init__()
-        self.weight = nn.Parameter(
-            torch.randn(d_out, d_in, generator=random) * (gain / d_in) ** 0.5
-        )
-        self.bias = nn.Parameter(torch.zeros(d_out)) if bias else None
-
-    def forward(self, x: Tensor, scale: float = 1.0) -> Tensor:
-        if scale == 1:
-            return functional.linear(x, self.weight, self.bias)
-        bias = None if self.bias is None else self.bias * scale
-        return functional.linear(x, self.weight * scale, bias)  # the weights are the fewer
 
 
 def _attenuated(recipe: Recipe, random: Generator, bias: bool = True) -> Linear:
@@ -135,9 +121,8 @@ class PaperHead(nn.Module):
         self.output = Linear(d, 1, 1 / 3, random)
 
     def forward(self, z: Tensor) -> Tensor:
-        hidden = functional.prelu(self.hidden(z.permute(1, 2, 0)), self.slope)  # [batch, d, C]
-        logits: Tensor = self.output(hidden.mT)
-        return logits[:, :, 0]
+        """The hidden layer, [batch, n_logits, d]."""
+        return functional.prelu(self.hidden(z.permute(1, 2, 0)), self.slope).mT
 
 
 class PooledHead(nn.Module):
@@ -152,12 +137,11 @@ class PooledHead(nn.Module):
         self.output = Linear(d_hidden, n_logits, 1 / 3, random)
 
     def forward(self, z: Tensor) -> Tensor:
+        """The hidden layer, [batch, d_hidden]."""
         return self.from_pooled(torch.cat([(z * pool[:, None]).sum(0) for pool in self.pools], 1))
 
     def from_pooled(self, pooled: Tensor) -> Tensor:
-        hidden = functional.prelu(self.hidden(pooled * self.pools.shape[1] ** -0.5), self.slope)
-        logits: Tensor = self.output(hidden)
-        return logits
+        return functional.prelu(self.hidden(pooled * self.pools.shape[1] ** -0.5), self.slope)
 
 
 class ExcelFormer(nn.Module):
@@ -177,6 +161,8 @@ class ExcelFormer(nn.Module):
             if recipe.head == "paper"
             else PooledHead(f, d, recipe.d_hidden, n_logits, random)
         )
+        has_ramps = tables.directions.any()
+        self.ramps = Ramps(tables, recipe.d_hidden, n_logits, random) if has_ramps else None
 
     def embed(self, inputs: Inputs) -> Tensor:
         """Tokens [f, batch, d], by falling mutual information."""
@@ -191,6 +177,13 @@ class ExcelFormer(nn.Module):
         feature_dropout: float = 0.0,
     ) -> Tensor:
         """Logits [batch, n_logits]. Dropout is on only if `random` is given."""
+        hidden = self._hidden(inputs, mix, random, feature_dropout)
+        logits: Tensor = self.head.output(hidden).flatten(1)
+        return logits if self.ramps is None else logits + self.ramps(hidden, inputs, mix)
+
+    def _hidden(
+        self, inputs: Inputs, mix: Mix | None, random: Generator | None, feature_dropout: float
+    ) -> Tensor:
         f, device = len(self.order), self.order.device
         # Whole tokens are dropped, before the head.
         scales = dropout(torch.ones(len(inputs), f, device=device), feature_dropout, random)
@@ -202,8 +195,8 @@ class ExcelFormer(nn.Module):
         with torch.autocast(device.type, torch.bfloat16, enabled=in_bf16):
             for layer in self.layers:
                 z = layer(z, random)
-        logits: Tensor = self.head(z * scales.T[:, :, None] if feature_dropout else z)
-        return logits
+        hidden: Tensor = self.head(z * scales.T[:, :, None] if feature_dropout else z)
+        return hidden
 
     @property
     def uses_kernel(self) -> bool:
@@ -240,7 +233,24 @@ class ExcelFormer(nn.Module):
 
     def stored(self, number_values: Floats) -> dict[str, Tensor]:
         """The tensors of the model format, whose members share their `number_values`."""
-        learned = {k: v for k, v in self.named_parameters() if not k.startswith("embedding.")}
-        return learned | {
-            f"embedding.{k}": v for k, v in self.embedding.stored(number_values).items()
+        parts: dict[str, Mapping[str, Tensor]] = {
+            "embedding": self.embedding.stored(number_values),
+            "layers": dict(self.layers.named_parameters()),
+            "head": dict(self.head.named_parameters()),
+            "ramps": self.ramps.stored() if self.ramps else {},
         }
+        return {f"{part}.{k}": v for part, own in parts.items() for k, v in own.items()}
+
+    def inherit(self, stored: dict[str, NDArray[Any]]) -> None:
+        """Start as the network that gave those tensors. They must have this one's codes."""
+        parts: dict[str, dict[str, Tensor]] = {}
+        for name, array in stored.items():
+            part, _, key = name.partition(".")
+            parts.setdefault(part, {})[key] = torch.tensor(array)
+        if isinstance(self.head, PaperHead):  # calibration may have added one for each class
+            parts["head"]["output.bias"] = parts["head"]["output.bias"].mean()[None]
+        self.embedding.inherit(parts["embedding"])
+        self.layers.load_state_dict(parts["layers"])
+        self.head.load_state_dict(parts["head"])
+        if self.ramps:
+            self.ramps.inherit(parts["ramps"])

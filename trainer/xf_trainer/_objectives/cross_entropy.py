@@ -13,7 +13,6 @@ from torch.nn import functional
 
 from xf_runtime._base import Doubles, Floats
 from xf_runtime._format import Target
-from xf_runtime._monitoring import Metrics
 from xf_trainer._objectives.objective import Objective
 
 
@@ -52,11 +51,8 @@ class CrossEntropy(Objective):
         totals = np.bincount(truth.astype(np.int64), weights, len(self.target.classes))
         return np.asarray(totals / weights.sum())
 
-    def mean_loss(self, metrics: Metrics) -> float:
-        return metrics["log_loss"] or 0
-
-    def trees(self, **settings: Any) -> Any:
-        return HistGradientBoostingClassifier(**settings)
+    def trees(self, **settings: Any) -> list[Any]:
+        return [HistGradientBoostingClassifier(**settings)]
 
     def _log_temperature(self, loss_at: Callable[[float], float], n_rows: int) -> float:
         # A few rows that happen to be all right must not make the model certain of everything.

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from xf_runtime._base import Doubles, Floats, Integers
 from xf_runtime._format import Target
-from xf_runtime._monitoring import Evaluation, Metrics
+from xf_runtime._monitoring import Evaluation, Measures, Metrics
 from xf_trainer._data import Dataset
 
 _PULL = 0.1  # in rows
@@ -31,6 +31,8 @@ class Objective(ABC):
     """The logits of the best constant prediction. A temperature scales the distance from them."""
 
     loss_name: ClassVar[str]
+    bias_rows: ClassVar[str] = "a sample"
+    """What the last `shift` fits: "a sample" of the training rows, "all", or "held out"."""
 
     @classmethod
     def fit(cls, target: Target, truth: Doubles, weights: Floats) -> Self:
@@ -40,7 +42,7 @@ class Objective(ABC):
         return ((truth - self.centre) / self.target.scale).astype(np.float32)[:, None]
 
     def mixable(self, targets: Tensor) -> Tensor:
-        """Targets of which a weighted mean, as a mixup takes, is again a target."""
+        """Targets of which a weighted mean, as with a teacher's, is again a target."""
         return targets
 
     @abstractmethod
@@ -53,23 +55,21 @@ class Objective(ABC):
 
     @abstractmethod
     def outputs(self, logits: Tensor) -> Floats:
-        """What the graph gives for these logits."""
+        """What the graph gives for these logits, and one unit of exposure."""
 
-    @abstractmethod
     def constant_loss(self, targets: Tensor, shares: Tensor) -> float:
         """The mean loss of the best constant prediction. The rows' `shares` add up to 1."""
+        logits = torch.zeros(len(targets), self.target.outputs.n_logits)
+        logits += self.shift(logits, targets, shares * len(shares))
+        return float(self.losses(logits, targets).double() @ shares)
 
     @abstractmethod
     def constant_outputs(self, truth: Doubles, weights: Floats) -> Doubles:
         """That prediction, [n_outputs]."""
 
     @abstractmethod
-    def mean_loss(self, metrics: Metrics) -> float:
-        """The mean of `losses`, from the rows' metrics."""
-
-    @abstractmethod
-    def trees(self, **settings: Any) -> Any:
-        """scikit-learn's boosted trees for the same loss, as a baseline."""
+    def trees(self, **settings: Any) -> list[Any]:
+        """scikit-learn's boosted trees for the same loss, as a baseline: one for each quantile."""
 
     def calibrate(self, logits: Tensor, targets: Tensor, weights: Tensor) -> tuple[float, float]:
         """The mean loss on held-out rows at the best temperature, and that temperature."""
@@ -109,6 +109,14 @@ class Objective(ABC):
         return 0.0
 
     def metrics(self, dataset: Dataset, rows: Integers, outputs: NDArray[Any]) -> Metrics:
-        evaluation = Evaluation.of(self.target.outputs)
-        evaluation.add(dataset.truth[rows], outputs, dataset.weights[rows])
+        """As `xf-score` would find them, from `outputs` for one unit of exposure."""
+        evaluation, (truth, weights) = Evaluation(self.target), dataset.observed(rows)
+        evaluation.add(truth, dataset.exposed(outputs, rows), weights)
         return evaluation.metrics()
+
+    def mean_loss(self, dataset: Dataset, rows: Integers, outputs: NDArray[Any]) -> float:
+        """In the metrics' unit, but weighted as in training."""
+        measures, weights = Measures.of(self.target), dataset.weights[rows]
+        terms = measures.terms(dataset.truth[rows], outputs.astype(np.float64))
+        means = {name: float(np.average(own, weights=weights)) for name, own in terms.items()}
+        return measures.metrics(means)[measures.loss] or 0.0

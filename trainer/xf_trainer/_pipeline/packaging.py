@@ -8,10 +8,10 @@ import numpy as np
 import safetensors.numpy
 
 from xf_export._architectures import fold, kernel_tensors
-from xf_export._onnx import export_graph
+from xf_export._onnx import build_graph, export_graph, run_in_chunks, to_file
 from xf_runtime._backends import Kernel, choose_runner, pack_network, why_no_kernel
 from xf_runtime._base import BackendError, Encoded, Integers
-from xf_runtime._format import Bundle, Card, GraphFile, Probes, sha256
+from xf_runtime._format import Bundle, Card, GraphFile, Probes, format_for, sha256
 from xf_runtime._monitoring import fit_reference
 from xf_trainer._fitting import Ensemble
 from xf_trainer._model import ExcelFormer
@@ -33,9 +33,10 @@ def package(
         order=problem.order,
         mutual_information=tuple(problem.information.tolist()),
         reference=fit_reference(_taken(problem.dataset.rows, rows), ensemble.sample_outputs()),
-        probes=Probes(probes, ensemble.outputs(probes)),
+        probes=Probes(probes, problem.dataset.schema.exposed(ensemble.outputs(probes), probes)),
         training=facts,
         weights_sha256=sha256(weights),
+        format_version=format_for(problem.dataset.schema),
     )
     return export_graph(fold(card, weights), "fp32"), weights
 
@@ -59,13 +60,23 @@ def _weights(ensemble: Ensemble, networks: list[ExcelFormer]) -> bytes:
 
 
 def outputs_of(network: ExcelFormer, ensemble: Ensemble, card: Card) -> Predict:
-    """One network alone: in the native kernel if that takes it, or else in torch."""
+    """A model of that one network."""
     problem, net = ensemble.problem, network.recipe.architecture(n_members=1)
-    if not net.suits_kernels or why_no_kernel():
-        return lambda rows: problem.objective.outputs(
-            ensemble.calibrated([network.predict(problem.inputs(network, rows))])
+    if not net.suits_kernels or why_no_kernel():  # without onnxruntime a graph would be too slow
+        return lambda rows: card.schema.exposed(
+            problem.objective.outputs(
+                ensemble.calibrated([network.predict(problem.inputs(network, rows))])
+            ),
+            rows,
         )
-    checkpoint = fold(replace(card, architecture=net), _weights(ensemble, [network]))
+    return predictor_for(replace(card, architecture=net), _weights(ensemble, [network]))
+
+
+def predictor_for(card: Card, weights: bytes) -> Predict:
+    """In the native kernel if that takes the model, or else through its graph."""
+    checkpoint, net = fold(card, weights), card.architecture
+    if not net.suits_kernels or why_no_kernel():
+        return run_in_chunks(to_file(build_graph(checkpoint, "fp32"), card, "fp32"))
     return Kernel(
         pack_network(card.schema, net, card.order, kernel_tensors(checkpoint), "fp32")
     ).run

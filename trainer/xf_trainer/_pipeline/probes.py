@@ -23,6 +23,7 @@ def probe_rows(schema: Schema, scaling: Scaling, seed: int) -> Encoded:
     shares[::2] **= 4  # the common levels, which have vectors of their own
     codes = (FIRST_LEVEL_CODE + shares * n_levels).astype(np.int32)
 
+    ordinary = numbers.copy()
     largest = np.finfo(np.float32).max
     for rows, number, code in (
         (slice(32, 44), np.nan, MISSING_CODE),
@@ -33,4 +34,6 @@ def probe_rows(schema: Schema, scaling: Scaling, seed: int) -> Encoded:
             is_odd = random.random(cells.shape) < 0.3
             is_odd[0] = True
             cells[:] = np.where(is_odd, odd, cells)
+    if schema.exposure is not None:  # which the encoder lets be nothing else
+        numbers[:, schema.exposure] = ordinary[:, schema.exposure]
     return Encoded(numbers, codes)

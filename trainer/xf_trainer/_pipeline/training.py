@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import time
+from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from itertools import islice
@@ -11,18 +12,26 @@ from typing import Any
 import numpy as np
 import torch
 
-from xf_runtime._base import BackendError, InputError, Integers, format_table, thread_count, worded
-from xf_runtime._encoding import Verdict
+from xf_runtime._base import (
+    BackendError,
+    Doubles,
+    InputError,
+    Integers,
+    thread_count,
+    worded,
+)
 from xf_runtime._format import CARD_FILE, WEIGHTS_FILE, GraphFile
-from xf_runtime._monitoring import describe_metrics
+from xf_runtime._monitoring import Evaluation, Metrics, main_metrics
 from xf_trainer._data import (
     Dataset,
+    EarlierModel,
     Loaded,
     Split,
     Splitter,
     add_crosses,
     mutual_information,
     select_features,
+    warn_of_leaks,
 )
 from xf_trainer._fitting import (
     Ensemble,
@@ -34,9 +43,10 @@ from xf_trainer._fitting import (
     make_teacher,
     on_one_thread,
     train_ensemble,
+    with_fitted_threshold,
 )
-from xf_trainer._objectives import Objective
-from xf_trainer._pipeline.packaging import describe_speed, outputs_of, package
+from xf_trainer._pipeline.account import log_columns, log_plan, log_results, log_speeds
+from xf_trainer._pipeline.packaging import outputs_of, package, predictor_for
 from xf_trainer._report import Findings, investigate, render
 from xf_trainer._settings import (
     Deadline,
@@ -45,17 +55,19 @@ from xf_trainer._settings import (
     Shape,
     choose_recipe,
     member_recipes,
+    read_class_weights,
+    read_threshold,
     student_recipe,
+    update_recipe,
 )
 from xf_trainer._workspace import REPORT_FILE, Progress
 
 logger = logging.getLogger(__name__)
 
-_VALIDATION_SHARE = 0.2
-_MOST_VALIDATION_ROWS = 20_000
 _FINISHING_SECONDS = 5
 _SCREENING_SHARE = 0.3  # of the time left
 _HURRIED = 0.5  # of the planned steps
+_RECORDED = ("class_weight", "metric", "split_time", "split_group")
 _FREE_TO_CHANGE_ON_RESUME = ("time_limit", "threads")
 
 
@@ -85,38 +97,37 @@ def choose_device(name: str) -> torch.device:
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
 
 
-def train(loaded: Loaded, settings: Settings, progress: Progress, deadline: Deadline) -> Trained:
+def train(loaded: Loaded, progress: Progress, deadline: Deadline) -> Trained:
     # The long stages share out the threads themselves. The rest is quickest on one.
-    with on_one_thread() if settings.teacher is None else nullcontext():  # it may want them all
-        return _train(loaded, settings, progress, deadline)
+    with (
+        on_one_thread() if loaded.settings.teacher is None else nullcontext()
+    ):  # it may want them all
+        return _train(loaded, progress, deadline)
 
 
-def _train(loaded: Loaded, settings: Settings, progress: Progress, deadline: Deadline) -> Trained:
+def _train(loaded: Loaded, progress: Progress, deadline: Deadline) -> Trained:
+    settings, n_offered = loaded.settings, len(loaded.dataset.schema.features)
     started, device, seed = time.monotonic(), choose_device(settings.device), settings.seed
     teacher = (
         None if settings.teacher is None else make_teacher(settings.teacher, loaded.dataset.schema)
     )
-    split = Splitter(loaded.dataset, seed).hold_out(_VALIDATION_SHARE, _MOST_VALIDATION_ROWS)
-    information = mutual_information(loaded.dataset, split[0], seed)
-    n_offered = len(information)
+    split = Splitter(loaded.dataset, seed).hold_out()
     if progress.folder:
-        progress.belongs_to(_identity(loaded.dataset, settings, device))
-    loaded, information = select_features(
-        loaded, split, information, settings, deadline.share(_SCREENING_SHARE), progress
-    )
-    dataset, is_screened = loaded.dataset, len(information) < n_offered
-    if settings.crosses and settings.preset != "paper" and settings.max_features is None:
-        dataset = add_crosses(dataset, split[0], seed)
-    if dataset.schema.crosses:
-        information = mutual_information(dataset, split[0], seed)
-    _log_columns(dataset, loaded.verdicts)
+        progress.belongs_to(_identity(loaded, device))
+    loaded, information = _features(loaded, split, progress, deadline)
+    dataset = loaded.dataset
+    is_screened = len(information) - len(dataset.schema.crosses) < n_offered and not loaded.earlier
+    log_columns(dataset, loaded.verdicts)
 
     shape = Shape(len(split[0]), len(information))
-    recipe = (choose_recipe if teacher is None else student_recipe)(settings, shape)
-    rows, splits = _splits(dataset, split, recipe, settings)
-    if recipe.folds > 1 or len(rows) == len(split[0]):
-        recipe = replace(recipe, refit=False)
-    problem = Problem.of(dataset, rows, information, recipe, device, seed)
+    before = None
+    if loaded.earlier:
+        before = _metrics_of(loaded.earlier, dataset, split[1])
+        recipe = update_recipe(settings, shape, loaded.earlier.surprise(before))
+    else:
+        recipe = (choose_recipe if teacher is None else student_recipe)(settings, shape)
+    recipe, rows, splits = _splits(dataset, split, recipe, settings)
+    problem = Problem.of(loaded, rows, information, recipe, device)
     stage = Stage(
         "network", seed, thread_count(settings.threads), _leaving_time_to_finish(deadline), progress
     )
@@ -126,7 +137,7 @@ def _train(loaded: Loaded, settings: Settings, progress: Progress, deadline: Dea
         recipe = tune(problem, recipe, split, settings, stage.part("tuning", 0.7))
     own_teacher, taught = None, dataset.teacher_outputs
     if teacher is None:
-        _log_plan(recipe, splits, device)
+        log_plan(recipe, splits, device)
         share = 0.6 if settings.distill else 1
         recipes = member_recipes(recipe, settings, len(splits))
         ensemble = train_ensemble(problem, recipes, splits, stage.part(stage.name, share))
@@ -143,17 +154,23 @@ def _train(loaded: Loaded, settings: Settings, progress: Progress, deadline: Dea
         rows = np.arange(len(dataset)) if recipe.refit else rows
         ensemble = distill(problem, teach, recipe, split, stage.part("student", 1)).unbiased(rows)
 
+    if (
+        settings.threshold is not None
+        and (rule := read_threshold(settings.threshold)).name != "fixed"
+    ):
+        ensemble = with_fitted_threshold(ensemble, rule)
+
     facts = _facts(ensemble, recipe, settings, rows, device)
     if taught is not None:
-        facts["teacher"] = {
-            "metrics": problem.objective.metrics(dataset, ensemble.held_out, taught)
-        }
+        facts["teacher"] = {"metrics": ensemble.metrics(taught)}
+    if before is not None:
+        facts["earlier"] = {"metrics": main_metrics(before, dataset.schema.target, settings.metric)}
     graph, weights = package(ensemble, rows, facts, seed)
     predict = outputs_of(ensemble.members[0].held_out_network, ensemble, graph.card)
     findings = investigate(ensemble, predict, loaded.verdicts, seed, deadline)
-    _log_results(facts, problem.objective, time.monotonic() - started)
+    log_results(facts, ensemble, time.monotonic() - started)
     if own_teacher:
-        _log_speeds(own_teacher, graph, rows, seed)
+        log_speeds(own_teacher, graph, rows, seed)
     return Trained(graph, weights, findings)
 
 
@@ -163,41 +180,68 @@ def _leaving_time_to_finish(deadline: Deadline) -> Deadline:
     return deadline.share(min(0.97, 1 - _FINISHING_SECONDS / max(left, 3 * _FINISHING_SECONDS)))
 
 
+def _features(
+    loaded: Loaded, split: Split, progress: Progress, deadline: Deadline
+) -> tuple[Loaded, Doubles]:
+    """Those that the networks will take, and their mutual information."""
+    settings, seed = loaded.settings, loaded.settings.seed
+    if loaded.earlier:
+        loaded.earlier.warn_of_new_ranges(loaded.dataset)
+        return loaded, np.array(loaded.earlier.card.mutual_information)
+    information = mutual_information(loaded.dataset, split[0], seed)
+    warn_of_leaks(loaded.dataset, split, information, seed)
+    loaded, information = select_features(
+        loaded, split, information, settings, deadline.share(_SCREENING_SHARE), progress
+    )
+    if settings.crosses and settings.preset != "paper" and settings.max_features is None:
+        loaded = replace(loaded, dataset=add_crosses(loaded.dataset, split[0], seed))
+    if loaded.dataset.schema.crosses:
+        information = mutual_information(loaded.dataset, split[0], seed)
+    return loaded, information
+
+
+def _metrics_of(earlier: EarlierModel, dataset: Dataset, rows: Integers) -> Metrics:
+    evaluation, (truth, weights) = Evaluation(dataset.schema.target), dataset.observed(rows)
+    evaluation.add(truth, predictor_for(earlier.card, earlier.weights)(dataset.rows[rows]), weights)
+    return evaluation.metrics()
+
+
 def _splits(
     dataset: Dataset, split: Split, recipe: Recipe, settings: Settings
-) -> tuple[Integers, list[Split]]:
-    """The rows that the model may learn from, and each member's split."""
-    everything = np.arange(len(dataset))
-    if recipe.folds == 1:
-        is_kept_apart = dataset.n_given_for_validation or settings.has_student or not recipe.refit
-        if is_kept_apart or recipe.members <= 2:
-            return split[0] if is_kept_apart else everything, [split] * recipe.members
-        # A small table's fifth is a poor guide, so each member stops and is measured by another.
-        splits = Splitter(dataset, settings.seed).hold_outs(
-            _VALIDATION_SHARE, _MOST_VALIDATION_ROWS
+) -> tuple[Recipe, Integers, list[Split]]:
+    """The recipe as it can be followed, the rows that it may learn from and each member's split."""
+    everything, splitter = np.arange(len(dataset)), Splitter(dataset, settings.seed)
+    if recipe.folds > 1 and not splitter.has_one_split:
+        rows = split[0] if settings.distill else everything  # a student needs rows no teacher saw
+        if recipe.folds > len(rows):
+            raise InputError(
+                f"There are {recipe.folds} folds, but only {len(rows)} rows to share out."
+            )
+        return (
+            replace(recipe, refit=False),
+            rows,
+            splitter.folds(rows, recipe.folds) * recipe.members,
         )
-        return everything, list(islice(splits, recipe.members))
-    rows = split[0] if settings.distill else everything  # a student needs rows that no teacher saw
-    if dataset.n_given_for_validation and not settings.distill:
-        logger.info(
-            "The validation rows join the others, and all are shared out between the folds."
-        )
-    if recipe.folds > len(rows):
-        raise InputError(f"There are {recipe.folds} folds, but only {len(rows)} rows to share out.")
-    return rows, Splitter(dataset, settings.seed).folds(rows, recipe.folds) * recipe.members
+    n_members = recipe.members * recipe.folds
+    is_kept_apart = bool(dataset.n_given_for_validation) or settings.has_student
+    recipe = replace(recipe, refit=recipe.refit and not is_kept_apart)
+    # A small table's fifth is a poor guide, so each member stops and is measured by another.
+    may_take_turns = not (is_kept_apart or splitter.has_one_split or settings.init_model) and (
+        recipe.refit or settings.quantiles
+    )
+    if n_members > 2 and may_take_turns:
+        return recipe, everything, list(islice(splitter.hold_outs(), n_members))
+    return recipe, everything if recipe.refit else split[0], [split] * n_members
 
 
-def _identity(dataset: Dataset, settings: Settings, device: torch.device) -> dict[str, Any]:
+def _identity(loaded: Loaded, device: torch.device) -> dict[str, Any]:
+    dataset, earlier = loaded.dataset, loaded.earlier
     digest = hashlib.sha256(repr((dataset.schema, dataset.n_given_for_validation)).encode())
-    taught = [] if dataset.teacher_outputs is None else [dataset.teacher_outputs]
-    for array in (
-        dataset.rows.numbers,
-        dataset.rows.codes,
-        dataset.truth,
-        dataset.weights,
-        *taught,
-    ):
-        digest.update(np.ascontiguousarray(array).view(np.uint8).reshape(-1).data)
+    arrays = dataset.rows.numbers, dataset.rows.codes, dataset.truth, dataset.weights
+    for array in (*arrays, dataset.teacher_outputs, dataset.times, dataset.groups):
+        if array is not None:
+            digest.update(np.ascontiguousarray(array).view(np.uint8).reshape(-1).data)
+    settings = replace(loaded.settings, init_model=earlier and earlier.card.weights_sha256)
     fixed = {k: v for k, v in asdict(settings).items() if k not in _FREE_TO_CHANGE_ON_RESUME}
     return fixed | {"data": digest.hexdigest(), "device": device.type}
 
@@ -217,7 +261,14 @@ def _facts(
             recipe.epochs,
             histories[0].step,
         )
-    return {
+    asked = {name: getattr(settings, name) for name in _RECORDED}
+    if isinstance(settings.class_weight, Mapping):
+        asked["class_weight"] = {str(k): v for k, v in read_class_weights(settings.class_weight)}
+    if settings.threshold is not None:
+        asked["threshold"] = str(settings.threshold)
+    if earlier := ensemble.problem.earlier:
+        asked["updated_from"] = earlier.card.weights_sha256
+    return {name: value for name, value in asked.items() if value is not None} | {
         "preset": settings.preset,
         "seed": settings.seed,
         "device": device.type,
@@ -226,58 +277,12 @@ def _facts(
         "planned_epochs": recipe.epochs,
         "epochs_run": [history.epochs[-1] for history in histories],
         "steps": [history.step for history in histories],
-        "rows": len(rows),
+        "rows": len(rows) + (earlier.card.training["rows"] if earlier else 0),
         "measured_on": "out of fold"
         if len({m.split[1][0] for m in ensemble.members}) > 1
         else "validation",
         "measured_rows": len(ensemble.held_out),
-        "metrics": ensemble.metrics(),
-        "baseline": ensemble.constant_metrics(),
+        "metrics": ensemble.metrics(ensemble.held_out_outputs()),
+        "baseline": ensemble.metrics(ensemble.constant_outputs()),
         "temperature": ensemble.temperature,
     }
-
-
-def _log_columns(dataset: Dataset, verdicts: list[Verdict]) -> None:
-    target = dataset.schema.target
-    lines = [
-        (v.name, v.kind, f"{v.missing_share:.1%}" if v.missing_share else "", v.note)
-        for v in verdicts
-    ]
-    lines += [(c.name, "cross", "", f"{len(c.keys):,} levels") for c in dataset.schema.crosses]
-    logger.info("%s", format_table([("column", "kind", "missing", "notes"), *lines]))
-    logger.info("Target %s (--task overrides), %s rows.", target.describe(), f"{len(dataset):,}")
-
-
-def _log_plan(recipe: Recipe, splits: list[Split], device: torch.device) -> None:
-    logger.info(
-        "Training %d x ExcelFormer (d = %d, layers = %d) for up to %.3g epochs on %s.",
-        len(splits),
-        recipe.d_model,
-        recipe.n_layers,
-        recipe.epochs,
-        device.type,
-    )
-
-
-def _log_results(facts: dict[str, Any], objective: Objective, seconds: float) -> None:
-    lines = [("ExcelFormer", facts["metrics"]), ("constant baseline", facts["baseline"])]
-    if "teacher" in facts:
-        lines.insert(0, ("teacher", facts["teacher"]["metrics"]))
-    logger.info(
-        "Trained in %.0f s. Metrics, %s (%s rows):\n%s",
-        seconds,
-        facts["measured_on"],
-        f"{facts['measured_rows']:,}",
-        format_table([(name, describe_metrics(metrics)) for name, metrics in lines]),
-    )
-    if facts["recipe"]["refit"]:
-        logger.info("After they were measured, the model learned from those rows too.")
-    if objective.mean_loss(facts["metrics"]) >= objective.mean_loss(facts["baseline"]):
-        logger.warning("The model is no better than a constant on the held-out rows.")
-
-
-def _log_speeds(teacher: Ensemble, student: GraphFile, rows: Integers, seed: int) -> None:
-    graphs = {"teacher": package(teacher, rows, {}, seed)[0], "student": student}
-    sample = teacher.problem.dataset.rows[rows[np.arange(4096) % len(rows)]]
-    lines = [(name, describe_speed(graph, sample)) for name, graph in graphs.items()]
-    logger.info("The student is the model saved.\n%s", format_table(lines))

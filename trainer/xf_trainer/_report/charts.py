@@ -68,7 +68,8 @@ def _learning_curves(axes: Axes, findings: Findings) -> None:
         (validation,) = axes.plot(
             history.epochs, history.validation_losses, color=_INK, linewidth=1
         )
-        (kept,) = axes.plot(history.best_epoch, history.best_loss, "o", color=_ACCENT, markersize=4)
+        loss = history.validation_losses[history.epochs.index(history.best_epoch)]
+        (kept,) = axes.plot(history.best_epoch, loss, "o", color=_ACCENT, markersize=4)
     axes.legend([training, validation, kept], ["training, with mixup", "validation", "kept"])
     axes.set(title="Learning curves", xlabel="epoch", ylabel=findings.loss_name)
 
@@ -118,7 +119,7 @@ def _confusion(panels: Sequence[Axes], findings: Findings, target: Target) -> No
 
 def _residuals(panels: Sequence[Axes], findings: Findings, target: Target) -> None:
     scatter, histogram = panels
-    predicted = findings.outputs[:, 0].astype(np.float64)
+    predicted = target.outputs.central(findings.outputs)[:, 0].astype(np.float64)
     residuals = findings.truth - predicted
     scatter.scatter(
         predicted + target.origin,

@@ -15,6 +15,7 @@ from xf_trainer._settings import Deadline
 _MOST_ROWS_PLOTTED = 20_000
 _MOST_TREE_CELLS = 2_000_000
 _MOST_TREE_CLASSES = 30
+_MOST_TREE_QUANTILES = 5
 _MOST_SHUFFLED_ROWS = 2_000
 _SHUFFLING_OPERATIONS = 1e10
 
@@ -41,7 +42,7 @@ def investigate(
 ) -> Findings:
     """`predict` is the first member as it was before it saw its validation rows."""
     problem, random = ensemble.problem, np.random.default_rng(seed)
-    outputs = problem.objective.outputs(ensemble.held_out_logits)
+    outputs = ensemble.held_out_outputs()
     training, validation = ensemble.members[0].split
     validation = validation[np.isin(validation, ensemble.held_out)]
     compared = {}
@@ -54,8 +55,8 @@ def investigate(
         verdicts=verdicts,
         histories=[member.history for member in ensemble.members],
         loss_name=problem.objective.loss_name,
-        truth=problem.dataset.truth[ensemble.held_out[shown]],
-        outputs=outputs[shown],
+        truth=problem.dataset.observed(ensemble.held_out[shown])[0],
+        outputs=problem.dataset.exposed(outputs[shown], ensemble.held_out[shown]),
         compared=compared,
         n_compared=len(validation),
         importances=_importances(ensemble, predict, random),
@@ -86,17 +87,20 @@ def _trees(
     if not is_filled.any():
         return None
     can_split = np.unique(dataset.strata(rows), return_counts=True)[1].min() >= 10
-    model = problem.objective.trees(
+    models = problem.objective.trees(
         categorical_features=(np.arange(x.shape[1]) >= schema.n_numbers)[is_filled],
         early_stopping=bool(len(rows) >= 500 and can_split),
         max_iter=100 if len(rows) >= 500 else 30,
         random_state=seed,
     )
+    if len(models) > _MOST_TREE_QUANTILES:
+        return None
     with warnings.catch_warnings(action="ignore"):
-        model.fit(x[:, is_filled], truth, sample_weight=dataset.weights[rows])
+        for model in models:
+            model.fit(x[:, is_filled], truth, sample_weight=dataset.weights[rows])
         x = table(validation)[:, is_filled]
         if not classes:
-            return np.asarray(model.predict(x))[:, None]
+            return np.sort([model.predict(x) for model in models], axis=0).T
         probabilities = np.zeros((len(validation), len(classes)))
         probabilities[:, model.classes_.astype(np.int64)] = model.predict_proba(x)
     return probabilities
@@ -116,7 +120,8 @@ def _importances(
     original, objective = problem.dataset.rows[rows], problem.objective
 
     def loss(table: Encoded) -> float:
-        return objective.mean_loss(objective.metrics(problem.dataset, rows, predict(table)))
+        rates = predict(table) / schema.exposed(np.ones((len(rows), 1)), original)
+        return objective.mean_loss(problem.dataset, rows, rates)
 
     base, importances = loss(original), {}
     for name, span in schema.spans.items():

@@ -17,6 +17,7 @@ _BUDGETS = {"fast": 3.0, "default": 45.0, "best": 450.0, "student": 30.0}
 _SMALL_CELLS = 250_000
 _MOST_GROWTH = 20
 _MOST_EPOCHS = {"fast": 50, "default": 100, "best": 120, "student": 2_000}
+_UPDATE_LENGTH = 0.12  # of a fresh run on the same rows
 N_FOLDS = 6  # which keeps two, three or six cores evenly busy
 WIDE = 64  # features
 
@@ -31,6 +32,8 @@ class Shape:
 def choose_recipe(settings: Settings, shape: Shape) -> Recipe:
     """What the user has set stands, and the rest is sized around it."""
     given = dict(settings.recipe)
+    if settings.quantiles:  # which are calibrated on rows that were not learned from
+        given["refit"] = False
     if settings.preset == "paper":
         return replace(_paper(shape), **given)
     if "d_model" in given:
@@ -60,7 +63,8 @@ def member_recipes(recipe: Recipe, settings: Settings, n_members: int) -> list[R
 
     What the user has set is the same in all, and so is what a search has chosen.
     """
-    if settings.tune or not recipe.lookup:  # only looked-up embeddings can differ in their scaling
+    # Only looked-up embeddings can differ in their scaling.
+    if settings.tune or settings.init_model is not None or not recipe.lookup:
         return [recipe] * n_members
     rate, lookup = recipe.learning_rate, recipe.lookup
     changes: list[dict[str, Any]] = [
@@ -93,12 +97,25 @@ def student_recipe(settings: Settings, shape: Shape) -> Recipe:
     epochs = min(_affordable_epochs(budget, recipe, shape), _MOST_EPOCHS["student"])
     # Where there is a teacher of our own, what the user has set is that teacher's.
     given = dict(settings.recipe) if settings.teacher is not None else {}
-    given |= {
-        "members": 1,
-        "folds": 1,
-        "refit": settings.recipe.get("refit", not settings.distill or settings.preset == "best"),
-    }
+    refits = (not settings.distill or settings.preset == "best") and not settings.quantiles
+    given |= {"members": 1, "folds": 1, "refit": settings.recipe.get("refit", refits)}
     return replace(replace(recipe, epochs=round(max(epochs, 1), 1)), **given)
+
+
+def update_recipe(settings: Settings, shape: Shape, surprise: float) -> Recipe:
+    """A short run for the networks that `settings` describe.
+
+    `surprise` is their loss on the new rows over that on the old. If little has changed, large
+    steps would only make them forget.
+    """
+    fresh, rate = choose_recipe(settings, shape), min(max(2.5 * (surprise - 1), 0.15), 1.5)
+    gentle: dict[str, Any] = {
+        "epochs": round(max(_UPDATE_LENGTH * fresh.epochs, 0.5), 1),
+        "learning_rate": rate * fresh.learning_rate,
+        "muon_rate": rate * fresh.muon_rate,
+        "weight_decay": 0.0,
+    }
+    return replace(fresh, **gentle | dict(settings.recipe))
 
 
 def _batch_size(shape: Shape) -> int:

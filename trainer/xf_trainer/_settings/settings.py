@@ -4,7 +4,7 @@ import difflib
 import math
 import numbers
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,15 @@ from typing import Any
 from xf_runtime._base import MAX_FEATURES, InputError, quoted, read_bytes, require_choice
 from xf_runtime._encoding import ON_BAD_VALUE
 from xf_runtime._format import Architecture
+from xf_trainer._settings.goals import (
+    BALANCED,
+    LOG_LOSSES,
+    LOSSES,
+    METRICS,
+    read_class_weights,
+    read_quantiles,
+    read_threshold,
+)
 
 TRAINING_MODULES = ("torch", "sklearn", "onnx_ir", "matplotlib", "jinja2")
 TASKS = ("auto", "binary", "multiclass", "regression")
@@ -20,6 +29,16 @@ MIXES = ("hidden", "swap", "none")
 SCALINGS = ("robust", "quantile")
 TUNINGS = ("mix", "full")
 DEVICES = ("auto", "cpu", "cuda")
+COLUMN_LISTS = (
+    "teacher_column",
+    "drop",
+    "categorical",
+    "numeric",
+    "text",
+    "increasing",
+    "decreasing",
+)
+SINGLE_COLUMNS = ("weight", "exposure", "split_time", "split_group")
 
 
 def _setting(default: Any, rule: Any) -> Any:
@@ -88,6 +107,22 @@ class Settings:
     missing: Sequence[str] = ()
     """Each is VALUE, or COLUMN=VALUE."""
     weight: str | None = None
+    text: Sequence[str] = ()
+    increasing: Sequence[str] = ()
+    decreasing: Sequence[str] = ()
+    loss: str | None = _setting(None, LOSSES)
+    huber_delta: float | None = _setting(None, (float, 1e-30, 1e30))
+    tweedie_power: float | None = _setting(None, (float, 1.01, 1.99))
+    exposure: str | None = None
+    quantiles: Any = ()
+    threshold: Any = None
+    class_weight: Any = None
+    """These three as `goals` reads them."""
+    metric: str | None = _setting(None, METRICS)
+    split_time: str | None = None
+    split_group: str | None = None
+    init_model: Any = None
+    """A model's folder, or its files by name."""
     on_bad_value: str = _setting("error", ON_BAD_VALUE)
     max_features: int | None = _setting(None, (int, 1, MAX_FEATURES))
     crosses: bool = _setting(True, (False, True))
@@ -107,7 +142,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         _check_fields(self)
-        for name in ("drop", "categorical", "numeric", "teacher_column"):
+        for name in COLUMN_LISTS:
             names = getattr(self, name)
             if not isinstance(names, list | tuple) or not all(isinstance(n, str) for n in names):
                 raise InputError(f"{name} must be a list of column names; got {names!r}.")
@@ -117,13 +152,75 @@ class Settings:
             raise InputError(
                 f'missing must be a list such as ["-200", "age=0"]; got {self.missing!r}.'
             )
-        if not isinstance(self.weight, str | None):
-            raise InputError(f"weight must be a column's name; got {self.weight!r}.")
-        if self.teacher is not None and (self.teacher_column or self.tune):
-            raise InputError("--teacher cannot be combined with --teacher-column or --tune.")
+        for name in SINGLE_COLUMNS:
+            if not isinstance(value := getattr(self, name), str | None):
+                raise InputError(f"{name} must be a column's name; got {value!r}.")
         rules = {entry.name: entry.metadata["rule"] for entry in fields(Recipe)}
         for name, value in self.recipe.items():
             _check(name, value, rules[name])
+        object.__setattr__(self, "quantiles", read_quantiles(self.quantiles))
+        if self.threshold is not None:
+            read_threshold(self.threshold)
+        if self.class_weight not in (None, BALANCED):
+            read_class_weights(self.class_weight)
+        for is_wrong, complaint in self._conflicts():
+            if is_wrong:
+                raise InputError(complaint)
+
+    def _conflicts(self) -> Iterator[tuple[object, str]]:
+        is_taught, is_update = self.teacher is not None, self.init_model is not None
+        for_classes = self.threshold is not None or self.class_weight is not None
+        yield (
+            is_taught and (self.teacher_column or self.tune),
+            "--teacher cannot be combined with --teacher-column or --tune.",
+        )
+        yield (
+            self.is_for_values and (for_classes or self.task in ("binary", "multiclass")),
+            "--loss, --exposure and --quantiles are for a regression, so they cannot go with "
+            "classes, --threshold or --class-weight.",
+        )
+        yield (
+            for_classes and self.task == "regression",
+            "--threshold and --class-weight are for classes, not for a regression.",
+        )
+        yield (
+            self.quantiles and (self.loss or self.exposure),
+            "--quantiles have a loss of their own, so they cannot go with --loss or --exposure.",
+        )
+        yield (
+            self.quantiles and (is_taught or self.teacher_column),
+            "--quantiles cannot be learned from a teacher, which gives one value for each row.",
+        )
+        yield (
+            self.quantiles and self.recipe.get("refit"),
+            "--quantiles are calibrated on rows that were not learned from, so refit cannot be on.",
+        )
+        yield (
+            self.exposure and self.loss not in LOG_LOSSES and not is_update,
+            "--exposure multiplies a rate, so it needs --loss poisson, gamma or tweedie.",
+        )
+        for name, loss in (("huber_delta", "huber"), ("tweedie_power", "tweedie")):
+            yield getattr(self, name) and self.loss != loss, f"{name} is for --loss {loss}."
+        yield (
+            self.split_time and self.split_group,
+            "--split-time and --split-group cannot both hold: a group's rows may be early and "
+            "late. Choose one, or pass your own split as --valid.",
+        )
+        head = self.recipe.get("head", "paper" if self.preset == "paper" else "pooled")
+        yield (
+            (self.increasing or self.decreasing) and head == "paper",
+            "--increasing and --decreasing need the pooled head, which the paper's network lacks.",
+        )
+        yield (
+            is_update and (self.has_student or self.tune),
+            "--from continues the networks as they are, so it cannot go with --tune, --distill or "
+            "--teacher.",
+        )
+
+    @property
+    def is_for_values(self) -> bool:
+        """Whether only a regression could be meant."""
+        return bool(self.loss or self.exposure or self.quantiles)
 
     @property
     def has_student(self) -> bool:

@@ -12,7 +12,7 @@ from skl2onnx.common.data_types import FloatTensorType, Int64TensorType, StringT
 from xf_export._architectures import fold
 from xf_export._onnx import OPSET, Builder, Value, predict_raw
 from xf_runtime._base import InputError, quoted
-from xf_runtime._format import Column
+from xf_runtime._format import Column, Outputs
 
 
 def register(classifier: type, regressor: type) -> None:
@@ -58,14 +58,26 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
     checkpoint = fold(estimator._predictor._bundle.graph.card, estimator._weights)
     outer: dict[Value, str] = {}
     results = predict_raw(g, checkpoint, _source(g, operator, outer))
+    kind = checkpoint.card.outputs
     if hasattr(estimator, "classes_"):
+        labels, winners = (
+            _labels(estimator)[np.argsort(estimator._columns)],
+            _winners(g, results, kind),
+        )
         results = g.op("Gather", results, g.constant(estimator._columns, np.int64), axis=1)
-        labels, winners = _labels(estimator), g.op("ArgMax", results, axis=1, keepdims=0)
         outputs = [g.op("Gather", g.constant(labels, labels.dtype), winners), results]
     else:
-        outputs = [g.cast(results, _dtype(operator.outputs[0]))]
+        central = g.constant(kind.central(np.arange(kind.width)[None])[0], np.int64)
+        outputs = [g.cast(g.op("Gather", results, central, axis=1), _dtype(operator.outputs[0]))]
     outer |= {value: v.full_name for value, v in zip(outputs, operator.outputs, strict=True)}
     _splice(g.model(*outputs).graph, outer, scope, container)
+
+
+def _winners(g: Builder, probabilities: Value, kind: Outputs) -> Value:
+    if kind.threshold is None:
+        return g.op("ArgMax", probabilities, axis=1, keepdims=0)
+    second = g.cast(g.op("Gather", probabilities, g.constant(1, np.int64), axis=1), np.float64)
+    return g.cast(g.op("GreaterOrEqual", second, g.constant(kind.threshold, np.float64)), np.int64)
 
 
 def _source(g: Builder, operator: Any, outer: dict[Value, str]) -> Callable[[Column], Value]:

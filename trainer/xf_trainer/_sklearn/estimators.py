@@ -8,7 +8,7 @@ from dataclasses import asdict
 from functools import cache
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +21,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 from xf_runtime._backends import why_no_kernel
 from xf_runtime._base import MIN_TRAINING_ROWS, Doubles, InputError, require_extra
 from xf_runtime._encoding import Encoder
-from xf_runtime._format import WEIGHTS_FILE, Bundle, Label
+from xf_runtime._format import CARD_FILE, WEIGHTS_FILE, Bundle, Label, Probabilities
 from xf_runtime._scoring import Predictor, ScoringOptions
 from xf_runtime._tables import (
     Batch,
@@ -35,7 +35,15 @@ from xf_runtime._tables import (
 )
 from xf_trainer._data import Reader, load
 from xf_trainer._pipeline import Trained, train
-from xf_trainer._settings import Deadline, Settings, Shape, choose_recipe
+from xf_trainer._settings import (
+    COLUMN_LISTS,
+    SINGLE_COLUMNS,
+    Deadline,
+    Settings,
+    Shape,
+    choose_recipe,
+    read_quantiles,
+)
 from xf_trainer._sklearn.frames import Frame, unused_name
 from xf_trainer._workspace import Progress, open_workspace
 
@@ -66,6 +74,17 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         decimal: "." or ",", for numbers that are text. By default, as the cells show in `fit`.
         missing: values that stand for a gap, each in every column or as "column=value".
         on_bad_value: "error", or "missing" to take a cell that cannot be read as a gap.
+        text: columns of free text to learn from.
+        increasing, decreasing: columns with which the prediction may only rise, or only fall.
+        loss: "squared", "absolute", "huber", "poisson", "gamma" or "tweedie".
+        exposure: for the last three, the column of X to which a prediction is in proportion.
+        quantiles: the levels that `predict_quantiles` gives. `predict` then gives the median.
+        threshold: a probability, "f1", "balanced-accuracy", "precision=0.8" or "recall=0.9".
+        class_weight: "balanced", or a weight for each label.
+        metric: what stopping and tuning watch, such as "auc". By default, the loss.
+        split_time, split_group: the column of X whose latest rows are held out, or whose groups
+            are kept whole.
+        init_model: a model's folder or a fitted estimator, to continue from.
         config: any other settings, as `xf-train --config` takes them.
 
     Attributes:
@@ -107,6 +126,18 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         decimal: str | None = None,
         missing: Sequence[str | float] | None = None,
         on_bad_value: str | None = None,
+        text: Columns = None,
+        increasing: Columns = None,
+        decreasing: Columns = None,
+        loss: str | None = None,
+        exposure: str | int | None = None,
+        quantiles: Sequence[float] | str | None = None,
+        threshold: float | str | None = None,
+        class_weight: Mapping[Any, float] | str | None = None,
+        metric: str | None = None,
+        split_time: str | int | None = None,
+        split_group: str | int | None = None,
+        init_model: Any = None,
         config: Mapping[str, Any] | None = None,
     ) -> None:
         self.preset = preset
@@ -133,6 +164,18 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         self.decimal = decimal
         self.missing = missing
         self.on_bad_value = on_bad_value
+        self.text = text
+        self.increasing = increasing
+        self.decreasing = decreasing
+        self.loss = loss
+        self.exposure = exposure
+        self.quantiles = quantiles
+        self.threshold = threshold
+        self.class_weight = class_weight
+        self.metric = metric
+        self.split_time = split_time
+        self.split_group = split_group
+        self.init_model = init_model
         self.config = config
 
     def __getstate__(self) -> dict[str, Any]:
@@ -202,7 +245,7 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         deadline = Deadline.after(settings.time_limit)
         training = reader("X", table, y, sample_weight)
         loaded = load(training, validation, target, settings, self._labels(y))
-        self._adopt(train(loaded, settings, Progress(), deadline), frame, y, settings)
+        self._adopt(train(loaded, Progress(), deadline), frame, y, settings)
         return self
 
     def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> None:
@@ -235,8 +278,16 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         values["seed"], defaults["seed"] = values.pop("random_state"), defaults["random_state"]
         if not isinstance(values["seed"], numbers.Integral):
             values["seed"] = config.get("seed", check_random_state(values["seed"]).randint(2**31))
-        for name in ("categorical", "numeric", "drop", "teacher_column"):
+        for name in COLUMN_LISTS:
             values[name] = None if values[name] is None else frame.named(values[name])
+        for name in values.keys() & SINGLE_COLUMNS:
+            values[name] = None if values[name] is None else frame.named([values[name]])[0]
+        if values["quantiles"] is not None:
+            values["quantiles"] = read_quantiles(values["quantiles"])
+        if isinstance(earlier := values["init_model"], _ExcelFormer):
+            check_is_fitted(earlier)
+            card = earlier._predictor._bundle.graph.card.to_text().encode()
+            values["init_model"] = {CARD_FILE: card, WEIGHTS_FILE: earlier._weights}
         if isinstance(values["missing"], str | numbers.Real):
             values["missing"] = [values["missing"]]
         given = {name: v for name, v in values.items() if v is not None and v != defaults[name]}
@@ -282,8 +333,10 @@ class ExcelFormerClassifier(ClassifierMixin, _ExcelFormer):  # type: ignore[misc
         return np.asarray(shares / shares.sum(axis=1, keepdims=True))
 
     def predict(self, X: Any) -> NDArray[Any]:
-        winners = self.predict_proba(X).argmax(axis=1)
-        return np.asarray(self.classes_[winners])
+        table = self._matched(X)
+        kind = cast(Probabilities, self._predictor._target.outputs)
+        winners = kind.winners(self._predictor.predict_proba(table))
+        return np.asarray(self.classes_[np.argsort(self._columns)[winners]])
 
     def _check_y(self, y: Any) -> NDArray[Any]:
         checked = super()._check_y(y)
@@ -296,6 +349,8 @@ class ExcelFormerClassifier(ClassifierMixin, _ExcelFormer):  # type: ignore[misc
 
     def _adopt(self, trained: Trained, frame: Frame, y: NDArray[Any], settings: Settings) -> None:
         classes, schema = np.unique(y), trained.graph.card.schema
+        if settings.init_model is not None and len(classes) < len(schema.target.classes):
+            classes = np.sort(schema.target.classes)  # the new rows need not have them all
         labels = Batch(pa.table({schema.target.name: to_column(classes)}), Source("y"))
         if (
             np.isnan(columns := Encoder(schema).encode_target(labels)).any()
@@ -316,6 +371,11 @@ class ExcelFormerRegressor(RegressorMixin, _ExcelFormer):  # type: ignore[misc]
     def predict(self, X: Any) -> Doubles:
         table = self._matched(X)
         return self._predictor.predict(table)
+
+    def predict_quantiles(self, X: Any) -> Doubles:
+        """[rows, quantiles], with the levels rising."""
+        table = self._matched(X)
+        return self._predictor.predict_quantiles(table)
 
 
 with suppress(ImportError):  # skl2onnx is absent, or too old for this scikit-learn

@@ -18,10 +18,11 @@ from xf_runtime._base import BackendError, quoted
 PATH = Path(__file__).with_name("kernel.so")
 VARIANT_VARIABLE = "XF_NATIVE_ISA"
 NATIVE_PRECISIONS = ("fp32", "bf16", "int16")  # in the order of XfPrecision
-LINKS = ("identity", "softmax")  # of XfLink
+LINKS = ("identity", "softmax", "log", "ordered")  # of XfLink
 SIZES = (
     *("n_numbers", "n_categories", "n_members", "n_layers", "n_heads"),
     *("d_model", "d_hidden", "n_outputs", "precision", "link", "looks_up_first_layer"),
+    *("n_monotone", "exposure"),
 )
 ARRAYS = ("order", "starts", "knots", "weights")
 BATCH_SIZES = ("n_rows", "n_features", "n_layers", "n_heads", "d_model", "keeps_tape")

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from xf_runtime._backends.native.library import LINKS, NATIVE_PRECISIONS
 from xf_runtime._base import Doubles, Floats
-from xf_runtime._format import Architecture, Schema
+from xf_runtime._format import N_RAMPS, Architecture, Schema
 
 Tensors = Mapping[str, NDArray[Any]]
 """As docs/format.md lists them for the kernel, in any shape that has the right size."""
@@ -66,6 +66,8 @@ def pack_network(
         "precision": NATIVE_PRECISIONS.index(precision),
         "link": LINKS.index(schema.target.outputs.link),
         "looks_up_first_layer": is_looked_up,
+        "n_monotone": len(schema.monotone),
+        "exposure": -1 if schema.exposure is None else schema.exposure,
     }
     arrays = {
         "order": np.array(order, np.int32),
@@ -101,7 +103,14 @@ class _Packer:
         by_dimension = hidden.weight.reshape(2, d, -1).swapaxes(0, 1).reshape(2 * d, -1)
         yield _panels(_Linear(by_dimension, hidden.bias), "fp32")
         yield tensors[f"{name}.slope"].reshape(1)
-        yield _panels(self._output(f"{name}.output"), "fp32")
+        linears = [self._output(f"{name}.output")]
+        for part in ("shift", "scale") if self.schema.monotone else ():
+            linears.append(self._linear(f"{name}.ramps.{part}", self.d_hidden, N_RAMPS))
+        yield _panels(_Linear(*map(np.hstack, zip(*map(astuple, linears), strict=True))), "fp32")
+        if self.schema.monotone:
+            yield tensors[f"{name}.ramps.table"]
+            weights = tensors[f"{name}.ramps.weight"].reshape(N_RAMPS, -1)
+            yield (weights * tensors["output_scale"].item() * self.schema.target.outputs.spread).T
 
     def _table(self, embeddings: NDArray[Any], first_layer: str) -> NDArray[Any]:
         parts = [np.pad(embeddings, ((0, 1), (0, 0)))]

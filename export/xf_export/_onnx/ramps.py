@@ -1,0 +1,41 @@
+"""The monotone numbers' part of the logits, always in fp32."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from xf_export._architectures import Checkpoint, Ramps
+from xf_export._onnx.builder import Builder, Value
+from xf_export._onnx.preprocessing import SlotPlaces
+from xf_runtime._format import N_RAMPS
+
+
+def ramp_logits(
+    g: Builder, checkpoint: Checkpoint, ramps: Ramps, hidden: Value, places: SlotPlaces
+) -> Value:
+    """[batch, n_logits]. Each step keeps the order of its inputs, however it rounds."""
+
+    def floats(values: ArrayLike) -> Value:
+        return g.constant(values, np.float32)
+
+    monotone, slots, f = (
+        checkpoint.card.schema.monotone,
+        checkpoint.slots,
+        len(checkpoint.card.order),
+    )
+    tokens = g.constant(range(f - len(monotone), f), np.int32)
+    offsets = (slots.knots.shape[1] + 1) * np.arange(len(monotone)) - slots.starts[monotone]
+    own = g.op("Gather", places.slots, tokens, axis=1)
+    below, above = (
+        g.op("Gather", floats(ramps.table), g.op("Add", own, g.constant(offsets + i, np.int32)))
+        for i in (0, 1)
+    )
+    fractions = g.reshape(g.op("Gather", places.fractions, tokens, axis=1), -1, len(monotone), 1)
+    heights = g.op("Add", below, g.op("Mul", fractions, g.op("Sub", above, below)))
+    shift, scale = (
+        g.op("Gemm", hidden, floats(linear.weight), floats(linear.bias))
+        for linear in (ramps.shift, ramps.scale)
+    )
+    sums = g.op("Add", shift, g.op("ReduceSum", heights, g.constant([1], np.int64), keepdims=0))
+    signs = floats(np.resize([1, -1], N_RAMPS))
+    bent = g.op("Mul", g.op("Relu", g.op("Mul", sums, signs)), signs)
+    return g.op("MatMul", g.op("Mul", bent, g.op("Abs", scale)), floats(ramps.weight))

@@ -1,0 +1,105 @@
+"""Columns of free text, which become a length and a few projections of their terms."""
+
+import base64
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from xf_runtime._base import Codes, Doubles, Integers
+from xf_runtime._encoding.cells import column_array
+from xf_runtime._encoding.kind import ColumnEncoder, MeasureEncoder, Repairs, Verdict
+from xf_runtime._encoding.levels import as_text
+from xf_runtime._encoding.terms import TERM_BITS, Terms, as_words, terms_of
+from xf_runtime._encoding.text import blank_missing, to_numpy
+from xf_runtime._format import Column
+from xf_runtime._tables import Batch
+
+LENGTH = "length"
+
+
+@dataclass(frozen=True)
+class Projection:
+    hashes: Integers  # [n_terms], rising
+    rarities: NDArray[np.float16]  # [n_terms]
+    weights: NDArray[np.float16]  # [n_parts, n_terms]
+
+    def packed(self) -> str:
+        arrays = (
+            np.append(len(self.hashes), self.hashes).astype("<u4"),
+            np.vstack([self.rarities, self.weights]).astype("<f2"),
+        )
+        return base64.b64encode(b"".join(array.tobytes() for array in arrays)).decode()
+
+    @classmethod
+    def unpacked(cls, text: str) -> "Projection":
+        content = base64.b64decode(text)
+        n_terms = int.from_bytes(content[:4], "little")
+        hashes = np.frombuffer(content, "<u4", n_terms, 4).astype(np.int64)
+        halves = np.frombuffer(content, "<f2", offset=4 + 4 * n_terms).reshape(-1, n_terms)
+        return cls(hashes, halves[0], halves[1:])
+
+    @cached_property
+    def _places(self) -> Codes:
+        places = np.full(2**TERM_BITS, -1, np.int32)
+        places[self.hashes] = np.arange(len(self.hashes))
+        return places
+
+    @cached_property
+    def _doubles(self) -> tuple[Doubles, Doubles]:
+        return self.rarities.astype(np.float64), self.weights.astype(np.float64)
+
+    def entries(self, terms: Terms) -> tuple[Integers, Codes, Doubles]:
+        """The row, place and value of each known term. A row's values make a unit vector."""
+        places = self._places[terms.hashes]
+        rows, places = terms.rows[places >= 0], places[places >= 0]
+        values = self._doubles[0][places]
+        return rows, places, values / np.sqrt(np.bincount(rows, values**2))[rows]
+
+    def apply(self, words: pa.Array) -> Doubles:
+        """[n_parts, rows]."""
+        found = np.zeros((len(self.weights), len(words)))
+        for terms in terms_of(words):
+            rows, places, values = self.entries(terms)
+            for own, weights in zip(found[:, terms.span], self._doubles[1], strict=True):
+                own[:] = np.bincount(rows, values * weights[places], len(own))
+        return found
+
+
+class TextEncoder(ColumnEncoder):
+    """Its parts are the length, and then rows of the projection, named by their number from 1."""
+
+    kind = "text"
+    tally = staticmethod(MeasureEncoder.tally)
+
+    def __init__(self, column: Column) -> None:
+        super().__init__(column)
+        self._rows = [int(part) - 1 for part in column.parts[1:]]
+        self._projection = Projection.unpacked(column.projection) if self._rows else None
+
+    @staticmethod
+    def is_apparent(name: str, batches: Sequence[Batch]) -> bool:
+        return False
+
+    @classmethod
+    def judge(
+        cls, name: str, batches: Sequence[Batch], *, is_forced: bool, strict: bool
+    ) -> Verdict:
+        """The projection is fitted later, since it needs the target."""
+        n_gaps = sum(blank_missing(as_text(column_array(b, name))).null_count for b in batches)
+        if (share := n_gaps / sum(len(batch.table) for batch in batches)) == 1:
+            return Verdict(name, None, "empty")
+        return Verdict(name, Column(name, cls.kind, parts=(LENGTH,)), "", share)
+
+    def encode(self, batch: Batch, repairs: Repairs, *, strict: bool) -> Sequence[NDArray[Any]]:
+        words = as_words(column_array(batch, self.column.name))
+        lengths = to_numpy(pc.utf8_length(words)) - 2.0
+        if self._projection is None:
+            return [lengths]
+        parts = self._projection.apply(words)[self._rows]
+        return [lengths, *np.where(np.isnan(lengths), np.nan, parts)]

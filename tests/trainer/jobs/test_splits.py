@@ -1,0 +1,101 @@
+"""Splits by time and by group, and leaks."""
+
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests import support
+from xf_runtime import InputError
+from xf_trainer._data import Splitter, Statistics
+from xf_trainer._fitting import ensemble
+
+
+def keyed(keys):
+    random = np.random.default_rng(0)
+    return pa.table({"key": keys, "x": random.random(len(keys)), "y": np.arange(len(keys)) % 2})
+
+
+KEYS = st.lists(st.integers(0, 30), min_size=10, max_size=80).filter(lambda k: len(set(k)) > 1)
+
+
+@settings(derandomize=True, deadline=None, max_examples=25)
+@given(KEYS)
+def test_no_group_is_ever_divided(keys):
+    splitter, keys = (
+        Splitter(support.load(keyed(keys), split_group="key").dataset, 0),
+        np.array(keys),
+    )
+    rows = np.arange(len(keys))
+    folds = splitter.fold_numbers(rows, 4)
+    assert all(len(set(folds[keys == key])) == 1 for key in keys)
+    for training, held in [*islice(splitter.hold_outs(), 6), *splitter.folds(rows, 6)]:
+        assert sorted([*training, *held]) == rows.tolist()
+        assert min(len(training), len(held)) > 0
+        assert not set(keys[training]) & set(keys[held])
+
+
+@settings(derandomize=True, deadline=None, max_examples=25)
+@given(KEYS)
+def test_nothing_is_learned_from_its_own_time_or_a_later(keys):
+    days = np.array(keys, "datetime64[D]")
+    splitter = Splitter(support.load(keyed(days.astype(str)), split_time="key").dataset, 0)
+    training, held = splitter.hold_out()
+    assert days[training].max() < days[held].min()
+    folds = splitter.fold_numbers(np.arange(len(days)), 4)
+    may_learn = splitter.sources(4)[folds[:, None], folds] > 0
+    assert (days[:, None] > days)[may_learn].all()
+
+
+def test_a_groups_own_labels_reach_neither_its_statistic_nor_the_metrics():
+    table = support.shops(2)
+    options = {"split_group": "shop", "categorical": ["shop"]}
+    dataset = support.load(table, **options).dataset
+    assert not Statistics.fit(dataset, np.arange(len(dataset)), 0).of_rows[:, 0].any()
+    assert support.train(table, **options).graph.card.training["metrics"]["auc"] < 0.6
+    assert support.train(table).graph.card.training["metrics"]["auc"] > 0.95
+    assert "shop" not in support.load(table, split_group="shop").dataset.schema.names
+
+
+@pytest.mark.parametrize("by_time", [False, True])
+def test_best_keeps_to_the_one_split_that_there_is(by_time, monkeypatch):
+    splits, train = [], ensemble.train_member
+    monkeypatch.setattr(ensemble, "train_member", lambda *a: splits.append(a[2]) or train(*a))
+    table = support.orders().sort_by("placed")
+    if by_time:
+        support.train(table, preset="best", folds=2, epochs=1, split_time="placed")
+    else:
+        support.train(table[:480], table[480:], preset="best", folds=2, epochs=1)
+    assert len(splits) == 2
+    for training, held in splits:
+        assert training.max() + 1 == held.min() == pytest.approx(480, abs=2)
+
+
+@pytest.mark.parametrize(
+    ("keys", "option", "message"),
+    [
+        (["a", "b"] * 10, "split_time", "dates or numbers"),
+        ([*range(19), None], "split_time", "row 20.*a time in every row"),
+        (["a"] * 20, "split_group", "two groups"),
+    ],
+)
+def test_a_column_that_cannot_split_is_refused(keys, option, message):
+    with pytest.raises(InputError, match=message):
+        support.train(keyed(keys), **{option: "key"})
+
+
+@pytest.mark.parametrize("task", support.TASKS)
+def test_a_column_that_gives_the_target_away_is_named(task, caplog):
+    table = support.orders(task)
+    support.train(table, epochs=0.1)
+    assert "leak" not in caplog.text
+    y = table["y"].to_numpy()
+    leak = {"binary": np.where(y == "yes", table["price"], np.nan), "multiclass": y}.get(task)
+    support.train(
+        table.append_column("refund", [np.exp(y / 10) if leak is None else leak]), epochs=0.1
+    )
+    assert caplog.text.count("alone predicts") == 1
+    assert '"refund" alone predicts' in caplog.text

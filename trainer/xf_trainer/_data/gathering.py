@@ -1,0 +1,150 @@
+"""Encoding the rows that can be learned from, with their targets and weights."""
+
+import logging
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from xf_runtime._base import MIN_TRAINING_ROWS, Doubles, Encoded, Flags, InputError, quoted
+from xf_runtime._encoding import (
+    CellError,
+    Encoder,
+    as_words,
+    column_array,
+    finite_numbers,
+    naming_the_cell,
+)
+from xf_runtime._format import Schema, Target
+from xf_runtime._tables import Batch
+from xf_trainer._data.dataset import Dataset
+from xf_trainer._data.roles import Roles
+from xf_trainer._data.split_columns import groups_of, times_of
+from xf_trainer._data.teacher_columns import teacher_outputs
+from xf_trainer._settings import LOG_LOSSES
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Gathered:
+    dataset: Dataset
+    texts: dict[str, pa.Array]
+    """The words of each text column that has yet to be given a projection."""
+
+
+def require_rows(n_rows: int, where: str, which: str = "") -> None:
+    if n_rows < MIN_TRAINING_ROWS:
+        raise InputError(
+            f"{where} has too few rows{which} to train on: {n_rows}, and at least "
+            f"{MIN_TRAINING_ROWS} are needed."
+        )
+
+
+def gather(
+    schema: Schema, training: list[Batch], held: list[Batch], roles: Roles, on_bad_value: str
+) -> Gathered:
+    """Empties the lists as it goes, so that the raw table and its encoding never coexist whole."""
+    encoder, size = (
+        Encoder(schema, on_bad_value),
+        sum(len(batch.table) for batch in training + held),
+    )
+    rows = Encoded(
+        np.empty((size, schema.n_numbers), np.float32),
+        np.empty((size, schema.n_categories), np.int32),
+    )
+    truth, weights, ends, is_used = np.empty(size), np.empty(size), [0], []
+    weight, taught = roles.one("--weight"), roles.named("--teacher-column")
+    times = times_of(name, training) if (name := roles.one("--split-time")) else None
+    groups = groups_of(name, training) if (name := roles.one("--split-group")) else None
+    given: list[Doubles] = []
+    texts: dict[str, list[pa.Array]] = {
+        c.name: [] for c in schema.columns if c.kind == "text" and not c.projection
+    }
+    for batches in filter(None, (training, held)):
+        where, end = batches[0].source.name, ends[-1]
+        counts: Counter[str] = Counter()
+        while batches:
+            batch = batches.pop(0)
+            encoded, repairs = encoder.encode(batch)
+            values = encoder.encode_target(batch) - schema.target.origin
+            has_target = ~np.isnan(values)
+            row_weights = _weights(batch, weight, has_target) if weight else np.ones(len(values))
+            counted = has_target & (row_weights > 0)
+            is_exposed = schema.exposed(np.ones((len(values), 1)), encoded)[:, 0] > 0
+            _check_for_loss(batch, schema.target, np.where(counted, values, np.nan), is_exposed)
+            is_used.append(used := counted & is_exposed)
+            place = slice(end, end := end + int(used.sum()))
+            rows.numbers[place], rows.codes[place] = encoded.numbers[used], encoded.codes[used]
+            truth[place], weights[place] = values[used], row_weights[used]
+            given += [teacher_outputs(batch, taught, schema.target, used)] if taught else []
+            for text, own in texts.items():
+                own.append(as_words(column_array(encoder.prepared(batch), text).filter(used)))
+            counts["rows with no target were left out"] += int((~has_target).sum())
+            counts["rows of weight 0 were left out"] += int((has_target & ~counted).sum())
+            counts["rows of exposure 0 were left out"] += int((counted & ~used).sum())
+            counts["unreadable cells were taken as missing"] += sum(
+                count for (_, repair), count in repairs.items() if repair == "unparsable"
+            )
+            pa.default_memory_pool().release_unused()
+        for what, count in (+counts).items():
+            logger.warning("%s: %s %s.", where, f"{count:,}", what)
+        if len(ends) == 1:
+            which = " with a target" + " and a weight above zero" * bool(weight)
+            _require_variety(schema, truth[:end], which)
+            require_rows(end, where, which)
+            kept = np.concatenate(is_used)
+            times = None if times is None else times[kept]
+            groups = None if groups is None else groups[kept]
+        elif end == ends[-1]:
+            raise InputError(f"{where} has no rows with a target to validate on.")
+        ends.append(end)
+    n_rows = ends[-1]
+    dataset = Dataset(
+        schema,
+        rows[:n_rows],
+        truth[:n_rows],
+        (weights[:n_rows] / weights[: ends[1]].mean()).clip(1e-12, 1e12).astype(np.float32),
+        n_given_for_validation=n_rows - ends[1],
+        teacher_outputs=np.concatenate(given) if given else None,
+        times=times,
+        groups=groups,
+    )
+    words = {
+        name: pa.concat_arrays([a.cast(pa.large_string()) for a in own])
+        for name, own in texts.items()
+    }
+    return Gathered(dataset.per_exposure(), words)
+
+
+def _check_for_loss(batch: Batch, target: Target, values: Doubles, is_exposed: Flags) -> None:
+    if target.loss not in LOG_LOSSES:
+        return
+    rule = "above 0" if target.loss == "gamma" else "0 or more"
+    for is_bad, complaint in (
+        (
+            values <= 0 if target.loss == "gamma" else values < 0,
+            f"is not {rule}, as the {target.loss} loss needs. Fix it, or choose another --loss.",
+        ),
+        ((values > 0) & ~is_exposed, "cannot happen with an exposure of 0. Fix one of them."),
+    ):
+        if is_bad.any():
+            with naming_the_cell(batch, target.name, column_array(batch, target.name)):
+                raise CellError(int(is_bad.argmax()), complaint)
+
+
+def _require_variety(schema: Schema, truth: Doubles, which: str) -> None:
+    if len(truth) and truth.min() == truth.max():
+        raise InputError(
+            f"The target {quoted(schema.target.name)} has only one class or value among the rows"
+            f"{which}. There is nothing to learn."
+        )
+
+
+def _weights(batch: Batch, name: str, has_target: np.ndarray) -> Doubles:
+    weights = finite_numbers(batch, name)
+    if (unusable := has_target & ~(weights >= 0)).any():
+        with naming_the_cell(batch, name, column_array(batch, name)):
+            raise CellError(int(unusable.argmax()), "is not a weight. Give a number, 0 or more.")
+    return weights

@@ -1,0 +1,72 @@
+"""The options that suit only some targets, applied once the target is known."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from xf_runtime._base import InputError, quoted
+from xf_runtime._encoding import Encoder
+from xf_runtime._format import Target
+from xf_runtime._monitoring import Evaluation
+from xf_runtime._tables import Batch, Source
+from xf_trainer._data.dataset import Dataset
+from xf_trainer._settings import BALANCED, METRICS, Settings, read_class_weights, read_threshold
+
+
+def with_goals(target: Target, settings: Settings) -> Target:
+    """With a threshold that needs no fitting, if the settings suit the target at all."""
+    n_classes, offered = len(target.classes), _metrics_of(target)
+    advice = " If it has classes, pass --task multiclass." * (not n_classes)
+    for is_wrong, rule, remedy in (
+        (settings.threshold is not None and n_classes != 2, "--threshold is for two classes", ""),
+        (
+            settings.class_weight is not None and not n_classes,
+            "--class-weight is for classes",
+            advice,
+        ),
+        (
+            (settings.increasing or settings.decreasing) and n_classes > 2,
+            "--increasing and --decreasing are for a value or two classes",
+            " If it is a quantity, pass --task regression.",
+        ),
+        (
+            settings.metric not in (None, *offered),
+            f"The metric {settings.metric} is for another kind of target",
+            f" Use {', '.join(offered)}.",
+        ),
+    ):
+        if is_wrong:
+            raise InputError(f"{rule}, and the target is {target.describe()}.{remedy}")
+    if settings.threshold is None or (given := read_threshold(settings.threshold)).name != "fixed":
+        return target
+    return replace(target, threshold=given.value)
+
+
+def _metrics_of(target: Target) -> list[str]:
+    evaluation = Evaluation(target)
+    evaluation.add(np.ones(1), np.ones((1, target.outputs.width)))
+    return [name for name in evaluation.metrics() if name in METRICS]
+
+
+def weigh_classes(dataset: Dataset, given: Any) -> Dataset:
+    if given is None:
+        return dataset
+    target, strata = dataset.schema.target, dataset.strata(np.arange(len(dataset)))
+    factors = np.ones(dataset.n_classes)
+    if given == BALANCED:
+        own = dataset.own_rows
+        totals = np.bincount(strata[own], dataset.weights[own], dataset.n_classes)
+        return dataset.emphasised(
+            np.divide(totals.mean(), totals, factors, where=totals > 0)[strata]
+        )
+    for label, weight in read_class_weights(given):
+        cell = Batch(pa.table({target.name: [str(label)]}), Source("--class-weight"))
+        try:
+            factors[int(Encoder(dataset.schema).encode_target(cell)[0])] = weight
+        except ValueError:  # as an InputError is, and NaN for an integer
+            raise InputError(
+                f"--class-weight names {quoted(label)}, but the target is {target.describe()}."
+            ) from None
+    return dataset.emphasised(factors[strata])

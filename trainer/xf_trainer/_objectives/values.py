@@ -1,0 +1,118 @@
+"""Regressions whose logit is the value, in units of the target's scale."""
+
+from functools import cache
+from typing import Any, Self, cast
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from sklearn.ensemble import HistGradientBoostingRegressor
+from torch import Tensor
+from torch.nn import functional
+
+from xf_runtime._base import Doubles, Floats
+from xf_runtime._format import Quantiles, Target
+from xf_trainer._objectives.objective import Objective
+
+
+class SquaredLoss(Objective):
+    loss_name = "squared error / variance"
+
+    @classmethod
+    def fit(cls, target: Target, truth: Doubles, weights: Floats) -> Self:
+        return cls(
+            target,
+            float(target.outputs.central(cls(target).constant_outputs(truth, weights)[None])[0, 0]),
+        )
+
+    def losses(self, logits: Tensor, targets: Tensor) -> Tensor:
+        return (logits - targets).square()[:, 0]
+
+    def outputs(self, logits: Tensor) -> Floats:
+        return (logits.cpu().double() * self.target.scale + self.centre).float().numpy()
+
+    def constant_outputs(self, truth: Doubles, weights: Floats) -> Doubles:
+        return np.array([np.average(truth, weights=weights)])
+
+    def trees(self, **settings: Any) -> list[Any]:
+        return [HistGradientBoostingRegressor(**settings)]
+
+
+class AbsoluteLoss(SquaredLoss):
+    loss_name = "absolute error / scale"
+
+    @property
+    def levels(self) -> list[float]:
+        return [0.5]
+
+    def losses(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """Twice the pinball loss, which at the median is the absolute error."""
+        above = targets - logits
+        return (above.abs() + above * _tilts(tuple(self.levels), logits.device)).mean(1)
+
+    def constant_outputs(self, truth: Doubles, weights: Floats) -> Doubles:
+        return _quantiles(truth, self.levels, weights)
+
+    def shift(self, logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+        """Each level is moved outward by a row, as a conformal interval's ends are."""
+        levels = np.array(self.levels)
+        levels = (levels + (2 * levels - 1) / (len(logits) + 1)).clip(0, 1)
+        residuals = (targets.cpu() - logits.cpu()).numpy().T
+        each = (
+            _quantiles(*pair, weights.cpu().numpy()) for pair in zip(residuals, levels, strict=True)
+        )
+        return torch.tensor(np.array(list(each))).float()
+
+    def trees(self, **settings: Any) -> list[Any]:
+        return [
+            HistGradientBoostingRegressor("quantile", quantile=q, **settings) for q in self.levels
+        ]
+
+
+class PinballLoss(AbsoluteLoss):
+    loss_name, bias_rows = "2 x pinball loss / scale", "held out"
+
+    @property
+    def levels(self) -> list[float]:
+        return cast(Quantiles, self.target.outputs).levels
+
+    def imitating(self, outputs: Doubles) -> NDArray[Any]:
+        return self.targets(outputs)[:, 0]
+
+    def outputs(self, logits: Tensor) -> Floats:
+        return np.maximum.accumulate(super().outputs(logits), axis=1)
+
+
+class HuberLoss(SquaredLoss):
+    loss_name = "Huber's loss / (delta x scale)"
+
+    def losses(self, logits: Tensor, targets: Tensor) -> Tensor:
+        delta = self.target.loss_parameter / self.target.scale
+        return functional.smooth_l1_loss(logits, targets, reduction="none", beta=delta)[:, 0]
+
+    def constant_outputs(self, truth: Doubles, weights: Floats) -> Doubles:
+        """By iterated reweighting, from the median."""
+        value, delta = _quantiles(truth, 0.5, weights), self.target.loss_parameter
+        for _ in range(30):
+            value = np.asarray(
+                np.average(truth, weights=weights / np.maximum(abs(truth - value), delta))
+            )
+        return np.array([value])
+
+    def trees(self, **settings: Any) -> list[Any]:
+        """They have no such loss."""
+        return [HistGradientBoostingRegressor("absolute_error", **settings)]
+
+
+@cache
+def _tilts(levels: tuple[float, ...], device: torch.device) -> Tensor:
+    """Kept, so that no step waits for a copy to the GPU."""
+    return 2 * torch.tensor(levels, device=device) - 1
+
+
+def _quantiles(values: NDArray[Any], levels: ArrayLike, weights: NDArray[Any]) -> Doubles:
+    return np.asarray(
+        np.quantile(
+            values, np.asarray(levels), weights=weights.astype(np.float64), method="inverted_cdf"
+        )
+    )
