@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 DEMO := build/demo
 KERNEL := runtime/xf_runtime/_backends/native/kernel.so
-INTEGRATION := tests/runtime/test_spark.py
+INTEGRATION := tests/integration
 CPP := $(wildcard runtime/kernel/*.h runtime/kernel/*.cpp tests/kernel/*.cpp)
 TIDY_FLAGS := -std=c++17 -Iruntime/kernel -DXF_VARIANT=xf_plain -DXF_LANES=8 -DXF_GROUP=3
 

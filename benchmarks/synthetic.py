@@ -88,7 +88,7 @@ def model(
         {"preset": None if is_student else preset, "epochs": epochs, "refit": False}
     )
     loaded = dataset(rows)
-    training, validation = Splitter(loaded, seed=0).hold_out(0.2, 1_000)
+    training, validation = Splitter(loaded, seed=0).hold_out()
     information = mutual_information(loaded, training, seed=0)
     shape = Shape(TYPICAL_ROWS, len(information))
     recipe = (

@@ -169,6 +169,7 @@ def invoke(command, *arguments, **options):
         "xf-train": "xf_trainer._cli",
         "xf-export": "xf_export._cli",
         "xf-score": "xf_runtime._cli.score",
+        "xf-evaluate": "xf_runtime._cli.evaluate",
         "xf-inspect": "xf_runtime._cli.inspect",
     }[command]
     main = importlib.import_module(module).main

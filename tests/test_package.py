@@ -17,7 +17,7 @@ from tests import support
 from tests.support import ROOT, invoke, refusal, succeed
 from xf_trainer._settings import presets as _presets
 
-COMMANDS = ("xf-train", "xf-export", "xf-score", "xf-inspect")
+COMMANDS = ("xf-train", "xf-export", "xf-score", "xf-evaluate", "xf-inspect")
 HEAVY = (
     "torch",
     "pandas",

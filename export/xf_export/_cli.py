@@ -20,7 +20,9 @@ Examples:
 @click.command("xf-export", cls=Command, epilog=_EXAMPLES)
 @click.argument("model", metavar="DIR", type=PATH)
 @click.option("--precision", type=click.Choice(PRECISIONS), default="fp32", show_default=True)
-@click.option("--data", metavar="FILE", type=PATH, help="For int8: real rows, with their target.")
+@click.option(
+    "--data", metavar="FILE", type=PATH, help="Real rows: for int8, or to explain against."
+)
 @click.option("--trt", is_flag=True, help="Build a TensorRT engine as well.")
 @click.option("--fused", is_flag=True, help="Compile the whole model as one fp16 GPU kernel.")
 @click.option(

@@ -1,6 +1,7 @@
 """What `xf-export` does. Everything is built and checked in memory before any file is written."""
 
 import logging
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -28,8 +29,10 @@ from xf_runtime._format import (
     Card,
     EngineFile,
     GraphFile,
+    graph_name,
     read_model_file,
 )
+from xf_runtime._scoring import make_background
 from xf_runtime._tables import ReadOptions
 
 if TYPE_CHECKING:
@@ -63,7 +66,8 @@ def export_model(
     Args:
         model: the folder that training wrote.
         precision: "fp32", "fp16" or "int8". The fp32 graph, `model.onnx`, is written in any case.
-        data: for int8, a table with the target, to calibrate and judge it on.
+        data: real rows, of which a background for explanations is made. For int8, they calibrate
+            and judge it instead, and need their target.
         trt: build a TensorRT engine from the graph.
         fused: compile the fused kernel, which is always in fp16.
         gpu_arch: the compute capability to compile it for, such as 90. By default this GPU's.
@@ -86,7 +90,6 @@ def export_model(
     for is_wrong, complaint in (
         (is_int8 and (trt or fused), "int8 is for the CPU only. For a GPU, use fp16."),
         (is_int8 and data is None, "int8 needs --data: real rows, with their target."),
-        (data is not None and not is_int8, "--data is for --precision int8."),
         (gpu_arch is not None and not fused, "--gpu-arch is for the kernel. Add --fused."),
         (max_batch is not None and not (trt or fused), "--max-batch is for --trt or --fused."),
     ):
@@ -100,23 +103,52 @@ def export_model(
     library = installed_library() if trt else None
 
     from xf_export._architectures import read_checkpoint
-    from xf_export._onnx import export_graph, export_int8, export_raw_graph
+    from xf_export._data import background_in, given_background, sample_rows
+    from xf_export._onnx import (
+        export_graph,
+        export_int8,
+        export_raw_graph,
+        run_in_chunks,
+        with_background,
+    )
 
     source = local_path(model)
     checkpoint = read_checkpoint(source)
     folder = source if out is None else _check_copy(local_path(out), checkpoint.card)
-    graphs = {"fp32": export_graph(checkpoint, "fp32")}
+    if (kept := background_in(source)) is not None:
+        checkpoint = replace(checkpoint, background=kept)
+    card, graphs, built = (
+        checkpoint.card,
+        {"fp32": export_graph(checkpoint, "fp32")},
+        list[EngineFile](),
+    )
+    if data is not None:
+        rows, truth = sample_rows(
+            card.schema, Path(data), reading, on_bad_value, with_target=is_int8
+        )
+        if not is_int8 or checkpoint.background is None:
+            background = make_background(
+                card.schema, card.architecture, rows, run_in_chunks(graphs["fp32"])
+            )
+            checkpoint, (others, built) = (
+                replace(checkpoint, background=background),
+                given_background(folder, background),
+            )
+            graphs = {
+                graph.precision: graph
+                for graph in (*others, with_background(graphs["fp32"], background))
+            }
+        if is_int8:
+            graphs["int8"] = export_int8(checkpoint, graphs["fp32"], rows, truth, Path(data))
     if precision == "fp16" or fused:
         graphs["fp16"] = export_graph(checkpoint, "fp16")
-    if data is not None:
-        graphs["int8"] = export_int8(checkpoint, graphs["fp32"], Path(data), reading, on_bad_value)
 
-    files = {Path(graph.name): graph.content for graph in graphs.values()}
+    files = {Path(graph_name(own)): graph.content for own, graph in graphs.items()}
     if folder != source:  # the card comes first: it marks the folder as this model's
         files = {Path(n): read_model_file(source / n) for n in (CARD_FILE, WEIGHTS_FILE)} | files
     if raw_inputs:
         files[Path(RAW_GRAPH_FILE)] = export_raw_graph(checkpoint, graphs["fp32"])
-    engines = []
+    engines = [engine.built_from(graphs[engine.record.precision]) for engine in built]
     if fused:
         engines.append(_fused_engine(checkpoint, graphs["fp16"], gpu_arch, max_batch))
     if library:
@@ -124,7 +156,7 @@ def export_model(
     with locked(folder):  # as training does while it replaces the folder
         _require_unchanged(source, checkpoint.card)
         _write(folder if out is None else _check_copy(folder, checkpoint.card), files, engines)
-    return folder / graphs[precision].name
+    return folder / graph_name(precision)
 
 
 def _require_unchanged(source: Path, card: Card) -> None:

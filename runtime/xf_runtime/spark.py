@@ -7,12 +7,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from xf_runtime._base import require_extra
 from xf_runtime._format import Bundle
-from xf_runtime._scoring import Predictor, ScoringOptions, check_keep
+from xf_runtime._scoring import Explaining, Predictor, ScoringOptions, check_keep, result_fields
 from xf_runtime._tables import ReadOptions, Request, select_columns
 
 __all__ = ["score"]
@@ -34,11 +33,13 @@ def score(
     date_format: str | None = None,
     decimal: str | None = None,
     threshold: float | None = None,
+    **explaining: Any,
 ) -> Any:
     """A dataframe of the kept columns, `prediction`, and `probability_<label>` for each class.
 
     `model` is read on the driver and broadcast, so executors need no access to its path. They do
-    need excelformer and a backend. The other arguments are those of `Predictor.load`.
+    need excelformer and a backend. The other arguments are those of `Predictor.load` and
+    `Predictor.score`.
     """
     require_extra("spark", "pyspark", purpose="Scoring on Spark")
     from pyspark.sql.pandas.types import from_arrow_type
@@ -52,8 +53,8 @@ def score(
         reading=ReadOptions(date_format=date_format, decimal=decimal),
     )
     bundle = Bundle.read(Path(model), backend, precision)
-    schema = bundle.graph.card.schema
-    target, keep = options.applied_to(schema.target), check_keep(keep, schema.target)
+    schema, asked = options.applied_to(bundle.graph.card.schema), Explaining(**explaining)
+    keep = check_keep(keep, schema, asked)
     # On the driver, so that a missing column fails at once, and only needed ones are sent.
     positions = select_columns(
         dataframe.columns, Request.keeping(schema.names, keep), "the dataframe"
@@ -64,16 +65,18 @@ def score(
     names = list(positions)
 
     types = [dataframe.schema[positions[name]].dataType for name in keep]
-    no_rows = target.outputs.arrays(np.zeros((0, target.outputs.width), np.float32))
-    types += [from_arrow_type(array.type) for array in no_rows]
-    result = StructType(list(map(StructField, [*keep, *target.outputs.columns], types)))
+    added = result_fields(schema, asked)
+    types += map(from_arrow_type, added.types)
+    result = StructType(list(map(StructField, [*keep, *added.names], types)))
 
     shared = dataframe.sparkSession.sparkContext.broadcast(bundle)
     identity = bundle.graph.sha256 + repr([engine.record for engine in bundle.engines.values()])
 
     def score_partition(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         tables = (batch.rename_columns(names) for batch in batches)
-        for scored in _predictor(identity, shared, options).score_batches(tables, keep):
+        for scored in _predictor(identity, shared, options).score_batches(
+            tables, keep, **explaining
+        ):
             yield from scored.to_batches()
 
     return needed.mapInArrow(score_partition, result)

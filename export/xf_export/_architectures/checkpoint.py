@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xf_runtime._base import Doubles, Floats, Integers
+from xf_runtime._base import Doubles, Encoded, Floats, Integers
 from xf_runtime._format import Card
 
 Tensors = dict[str, NDArray[Any]]
@@ -90,6 +90,7 @@ class Checkpoint:
     members: list[Member]
     output_bias: float
     output_scale: float
+    background: Encoded | None = None
 
 
 def search_tables(slots: Slots) -> tuple[Floats, Floats]:

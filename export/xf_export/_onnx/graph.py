@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from xf_export._architectures import Checkpoint, kernel_tensors
@@ -12,7 +14,9 @@ from xf_export._onnx.builder import Builder, Value, as_output
 from xf_export._onnx.network import Network
 from xf_export._onnx.preprocessing import encoded_inputs, locate
 from xf_export._onnx.verify import verify
+from xf_runtime._base import Encoded
 from xf_runtime._format import (
+    BACKGROUND_KEY,
     CARD_KEY,
     CHECKSUM_KEY,
     CHECKSUM_LENGTH,
@@ -44,6 +48,8 @@ def build_graph(
     )
     if precision == "fp32" and checkpoint.card.architecture.suits_kernels:
         model.meta[KERNEL_KEY] = json.dumps(_kernel_index(g, checkpoint))
+    if checkpoint.background is not None:
+        model.meta[BACKGROUND_KEY] = json.dumps(checkpoint.background.to_json())
     return model
 
 
@@ -101,7 +107,19 @@ _LINKS = {"identity": _rescaled, "softmax": _softmax, "log": _exponential, "orde
 
 def sealed(model: ir.Model, metadata: dict[str, str]) -> bytes:
     """Serialise a graph with its metadata and, last of all, its checksum."""
-    proto = ir.to_proto(model)
+    return _sealed(ir.to_proto(model), metadata)
+
+
+def with_background(graph: GraphFile, background: Encoded) -> GraphFile:
+    """The same graph in all else."""
+    proto = onnx.load_from_string(graph.content)
+    metadata = {entry.key: entry.value for entry in proto.metadata_props[:-1]}
+    del proto.metadata_props[:]
+    metadata[BACKGROUND_KEY] = json.dumps(background.to_json())
+    return replace(graph, content=_sealed(proto, metadata))
+
+
+def _sealed(proto: onnx.ModelProto, metadata: dict[str, str]) -> bytes:
     for key, value in (metadata | {CHECKSUM_KEY: "0" * CHECKSUM_LENGTH}).items():
         proto.metadata_props.add(key=key, value=value)
     return seal(proto.SerializeToString())

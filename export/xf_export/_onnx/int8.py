@@ -1,7 +1,6 @@
 """The int8 graph: calibrated on real rows, and judged by its loss on them."""
 
 import logging
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,24 +10,24 @@ from xf_export._architectures import Checkpoint
 from xf_export._onnx.graph import activations_graph, build_graph, to_file
 from xf_runtime._backends import CpuBackend, Runner
 from xf_runtime._base import Doubles, Encoded, InputError, ModelError, format_table, thread_count
-from xf_runtime._encoding import Encoder
-from xf_runtime._format import Bundle, GraphFile, Probes, Schema
+from xf_runtime._format import Bundle, GraphFile, Probes
 from xf_runtime._monitoring import Evaluation, Measures, Metrics, describe_metrics, main_metrics
-from xf_runtime._tables import ReadOptions, Request, find_files, read_files
 
 logger = logging.getLogger(__name__)
 
 _MOST_GROWTH = 0.01
 _FEWEST_ROWS = 100
-_MOST_ROWS = 20_000
 _CALIBRATION_ROWS = 512
 
 
 def export_int8(
-    checkpoint: Checkpoint, exact: GraphFile, data: Path, reading: ReadOptions, on_bad_value: str
+    checkpoint: Checkpoint, exact: GraphFile, rows: Encoded, truth: Doubles, data: Path
 ) -> GraphFile:
-    card = checkpoint.card
-    rows, truth = _sample(card.schema, data, reading, on_bad_value)
+    card, rows, truth = checkpoint.card, rows[~np.isnan(truth)], truth[~np.isnan(truth)]
+    if len(truth) < _FEWEST_ROWS:
+        raise InputError(
+            f"{data} has {len(truth)} rows with a target; judging int8 takes {_FEWEST_ROWS}."
+        )
     model = build_graph(checkpoint, "int8", _ranges(checkpoint, rows[:_CALIBRATION_ROWS]))
     # The graph must carry its own answers to the probes, so it is first run without checking them.
     draft = CpuBackend(Bundle(to_file(model, card, "int8")), n_threads=1, device_index=0)
@@ -57,31 +56,6 @@ def export_int8(
             "another way to speed."
         )
     return graph
-
-
-def _sample(
-    schema: Schema, data: Path, reading: ReadOptions, on_bad_value: str
-) -> tuple[Encoded, Doubles]:
-    """Rows with a target, drawn evenly from the whole file: it may be sorted."""
-    encoder, random = Encoder(schema, on_bad_value), np.random.default_rng(0)
-    kept: Sequence[np.ndarray] = []
-    for batch in read_files(
-        find_files([data]), Request([*schema.names, schema.target.name]), reading
-    ):
-        rows, truth = encoder.encode(batch)[0], encoder.encode_target(batch) - schema.target.origin
-        new = [
-            part[~np.isnan(truth)]
-            for part in (random.random(len(truth)), rows.numbers, rows.codes, truth)
-        ]
-        joined = [np.concatenate(pair) for pair in zip(kept, new, strict=True)] if kept else new
-        lowest_draws = np.argsort(joined[0])[:_MOST_ROWS]
-        kept = [part[lowest_draws] for part in joined]
-    _, numbers, codes, truth = kept
-    if len(truth) < _FEWEST_ROWS:
-        raise InputError(
-            f"{data} has {len(truth)} rows with a target; judging int8 takes {_FEWEST_ROWS}."
-        )
-    return Encoded(numbers, codes), truth
 
 
 def _ranges(checkpoint: Checkpoint, rows: Encoded) -> list[tuple[float, float]]:

@@ -30,6 +30,14 @@ class Encoded:
     def __getitem__(self, rows: slice | Integers | Flags) -> "Encoded":
         return Encoded(self.numbers[rows], self.codes[rows])
 
+    def to_json(self) -> dict[str, Any]:
+        numbers = np.where(np.isnan(self.numbers), np.array(None), self.numbers)
+        return {"numbers": numbers.tolist(), "codes": self.codes.tolist()}
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "Encoded":
+        return cls(np.array(data["numbers"], np.float32), np.array(data["codes"], np.int32))
+
     def inputs(self) -> dict[str, NDArray[Any]]:
         """The graph's inputs by name. An empty group has none."""
         groups: dict[str, NDArray[Any]] = {"numbers": self.numbers, "codes": self.codes}

@@ -30,7 +30,7 @@ class NoDeviceError(BackendError):
 
 
 class DataQualityError(ExcelFormerError):
-    """The scored rows passed a limit that the user set."""
+    """The scored rows, or a model, failed a gate that the user set."""
 
 
 def require_extra(extra: str, *modules: str, purpose: str) -> None:

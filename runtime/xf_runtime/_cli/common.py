@@ -5,16 +5,21 @@ import math
 import os
 import sys
 from collections.abc import Callable
+from dataclasses import fields
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import click
 
+from xf_runtime._backends import BACKEND_CHOICES, SCORING_PRECISIONS
 from xf_runtime._base import DataQualityError, ExcelFormerError, worded_for_a_command
 from xf_runtime._cli.signals import stopping_on_signals
+from xf_runtime._encoding import ON_BAD_VALUE
+from xf_runtime._scoring import ScoringOptions
 from xf_runtime._tables import ReadOptions
 
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
 PATH = click.Path(path_type=Path, allow_dash=True, readable=False)
@@ -82,6 +87,37 @@ def reading_options(command: F) -> F:
     ):
         command = option(command)
     return command
+
+
+def scoring_options(command: F) -> F:
+    """How to run a model."""
+    for option in (
+        click.option(
+            "--on-bad-value",
+            type=click.Choice(ON_BAD_VALUE),
+            default=ScoringOptions.on_bad_value,
+            help="Stop at a cell that cannot be read, or count it and take it as missing.",
+        ),
+        click.option(
+            "--device-index", type=click.IntRange(min=0), default=0, help="Which GPU to use."
+        ),
+        threads_option,
+        click.option(
+            "--precision",
+            type=click.Choice(SCORING_PRECISIONS),
+            help="Default: the engine's, or fp32.",
+        ),
+        click.option(
+            "--backend", type=click.Choice(BACKEND_CHOICES), default=ScoringOptions.backend
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+def pop_fields(kind: type[T], options: dict[str, Any]) -> T:
+    """A dataclass, from the options that bear its fields' names."""
+    return kind(**{own.name: options.pop(own.name) for own in fields(cast(Any, kind))})
 
 
 def pop_reading(options: dict[str, Any]) -> ReadOptions:

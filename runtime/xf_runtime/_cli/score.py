@@ -1,24 +1,22 @@
 """`xf-score`."""
 
 import logging
-from dataclasses import fields
 from typing import Any
 
 import click
 
-from xf_runtime._backends import BACKEND_CHOICES, SCORING_PRECISIONS
 from xf_runtime._base import format_table, progress_bar
 from xf_runtime._cli.common import (
     PATH,
     Amount,
     Command,
+    pop_fields,
     pop_reading,
     reading_options,
-    threads_option,
+    scoring_options,
 )
-from xf_runtime._encoding import ON_BAD_VALUE
 from xf_runtime._monitoring import COUNTS, describe_metrics
-from xf_runtime._scoring import Report, ScoringJob, ScoringOptions, run_job
+from xf_runtime._scoring import Explaining, Report, ScoringJob, ScoringOptions, run_job
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +25,7 @@ _MOST_COLUMNS_SHOWN = 10
 _EXAMPLES = """\b
 Examples:
   xf-score models/churn today.csv --out scores.csv --keep customer_id
+  xf-score models/loans today.csv --out decisions.csv --reasons 3
   xf-score models/churn 'lake/*.parquet' --out scores.parquet --report report.json --max-drift 0.3
 
 Exit status: 0 done; 2 bad usage, input or model; 3 a gate failed; 1 anything else."""
@@ -43,18 +42,11 @@ Exit status: 0 done; 2 bad usage, input or model; 3 a gate failed; 1 anything el
     metavar="NUMBER",
     help="Predict the second class from this probability up. Default: the model's.",
 )
-@click.option("--backend", type=click.Choice(BACKEND_CHOICES), default=ScoringOptions.backend)
-@click.option(
-    "--precision", type=click.Choice(SCORING_PRECISIONS), help="Default: the engine's, or fp32."
-)
-@threads_option
-@click.option("--device-index", type=click.IntRange(min=0), default=0, help="Which GPU to use.")
-@click.option(
-    "--on-bad-value",
-    type=click.Choice(ON_BAD_VALUE),
-    default=ScoringOptions.on_bad_value,
-    help="Stop at a cell that cannot be read, or count it and take it as missing.",
-)
+@click.option("--explain", is_flag=True, help="Add each column's contribution to the score.")
+@click.option("--reasons", default=0, metavar="K", help="Add the K columns that raised it most.")
+@click.option("--label", metavar="CLASS", help="The class to explain.")
+@click.option("--effort", default=1.0, metavar="FACTOR", help="On the work of explaining.")
+@scoring_options
 @click.option("--report", type=PATH, help="Write counts, drift and speed to this JSON file.")
 @click.option("--max-unseen", type=Amount(0, 1), metavar="SHARE", help="Limit on unseen levels.")
 @click.option("--max-drift", type=Amount(0), metavar="PSI", help="Limit on drift from training.")
@@ -74,7 +66,8 @@ def main(**options: Any) -> None:
     An INPUT is a file, a folder or a glob. As an INPUT or as --out, - is CSV on standard input or
     output. The output has the kept columns, the prediction, and any probabilities or quantiles.
     """
-    job = ScoringJob(**{field.name: options.pop(field.name) for field in fields(ScoringJob)})
+    options["explaining"] = pop_fields(Explaining, options)
+    job = pop_fields(ScoringJob, options)
     scoring = ScoringOptions(reading=pop_reading(options), **options)
     with progress_bar(logger, unit=" rows", unit_scale=True) as bar:
         report = run_job(job, scoring, int if bar is None else bar.update)

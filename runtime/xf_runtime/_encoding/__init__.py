@@ -4,12 +4,20 @@ from xf_runtime._encoding.bins import count_codes, count_numbers, decile_edges, 
 from xf_runtime._encoding.cells import CellError, column_array, naming_the_cell
 from xf_runtime._encoding.date_text import split_dates
 from xf_runtime._encoding.decimal_marks import learn_marks, shown_mark
-from xf_runtime._encoding.encoder import ON_BAD_VALUE, Encoder
+from xf_runtime._encoding.encoder import ON_BAD_VALUE, Encoder, class_of
 from xf_runtime._encoding.free_text import LENGTH, Projection
+from xf_runtime._encoding.given import given_outputs, given_weights
 from xf_runtime._encoding.kind import Repairs, Verdict
 from xf_runtime._encoding.kinds import KINDS, judge
 from xf_runtime._encoding.levels import as_text, canonical
 from xf_runtime._encoding.number import NumberEncoder, finite_numbers, holds_numbers
 from xf_runtime._encoding.sentinels import without_sentinels
 from xf_runtime._encoding.terms import TERM_BITS, as_words, terms_of
-from xf_runtime._encoding.text import MISSING_SPELLINGS, blank_missing, flags, is_text, matches
+from xf_runtime._encoding.text import (
+    MISSING_SPELLINGS,
+    blank_missing,
+    flags,
+    is_text,
+    matches,
+    to_numpy,
+)

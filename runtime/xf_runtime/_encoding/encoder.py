@@ -1,5 +1,7 @@
 """A batch of raw rows to the graph's inputs, and its target column to values or class indices."""
 
+import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,6 +14,7 @@ from xf_runtime._base import (
     Doubles,
     Encoded,
     Floats,
+    InputError,
     Integers,
     quoted,
     require_choice,
@@ -25,7 +28,7 @@ from xf_runtime._encoding.number import finite_numbers
 from xf_runtime._encoding.sentinels import without_sentinels
 from xf_runtime._encoding.text import blank_missing, flags
 from xf_runtime._format import Column, Schema, too_new
-from xf_runtime._tables import Batch, has_pandas_type, spelled_out
+from xf_runtime._tables import Batch, Source, has_pandas_type, spelled_out
 
 ON_BAD_VALUE = ("error", "missing")
 _LARGEST = np.finfo(np.float32).max
@@ -154,3 +157,17 @@ class Encoder:
                 if unknown.any():
                     raise CellError(int(unknown.argmax()), "is not a class that the model knows.")
         return np.where(codes < FIRST_LEVEL_CODE, np.nan, codes - FIRST_LEVEL_CODE)
+
+
+def class_of(schema: Schema, label: object, flag: str) -> int:
+    """The place of a class that an option names, however the target's column might spell it."""
+    target, place = schema.target, math.nan
+    with suppress(InputError):
+        if target.classes:
+            cell = Batch(pa.table({target.name: [str(label)]}), Source(flag))
+            place = Encoder(schema).encode_target(cell)[0]
+    if math.isnan(place):
+        raise InputError(
+            f"{flag} names the class {quoted(label)}, but the target is {target.describe()}."
+        )
+    return int(place)

@@ -24,6 +24,7 @@ from xf_runtime._format.engine_file import (
     record_path,
 )
 from xf_runtime._format.graph_file import (
+    BACKGROUND_KEY,
     CARD_KEY,
     CHECKSUM_KEY,
     CHECKSUM_LENGTH,

@@ -53,6 +53,10 @@ class Architecture:
     def d_head(self) -> int:
         return self.d_model // self.n_heads
 
+    def products(self, f: int) -> int:
+        """The multiplications that one row of `f` features takes, in the layers."""
+        return self.n_members * self.n_layers * f * self.d_model * (5 * self.d_model + f)
+
     @property
     def suits_kernels(self) -> bool:
         """Whether it has the pooled head, the mask and looked-up embeddings, as the kernels do."""

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from xf_runtime._base import BackendError, ModelError, NoDeviceError, write_bytes
@@ -52,6 +52,10 @@ class EngineFile:
     @property
     def remedy(self) -> str:
         return _remedy(self.record.backend)
+
+    def built_from(self, graph: GraphFile) -> "EngineFile":
+        """For a graph that differs from its own only in the metadata."""
+        return replace(self, record=replace(self.record, graph_sha256=graph.sha256))
 
     def files(self) -> dict[str, bytes]:
         """By their paths in a model's folder. The record, which names the others, is last."""

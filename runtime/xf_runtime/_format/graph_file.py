@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from xf_runtime._base import Floats, ModelError
+from xf_runtime._base import Encoded, Floats, ModelError
 from xf_runtime._format.card import CARD_FILE, Card, damaged, read_model_file, sha256
 
 PRECISIONS = ("fp32", "fp16", "int8")
@@ -21,6 +21,7 @@ CARD_KEY = "excelformer.card"
 PRECISION_KEY = "excelformer.precision"
 SOURCE_KEY = "excelformer.weights_sha256"
 KERNEL_KEY = "excelformer.kernel"
+BACKGROUND_KEY = "excelformer.background"
 CHECKSUM_KEY = "excelformer.sha256"
 CHECKSUM_LENGTH = 64
 
@@ -67,11 +68,16 @@ class GraphFile:
             for name, entry in json.loads(bytes(_metadata(self.content)[KERNEL_KEY])).items()
         }
 
+    def background(self) -> Encoded | None:
+        """The synthetic rows that explanations compare with, if it has been given any."""
+        stored = _metadata(self.content).get(BACKGROUND_KEY)
+        return None if stored is None else Encoded.from_json(json.loads(bytes(stored)))
+
     def was(self, checksum: str) -> bool:
         """Whether this is the graph that had `checksum`, perhaps before it was given a kernel."""
         if checksum == self.sha256 or not self.has_kernel_tensors:
             return checksum == self.sha256
-        # The kernel's entry lies between those of the precision and the checksum.
+        # Entries that the first release lacked lie between those of the precision and the checksum.
         marker = self.content.rindex(PRECISION_KEY.encode()) + len(PRECISION_KEY)
         start, end = (
             marker + 2 + len(self.precision),

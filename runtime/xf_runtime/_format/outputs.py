@@ -13,6 +13,7 @@ from xf_runtime._base import Doubles, Floats, Integers
 Label = str | int | float | bool
 Link = Literal["identity", "softmax", "log", "ordered"]
 
+_TINY = 1e-36  # about the least probability that every backend can give
 LARGEST_LOG = 75.0
 """The log link clamps its input to this size, so that a prediction is positive and finite."""
 
@@ -62,6 +63,14 @@ class Outputs(ABC):
     def central(self, outputs: NDArray[Any]) -> NDArray[Any]:
         """Those that the prediction is made of."""
         return outputs
+
+    def explained(self, outputs: Floats, classes: Integers) -> Doubles:
+        """What contributions add up to, given a class for each row that has any."""
+        return self.central(outputs)[:, 0].astype(np.float64) + self.origin
+
+    def usual_classes(self, outputs: Floats) -> Integers:
+        """Those that are explained unless another is asked for."""
+        return np.full(len(outputs), self.width - 1)
 
     def error(self, found: NDArray[Any], expected: NDArray[Any]) -> float:
         """The largest, in the unit that tolerances are stated in."""
@@ -129,6 +138,15 @@ class Probabilities(Outputs):
         if self.threshold is None:
             return np.asarray(outputs.argmax(axis=1))
         return (outputs[:, 1] >= np.float64(self.threshold)).astype(np.int64)
+
+    def explained(self, outputs: Floats, classes: Integers) -> Doubles:
+        """The log-odds. The other classes are summed, since 1 - p loses its digits near 1."""
+        is_own = classes[:, None] == np.arange(self.width)
+        own, others = outputs[is_own], np.where(is_own, 0, outputs).sum(axis=1, dtype=np.float64)
+        return np.asarray(np.log(own.astype(np.float64).clip(_TINY) / others.clip(_TINY)))
+
+    def usual_classes(self, outputs: Floats) -> Integers:
+        return self.winners(outputs) if self.width > 2 else super().usual_classes(outputs)
 
     def predictions(self, outputs: Floats) -> NDArray[Any]:
         return np.asarray(np.array(self.classes).take(self.winners(outputs)))

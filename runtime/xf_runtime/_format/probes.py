@@ -46,14 +46,8 @@ class Probes:
         return worst
 
     def to_json(self) -> dict[str, Any]:
-        numbers = self.rows.numbers
-        return {
-            "numbers": np.where(np.isnan(numbers), np.array(None), numbers).tolist(),
-            "codes": self.rows.codes.tolist(),
-            "outputs": self.outputs.tolist(),
-        }
+        return self.rows.to_json() | {"outputs": self.outputs.tolist()}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Probes":
-        rows = Encoded(np.array(data["numbers"], np.float32), np.array(data["codes"], np.int32))
-        return cls(rows, np.array(data["outputs"], np.float32))
+        return cls(Encoded.from_json(data), np.array(data["outputs"], np.float32))

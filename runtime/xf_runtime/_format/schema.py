@@ -1,5 +1,6 @@
 """What a model expects of a table, and what it predicts."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xf_runtime._base import FIRST_LEVEL_CODE, Codes, Doubles, Encoded, Flags, quoted
+from xf_runtime._base import FIRST_LEVEL_CODE, Codes, Doubles, Encoded, Flags, Integers, quoted
 from xf_runtime._format.crosses import Cross
 from xf_runtime._format.outputs import OUTPUTS, Label, Outputs
 
@@ -201,6 +202,28 @@ class Schema:
             return rows
         codes = [cross.codes(self.inputs_of(cross.columns, rows)) for cross in self.crosses]
         return Encoded(rows.numbers, np.vstack([rows.codes.T[: len(self.categorical)], *codes]).T)
+
+    @cached_property
+    def owners(self) -> Integers:
+        """For each feature but the crosses, its column's place in `columns`."""
+        places = {name: i for i, name in enumerate(self.names)}
+        return np.array(
+            [places[name] for name, s in self.spans.items() for _ in range(s.start, s.stop)]
+        )
+
+    def spliced(self, is_own: Flags, own: Encoded, others: Encoded) -> Encoded:
+        """Rows whose every column comes from one of two, as `is_own` [..., n_columns] says.
+
+        The three are broadcast together, and then flattened.
+        """
+        parts, n = [], len(self.categorical)
+        for owners, mine, theirs in (
+            (self.owners[: self.n_numbers], own.numbers, others.numbers),
+            (self.owners[self.n_numbers :], own.codes[..., :n], others.codes[..., :n]),
+        ):
+            cells = np.where(is_own[..., owners], mine, theirs)
+            parts.append(cells.reshape(math.prod(cells.shape[:-1]), len(owners)))
+        return self.crossed(Encoded(*parts))
 
     def with_features(self, is_kept: Flags) -> "Schema":
         kept = ((column, is_kept[self.spans[column.name]]) for column in self.columns)

@@ -1,9 +1,12 @@
 """Counts, drift and metrics over the rows that are scored."""
 
+from xf_runtime._monitoring.bootstrap import Bootstrap, Estimate, Judged, describe_estimate
 from xf_runtime._monitoring.decisions import Decisions
 from xf_runtime._monitoring.drift import fit_reference
 from xf_runtime._monitoring.evaluation import Evaluation
 from xf_runtime._monitoring.metrics import (
+    HIGHER_IS_BETTER,
+    LOWER_IS_BETTER,
     Measures,
     Metrics,
     as_error,
@@ -12,4 +15,5 @@ from xf_runtime._monitoring.metrics import (
     main_metrics,
 )
 from xf_runtime._monitoring.monitor import COUNTS, Monitor
+from xf_runtime._monitoring.thresholds import threshold_table
 from xf_runtime._monitoring.totals import Totals, is_sum

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -13,14 +13,14 @@ import numpy as np
 from xf_runtime._base import (
     STANDARD_STREAM,
     DataQualityError,
-    InputError,
     atomic_write,
-    local_path,
     quoted,
     sync,
 )
 from xf_runtime._format import Bundle
 from xf_runtime._monitoring import Decisions, Evaluation, Totals, main_metrics
+from xf_runtime._scoring.destinations import check_destinations
+from xf_runtime._scoring.explaining import Explaining
 from xf_runtime._scoring.options import ScoringOptions, check_keep
 from xf_runtime._scoring.predictor import Predictor
 from xf_runtime._tables import Request, Write, find_files, open_output, output_format, read_files
@@ -40,6 +40,7 @@ class ScoringJob:
     min_rows: int | None = None
     escape_formulas: bool = False
     evaluate: bool = False
+    explaining: Explaining = field(default_factory=Explaining)
 
     @property
     def is_gated(self) -> bool:
@@ -49,9 +50,11 @@ class ScoringJob:
 def run_job(job: ScoringJob, options: ScoringOptions, progress: Callable[[int], object]) -> Report:
     """Score the job's files. `progress` is told the number of rows in each batch written."""
     files = find_files(job.inputs)
-    _check_destinations(job, files)
+    output_format(job.out)
+    out = None if job.out == STANDARD_STREAM else job.out
+    check_destinations({"--report": job.report, "--out": out}, job.inputs, files, [job.model])
     bundle = Bundle.read(job.model, options.backend, options.precision)
-    keep = check_keep(job.keep, bundle.graph.card.schema.target)
+    keep = check_keep(job.keep, bundle.graph.card.schema, job.explaining)
     failure = None
     # The report is on disk before the output takes its name, and takes its own only after that.
     with (
@@ -87,16 +90,16 @@ def _score(
     progress: Callable[[int], object],
 ) -> Report:
     schema, is_csv = predictor._schema, output_format(job.out) == "csv"
-    target = predictor._target
+    target = schema.target
     request = Request.keeping([*schema.names, *([target.name] if job.evaluate else [])], keep)
     evaluation, n_evaluated = Evaluation(target), 0
     decisions = Decisions(target)
     with closing(
-        predictor._stream(read_files(files, request, predictor._options.reading))
+        predictor._stream(read_files(files, request, predictor._options.reading), job.explaining)
     ) as stream:
         for _, of_one_file in groupby(stream, lambda scored: id(scored.batch.source)):
             totals = Totals(schema)
-            for batch, rows, outputs in of_one_file:
+            for batch, rows, outputs, explanations in of_one_file:
                 totals.add(rows.numbers)
                 decisions.add(outputs)
                 if job.evaluate:
@@ -104,7 +107,11 @@ def _score(
                     known = ~np.isnan(truth)
                     evaluation.add(truth[known], outputs[known])
                     n_evaluated += int(known.sum())
-                write(predictor._results(batch.table, keep, outputs, as_text=is_csv))
+                write(
+                    predictor._results(
+                        batch.table, keep, job.explaining, outputs, explanations, as_text=is_csv
+                    )
+                )
                 progress(len(outputs))
             totals.warn(batch.source.name)
     decisions.warn("rows")
@@ -115,27 +122,6 @@ def _score(
             "metrics": main_metrics(evaluation.metrics(), target),
         }
     return report
-
-
-def _check_destinations(job: ScoringJob, files: list[Path]) -> None:
-    output_format(job.out)
-    if job.report and local_path(job.report) == STANDARD_STREAM:
-        raise InputError("--report needs a file's name.")
-    if job.report and job.report.resolve() == job.out.resolve():
-        raise InputError(f"--report and --out both name {job.out}.")
-    model = [job.model, *job.model.glob("model.*"), *job.model.glob("engines/*")]
-    for flag, path in (("--out", job.out), ("--report", job.report)):
-        if path is None or path == STANDARD_STREAM:
-            continue
-        if path.is_file():
-            for used in (*files, *model):
-                if used.exists() and path.samefile(used):
-                    raise InputError(f"{flag} names {used}, which is an input. Name another file.")
-        for folder in job.inputs:
-            if folder.is_dir() and path.resolve().is_relative_to(folder.resolve()):
-                raise InputError(
-                    f"{flag} is inside {folder}, which is an input, so the next run would read it."
-                )
 
 
 def _violations(report: Report, job: ScoringJob) -> list[str]:

@@ -5,10 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
 from xf_runtime._backends import BACKEND_CHOICES, SCORING_PRECISIONS
-from xf_runtime._base import InputError, quoted, require_choice
+from xf_runtime._base import Doubles, Floats, InputError, quoted, require_choice
 from xf_runtime._encoding import ON_BAD_VALUE
-from xf_runtime._format import Target
+from xf_runtime._format import Schema
+from xf_runtime._scoring.explaining import Explaining
 from xf_runtime._tables import ReadOptions
 
 
@@ -34,13 +38,13 @@ class ScoringOptions:
         ):
             raise InputError(f"--threshold must be a number from 0 to 1; got {self.threshold!r}.")
 
-    def applied_to(self, target: Target) -> Target:
-        """The model's target, with this threshold in place of its own."""
+    def applied_to(self, schema: Schema) -> Schema:
+        """The model's schema, with this threshold in place of its own."""
         if self.threshold is None:
-            return target
-        if len(target.classes) != 2:
+            return schema
+        if len((target := schema.target).classes) != 2:
             raise InputError(f"--threshold is for two classes. The target is {target.describe()}.")
-        return replace(target, threshold=float(self.threshold))
+        return replace(schema, target=replace(target, threshold=float(self.threshold)))
 
     @classmethod
     def from_plain(cls, values: dict[str, Any]) -> "ScoringOptions":
@@ -48,12 +52,33 @@ class ScoringOptions:
         return replace(cls(**values), reading=ReadOptions(**values["reading"]))
 
 
-def check_keep(keep: Sequence[str], target: Target) -> list[str]:
+def check_keep(keep: Sequence[str], schema: Schema, explaining: Explaining) -> list[str]:
     names = list(dict.fromkeys([keep] if isinstance(keep, str) else keep))
     for name in names:
-        if name in target.outputs.columns:
+        if name in schema.target.outputs.columns + explaining.columns(schema):
             raise InputError(
                 f"Column {quoted(name)} cannot be kept: the results have a column of that name. "
                 "Rename it."
             )
     return names
+
+
+def result_arrays(
+    schema: Schema,
+    explaining: Explaining,
+    outputs: Floats,
+    values: Doubles,
+    *,
+    as_text: bool = False,
+) -> dict[str, pa.Array]:
+    """All the results' columns but the kept ones."""
+    kind = schema.target.outputs
+    arrays = kind.arrays(outputs, labels_as_text=as_text) + explaining.arrays(schema, values)
+    return dict(zip(kind.columns + explaining.columns(schema), arrays, strict=True))
+
+
+def result_fields(schema: Schema, explaining: Explaining) -> pa.Schema:
+    """Their names and types."""
+    outputs = np.zeros((0, schema.target.outputs.width), np.float32)
+    arrays = result_arrays(schema, explaining, outputs, np.zeros((0, 1 + len(schema.columns))))
+    return pa.table(arrays).schema

@@ -6,6 +6,7 @@ import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -14,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from xf_runtime._backends import choose_runner
+from xf_runtime._backends import Runner, choose_runner
 from xf_runtime._base import (
     Doubles,
     Encoded,
@@ -28,7 +29,8 @@ from xf_runtime._base import (
 from xf_runtime._encoding import Encoder, Repairs
 from xf_runtime._format import Bundle, Quantiles
 from xf_runtime._monitoring import Monitor
-from xf_runtime._scoring.options import ScoringOptions, check_keep
+from xf_runtime._scoring.explaining import Explainer, Explaining
+from xf_runtime._scoring.options import ScoringOptions, check_keep, result_arrays
 from xf_runtime._tables import (
     TABLE_NAME,
     Batch,
@@ -43,12 +45,15 @@ from xf_runtime._tables import (
 )
 
 _MOST_FEEDERS = 8
+_MOST_RUNS = 2**19  # in the explanations of one batch
+_NO_EXPLAINING, _NO_EXPLANATIONS = Explaining(), np.zeros((0, 0))
 
 
 class Scored(NamedTuple):
     batch: Batch
     rows: Encoded
     outputs: Floats
+    explanations: Doubles
 
 
 class Predictor:
@@ -63,10 +68,10 @@ class Predictor:
 
     def __init__(self, bundle: Bundle, options: ScoringOptions) -> None:
         card = bundle.graph.card
-        self._bundle, self._options, self._schema = bundle, options, card.schema
-        self._target = options.applied_to(card.schema.target)
+        self._bundle, self._options, self._schema = bundle, options, options.applied_to(card.schema)
         self._encoder = Encoder(card.schema, options.on_bad_value)
         self._monitor = Monitor(card)
+        self._last_explainer: Explainer | None = None
         self._threads = thread_count(options.threads)
         runner, passed_over = choose_runner(
             bundle, options.backend, self._threads, options.device_index, gpu=options.use_gpu
@@ -139,7 +144,7 @@ class Predictor:
     @property
     def quantiles(self) -> list[float]:
         """The levels of `predict_quantiles`' columns, rising. Empty if there are none."""
-        return list(self._target.quantiles)
+        return list(self._schema.target.quantiles)
 
     @property
     def columns(self) -> list[str]:
@@ -152,33 +157,60 @@ class Predictor:
 
     def predict(self, table: Any) -> NDArray[Any]:
         """The label or the value, for each row."""
-        return self._target.outputs.predictions(self._outputs(self._read(table), self._source()))
+        return self._schema.target.outputs.predictions(self._outputs(table))
 
     def predict_proba(self, table: Any) -> Floats:
         """Probabilities, [rows, classes]."""
         if not self.classes:
             raise InputError("This model is a regression, with no probabilities. Use predict.")
-        return self._outputs(self._read(table), self._source())
+        return self._outputs(table)
 
     def predict_quantiles(self, table: Any) -> Doubles:
         """[rows, quantiles]. They never cross."""
-        if not isinstance(kind := self._target.outputs, Quantiles):
+        if not isinstance(kind := self._schema.target.outputs, Quantiles):
             raise InputError("This model has no quantiles. Train it with --quantiles.")
-        return kind.values(self._outputs(self._read(table), self._source()))
+        return kind.values(self._outputs(table))
 
-    def score(self, table: Any, keep: Sequence[str] = ()) -> pa.Table:
-        """The kept columns, then `prediction`, then each `probability_` or `quantile_`."""
-        return next(self.score_batches([table], keep))
+    def explain(self, table: Any, label: Any = None, effort: float = 1.0) -> pa.Table:
+        """`base`, and each column's Shapley value. They add up to the log-odds, or the value.
 
-    def score_batches(self, batches: Iterable[Any], keep: Sequence[str] = ()) -> Iterator[pa.Table]:
+        Nothing is counted in `report`. If the model has a column named base, ours is `base_`.
+
+        Args:
+            label: the class to explain. By default the second of two, or else the predicted one.
+            effort: a factor on the work of sampling. Four times as much halves the error.
+        """
+        asked, base = Explaining(explain=True, label=label, effort=effort), "base"
+        scored = self._stream(split_table(self._read(table), self._source()), asked, counted=False)
+        values = np.concatenate([piece.explanations for piece in scored])
+        while base in self.columns:
+            base += "_"
+        with self._gate:
+            return pa.table(asked.arrays(self._schema, values), [base, *self.columns])
+
+    def score(self, table: Any, keep: Sequence[str] = (), **explaining: Any) -> pa.Table:
+        """The kept columns, then `prediction`, then each `probability_` or `quantile_`.
+
+        `explain=True` adds `base` and each `contribution_`, and `reasons=3` the three columns that
+        raised the score most. Both take `label` and `effort`, as `explain` does.
+        """
+        return next(self.score_batches([table], keep, **explaining))
+
+    def score_batches(
+        self, batches: Iterable[Any], keep: Sequence[str] = (), **explaining: Any
+    ) -> Iterator[pa.Table]:
         """`score` for each table in turn. Only one is held at a time."""
-        keep = check_keep(keep, self._schema.target)
+        asked = Explaining(**explaining) if explaining else _NO_EXPLAINING
+        keep = check_keep(keep, self._schema, asked)
 
         def results() -> Iterator[pa.Table]:
             source, n_rows = self._source(), 0
             for data in batches:
                 table = self._read(data, keep)
-                yield self._results(table, keep, self._outputs(table, source, n_rows))
+                scored = self._stream(split_table(table, source, n_rows), asked)
+                parts = zip(*((piece.outputs, piece.explanations) for piece in scored), strict=True)
+                outputs, explanations = map(np.concatenate, parts)
+                yield self._results(table, keep, asked, outputs, explanations)
                 n_rows += len(table)
 
         return results()
@@ -186,6 +218,10 @@ class Predictor:
     def report(self) -> dict[str, Any]:
         """Counts and drift over all the rows that this object has scored, ready for JSON."""
         return copy.deepcopy(self._setup) | self._monitor.report()
+
+    def reset_report(self) -> None:
+        """Count from zero again."""
+        self._monitor = Monitor(self._bundle.graph.card)
 
     def close(self) -> None:
         """Free the backend, once any calls in progress have finished."""
@@ -210,23 +246,37 @@ class Predictor:
         with self._gate:
             return to_table(data, Request.keeping(schema.names, keep), layouts)
 
-    def _outputs(self, table: pa.Table, source: Source, first_row: int = 0) -> Floats:
-        scored = self._stream(split_table(table, source, first_row))
+    def _outputs(self, table: Any) -> Floats:
+        scored = self._stream(split_table(self._read(table), self._source()))
         return np.concatenate([piece.outputs for piece in scored])
 
     def _results(
-        self, table: pa.Table, keep: Sequence[str], outputs: Floats, *, as_text: bool = False
+        self,
+        table: pa.Table,
+        keep: Sequence[str],
+        asked: Explaining,
+        outputs: Floats,
+        explanations: Doubles,
+        *,
+        as_text: bool = False,
     ) -> pa.Table:
         """`as_text` is for a CSV, which should show labels and periods as they were written."""
-        kind = self._target.outputs
         with self._gate:
             kept = spelled_out(table.select(keep)) if as_text else table
-            scored = kind.arrays(outputs, labels_as_text=as_text)
-            return pa.table(
-                [*(as_shown(kept[name]) for name in keep), *scored], [*keep, *kind.columns]
-            )
+            scored = result_arrays(self._schema, asked, outputs, explanations, as_text=as_text)
+            return pa.table({name: as_shown(kept[name]) for name in keep} | scored)
 
-    def _stream(self, batches: Iterable[Batch]) -> Generator[Scored, None, None]:
+    def _explainer(self, asked: Explaining) -> Explainer:
+        """The last is kept, since a program that explains single rows asks alike each time."""
+        if (last := self._last_explainer) is None or last.asked != asked:
+            last = self._last_explainer = Explainer(
+                self._bundle.graph, asked, partial(_checked, self._runner)
+            )
+        return last
+
+    def _stream(
+        self, batches: Iterable[Batch], asked: Explaining = _NO_EXPLAINING, *, counted: bool = True
+    ) -> Generator[Scored, None, None]:
         """Each batch with its outputs, in order. Inference overlaps all that the caller does."""
         # A CPU backend spreads each batch over all the threads, so its two feeders take turns: one
         # counts and encodes while the other scores. A GPU needs several feeders at once.
@@ -245,21 +295,29 @@ class Predictor:
             with self._gate:
                 rows, repairs = encoded or encoder.encode(batch)
                 with turn:
-                    outputs = runner.run(rows)
-                if not np.isfinite(outputs).all():
-                    raise ModelError(
-                        f"The {runner.name} backend, in {runner.precision}, gave a prediction that "
-                        f"is not a number for {batch.source.name}. "
-                        "Score it on the cpu backend in fp32."
-                    )
-                self._monitor.add(rows, repairs, outputs)
-            return Scored(batch, rows, outputs)
+                    outputs = _checked(runner, rows)
+                explanations = explainer(rows, outputs) if explainer else _NO_EXPLANATIONS
+                if counted:
+                    self._monitor.add(rows, repairs, outputs)
+            return Scored(batch, rows, outputs, explanations)
 
         start, most_rows = time.perf_counter(), rows_per_batch(self._schema.target.outputs.width)
+        if explainer := self._explainer(asked) if asked else None:
+            most_rows = min(most_rows, max(_MOST_RUNS // explainer.runs_per_row, 1))
         begun = (begin(piece) for batch in batches for piece in batch.split(most_rows))
         with runner:
             if self._threads == 1:
                 yield from map(finish, begun)
             else:
                 yield from overlapped(finish, begun, n_feeders)
-        self._monitor.add_time(time.perf_counter() - start)
+        if counted:
+            self._monitor.add_time(time.perf_counter() - start)
+
+
+def _checked(runner: Runner, rows: Encoded) -> Floats:
+    if not np.isfinite(outputs := runner.run(rows)).all():
+        raise ModelError(
+            f"The {runner.name} backend, in {runner.precision}, gave a prediction that is not a "
+            "number. Score the table on the cpu backend in fp32."
+        )
+    return outputs

@@ -116,7 +116,8 @@ def test_the_manuals_examples_run(tmp_path, monkeypatch):
         pyarrow.csv.write_csv(
             support.with_extras(support.orders(task, 200)).rename_columns(names), f"{file}.csv"
         )
-    lines = re.findall(r"^    (xf-.*)", (support.ROOT / "docs" / "problems.md").read_text(), re.M)
-    assert len(lines) >= 7
+    pages = (support.ROOT / "docs" / f"{name}.md" for name in ("problems", "explaining"))
+    lines = [line for page in pages for line in re.findall(r"^    (xf-.*)", page.read_text(), re.M)]
+    assert len(lines) >= 10
     for line in lines:
         support.succeed(*shlex.split(line))

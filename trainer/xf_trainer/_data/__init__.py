@@ -9,4 +9,4 @@ from xf_trainer._data.loading import Loaded, Reader, file_reader, load
 from xf_trainer._data.scaling import N_KNOTS, Scaling
 from xf_trainer._data.selection import select_features
 from xf_trainer._data.splitter import Split, Splitter
-from xf_trainer._data.statistics import Halves, Statistics, embedding_rows
+from xf_trainer._data.statistics import FEW_CODES, Halves, Statistics, embedding_rows

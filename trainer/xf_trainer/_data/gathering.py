@@ -13,7 +13,8 @@ from xf_runtime._encoding import (
     Encoder,
     as_words,
     column_array,
-    finite_numbers,
+    given_outputs,
+    given_weights,
     naming_the_cell,
 )
 from xf_runtime._format import Schema, Target
@@ -21,7 +22,6 @@ from xf_runtime._tables import Batch
 from xf_trainer._data.dataset import Dataset
 from xf_trainer._data.roles import Roles
 from xf_trainer._data.split_columns import groups_of, times_of
-from xf_trainer._data.teacher_columns import teacher_outputs
 from xf_trainer._settings import LOG_LOSSES
 
 logger = logging.getLogger(__name__)
@@ -70,7 +70,9 @@ def gather(
             encoded, repairs = encoder.encode(batch)
             values = encoder.encode_target(batch) - schema.target.origin
             has_target = ~np.isnan(values)
-            row_weights = _weights(batch, weight, has_target) if weight else np.ones(len(values))
+            row_weights = (
+                given_weights(batch, weight, has_target) if weight else np.ones(len(values))
+            )
             counted = has_target & (row_weights > 0)
             is_exposed = schema.exposed(np.ones((len(values), 1)), encoded)[:, 0] > 0
             _check_for_loss(batch, schema.target, np.where(counted, values, np.nan), is_exposed)
@@ -78,7 +80,7 @@ def gather(
             place = slice(end, end := end + int(used.sum()))
             rows.numbers[place], rows.codes[place] = encoded.numbers[used], encoded.codes[used]
             truth[place], weights[place] = values[used], row_weights[used]
-            given += [teacher_outputs(batch, taught, schema.target, used)] if taught else []
+            given += [given_outputs(taught, schema.target, batch, used)] if taught else []
             for text, own in texts.items():
                 own.append(as_words(column_array(encoder.prepared(batch), text).filter(used)))
             counts["rows with no target were left out"] += int((~has_target).sum())
@@ -140,11 +142,3 @@ def _require_variety(schema: Schema, truth: Doubles, which: str) -> None:
             f"The target {quoted(schema.target.name)} has only one class or value among the rows"
             f"{which}. There is nothing to learn."
         )
-
-
-def _weights(batch: Batch, name: str, has_target: np.ndarray) -> Doubles:
-    weights = finite_numbers(batch, name)
-    if (unusable := has_target & ~(weights >= 0)).any():
-        with naming_the_cell(batch, name, column_array(batch, name)):
-            raise CellError(int(unusable.argmax()), "is not a weight. Give a number, 0 or more.")
-    return weights

@@ -4,13 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from xf_runtime._base import InputError, quoted
-from xf_runtime._encoding import Encoder
+from xf_runtime._base import InputError
+from xf_runtime._encoding import class_of
 from xf_runtime._format import Target
 from xf_runtime._monitoring import Evaluation
-from xf_runtime._tables import Batch, Source
 from xf_trainer._data.dataset import Dataset
 from xf_trainer._settings import BALANCED, METRICS, Settings, read_class_weights, read_threshold
 
@@ -30,6 +28,13 @@ def with_goals(target: Target, settings: Settings) -> Target:
             (settings.increasing or settings.decreasing) and n_classes > 2,
             "--increasing and --decreasing are for a value or two classes",
             " If it is a quantity, pass --task regression.",
+        ),
+        (
+            len(settings.teacher_column) not in (0, target.outputs.width, target.outputs.n_logits),
+            f"--teacher-column names {len(settings.teacher_column)} columns",
+            f" It needs {target.outputs.n_logits}"
+            + ", in the order of its classes" * (n_classes > 2)
+            + ".",
         ),
         (
             settings.metric not in (None, *offered),
@@ -53,7 +58,7 @@ def _metrics_of(target: Target) -> list[str]:
 def weigh_classes(dataset: Dataset, given: Any) -> Dataset:
     if given is None:
         return dataset
-    target, strata = dataset.schema.target, dataset.strata(np.arange(len(dataset)))
+    strata = dataset.strata(np.arange(len(dataset)))
     factors = np.ones(dataset.n_classes)
     if given == BALANCED:
         own = dataset.own_rows
@@ -62,11 +67,5 @@ def weigh_classes(dataset: Dataset, given: Any) -> Dataset:
             np.divide(totals.mean(), totals, factors, where=totals > 0)[strata]
         )
     for label, weight in read_class_weights(given):
-        cell = Batch(pa.table({target.name: [str(label)]}), Source("--class-weight"))
-        try:
-            factors[int(Encoder(dataset.schema).encode_target(cell)[0])] = weight
-        except ValueError:  # as an InputError is, and NaN for an integer
-            raise InputError(
-                f"--class-weight names {quoted(label)}, but the target is {target.describe()}."
-            ) from None
+        factors[class_of(dataset.schema, label, "--class-weight")] = weight
     return dataset.emphasised(factors[strata])

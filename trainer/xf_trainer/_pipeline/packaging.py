@@ -13,6 +13,7 @@ from xf_runtime._backends import Kernel, choose_runner, pack_network, why_no_ker
 from xf_runtime._base import BackendError, Encoded, Integers
 from xf_runtime._format import Bundle, Card, GraphFile, Probes, format_for, sha256
 from xf_runtime._monitoring import fit_reference
+from xf_runtime._scoring import make_background
 from xf_trainer._fitting import Ensemble
 from xf_trainer._model import ExcelFormer
 from xf_trainer._pipeline.probes import probe_rows
@@ -24,15 +25,20 @@ def package(
 ) -> tuple[GraphFile, bytes]:
     """The graph, which carries the card, and the content of the weights' file."""
     problem, recipe = ensemble.problem, ensemble.members[0].network.recipe
-    weights = _weights(ensemble, [member.network for member in ensemble.members])
+    schema, net = problem.dataset.schema, recipe.architecture(len(ensemble.members))
+    learned = _taken(problem.dataset.rows, rows)
+    background = make_background(
+        schema, net, learned, lambda own: schema.exposed(ensemble.outputs(own), own)
+    )
+    weights = _weights(ensemble, [member.network for member in ensemble.members], background)
 
     probes = probe_rows(problem.dataset.schema, problem.scaling, seed)
     card = Card(
         schema=problem.dataset.schema,
-        architecture=recipe.architecture(len(ensemble.members)),
+        architecture=net,
         order=problem.order,
         mutual_information=tuple(problem.information.tolist()),
-        reference=fit_reference(_taken(problem.dataset.rows, rows), ensemble.sample_outputs()),
+        reference=fit_reference(learned, ensemble.sample_outputs()),
         probes=Probes(probes, problem.dataset.schema.exposed(ensemble.outputs(probes), probes)),
         training=facts,
         weights_sha256=sha256(weights),
@@ -41,7 +47,9 @@ def package(
     return export_graph(fold(card, weights), "fp32"), weights
 
 
-def _weights(ensemble: Ensemble, networks: list[ExcelFormer]) -> bytes:
+def _weights(
+    ensemble: Ensemble, networks: list[ExcelFormer], background: Encoded | None = None
+) -> bytes:
     problem = ensemble.problem
     tensors = {
         "number_knots": problem.scaling.knots,
@@ -49,6 +57,8 @@ def _weights(ensemble: Ensemble, networks: list[ExcelFormer]) -> bytes:
         "temperature": np.array([ensemble.temperature]),
         "target_mean": np.array([problem.objective.centre + problem.dataset.schema.target.origin]),
     }
+    if background is not None:
+        tensors |= {f"background.{k}": np.ascontiguousarray(v) for k, v in vars(background).items()}
     for i, network in enumerate(networks):
         stored = network.stored(problem.scaling.values)
         stored["head.output.bias"] = (

@@ -64,7 +64,7 @@ from xf_trainer._workspace import REPORT_FILE, Progress
 
 logger = logging.getLogger(__name__)
 
-_FINISHING_SECONDS = 5
+_FINISHING_SECONDS = 7
 _SCREENING_SHARE = 0.3  # of the time left
 _HURRIED = 0.5  # of the planned steps
 _RECORDED = ("class_weight", "metric", "split_time", "split_group")
@@ -80,11 +80,13 @@ class Trained:
     def files(self) -> dict[str, bytes]:
         """The model's folder."""
         card = self.graph.card
+        with on_one_thread():
+            report = render(self.graph, predictor_for(card, self.weights), self.findings)
         return {
             CARD_FILE: card.to_text().encode(),
             WEIGHTS_FILE: self.weights,
             self.graph.name: self.graph.content,
-            REPORT_FILE: render(card, self.findings).encode(),
+            REPORT_FILE: report.encode(),
         }
 
 

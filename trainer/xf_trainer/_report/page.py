@@ -1,27 +1,31 @@
 """The report as one HTML page that fetches nothing and runs no script."""
 
-import base64
-
 import jinja2
 
 from xf_runtime._base import printable
-from xf_runtime._format import Card
-from xf_runtime._monitoring import format_number
-from xf_trainer._report.findings import Findings
+from xf_runtime._format import GraphFile
+from xf_runtime._monitoring import Measures, format_number
+from xf_trainer._report.comparison import compare
+from xf_trainer._report.effects import measure_effects
+from xf_trainer._report.findings import Findings, Predict
 
 _TITLES = {
     "auc": "AUC",
     "rmse": "RMSE",
     "mae": "MAE",
     "r2": "R²",
-    "log_loss": "Log loss",
-    "accuracy": "Accuracy",
+    "f1": "F1",
+    "brier": "Brier score",
 }
 
 
-def render(card: Card, findings: Findings) -> str:
-    from xf_trainer._report.charts import draw  # matplotlib is slow to import
+def render(graph: GraphFile, run: Predict, findings: Findings) -> str:
+    # matplotlib is slow to import
+    from xf_trainer._report.column_charts import effect_panels, reliance_panels
+    from xf_trainer._report.fit_charts import fit_panels
 
+    card, target = graph.card, graph.card.schema.target
+    effects = measure_effects(graph, run, findings)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -29,14 +33,21 @@ def render(card: Card, findings: Findings) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"number": format_number, "printable": printable, "count": "{:,}".format}
-    # As images, the pictures are inert whatever text is in them.
-    pictures = {name: base64.b64encode(svg).decode() for name, svg in draw(card, findings).items()}
+    environment.filters |= {
+        "number": format_number,
+        "printable": printable,
+        "count": "{:,}".format,
+        "heading": lambda name: _TITLES.get(name, name.replace("_", " ").capitalize()),
+    }
     return environment.get_template("report.html.jinja").render(
-        target=card.schema.target,
+        target=target,
         network=card.architecture,
         training=card.training,
         findings=findings,
-        pictures=pictures,
-        titles=_TITLES,
+        comparison=compare(target, findings),
+        loss=Measures.of(target).loss,
+        fit=fit_panels(findings, target),
+        reliance=reliance_panels(card, findings, effects),
+        n_explained=len(effects.contributions),
+        effects=effect_panels(target, effects),
     )

@@ -97,7 +97,7 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
     _y_type: type | None = None
     _predictor: Predictor
     _files: Callable[[], dict[str, bytes]]
-    """The model's folder. Its report takes a second to draw, so not before it is wanted."""
+    """The model's folder. Its report takes some seconds to make, so not before it is wanted."""
 
     def __init__(
         self,
@@ -254,6 +254,11 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         with open_workspace(Path(folder), overwrite=overwrite) as workspace:
             workspace.publish(self._files())
 
+    def explain(self, X: Any, label: Any = None, effort: float = 1.0) -> pa.Table:
+        """Each column's Shapley value for each row, as `Predictor.explain` gives them."""
+        table = self._matched(X)
+        return self._predictor.explain(table, label, effort)
+
     def _check_y(self, y: Any) -> NDArray[Any]:
         if y is None:
             raise InputError(
@@ -334,7 +339,7 @@ class ExcelFormerClassifier(ClassifierMixin, _ExcelFormer):  # type: ignore[misc
 
     def predict(self, X: Any) -> NDArray[Any]:
         table = self._matched(X)
-        kind = cast(Probabilities, self._predictor._target.outputs)
+        kind = cast(Probabilities, self._predictor._schema.target.outputs)
         winners = kind.winners(self._predictor.predict_proba(table))
         return np.asarray(self.classes_[np.argsort(self._columns)[winners]])
 

@@ -65,8 +65,7 @@ class NativeBackend:
             why = f"its tensors are not those of the network in its card ({error})"
             raise damaged(graph.name, why, "Run xf-export on the model's folder.") from error
         self.hardware = self._kernel.variant.name
-        f, net = len(card.order), card.architecture
-        products = net.n_members * net.n_layers * f * net.d_model * (5 * net.d_model + f)
+        products = card.architecture.products(len(card.order))
         self.chunk_rows = _WIDEST_BLOCK * max(_PRODUCTS_PER_CHUNK // products // _WIDEST_BLOCK, 1)
         self.concurrency = n_threads
 

@@ -1,0 +1,86 @@
+"""`xf-evaluate`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from xf_runtime._base import DataQualityError, format_table, printable, quoted
+from xf_runtime._cli.common import (
+    PATH,
+    Command,
+    pop_fields,
+    pop_reading,
+    reading_options,
+    scoring_options,
+)
+from xf_runtime._monitoring import Estimate, describe_estimate, format_number
+from xf_runtime._scoring import EvaluationJob, ScoringOptions, run_evaluation
+
+_EXAMPLES = """\b
+Examples:
+  xf-evaluate models/churn --data june.csv --against catboost_score --by region
+  xf-evaluate models/live models/retrained --data june.csv --no-worse --json verdict.json
+
+Exit status: 0 done; 2 bad usage, input or model; 3 the gate failed; 1 anything else."""
+
+
+@click.command("xf-evaluate", cls=Command, epilog=_EXAMPLES)
+@click.argument("models", metavar="MODEL...", type=PATH, nargs=-1, required=True)
+@click.option(
+    "--data",
+    metavar="FILE",
+    type=PATH,
+    multiple=True,
+    required=True,
+    help="Rows with their target.",
+)
+@click.option("--target", metavar="COL", help="Default: the first model's.")
+@click.option("--weight", metavar="COL", help="The column that holds each row's weight.")
+@click.option("--against", metavar="COL", multiple=True, help="Compare with these predictions too.")
+@click.option("--by", metavar="COL", help="Break the metrics down by group or period.")
+@click.option("--metric", metavar="NAME", help="For --by and --no-worse. Default: the loss.")
+@click.option("--no-worse", is_flag=True, help="Fail if a later model is clearly worse.")
+@click.option("--json", metavar="FILE", type=PATH, help="Write all the findings here.")
+@scoring_options
+@reading_options
+def main(**options: Any) -> None:
+    """Measure each MODEL on labelled rows, with 95% intervals and its difference from the first."""
+    job = pop_fields(EvaluationJob, options)
+    findings = run_evaluation(job, ScoringOptions(reading=pop_reading(options), **options))
+    click.echo("\n\n".join(_sections(findings)))
+    if findings["violations"]:
+        raise DataQualityError("\n".join(findings["violations"]))
+
+
+def _sections(findings: dict[str, Any]) -> Iterator[str]:
+    yield f"On {findings['rows']:,} rows of {quoted(findings['target'])}, with 95% intervals."
+    for model in findings["models"]:
+        heading = ("metric", "value", "less the first's" * bool(model["differences"]), "")
+        lines = [(name, *_cells(model, name)) for name in model["metrics"]]
+        yield f"{printable(model['name'])}\n{format_table([heading, *lines])}"
+        if table := model.get("thresholds"):
+            yield format_table(
+                [list(table[0]), *(list(map(format_number, own.values())) for own in table)]
+            )
+    for i in range(len(findings["models"]) if findings["groups"] else 0):
+        yield _by_group(findings, i)
+
+
+def _by_group(findings: dict[str, Any], i: int) -> str:
+    model, metric = findings["models"][i], findings["metric"]
+    means = [name for name in model["metrics"] if name.startswith("mean_")]
+    lines = [(findings["by"], "rows", *means, metric, "less the first's" * bool(i), "")]
+    for group in findings["groups"]:
+        own = group["models"][i]
+        values = (format_number(own["metrics"][name]["value"]) for name in means)
+        lines.append((group["group"][:40], f"{group['rows']:,}", *values, *_cells(own, metric)))
+    return f"{printable(model['name'])}, by {quoted(findings['by'])}\n{format_table(lines)}"
+
+
+def _cells(model: dict[str, Any], metric: str) -> tuple[str, str, str]:
+    value = describe_estimate(Estimate(**model["metrics"][metric]))
+    if metric == "mean_actual" or metric not in model["differences"]:
+        return value, "", ""
+    verdict = (difference := dict(model["differences"][metric])).pop("verdict")
+    return value, describe_estimate(Estimate(**difference)), verdict or ""

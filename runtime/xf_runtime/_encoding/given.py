@@ -1,0 +1,35 @@
+"""Columns that are no features: rows' weights, and another model's predictions."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from xf_runtime._base import Doubles, Flags
+from xf_runtime._encoding.cells import CellError, column_array, naming_the_cell
+from xf_runtime._encoding.number import finite_numbers
+from xf_runtime._format import Target
+from xf_runtime._tables import Batch
+
+
+def given_weights(batch: Batch, name: str, has_target: Flags) -> Doubles:
+    weights = finite_numbers(batch, name)
+    if (unusable := has_target & ~(weights >= 0)).any():
+        with naming_the_cell(batch, name, column_array(batch, name)):
+            raise CellError(int(unusable.argmax()), "is not a weight. Give a number, 0 or more.")
+    return weights
+
+
+def given_outputs(names: Sequence[str], target: Target, batch: Batch, is_used: Flags) -> Doubles:
+    """For the rows that are used: values less the origin, or every class's probability."""
+    width = target.outputs.width
+    outputs = np.stack([finite_numbers(batch, name, target.unit) for name in names], axis=1)
+    is_bad = ~((outputs >= 0) & (outputs <= 1)) if target.classes else np.isnan(outputs)
+    if len(names) < width:  # the second class's
+        outputs = np.hstack([1 - outputs, outputs])
+    elif target.classes:
+        is_bad |= abs(outputs.sum(axis=1, keepdims=True) - 1) > 0.02
+    for row, i in np.argwhere(is_bad & is_used[:, None])[:1].tolist():
+        wanted = "a probability, or the row's do not add up to 1" if target.classes else "a number"
+        with naming_the_cell(batch, names[i], column_array(batch, names[i])):
+            raise CellError(row, f"is not {wanted}. Every row needs a prediction.")
+    return np.asarray(outputs[is_used] - target.origin)

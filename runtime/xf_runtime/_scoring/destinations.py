@@ -1,0 +1,36 @@
+"""Refusing, before any work, to write where an input or another output is."""
+
+from collections.abc import Sequence
+from itertools import combinations
+from pathlib import Path
+
+from xf_runtime._base import STANDARD_STREAM, InputError, local_path
+
+
+def check_destinations(
+    outputs: dict[str, Path | None],
+    inputs: Sequence[Path],
+    files: Sequence[Path],
+    models: Sequence[Path],
+) -> None:
+    """`outputs` are by their flags, and `files` are those that the `inputs` stand for."""
+    named = {flag: local_path(path) for flag, path in outputs.items() if path is not None}
+    used = [
+        *files,
+        *models,
+        *(p for m in models for own in ("model.*", "engines/*") for p in m.glob(own)),
+    ]
+    for (first, path), (second, other) in combinations(named.items(), 2):
+        if path.resolve() == other.resolve():
+            raise InputError(f"{first} and {second} both name {other}.")
+    for flag, path in named.items():
+        if path == STANDARD_STREAM:
+            raise InputError(f"{flag} needs a file's name.")
+        for file in used if path.is_file() else ():
+            if file.exists() and path.samefile(file):
+                raise InputError(f"{flag} names {file}, which is an input. Name another file.")
+        for folder in inputs:
+            if folder.is_dir() and path.resolve().is_relative_to(folder.resolve()):
+                raise InputError(
+                    f"{flag} is inside {folder}, which is an input, so the next run would read it."
+                )

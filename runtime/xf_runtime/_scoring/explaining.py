@@ -1,0 +1,78 @@
+"""What is asked of an explanation, and the columns that it adds to the scores."""
+
+import numbers
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from xf_runtime._base import Doubles, Encoded, Floats, InputError, ModelError
+from xf_runtime._encoding import class_of
+from xf_runtime._format import GraphFile, Label, Schema
+from xf_runtime._scoring.shapley import Run, Shapley
+
+_MOST_REASONS = 100
+_EFFORTS = (0.01, 10_000)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Explaining:
+    explain: bool = False
+    reasons: int = 0
+    label: Label | None = None
+    effort: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.reasons, numbers.Integral) and 0 <= self.reasons <= _MOST_REASONS):
+            raise InputError(f"--reasons must be from 0 to {_MOST_REASONS}; got {self.reasons!r}.")
+        if not (
+            isinstance(self.effort, numbers.Real) and _EFFORTS[0] <= self.effort <= _EFFORTS[1]
+        ):
+            raise InputError(
+                f"--effort must be from {_EFFORTS[0]} to {_EFFORTS[1]:,}; got {self.effort!r}."
+            )
+        if not self and (self.label is not None or self.effort != 1):
+            raise InputError("--label and --effort are for --explain or --reasons.")
+
+    def __bool__(self) -> bool:
+        return bool(self.explain or self.reasons)
+
+    def columns(self, schema: Schema) -> list[str]:
+        contributions = ["base", *(f"contribution_{name}" for name in schema.names)]
+        return contributions * bool(self.explain) + [f"reason_{i + 1}" for i in range(self.reasons)]
+
+    def arrays(self, schema: Schema, values: Doubles) -> list[pa.Array]:
+        """One for each of `columns`. A column that did not raise the score is no reason."""
+        arrays = list(map(pa.array, np.ascontiguousarray(values.T))) if self.explain else []
+        if not self.reasons:
+            return arrays
+        padded = np.pad(values[:, 1:], ((0, 0), (0, self.reasons)))
+        places = np.argsort(-padded, axis=1, kind="stable")[:, : self.reasons]
+        names, is_none = pa.array(schema.names), np.take_along_axis(padded, places, axis=1) <= 0
+        return arrays + [
+            names.take(pa.array(own, mask=mask))
+            for own, mask in zip(places.T, is_none.T, strict=True)
+        ]
+
+
+class Explainer:
+    """Checks, before any row is read, that the model can give what is asked."""
+
+    def __init__(self, graph: GraphFile, asked: Explaining, run: Run) -> None:
+        schema, self._class = graph.card.schema, None
+        if (background := graph.background()) is None:
+            raise ModelError(
+                f"{graph.name} has no background to explain against. Give it one, from rows like "
+                "those that it was trained on: xf-export DIR --data FILE"
+            )
+        if asked.label is not None:
+            self._class = class_of(schema, asked.label, "--label")
+        self.asked, self._kind = asked, schema.target.outputs
+        self._shapley = Shapley(schema, background, run, asked.effort)
+        self.runs_per_row = self._shapley.runs_per_row
+
+    def __call__(self, rows: Encoded, outputs: Floats) -> Doubles:
+        usual = self._kind.usual_classes(outputs)
+        return self._shapley(
+            rows, outputs, usual if self._class is None else np.full_like(usual, self._class)
+        )

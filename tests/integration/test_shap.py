@@ -1,0 +1,26 @@
+"""Our Shapley values against the shap package's exact explainer."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import shap
+
+from tests import support
+
+
+@pytest.mark.parametrize(("n_columns", "tolerance"), [(6, 1e-6), (11, 0.05)])
+def test_they_are_shaps(n_columns, tolerance):
+    x = np.random.default_rng(0).normal(size=(2_000, n_columns)).astype(np.float32)
+    y = x[:, 0] * x[:, 1] + np.tanh(x[:, 2:].sum(axis=1)) > 0
+    trained = support.train(pa.table({f"x{i}": own for i, own in enumerate(x.T)} | {"y": y}))
+    predictor = support.predictor_of(trained)
+
+    def log_odds(rows):
+        return np.diff(np.log(predictor.predict_proba(rows).astype(float)))[:, 0]
+
+    expected = shap.ExactExplainer(log_odds, trained.graph.background().numbers)(x[:10])
+    base, *found = predictor.explain(x[:10]).columns
+    np.testing.assert_allclose(base, expected.base_values, atol=1e-6)
+    assert np.linalg.norm(np.array(found).T - expected.values) <= tolerance * np.linalg.norm(
+        expected.values
+    )

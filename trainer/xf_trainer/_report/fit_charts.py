@@ -1,0 +1,181 @@
+"""Pictures of the predictions against the truth, on held-out rows."""
+
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from numpy.typing import NDArray
+from sklearn.metrics import confusion_matrix, precision_recall_curve, roc_curve
+
+from xf_runtime._base import Doubles, Flags
+from xf_runtime._format import Quantiles, Target
+from xf_trainer._report.drawing import ACCENT, FAINT, INK, Panel, shortened
+from xf_trainer._report.findings import Findings
+
+_MOST_CLASSES = 10
+_MOST_POINTS = 20_000
+
+
+def fit_panels(findings: Findings, target: Target) -> list[Panel]:
+    values = {"Calibration": _calibration, "Residuals": _residuals}
+    if target.quantiles:
+        charts = {
+            "Coverage": _coverage,
+            "Coverage by the predicted median": _intervals,
+            "Residuals": _residuals,
+        }
+    elif len(target.classes) == 2:
+        charts = {
+            "Calibration": _calibration,
+            "ROC curve": _roc,
+            "Precision and recall": _precision,
+        }
+    else:
+        charts = (
+            {"Calibration": _calibration, "Confusion matrix": _confusion}
+            if target.classes
+            else values
+        )
+    charts["Learning curves"] = _learning_curves
+    return [Panel(title, partial(draw, findings, target)) for title, draw in charts.items()]
+
+
+def _learning_curves(findings: Findings, target: Target, axes: Axes) -> None:
+    for history in findings.histories:
+        (training,) = axes.plot(history.epochs, history.training_losses, color=FAINT, linewidth=1)
+        (validation,) = axes.plot(history.epochs, history.validation_losses, color=INK, linewidth=1)
+        loss = history.validation_losses[history.epochs.index(history.best_epoch)]
+        (kept,) = axes.plot(history.best_epoch, loss, "o", color=ACCENT, markersize=4)
+    axes.legend([training, validation, kept], ["training, with mixup", "validation", "kept"])
+    axes.set(xlabel="epoch", ylabel=findings.loss_name)
+
+
+def _roc(findings: Findings, target: Target, axes: Axes) -> None:
+    curve = roc_curve(
+        findings.truth, findings.outputs[:, 1], pos_label=1, sample_weight=findings.weights
+    )
+    axes.plot(*curve[:2], color=INK)
+    axes.plot([0, 1], [0, 1], ":", color=FAINT)
+    axes.set(xlabel="false positive rate", ylabel="true positive rate")
+
+
+def _precision(findings: Findings, target: Target, axes: Axes) -> None:
+    precision, recall, _ = precision_recall_curve(
+        findings.truth, findings.outputs[:, 1], pos_label=1, sample_weight=findings.weights
+    )
+    axes.plot(recall[:-1], precision[:-1], color=INK)
+    rate = float(np.average(findings.truth, weights=findings.weights))
+    axes.axhline(rate, linestyle=":", color=FAINT, label="at random")
+    axes.set(xlabel=f"recall of {shortened(target.classes[1])}", ylabel="precision", ylim=(0, None))
+    axes.legend()
+
+
+def _means_by_rank(ranked: NDArray[Any], weights: NDArray[Any], *series: NDArray[Any]) -> Doubles:
+    """[1 + series, parts]: the means of each in up to ten equal parts of the ranking."""
+    parts = np.array_split(
+        np.argsort(ranked, kind="stable"), int(np.clip(len(ranked) // 40, 1, 10))
+    )
+    return np.array(
+        [[np.average(s[own], weights=weights[own]) for own in parts] for s in (ranked, *series)]
+    )
+
+
+def _calibration(findings: Findings, target: Target, axes: Axes) -> None:
+    """Over the range that the predictions have, in logarithms if they are skewed."""
+    truth, outputs, subject = findings.truth, findings.outputs.astype(np.float64), "prediction"
+    if len(target.classes) > 2:
+        truth, predicted, subject = (
+            outputs.argmax(axis=1) == truth,
+            outputs.max(axis=1),
+            "confidence",
+        )
+    else:
+        truth, predicted = truth + target.origin, outputs[:, -1] + target.origin
+    x, y, squares = _means_by_rank(predicted, findings.weights, truth, np.square(truth - predicted))
+    spread = x * (1 - x) if target.classes else squares
+    errors = 2 * np.sqrt(spread * len(x) / len(truth))
+    axes.fill_between(
+        x, x - errors, x + errors, color=FAINT, alpha=0.25, linewidth=0, label="chance"
+    )
+    axes.plot(x, x, ":", color=FAINT)
+    axes.plot(
+        x, y, "o-", color=INK, markersize=4, label="tenths of the rows" if len(x) == 10 else "rows"
+    )
+    overall = (np.average(own, weights=findings.weights) for own in (predicted, truth))
+    axes.plot(*overall, "D", color=ACCENT, markersize=5, label="all rows")
+    if min(x.min(), y.min()) > 0 and x.max() > 4 * np.median(x):
+        axes.set(xscale="log", yscale="log", ylim=(min(x.min(), y.min()) / 2, None))
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+            axis.set_minor_formatter(NullFormatter())
+            axis.set_major_locator(LogLocator(subs=(1, 3) if x.max() < 1e3 * x.min() else (1,)))
+    else:
+        axes.locator_params(nbins=4)
+    observed = "share correct" if len(target.classes) > 2 else "mean target"
+    if len(target.classes) == 2:
+        observed = f"share of {shortened(target.classes[1])}"
+    axes.set(xlabel=f"mean {subject}", ylabel=observed)
+    axes.legend()
+
+
+def _below(findings: Findings, target: Target) -> Flags:
+    """[rows, quantiles]."""
+    return np.asarray(
+        findings.truth[:, None] <= cast(Quantiles, target.outputs).asked_for(findings.outputs)
+    )
+
+
+def _coverage(findings: Findings, target: Target, axes: Axes) -> None:
+    shares = np.average(_below(findings, target), 0, findings.weights)
+    axes.plot([0, 1], [0, 1], ":", color=FAINT)
+    axes.plot(target.quantiles, shares, "o", color=INK, markersize=4)
+    axes.set(xlabel="quantile", ylabel="share of rows at or below it")
+
+
+def _intervals(findings: Findings, target: Target, axes: Axes) -> None:
+    medians = target.outputs.predictions(findings.outputs)
+    x, *curves = _means_by_rank(medians, findings.weights, *_below(findings, target).T)
+    for level, shares in zip(target.quantiles, curves, strict=True):
+        axes.axhline(level, linestyle=":", color=FAINT)
+        axes.plot(x, shares, "o-", color=INK, markersize=3)
+    axes.set(xlabel="predicted median", ylabel="share at or below each quantile", ylim=(0, 1))
+    axes.locator_params("x", nbins=4)
+
+
+def _confusion(findings: Findings, target: Target, axes: Axes) -> None:
+    truth = findings.truth.astype(np.int64)
+    sizes = np.bincount(truth, minlength=len(target.classes))
+    shown = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_CLASSES])
+    counts = confusion_matrix(truth, findings.outputs.argmax(axis=1), labels=shown)
+    shares = counts / np.maximum(sizes[shown, None], 1)
+    axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1)
+    for row, column in zip(*counts.nonzero(), strict=True):
+        colour = "white" if shares[row, column] > 0.6 else "black"
+        axes.text(
+            column + 0.5,
+            row + 0.5,
+            counts[row, column],
+            ha="center",
+            va="center",
+            color=colour,
+            size=7,
+        )
+    ticks, labels = np.arange(len(shown)) + 0.5, [shortened(target.classes[i], 10) for i in shown]
+    axes.set_xticks(ticks, labels, rotation=45, ha="right")
+    axes.set_yticks(ticks, labels)
+    axes.invert_yaxis()
+    axes.set(
+        xlabel="predicted", ylabel="actual" + ", commonest classes" * (len(shown) < len(sizes))
+    )
+
+
+def _residuals(findings: Findings, target: Target, axes: Axes) -> None:
+    shown = slice(None, None, 1 + len(findings.truth) // _MOST_POINTS)
+    predicted = target.outputs.predictions(findings.outputs[shown])
+    residuals = findings.truth[shown] + target.origin - predicted
+    axes.scatter(predicted, residuals, s=4, color=INK, alpha=0.3, linewidths=0, rasterized=True)
+    axes.axhline(0, linestyle=":", color=FAINT)
+    axes.set(xlabel="predicted", ylabel="actual - predicted")
+    axes.locator_params("x", nbins=4)
