@@ -3,22 +3,38 @@ VENV := .venv
 BIN := $(VENV)/bin
 DEMO := build/demo
 KERNEL := runtime/xf_runtime/_backends/native/kernel.so
-INTEGRATION := tests/integration
+INTEGRATION := build/integration
+LOWEST := build/lowest
+PIP_INSTALL := pip install --quiet --no-compile --constraint constraints.txt
+PYTEST := pytest -n 2 --dist loadfile --ignore tests/integration
 CPP := $(wildcard runtime/kernel/*.h runtime/kernel/*.cpp tests/kernel/*.cpp)
 TIDY_FLAGS := -std=c++17 -Iruntime/kernel -DXF_VARIANT=xf_plain -DXF_LANES=8 -DXF_GROUP=3
 
 # Compiling the few modules that are used, as they are imported, is quicker than compiling them all.
 export PYTHONDONTWRITEBYTECODE :=
 
-.PHONY: test test-integration check-python check-cpp demo gpu-check example bench-setup
+.PHONY: test test-integration test-lowest check-python check-cpp demo gpu-check example bench-setup
 
 test: $(VENV)/dev.stamp $(KERNEL)
 	$(MAKE) --jobs 2 --no-print-directory check-python check-cpp
-	$(BIN)/pytest -n 2 --dist loadfile --ignore $(INTEGRATION)
+	$(BIN)/$(PYTEST)
 
-# Starts Spark, and so needs Java 17.
-test-integration: $(VENV)/integration.stamp $(KERNEL)
-	$(BIN)/pytest $(INTEGRATION)
+test-integration: $(INTEGRATION)/stamp
+	.ci/packages java=default-jre-headless pg_ctlcluster=postgresql cc=gcc
+	$(INTEGRATION)/bin/pytest tests/integration
+
+# Only the server is wanted of pytriton, and onnxruntime-gpu would overwrite the other build.
+$(INTEGRATION)/stamp: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(INTEGRATION)
+	$(INTEGRATION)/bin/$(PIP_INSTALL) --editable '.[integration,cpu]'
+	$(INTEGRATION)/bin/$(PIP_INSTALL) --no-deps --upgrade --target $(INTEGRATION)/apart nvidia-pytriton onnxruntime-gpu
+	@touch $@
+
+test-lowest:
+	$(PYTHON) -m venv $(LOWEST)
+	$(PYTHON) tests/lowest.py > $(LOWEST)/constraints.txt
+	$(LOWEST)/bin/$(PIP_INSTALL) --constraint $(LOWEST)/constraints.txt --editable '.[$(EXTRAS_dev)]'
+	$(LOWEST)/bin/$(PYTEST)
 
 check-python:
 	$(BIN)/ruff check .
@@ -51,11 +67,10 @@ bench-setup: $(VENV)/bench.stamp
 
 EXTRAS_demo := train,cpu
 EXTRAS_dev := dev,cpu,trt-rtx
-EXTRAS_integration := $(EXTRAS_dev),spark
 EXTRAS_bench := train,cpu,bench
 
 $(VENV)/%.stamp: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[$(EXTRAS_$*)]'
+	$(BIN)/$(PIP_INSTALL) --editable '.[$(EXTRAS_$*)]'
 	@touch $@
 
 # Installing builds it. This builds it again after a change.

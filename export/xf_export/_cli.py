@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from xf_export._export import export_model
-from xf_runtime._cli import PATH, Command, pop_reading, reading_options
+from xf_runtime._cli import PATH, TABLE, Command, pop_reading, reading_options
 from xf_runtime._encoding import ON_BAD_VALUE
 from xf_runtime._format import PRECISIONS
 
@@ -21,7 +21,7 @@ Examples:
 @click.argument("model", metavar="DIR", type=PATH)
 @click.option("--precision", type=click.Choice(PRECISIONS), default="fp32", show_default=True)
 @click.option(
-    "--data", metavar="FILE", type=PATH, help="Real rows: for int8, or to explain against."
+    "--data", metavar="FILE", type=TABLE, help="Real rows: for int8, or to explain against."
 )
 @click.option("--trt", is_flag=True, help="Build a TensorRT engine as well.")
 @click.option("--fused", is_flag=True, help="Compile the whole model as one fp16 GPU kernel.")
@@ -30,6 +30,8 @@ Examples:
 )
 @click.option("--max-batch", type=int, metavar="N", help="An engine's largest batch.")
 @click.option("--raw-inputs", is_flag=True, help="Write model.raw.onnx, for other languages.")
+@click.option("--triton", metavar="REPO", type=PATH, help="Add it to this Triton repository.")
+@click.option("--triton-ensemble", is_flag=True, help="Around Triton's TensorRT or ONNX backend.")
 @click.option("--out", metavar="DIR", type=PATH, help="Export to a copy of the model here.")
 @click.option(
     "--on-bad-value",

@@ -14,6 +14,7 @@ from xf_runtime._base import (
     ExcelFormerError,
     InputError,
     ModelError,
+    Place,
 )
 from xf_runtime._encoding import Encoder
 from xf_runtime._format import ENGINE_BACKENDS, PRECISIONS, EngineFile, GraphFile, Schema
@@ -23,7 +24,7 @@ _MOST_ROWS = 20_000
 
 
 def sample_rows(
-    schema: Schema, data: Path, reading: ReadOptions, on_bad_value: str, *, with_target: bool
+    schema: Schema, data: Place, reading: ReadOptions, on_bad_value: str, *, with_target: bool
 ) -> tuple[Encoded, Doubles]:
     """Drawn evenly from the whole file, which may be sorted. Rows with a target come first."""
     encoder, random = Encoder(schema, on_bad_value), np.random.default_rng(0)

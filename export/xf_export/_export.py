@@ -11,8 +11,9 @@ from xf_runtime._base import (
     InputError,
     ModelError,
     NoDeviceError,
-    local_path,
     locked,
+    path_of,
+    place_of,
     read_bytes,
     require_choice,
     require_extra,
@@ -54,11 +55,14 @@ def export_model(
     max_batch: int | None = None,
     raw_inputs: bool = False,
     out: str | PathLike[str] | None = None,
+    triton: str | PathLike[str] | None = None,
+    triton_ensemble: bool = False,
     delimiter: str | None = None,
     decimal: str | None = None,
     encoding: str = ReadOptions.encoding,
     date_format: str | None = None,
     sheet: str | None = None,
+    query: str | None = None,
     on_bad_value: str = "error",
 ) -> Path:
     """Write a trained model's ONNX graph and, if asked, build engines. Returns the graph's path.
@@ -74,8 +78,10 @@ def export_model(
         max_batch: an engine's largest batch. By default it is sized from the model's width.
         raw_inputs: also write `model.raw.onnx`, which has one input for each column.
         out: export to a copy of the model in this folder, and leave `model` untouched.
-        delimiter, decimal, encoding, date_format, sheet, on_bad_value: how to read `data`, as
-            for `xf-score`.
+        triton: also add the model, as a new version, to this repository of Triton Inference Server.
+        triton_ensemble: as an ensemble around Triton's own TensorRT or ONNX backend.
+        delimiter, decimal, encoding, date_format, sheet, query, on_bad_value: how to read
+            `data`, as for `xf-score`.
     """
     require_choice("precision", precision, PRECISIONS)
     reading = ReadOptions(
@@ -84,12 +90,15 @@ def export_model(
         encoding=encoding,
         date_format=date_format,
         sheet=sheet,
+        query=query,
     )
     require_choice("on_bad_value", on_bad_value, ON_BAD_VALUE)
     is_int8 = precision == "int8"
     for is_wrong, complaint in (
         (is_int8 and (trt or fused), "int8 is for the CPU only. For a GPU, use fp16."),
         (is_int8 and data is None, "int8 needs --data: real rows, with their target."),
+        (triton_ensemble and triton is None, "--triton-ensemble needs --triton REPO."),
+        (triton_ensemble and fused, "The fused kernel runs only in the plain --triton model."),
         (gpu_arch is not None and not fused, "--gpu-arch is for the kernel. Add --fused."),
         (max_batch is not None and not (trt or fused), "--max-batch is for --trt or --fused."),
     ):
@@ -112,9 +121,9 @@ def export_model(
         with_background,
     )
 
-    source = local_path(model)
+    source = path_of(model)
     checkpoint = read_checkpoint(source)
-    folder = source if out is None else _check_copy(local_path(out), checkpoint.card)
+    folder = source if out is None else _check_copy(path_of(out), checkpoint.card)
     if (kept := background_in(source)) is not None:
         checkpoint = replace(checkpoint, background=kept)
     card, graphs, built = (
@@ -124,7 +133,7 @@ def export_model(
     )
     if data is not None:
         rows, truth = sample_rows(
-            card.schema, Path(data), reading, on_bad_value, with_target=is_int8
+            card.schema, place_of(data), reading, on_bad_value, with_target=is_int8
         )
         if not is_int8 or checkpoint.background is None:
             background = make_background(
@@ -139,7 +148,7 @@ def export_model(
                 for graph in (*others, with_background(graphs["fp32"], background))
             }
         if is_int8:
-            graphs["int8"] = export_int8(checkpoint, graphs["fp32"], rows, truth, Path(data))
+            graphs["int8"] = export_int8(checkpoint, graphs["fp32"], rows, truth, place_of(data))
     if precision == "fp16" or fused:
         graphs["fp16"] = export_graph(checkpoint, "fp16")
 
@@ -156,6 +165,11 @@ def export_model(
     with locked(folder):  # as training does while it replaces the folder
         _require_unchanged(source, checkpoint.card)
         _write(folder if out is None else _check_copy(folder, checkpoint.card), files, engines)
+    if triton is not None:
+        from xf_export._engines import add_to_repository
+
+        bundle = Bundle(graphs[precision], {e.record.backend: e for e in engines[len(built) :]})
+        add_to_repository(path_of(triton), source.resolve().name, bundle, graphs, triton_ensemble)
     return folder / graph_name(precision)
 
 

@@ -1,20 +1,33 @@
-"""Scoring a Spark dataframe, on its executors."""
+"""Scoring a Spark dataframe on its executors, in a classic session or through Spark Connect."""
 
+import json
+import os
 import threading
+import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from xf_runtime._base import require_extra
+from xf_runtime._backends import gpu_backends
+from xf_runtime._base import BackendError, quoted, require_extra
 from xf_runtime._format import Bundle
-from xf_runtime._scoring import Explaining, Predictor, ScoringOptions, check_keep, result_fields
+from xf_runtime._monitoring import Monitor
+from xf_runtime._scoring import (
+    Explainer,
+    Explaining,
+    Gates,
+    Predictor,
+    ScoringOptions,
+    check_keep,
+    result_fields,
+)
 from xf_runtime._tables import ReadOptions, Request, select_columns
 
-__all__ = ["score"]
+__all__ = ["report", "score"]
 
 # A Python worker outlives its tasks, and keeps the last few models that it was asked for.
 _MOST_LOADED = 4
@@ -35,65 +48,147 @@ def score(
     threshold: float | None = None,
     **explaining: Any,
 ) -> Any:
-    """A dataframe of the kept columns, `prediction`, and `probability_<label>` for each class.
+    """A lazy dataframe with the columns that `Predictor.score` gives.
 
-    `model` is read on the driver and broadcast, so executors need no access to its path. They do
-    need excelformer and a backend. The other arguments are those of `Predictor.load` and
-    `Predictor.score`.
+    `model` is read here and sent with the job, so executors need no access to its path. They do
+    need excelformer. The other arguments are those of `Predictor.load` and `Predictor.score`.
     """
-    require_extra("spark", "pyspark", purpose="Scoring on Spark")
-    from pyspark.sql.pandas.types import from_arrow_type
-    from pyspark.sql.types import StructField, StructType
-
-    options = ScoringOptions(
+    job = _Job.of(
+        model,
+        date_format,
+        decimal,
         backend=backend,
         precision=precision,
         on_bad_value=on_bad_value,
         threshold=threshold,
-        reading=ReadOptions(date_format=date_format, decimal=decimal),
     )
-    bundle = Bundle.read(Path(model), backend, precision)
-    schema, asked = options.applied_to(bundle.graph.card.schema), Explaining(**explaining)
+    from pyspark.sql.pandas.types import from_arrow_type
+    from pyspark.sql.types import StructField, StructType
+
+    schema, asked = job.options.applied_to(job.bundle.graph.card.schema), Explaining(**explaining)
     keep = check_keep(keep, schema, asked)
-    # On the driver, so that a missing column fails at once, and only needed ones are sent.
-    positions = select_columns(
-        dataframe.columns, Request.keeping(schema.names, keep), "the dataframe"
-    )
-    # By position, under plain names: Spark would take a dot in a name for a path.
-    renamed = dataframe.toDF(*(f"c{i}" for i in range(len(dataframe.columns))))
-    needed = renamed.select([f"c{i}" for i in positions.values()])
-    names = list(positions)
-
-    types = [dataframe.schema[positions[name]].dataType for name in keep]
+    if asked:
+        Explainer(job.bundle.graph, asked, lambda rows: rows.numbers)  # to fail here, and at once
+    needed, names = job.columns_of(dataframe, keep)
     added = result_fields(schema, asked)
-    types += map(from_arrow_type, added.types)
-    result = StructType(list(map(StructField, [*keep, *added.names], types)))
-
-    shared = dataframe.sparkSession.sparkContext.broadcast(bundle)
-    identity = bundle.graph.sha256 + repr([engine.record for engine in bundle.engines.values()])
+    types = [
+        *(needed.schema[names.index(name)].dataType for name in keep),
+        *map(from_arrow_type, added.types),
+    ]
 
     def score_partition(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         tables = (batch.rename_columns(names) for batch in batches)
-        for scored in _predictor(identity, shared, options).score_batches(
-            tables, keep, **explaining
-        ):
+        for scored in job.predictor().score_batches(tables, keep, **explaining):
             yield from scored.to_batches()
 
-    return needed.mapInArrow(score_partition, result)
-
-
-def _predictor(identity: str, shared: Any, options: ScoringOptions) -> Predictor:
-    """This worker's predictor, on the cores and the GPU that Spark gave the task."""
-    from pyspark import TaskContext
-
-    task = TaskContext.get()
-    gpu = task.resources().get("gpu")
-    options = replace(
-        options, threads=task.cpus(), device_index=int(gpu.addresses[0]) if gpu else 0
+    return needed.mapInArrow(
+        score_partition, StructType(list(map(StructField, [*keep, *added.names], types)))
     )
-    with _loading:
-        if (identity, options) not in _loaded:
-            if len(_loaded) == _MOST_LOADED:
-                del _loaded[next(iter(_loaded))]
-            _loaded[identity, options] = Predictor(shared.value, options)
-        return _loaded[identity, options]
+
+
+def report(
+    dataframe: Any,
+    model: str | PathLike[str],
+    *,
+    max_unseen: float | None = None,
+    max_drift: float | None = None,
+    min_rows: int | None = None,
+    date_format: str | None = None,
+    decimal: str | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """Score the rows now, and return only the report of them all, with the gates' `violations`.
+
+    Each task's counts are its result, of which Spark keeps one however often the task is tried. The
+    other arguments are `score`'s.
+    """
+    gates = Gates(max_unseen=max_unseen, max_drift=max_drift, min_rows=min_rows)
+    job, start = _Job.of(model, date_format, decimal, **options), time.perf_counter()
+    needed, names = job.columns_of(dataframe)
+
+    def count_partition(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        (predictor := job.predictor()).reset_report()
+        for batch in batches:
+            predictor.predict(batch.rename_columns(names))
+        yield pa.record_batch(
+            {"counts": [json.dumps([predictor._setup, predictor._monitor.to_json()])]}
+        )
+
+    monitor, setups = Monitor(job.bundle.graph.card), Counter[str]()
+    for (result,) in needed.mapInArrow(count_partition, "counts string").collect():
+        setup, counts = json.loads(result)
+        monitor.merge(counts)
+        setups[f"{setup['backend']}, {setup['precision']}, {setup['hardware']}"] += 1
+    found = monitor.report() | {"model_sha256": job.bundle.graph.sha256, "tasks": dict(setups)}
+    seconds = time.perf_counter() - start
+    found |= {"seconds": seconds, "rows_per_second": found["rows"] / seconds}
+    return found | {"violations": gates.violations(found)}
+
+
+@dataclass(frozen=True)
+class _Job:
+    """What every task is sent. Spark Connect has no broadcasts; classic Spark makes one of this."""
+
+    bundle: Bundle
+    options: ScoringOptions
+
+    @classmethod
+    def of(
+        cls, model: str | PathLike[str], date_format: str | None, decimal: str | None, **given: Any
+    ) -> "_Job":
+        require_extra("spark", "pyspark", purpose="Scoring on Spark")
+        options = ScoringOptions(
+            reading=ReadOptions(date_format=date_format, decimal=decimal), **given
+        )
+        return cls(Bundle.read(model, options.backend, options.precision), options)
+
+    def columns_of(self, dataframe: Any, keep: Sequence[str] = ()) -> tuple[Any, list[str]]:
+        """Only those that are needed, and their names. A missing one fails here, not in a task."""
+        header, request = (
+            dataframe.columns,
+            Request.keeping(self.bundle.graph.card.schema.names, keep),
+        )
+        positions = select_columns(header, request, "the dataframe")
+        # By position, under plain names: Spark would take a dot in a name for a path.
+        renamed = dataframe.toDF(*(f"c{i}" for i in range(len(header))))
+        return renamed.selectExpr(
+            *(f"c{i} AS d{j}" for j, i in enumerate(positions.values()))
+        ), list(positions)
+
+    def predictor(self) -> Predictor:
+        """This worker's, on the cores and the GPU that Spark gave the task."""
+        from pyspark import TaskContext
+
+        task, bundle = TaskContext.get(), self.bundle
+        options = replace(self.options, threads=task.cpus())
+        if (gpu := task.resources().get("gpu")) and (ready := gpu_backends(bundle)):
+            # By name, so that a GPU that fails is an error, and not a slow job that nobody notices.
+            backend = ready[0] if options.backend == "auto" else options.backend
+            options = replace(options, backend=backend, device_index=_ordinal(gpu.addresses[0]))
+        key = (
+            bundle.graph.sha256 + repr([engine.record for engine in bundle.engines.values()]),
+            options,
+        )
+        with _loading:
+            if key not in _loaded:
+                if len(_loaded) == _MOST_LOADED:
+                    del _loaded[next(iter(_loaded))]
+                _loaded[key] = Predictor(bundle, options)
+            return _loaded[key]
+
+
+def _ordinal(address: str) -> int:
+    """Spark names a GPU as the machine does, and CUDA counts only those that it may see."""
+    visible = [
+        name.strip() for name in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if name
+    ]
+    if address in visible:
+        return visible.index(address)
+    if address.isdigit() and (
+        not visible or (not visible[0].isdigit() and int(address) < len(visible))
+    ):
+        return int(address)
+    raise BackendError(
+        f"Spark gave this task the GPU {quoted(address)}, which is not among those in the "
+        f"executor's CUDA_VISIBLE_DEVICES, {visible}. List it there as Spark names it."
+    )

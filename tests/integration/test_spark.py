@@ -1,74 +1,130 @@
-import os
-import shutil
-import sys
+"""A classic session with two executors, and a session of Spark Connect."""
 
+import shutil
+import socket
+import sys
+from contextlib import ExitStack, nullcontext
+from types import SimpleNamespace
+
+import pyarrow.parquet as pq
+import pyspark
 import pytest
+from pyspark.sql import SparkSession
 
 from tests import support
-from xf_runtime import InputError, Predictor
-from xf_runtime._format.bundle import Bundle
-from xf_runtime.spark import score
+from tests.integration import servers
+from xf_runtime import BackendError, InputError, Predictor
+from xf_runtime.spark import _Job, _ordinal, report, score
 
-pytestmark = pytest.mark.skipif(
-    not (shutil.which("java") or os.environ.get("JAVA_HOME")), reason="Spark needs Java 17"
-)
 TABLE = (
     support.dirty_orders(400).drop_columns("y").rename_columns({"id": "order.id", "city": "CITY"})
 )
 
 
-@pytest.fixture(scope="module")
-def spark(tmp_path_factory):
-    from pyspark.sql import SparkSession
-
-    folder = tmp_path_factory.mktemp("spark")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
-        patch.setenv("SPARK_LOCAL_HOSTNAME", "127.0.0.1")
+@pytest.fixture(scope="module", params=["classic", "connect"])
+def spark(request, tmp_path_factory):
+    folder, port = tmp_path_factory.mktemp("spark"), servers.free_port()
+    settings = {
+        "spark.master": "local-cluster[2,1,1024]" if request.param == "classic" else "local[2,2]",
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.ui.enabled": "false",
+        "spark.sql.warehouse.dir": str(folder),
+        "spark.sql.execution.arrow.maxRecordsPerBatch": "64",
+        "spark.connect.grpc.binding.address": "127.0.0.1",
+        "spark.connect.grpc.binding.port": str(port),
+    }
+    with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
+        for name in ("SPARK_LOCAL_IP", "SPARK_LOCAL_HOSTNAME"):
+            patch.setenv(name, "127.0.0.1")
         patch.setenv("PYSPARK_PYTHON", sys.executable)
-        settings = {
-            "spark.master": "local-cluster[2,1,1024]",
-            "spark.driver.host": "127.0.0.1",
-            "spark.driver.bindAddress": "127.0.0.1",
-            "spark.ui.enabled": "false",
-            "spark.sql.warehouse.dir": str(folder),
-            "spark.sql.execution.arrow.maxRecordsPerBatch": "64",
-        }
-        session = SparkSession.builder.config(map=settings).getOrCreate()
+        patch.setenv("SPARK_HOME", home := pyspark.__path__[0])
+        builder = SparkSession.Builder()
+        if request.param == "connect":
+            command = [
+                f"{home}/bin/spark-submit",
+                "--class",
+                "org.apache.spark.sql.connect.service.SparkConnectServer",
+            ]
+            command += [word for pair in settings.items() for word in ("--conf", "=".join(pair))]
+            is_up = lambda: not socket.create_connection(("127.0.0.1", port)).close()  # noqa: E731
+            stack.enter_context(servers.running(command, is_up, cwd=folder))
+        builder = (
+            builder.remote(f"sc://127.0.0.1:{port}")
+            if request.param == "connect"
+            else builder.config(map=settings)
+        )
+        stack.callback((session := builder.getOrCreate()).stop)
         yield session
-        session.stop()
+
+
+def test_the_recipe(spark, churn, recipe, tmp_path):
+    places = {f'"{name}"': f'"{tmp_path / name}"' for name in ("today.parquet", "scores")}
+    assert (
+        recipe("Spark", places, spark=spark)["found"]["rows"] == len(pq.read_table("scores")) == 600
+    )
 
 
 @pytest.mark.parametrize("task", ["multiclass", "regression"])
 def test_it_equals_one_machine_even_with_an_empty_partition(spark, copy_of, task):
-    model = copy_of(task)
-    expected = Predictor.load(model).score(TABLE, keep=["order.id", "placed"])
-    rows = spark.createDataFrame(TABLE)
-    rows = rows.repartition(3).union(
-        spark.createDataFrame(spark.sparkContext.parallelize([], 1), rows.schema)
+    model, asked = (
+        copy_of(task),
+        {"keep": ["order.id", "placed", "price"], "explain": True, "reasons": 1},
     )
-    scored = score(rows, model, keep=["order.id", "placed"])
+    expected = Predictor.load(model).score(TABLE, **asked)
+    rows = spark.createDataFrame(TABLE).repartition(5, "member")
+    scored = score(rows, model, **asked)
     shutil.rmtree(model)  # executors never read the path
     assert scored.toArrow().sort_by("order.id").to_pydict() == expected.to_pydict()
 
 
-def test_a_worker_loads_the_model_once_on_the_tasks_cores(spark, models):
-    shared = spark.sparkContext.broadcast(Bundle.read(models("binary"), "cpu", None))
-    row = TABLE[:1].to_pydict()
+def test_the_report_counts_a_retried_task_once(spark, models, tmp_path):
+    def fail_at_first(batches):
+        yield from batches
+        if not pyspark.TaskContext.get().attemptNumber():
+            (tmp_path / "failed").touch()
+            raise OSError("a lost disk")
 
-    def task(_):
-        from xf_runtime._scoring.options import ScoringOptions
-        from xf_runtime.spark import _predictor
-
-        predictor = _predictor("a model", shared, ScoringOptions())
-        predictor.predict(row)
-        return predictor.report()
-
-    reports = spark.sparkContext.parallelize(range(8), 8).map(task).collect()
-    assert {report["threads"] for report in reports} == {1}
-    assert max(report["rows"] for report in reports) > 1  # a later task met an earlier one's
+    rows = spark.createDataFrame(TABLE.drop_columns("order.id")).repartition(3)
+    found = report(rows.mapInArrow(fail_at_first, rows.schema), models("binary"), max_unseen=0.01)
+    (predictor := Predictor.load(models("binary"))).predict(TABLE)
+    assert (tmp_path / "failed").exists()
+    for key in ("rows", "columns", "prediction_drift"):
+        assert found[key] == predictor.report()[key]
+    assert [text.split('"')[1] for text in found["violations"]] == ["city", "size"]
 
 
 def test_a_missing_column_fails_on_the_driver(spark, models):
     with pytest.raises(InputError, match='missing column "price"'):
         score(spark.createDataFrame(TABLE.drop_columns("price")), models("binary"))
+
+
+@pytest.mark.parametrize(
+    ("visible", "address", "index"),
+    [
+        ("", "3", 3),
+        ("2,3", "3", 1),
+        ("GPU-a,GPU-b", "GPU-b", 1),
+        ("GPU-a,GPU-b", "1", 1),
+        ("2,3", "1", None),
+    ],
+)
+def test_a_task_finds_its_gpu_among_those_it_may_see(visible, address, index, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    with pytest.raises(BackendError) if index is None else nullcontext():
+        assert _ordinal(address) == index
+
+
+def test_a_worker_loads_a_model_once_and_does_not_pass_over_its_gpu(model, monkeypatch):
+    resources = {}
+    monkeypatch.setattr(
+        pyspark.TaskContext,
+        "get",
+        lambda: SimpleNamespace(cpus=lambda: 1, resources=resources.copy),
+    )
+    support.succeed("xf-export", model, "--fused", "--gpu-arch", 90)
+    first, second = (_Job.of(model, None, None).predictor() for _ in range(2))
+    assert (first is second, first.report()["threads"]) == (True, 1)
+    resources["gpu"] = SimpleNamespace(addresses=["0"])
+    with pytest.raises(BackendError, match="GPU"):
+        _Job.of(model, None, None).predictor()

@@ -6,7 +6,15 @@ from typing import Any
 
 import click
 
-from xf_runtime._cli import PATH, Amount, Command, pop_reading, reading_options, threads_option
+from xf_runtime._cli import (
+    PATH,
+    TABLE,
+    Amount,
+    Command,
+    pop_reading,
+    reading_options,
+    threads_option,
+)
 from xf_runtime._encoding import ON_BAD_VALUE
 from xf_trainer._job import TrainingJob, run_training
 from xf_trainer._settings import (
@@ -32,7 +40,7 @@ Examples:
 
 
 @click.command("xf-train", cls=Command, epilog=_EXAMPLES)
-@click.argument("inputs", metavar="DATA...", type=PATH, nargs=-1, required=True)
+@click.argument("inputs", metavar="DATA...", type=TABLE, nargs=-1, required=True)
 @click.option("--target", metavar="COL", required=True, help="The column to predict.")
 @click.option("--out", metavar="DIR", type=PATH, required=True, help="The model's folder.")
 @click.option("--overwrite", is_flag=True, help="Replace the model that is in DIR.")
@@ -76,6 +84,7 @@ Examples:
     help="Learn from these out-of-fold predictions too.",
 )
 @click.option("--time-limit", type=Amount(0), metavar="SECONDS", help="Shorten training to fit.")
+@click.option("--mlflow", is_flag=True, default=None, help="Log the run and the model to MLflow.")
 @click.option("--resume", is_flag=True, help="Continue after Ctrl-C or a kill.")
 @click.option("--seed", type=int, metavar="N", help=f"Default: {Settings.seed}.")
 @click.option("--device", type=click.Choice(DEVICES), help="Default: a GPU if torch finds one.")
@@ -89,8 +98,8 @@ Examples:
 def main(config: Path | None, **options: Any) -> None:
     """Fit ExcelFormer to the table in DATA, and write a model that xf-score can use at once.
 
-    DATA is a file, a folder or a glob: CSV, Parquet, Arrow, JSON Lines or xlsx, or - for CSV on
-    standard input.
+    DATA is a file, a folder or a glob: CSV, Parquet, Arrow, JSON Lines, xlsx or Delta, here or in
+    an object store. It may also be - for CSV on standard input, or a database's URI with --query.
     """
     names = ("inputs", "target", "out", "valid", "overwrite", "resume")
     job = TrainingJob(reading=pop_reading(options), **{name: options.pop(name) for name in names})

@@ -4,10 +4,10 @@ import ctypes
 import os
 import platform
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from xf_runtime._base import require_extra
+from xf_runtime._base import Place, require_extra
 from xf_runtime._tables import ReadOptions
 from xf_trainer._settings import TRAINING_MODULES, Deadline, Settings
 
@@ -16,7 +16,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingJob:
-    inputs: Sequence[Path]
+    inputs: Sequence[Place]
     target: str
     out: Path
     valid: Path | None = None
@@ -31,18 +31,24 @@ def run_training(job: TrainingJob, settings: Settings) -> None:
     if settings.tune:
         require_extra("train", "optuna", purpose="Tuning")
     from xf_trainer._data import file_reader, load
+    from xf_trainer._tracking import logging_run
     from xf_trainer._workspace import open_workspace
 
     training = file_reader(job.inputs, job.reading)
-    validation = file_reader([job.valid], job.reading) if job.valid else None
-    with open_workspace(job.out, overwrite=job.overwrite, resume=job.resume) as workspace:
+    validation = file_reader([job.valid], replace(job.reading, query=None)) if job.valid else None
+    with (
+        logging_run(settings) as log,
+        open_workspace(job.out, overwrite=job.overwrite, resume=job.resume) as workspace,
+    ):
         loaded = load(training, validation, job.target, settings)
         # OpenMP's threads spin for long between operations, which starves a busy machine.
         os.environ.setdefault("GOMP_SPINCOUNT", "10000")
         from xf_trainer._pipeline import train  # only now, so that bad input is refused at once
 
         _keep_freed_memory()
-        workspace.publish(train(loaded, workspace.progress, deadline).files())
+        trained = train(loaded, workspace.progress, deadline)
+        workspace.publish(files := trained.files())
+        log(trained, files)
 
 
 def _keep_freed_memory() -> None:

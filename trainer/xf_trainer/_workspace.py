@@ -3,6 +3,7 @@
 import json
 import logging
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,11 +12,13 @@ from filelock import FileLock, Timeout
 
 from xf_runtime._base import (
     InputError,
+    StorePath,
+    files_under,
     finally_undone,
-    local_path,
     locked,
     read_bytes,
     replace_folder,
+    require_bucket,
     settle_replacement,
     write_bytes,
 )
@@ -26,6 +29,7 @@ from xf_runtime._format import (
     RAW_GRAPH_FILE,
     WEIGHTS_FILE,
     graph_name,
+    sha256,
 )
 
 logger = logging.getLogger(__name__)
@@ -77,14 +81,17 @@ class Workspace:
         self.progress = Progress(partial / "progress")
 
     def publish(self, files: dict[str, bytes]) -> None:
-        new, out = self._partial / "model", self._out
-        shutil.rmtree(new, ignore_errors=True)
-        for name, content in files.items():
-            write_bytes(new / name, content)
+        out = self._out
         with locked(out):  # as exporting does while it writes
             _check_destination(out, self._overwrite)
             dropped = sorted(name for name in _OURS - files.keys() if (out / name).exists())
-            replace_folder(new, out, self._partial / _ASIDE, _OURS)
+            if isinstance(out, StorePath):
+                _upload(out, files, dropped)
+            else:
+                shutil.rmtree(new := self._partial / "model", ignore_errors=True)
+                for name, content in files.items():
+                    write_bytes(new / name, content)
+                replace_folder(new, out, self._partial / _ASIDE, _OURS)
         if dropped:
             logger.warning(
                 "Removed with the old model: %s. Run xf-export to make them for the new one.",
@@ -93,12 +100,25 @@ class Workspace:
         shutil.rmtree(self._partial / "progress", ignore_errors=True)
 
 
+def _upload(out: StorePath, files: dict[str, bytes], dropped: list[str]) -> None:
+    """A store cannot swap a folder. Each file is whole, and a reader refuses a mixture."""
+    for path in files_under(out):
+        if path.relative_to(out).parts[0] in dropped:
+            path.unlink()
+    for name in sorted(files, key=lambda name: (name == CARD_FILE, name.endswith(".onnx"))):
+        write_bytes(out / name, files[name])
+
+
 @contextmanager
 def open_workspace(folder: Path, *, overwrite: bool, resume: bool = False) -> Iterator[Workspace]:
     """Checks, before any long work, that the model will have somewhere to go."""
-    out = local_path(folder).resolve()
+    out = folder.resolve()
     _check_destination(out, overwrite)
-    partial = out.with_name(f"{out.name}.partial")
+    if isinstance(out, StorePath):
+        require_bucket(out)
+        partial = Path(tempfile.gettempdir(), f"xf-train-{sha256(str(out).encode())[:16]}.partial")
+    else:
+        partial = out.with_name(f"{out.name}.partial")
     if partial.exists() and not (partial / _MARKER).exists() and not _is_empty(partial):
         raise InputError(f"{partial} is in the way, and xf-train did not make it. Move it.")
     lock = FileLock(partial / "running.lock", timeout=0)
@@ -142,7 +162,11 @@ def _is_empty(folder: Path) -> bool:
 
 
 def _check_destination(out: Path, overwrite: bool) -> None:
-    if out.is_mount() or out == Path.cwd():
+    if isinstance(out, StorePath):
+        names = {path.name for path in out.iterdir()}
+        if CARD_FILE not in names and names <= _OURS and not out.is_file():
+            return  # new, or an upload that was cut short
+    elif out.is_mount() or out == Path.cwd():
         raise InputError(f"{out} cannot be replaced by a model. Name a new folder inside it.")
     if not out.exists() or _is_empty(out):
         return

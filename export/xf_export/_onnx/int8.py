@@ -2,14 +2,21 @@
 
 import logging
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from xf_export._architectures import Checkpoint
 from xf_export._onnx.graph import activations_graph, build_graph, to_file
 from xf_runtime._backends import CpuBackend, Runner
-from xf_runtime._base import Doubles, Encoded, InputError, ModelError, format_table, thread_count
+from xf_runtime._base import (
+    Doubles,
+    Encoded,
+    InputError,
+    ModelError,
+    Place,
+    format_table,
+    thread_count,
+)
 from xf_runtime._format import Bundle, GraphFile, Probes
 from xf_runtime._monitoring import Evaluation, Measures, Metrics, describe_metrics, main_metrics
 
@@ -21,7 +28,7 @@ _CALIBRATION_ROWS = 512
 
 
 def export_int8(
-    checkpoint: Checkpoint, exact: GraphFile, rows: Encoded, truth: Doubles, data: Path
+    checkpoint: Checkpoint, exact: GraphFile, rows: Encoded, truth: Doubles, data: Place
 ) -> GraphFile:
     card, rows, truth = checkpoint.card, rows[~np.isnan(truth)], truth[~np.isnan(truth)]
     if len(truth) < _FEWEST_ROWS:

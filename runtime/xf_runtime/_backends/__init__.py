@@ -12,5 +12,5 @@ from xf_runtime._backends.native import (
     why_no_kernel,
 )
 from xf_runtime._backends.onnx_runtime import CpuBackend, cpu_session
-from xf_runtime._backends.runner import BACKEND_CHOICES, Runner, choose_runner
+from xf_runtime._backends.runner import BACKEND_CHOICES, Runner, choose_runner, gpu_backends
 from xf_runtime._backends.table import SCORING_PRECISIONS

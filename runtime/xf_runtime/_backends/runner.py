@@ -82,6 +82,15 @@ def _why_unavailable(bundle: Bundle, name: str) -> str | None:
     return None
 
 
+def gpu_backends(bundle: Bundle) -> list[str]:
+    """Those that have been set up for this model here, by rank."""
+    return [
+        name
+        for name, e in BACKENDS.items()
+        if e.device == "gpu" and not _why_unavailable(bundle, name)
+    ]
+
+
 def choose_runner(
     bundle: Bundle, backend: str, n_threads: int, device_index: int, *, gpu: bool = True
 ) -> tuple[Runner, dict[str, str]]:

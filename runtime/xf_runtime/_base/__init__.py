@@ -38,20 +38,23 @@ from xf_runtime._base.limits import (
     MAX_TOTAL_LEVELS,
     MIN_TRAINING_ROWS,
 )
+from xf_runtime._base.places import Database, Place, path_of, place_of
 from xf_runtime._base.storage import (
     STANDARD_STREAM,
     atomic_write,
     files_under,
     fingerprint,
-    local_path,
     locked,
     open_for_arrow,
     open_stream,
     read_bytes,
     replace_folder,
+    require_bucket,
+    scratch_folder,
     settle_replacement,
     sync,
     write_bytes,
 )
+from xf_runtime._base.stores import StorePath
 from xf_runtime._base.threads import for_each, overlapped, thread_count
 from xf_runtime._base.wording import worded, worded_for_a_command

@@ -7,12 +7,12 @@ import secrets
 import shutil
 import stat
 import sys
+import tempfile
 import time
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from io import BufferedReader
-from os import PathLike
 from pathlib import Path
 from typing import BinaryIO
 
@@ -20,25 +20,18 @@ import pyarrow as pa
 
 from xf_runtime._base.errors import InputError
 from xf_runtime._base.leftovers import finally_undone
+from xf_runtime._base.stores import StorePath
 
 STANDARD_STREAM = Path("-")
 _DRAFT = re.compile(r"\..+\.[0-9a-f]{8}\.partial")
 _SECONDS_TO_LOCK = 0.1
-_URL = re.compile(r"[a-z][a-z0-9+.-]+:(?:/|$)", re.IGNORECASE)
-
-
-def local_path(given: str | PathLike[str]) -> Path:
-    """`Path` would take s3://bucket for a folder here named "s3:"."""
-    if _URL.match(text := Path(given).as_posix()):
-        raise InputError(
-            f"{text.replace(':/', '://', 1)} is a URL, and only local paths can be used. "
-            "Mount the store, or copy the files."
-        )
-    return Path(given)
+_STORE_BUFFER = 2**23
 
 
 def fingerprint(path: Path) -> tuple[int, ...] | None:
     """What changes when a file is written or replaced. A pipe has none."""
+    if isinstance(path, StorePath):
+        return (found := path.status()).size, found.mtime_ns
     if path == STANDARD_STREAM or not path.is_file():
         return None
     status = path.stat()
@@ -47,16 +40,24 @@ def fingerprint(path: Path) -> tuple[int, ...] | None:
 
 def open_stream(path: Path) -> BufferedReader:
     """A file, a pipe or standard input, to be read from start to end."""
+    if isinstance(path, StorePath):
+        return BufferedReader(open_for_arrow(path), _STORE_BUFFER)
     is_standard = path == STANDARD_STREAM
     return open(sys.stdin.fileno() if is_standard else path, "rb", closefd=not is_standard)
 
 
 def open_for_arrow(path: Path) -> pa.NativeFile:
     """A file in which Arrow can seek and read without the GIL."""
+    if isinstance(path, StorePath):
+        with path.reaching() as (system, name):
+            return system.open_input_file(name)
     return pa.OSFile(str(path))
 
 
 def read_bytes(path: Path, limit: int = -1) -> bytes:
+    if isinstance(path, StorePath):
+        with open_for_arrow(path) as stored, path.reaching():
+            return bytes(stored.read(None if limit < 0 else limit))
     with open_stream(path) as file:
         return file.read(limit)
 
@@ -65,6 +66,8 @@ def files_under(folder: Path) -> list[Path]:
     """Sorted. A link to a folder is left out: it often repeats another, as `latest` does."""
     from pyarrow import fs
 
+    if isinstance(folder, StorePath):
+        return sorted(path for path, is_file in folder.listing(recursive=True).items() if is_file)
     root = folder.resolve()
     entries = fs.LocalFileSystem().get_file_info(fs.FileSelector(str(root), recursive=True))
     paths = (Path(entry.path) for entry in entries if entry.is_file)
@@ -76,7 +79,7 @@ def locked(path: Path, *, wait: bool = True) -> Iterator[bool]:
     """Lock a file or folder until the block or the process ends. False if that cannot be done."""
     with ExitStack() as stack:
         is_held = False
-        with suppress(OSError, ImportError):  # gone, held by another, or a system with no locks
+        with suppress(OSError, ImportError, InputError):  # gone, held, or where there are no locks
             import fcntl
 
             stack.callback(os.close, descriptor := os.open(path, os.O_RDONLY))
@@ -114,8 +117,16 @@ def settle_replacement(out: Path, aside: Path, replaced: Collection[str]) -> Non
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
     """Write to a hidden neighbour of `path`, which takes its name if the block succeeds."""
-    if local_path(path).is_dir():
+    if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file to write.")
+    if isinstance(path, StorePath):
+        require_bucket(path)
+        # Arrow cannot abandon an upload: closing it, even after a failure, would publish it.
+        with scratch_folder() as folder:
+            with (folder / "object").open("wb") as spool:
+                yield spool
+            path.upload(folder / "object")
+        return
     if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
         with path.open("wb") as stream:
             yield stream
@@ -144,6 +155,18 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         finally:
             with suppress(OSError):  # closing tries again to flush to the disk that just failed
                 file.close()
+
+
+def require_bucket(path: StorePath) -> None:
+    if not (bucket := StorePath(*path.parts[:2])).exists():
+        raise InputError(f"{path} cannot be written: there is no {bucket}.")
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    folder = Path(tempfile.mkdtemp(prefix="excelformer-"))
+    with finally_undone(partial(shutil.rmtree, folder, ignore_errors=True)):
+        yield folder
 
 
 def sync(file: BinaryIO) -> None:

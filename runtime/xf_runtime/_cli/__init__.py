@@ -2,6 +2,7 @@
 
 from xf_runtime._cli.common import (
     PATH,
+    TABLE,
     Amount,
     Command,
     pop_reading,

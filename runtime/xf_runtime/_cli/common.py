@@ -7,13 +7,19 @@ import sys
 from collections.abc import Callable
 from dataclasses import fields
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import click
 
 from xf_runtime._backends import BACKEND_CHOICES, SCORING_PRECISIONS
-from xf_runtime._base import DataQualityError, ExcelFormerError, worded_for_a_command
+from xf_runtime._base import (
+    DataQualityError,
+    ExcelFormerError,
+    Place,
+    path_of,
+    place_of,
+    worded_for_a_command,
+)
 from xf_runtime._cli.signals import stopping_on_signals
 from xf_runtime._encoding import ON_BAD_VALUE
 from xf_runtime._scoring import ScoringOptions
@@ -22,8 +28,22 @@ from xf_runtime._tables import ReadOptions
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
-PATH = click.Path(path_type=Path, allow_dash=True, readable=False)
 _PACKAGES = ("xf_runtime", "xf_export", "xf_trainer")
+
+
+class _Named(click.Path):
+    def __init__(self, read: Callable[[str], Place]) -> None:
+        super().__init__()
+        self._read = read
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._read(value)
+        except ExcelFormerError as error:
+            raise _failure(str(error), 2) from None
+
+
+PATH, TABLE = _Named(path_of), _Named(place_of)
 
 
 class Command(click.Command):
@@ -83,6 +103,7 @@ def reading_options(command: F) -> F:
         click.option("--encoding", default="utf-8", show_default=True, help="Of text files."),
         click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
         click.option("--delimiter", metavar="CHAR", help="The separator, or 'tab'."),
+        click.option("--query", metavar="SQL", help="The rows to read from a database."),
         click.option("--sheet", metavar="NAME", help="Of a workbook. Default: the one that fits."),
     ):
         command = option(command)
@@ -124,7 +145,10 @@ def pop_reading(options: dict[str, Any]) -> ReadOptions:
     delimiter = options.pop("delimiter")
     return ReadOptions(
         delimiter="\t" if delimiter in ("tab", r"\t") else delimiter,
-        **{name: options.pop(name) for name in ("decimal", "encoding", "date_format", "sheet")},
+        **{
+            name: options.pop(name)
+            for name in ("decimal", "encoding", "date_format", "sheet", "query")
+        },
     )
 
 

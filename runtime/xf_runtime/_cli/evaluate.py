@@ -8,6 +8,7 @@ import click
 from xf_runtime._base import DataQualityError, format_table, printable, quoted
 from xf_runtime._cli.common import (
     PATH,
+    TABLE,
     Command,
     pop_fields,
     pop_reading,
@@ -30,7 +31,7 @@ Exit status: 0 done; 2 bad usage, input or model; 3 the gate failed; 1 anything 
 @click.option(
     "--data",
     metavar="FILE",
-    type=PATH,
+    type=TABLE,
     multiple=True,
     required=True,
     help="Rows with their target.",

@@ -8,6 +8,7 @@ import click
 from xf_runtime._base import format_table, progress_bar
 from xf_runtime._cli.common import (
     PATH,
+    TABLE,
     Amount,
     Command,
     pop_fields,
@@ -16,7 +17,7 @@ from xf_runtime._cli.common import (
     scoring_options,
 )
 from xf_runtime._monitoring import COUNTS, describe_metrics
-from xf_runtime._scoring import Explaining, Report, ScoringJob, ScoringOptions, run_job
+from xf_runtime._scoring import Explaining, Gates, Report, ScoringJob, ScoringOptions, run_job
 
 logger = logging.getLogger(__name__)
 
@@ -33,8 +34,12 @@ Exit status: 0 done; 2 bad usage, input or model; 3 a gate failed; 1 anything el
 
 @click.command("xf-score", cls=Command, epilog=_EXAMPLES)
 @click.argument("model", type=PATH)
-@click.argument("inputs", metavar="INPUT...", type=PATH, nargs=-1, required=True)
-@click.option("--out", type=PATH, required=True, help="A .csv, .tsv, .parquet, .arrow or .jsonl.")
+@click.argument("inputs", metavar="INPUT...", type=TABLE, nargs=-1, required=True)
+@click.option(
+    "--out", type=TABLE, required=True, help="A .csv, .parquet, .arrow, .jsonl or database."
+)
+@click.option("--table", metavar="NAME", help="In that database. Its rows are replaced.")
+@click.option("--append", is_flag=True, help="Add to that table's rows instead.")
 @click.option("--keep", metavar="COL", multiple=True, help="Copy this column to the output.")
 @click.option(
     "--threshold",
@@ -63,10 +68,12 @@ Exit status: 0 done; 2 bad usage, input or model; 3 a gate failed; 1 anything el
 def main(**options: Any) -> None:
     """Score tables with MODEL, which is a model's folder or one .onnx file.
 
-    An INPUT is a file, a folder or a glob. As an INPUT or as --out, - is CSV on standard input or
-    output. The output has the kept columns, the prediction, and any probabilities or quantiles.
+    An INPUT is a file, a folder or a glob, here or in an object store, or a database's URI. As an
+    INPUT or as --out, - is CSV on standard input or output.
+
+    The output has the kept columns, the prediction, and any probabilities or quantiles.
     """
-    options["explaining"] = pop_fields(Explaining, options)
+    options |= {"explaining": pop_fields(Explaining, options), "gates": pop_fields(Gates, options)}
     job = pop_fields(ScoringJob, options)
     scoring = ScoringOptions(reading=pop_reading(options), **options)
     with progress_bar(logger, unit=" rows", unit_scale=True) as bar:

@@ -47,4 +47,4 @@ from xf_runtime._format.outputs import (
     TwoProbabilities,
 )
 from xf_runtime._format.probes import TOLERANCES, Probes
-from xf_runtime._format.schema import Column, Schema, Target, years_of
+from xf_runtime._format.schema import Column, Feature, Schema, Target, years_of

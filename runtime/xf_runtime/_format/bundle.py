@@ -1,9 +1,10 @@
 """Everything that scoring needs from a model, read into memory."""
 
 from dataclasses import dataclass, field
+from os import PathLike
 from pathlib import Path
 
-from xf_runtime._base import BackendError, ExcelFormerError, local_path
+from xf_runtime._base import BackendError, ExcelFormerError, path_of
 from xf_runtime._format.engine_file import ENGINE_BACKENDS, EngineFile, record_path
 from xf_runtime._format.graph_file import PRECISIONS, GraphFile, graph_name
 
@@ -18,8 +19,8 @@ class Bundle:
     """The one that was asked for."""
 
     @classmethod
-    def read(cls, model: Path, backend: str, precision: str | None) -> "Bundle":
-        model = local_path(model)
+    def read(cls, model: str | PathLike[str], backend: str, precision: str | None) -> "Bundle":
+        model = path_of(model)
         # A precision with no graph of its own is made from the fp32 one by its backend.
         stored = precision if precision in (None, *PRECISIONS) else "fp32"
         bundle = cls(GraphFile.read(model, stored), precision=precision)

@@ -71,6 +71,26 @@ class Monitor:
         with self.lock:
             self._seconds += seconds
 
+    def to_json(self) -> dict[str, Any]:
+        """Its counts, for another process's monitor to `merge`."""
+        with self.lock:
+            self._count_waiting()
+            counts = [own.tolist() for own in (self._numbers, self._codes, self._predictions)]
+            return {
+                "counts": counts,
+                "repairs": list(self._repairs.items()),
+                "seconds": self._seconds,
+            }
+
+    def merge(self, other: dict[str, Any]) -> None:
+        with self.lock:
+            for total, new in zip(
+                (self._numbers, self._codes, self._predictions), other["counts"], strict=True
+            ):
+                total += np.array(new, np.int64).reshape(total.shape)
+            self._repairs.update({tuple(key): count for key, count in other["repairs"]})
+            self._seconds += other["seconds"]
+
     def report(self) -> dict[str, Any]:
         with self.lock:
             self._count_waiting()

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from itertools import combinations
 from pathlib import Path
 
-from xf_runtime._base import STANDARD_STREAM, InputError, local_path
+from xf_runtime._base import STANDARD_STREAM, Database, InputError, Place, StorePath
 
 
 def check_destinations(
     outputs: dict[str, Path | None],
-    inputs: Sequence[Path],
-    files: Sequence[Path],
+    inputs: Sequence[Place],
+    files: Sequence[Place],
     models: Sequence[Path],
 ) -> None:
     """`outputs` are by their flags, and `files` are those that the `inputs` stand for."""
-    named = {flag: local_path(path) for flag, path in outputs.items() if path is not None}
+    named = {flag: path for flag, path in outputs.items() if path is not None}
     used = [
         *files,
         *models,
@@ -27,10 +27,16 @@ def check_destinations(
         if path == STANDARD_STREAM:
             raise InputError(f"{flag} needs a file's name.")
         for file in used if path.is_file() else ():
-            if file.exists() and path.samefile(file):
+            if _is_same(path, file):
                 raise InputError(f"{flag} names {file}, which is an input. Name another file.")
-        for folder in inputs:
+        for folder in (place for place in inputs if isinstance(place, Path)):
             if folder.is_dir() and path.resolve().is_relative_to(folder.resolve()):
                 raise InputError(
                     f"{flag} is inside {folder}, which is an input, so the next run would read it."
                 )
+
+
+def _is_same(path: Path, other: Place) -> bool:
+    if isinstance(path, StorePath) or isinstance(other, StorePath | Database):
+        return str(path) == str(other)
+    return other.exists() and path.samefile(other)

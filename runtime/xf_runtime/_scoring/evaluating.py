@@ -11,7 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xf_runtime._base import Doubles, InputError, Integers, atomic_write, quoted, require_choice
+from xf_runtime._base import (
+    Doubles,
+    InputError,
+    Integers,
+    Place,
+    atomic_write,
+    quoted,
+    require_choice,
+)
 from xf_runtime._encoding import Encoder, given_weights
 from xf_runtime._format import Bundle
 from xf_runtime._monitoring import (
@@ -34,7 +42,7 @@ from xf_runtime._tables import Batch, Request, find_files, read_files
 @dataclass(frozen=True, kw_only=True)
 class EvaluationJob:
     models: Sequence[Path]
-    data: Sequence[Path]
+    data: Sequence[Place]
     target: str | None = None
     weight: str | None = None
     against: Sequence[str] = ()
@@ -76,7 +84,7 @@ def run_evaluation(job: EvaluationJob, options: ScoringOptions) -> dict[str, Any
 
 
 def _predict(
-    job: EvaluationJob, predictors: list[Predictor], files: list[Path], options: ScoringOptions
+    job: EvaluationJob, predictors: list[Predictor], files: list[Place], options: ScoringOptions
 ) -> tuple[list[Contender], _Rows]:
     schema = predictors[0]._schema
     schema = replace(schema, target=replace(schema.target, name=job.target or schema.target.name))

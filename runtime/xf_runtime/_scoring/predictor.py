@@ -8,7 +8,6 @@ from contextlib import nullcontext
 from dataclasses import asdict
 from functools import partial
 from os import PathLike
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -38,6 +37,7 @@ from xf_runtime._tables import (
     Request,
     Source,
     as_shown,
+    pieces_of,
     rows_per_batch,
     spelled_out,
     split_table,
@@ -107,7 +107,7 @@ class Predictor:
         decimal: str | None = None,
         threshold: float | None = None,
     ) -> Self:
-        """Load a model's folder or one `.onnx` file, and check it against its probes.
+        """Load a model's folder or one `.onnx` file, here or in a store, and check its probes.
 
         Args:
             backend: "auto" takes the fastest that passes the check. A named one runs or fails.
@@ -129,7 +129,7 @@ class Predictor:
             threshold=threshold,
             reading=ReadOptions(date_format=date_format, decimal=decimal),
         )
-        return cls(Bundle.read(Path(model), backend, precision), options)
+        return cls(Bundle.read(model, backend, precision), options)
 
     @property
     def task(self) -> str:
@@ -197,11 +197,12 @@ class Predictor:
         return next(self.score_batches([table], keep, **explaining))
 
     def score_batches(
-        self, batches: Iterable[Any], keep: Sequence[str] = (), **explaining: Any
+        self, batches: Any, keep: Sequence[str] = (), **explaining: Any
     ) -> Iterator[pa.Table]:
-        """`score` for each table in turn. Only one is held at a time."""
+        """`score` for some tables, or an Arrow stream's batches, holding one at a time."""
         asked = Explaining(**explaining) if explaining else _NO_EXPLAINING
         keep = check_keep(keep, self._schema, asked)
+        batches = pieces_of(batches, Request.keeping(self._schema.names, keep))
 
         def results() -> Iterator[pa.Table]:
             source, n_rows = self._source(), 0

@@ -22,6 +22,7 @@ class ReadOptions:
     encoding: str = "utf-8"
     date_format: str | None = None
     sheet: str | None = None
+    query: str | None = None
 
     def __post_init__(self) -> None:
         delimiter = self.delimiter

@@ -1,7 +1,8 @@
 """Parquet and Arrow IPC."""
 
 from collections.abc import Generator, Iterable, Iterator, Mapping
-from functools import reduce
+from functools import partial, reduce
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from xf_runtime._base import open_for_arrow
+from xf_runtime._base import StorePath, open_for_arrow
 from xf_runtime._tables.batch import (
     Batch,
     ReadOptions,
@@ -29,7 +30,8 @@ def read_parquet(
     path: Path, source: Source, request: Request, options: ReadOptions
 ) -> Iterator[Batch]:
     with open_for_arrow(path) as stream:
-        file = _open_parquet(stream, "us")
+        is_remote = isinstance(path, StorePath)
+        file = _open_parquet(stream, "us", is_remote)
         schema = file.schema_arrow
         source.stored_index = stored_index(schema)
         columns = {
@@ -38,17 +40,21 @@ def read_parquet(
         stored = list(dict.fromkeys(columns.values()))
         old_style = [c.path for c in file.schema if c.physical_type == "INT96" and c.path in stored]
         if old_style and _has_nanoseconds(stream, old_style):
-            file = _open_parquet(stream, "ns")
-        pieces = file.iter_batches(rows_per_batch(len(columns)), columns=stored, use_threads=False)
-        n_rows = yield from _batches(pieces, schema, columns, source)
+            file = _open_parquet(stream, "ns", is_remote)
+        read = partial(
+            file.iter_batches, rows_per_batch(len(columns)), columns=stored, use_threads=False
+        )
+        groups = ([i] for i in range(file.num_row_groups)) if is_remote else [None]
+        pieces = chain.from_iterable(map(read, groups))
+        n_rows = yield from as_batches(pieces, schema, columns, source)
         if n_rows != file.metadata.num_rows:
             raise EOFError(f"it gave {n_rows:,} of its {file.metadata.num_rows:,} rows")
 
 
-def _open_parquet(stream: pa.NativeFile, int96_unit: str) -> Any:
+def _open_parquet(stream: pa.NativeFile, int96_unit: str, is_remote: bool = False) -> Any:
     return pq.ParquetFile(
         stream,
-        pre_buffer=False,  # which would hold whole row groups, however small the batches are
+        pre_buffer=is_remote,  # it holds all the row groups asked for, but takes few requests
         buffer_size=2**16,
         page_checksum_verification=True,
         coerce_int96_timestamp_unit=int96_unit,
@@ -82,10 +88,10 @@ def read_ipc(path: Path, source: Source, request: Request, options: ReadOptions)
             pieces = reader = pa.ipc.open_stream(file)
         source.stored_index = stored_index(reader.schema)
         columns = select_stored(reader.schema.names, request, source)
-        yield from _batches(pieces, reader.schema, columns, source)
+        yield from as_batches(pieces, reader.schema, columns, source)
 
 
-def _batches(
+def as_batches(
     pieces: Iterable[pa.RecordBatch],
     schema: pa.Schema,
     columns: Mapping[str, object],

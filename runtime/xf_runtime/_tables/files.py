@@ -5,12 +5,19 @@ import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from xf_runtime._base import MAX_CELL_BYTES, STANDARD_STREAM, InputError, fingerprint
+from xf_runtime._base import (
+    MAX_CELL_BYTES,
+    STANDARD_STREAM,
+    Database,
+    InputError,
+    Place,
+    StorePath,
+    fingerprint,
+)
 from xf_runtime._tables.batch import Batch, ReadOptions, Request, Source
 from xf_runtime._tables.finding import format_of, partitions
 from xf_runtime._tables.objects import as_shown
@@ -25,13 +32,19 @@ _READERS = {
     "arrow": ("columnar", "read_ipc"),
     "jsonl": ("json_lines", "read"),
     "xlsx": ("workbook", "read"),
+    "delta": ("delta", "read"),
+    "database": ("database", "read"),
 }
 
 
-def read_files(files: Iterable[Path], request: Request, options: ReadOptions) -> Iterator[Batch]:
+def read_files(files: Iterable[Place], request: Request, options: ReadOptions) -> Iterator[Batch]:
     """Each file gives at least one batch, whose columns bear the requested names."""
     for path in files:
         name = "standard input" if path == STANDARD_STREAM else str(path)
+        if (options.query is None) == isinstance(path, Database):
+            raise InputError(
+                f"--query goes with a database, and a database with --query; got {name}."
+            )
         source = Source(
             name, options.decimal, options.date_format, is_whole=True, partitions=partitions(path)
         )
@@ -46,7 +59,10 @@ def read_files(files: Iterable[Path], request: Request, options: ReadOptions) ->
 
 
 @contextmanager
-def _naming_the_fault(path: Path, name: str) -> Iterator[None]:
+def _naming_the_fault(path: Place, name: str) -> Iterator[None]:
+    if isinstance(path, Database):  # whose reader names its own
+        yield
+        return
     before = fingerprint(path)
     changed = InputError(f"{name} changed while it was read. Run again once it is complete.")
     try:
@@ -58,6 +74,8 @@ def _naming_the_fault(path: Path, name: str) -> Iterator[None]:
             raise changed from error
         if isinstance(error, InputError):
             raise
+        if isinstance(path, StorePath) and isinstance(error, OSError):
+            raise InputError(f"{name} cannot be read: {error}") from error
         raise InputError(
             f"{name} is damaged, truncated, or not in the format that its name says: "
             f"{str(error).splitlines()[0] if str(error) else type(error).__name__}"

@@ -2,8 +2,8 @@
 
 import glob
 import logging
-import os
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import takewhile
 from os import PathLike
 from pathlib import Path
@@ -11,7 +11,16 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from xf_runtime._base import STANDARD_STREAM, InputError, files_under, local_path, read_bytes
+from xf_runtime._base import (
+    STANDARD_STREAM,
+    Database,
+    InputError,
+    Place,
+    StorePath,
+    files_under,
+    place_of,
+    read_bytes,
+)
 from xf_runtime._tables.streams import suffixes
 
 logger = logging.getLogger(__name__)
@@ -24,50 +33,78 @@ FORMATS = {
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), "xlsx"),
 }
 TEXT_FORMATS = ("csv", "jsonl")
+_DELTA_LOG = "_delta_log"
 
 
-def find_files(inputs: Iterable[str | PathLike[str]]) -> list[Path]:
-    """The files that paths, folders and globs stand for, in order."""
-    files: list[Path] = []
-    for given in map(local_path, inputs):
-        matches = [given] if given == STANDARD_STREAM or given.exists() else _expand(given)
-        is_folder = [path != STANDARD_STREAM and path.is_dir() for path in matches]
-        # A glob may match both a folder and the files in it.
-        files += dict.fromkeys(
-            file
-            for path, has_many in zip(matches, is_folder, strict=True)
-            for file in (_tables_in(path) if has_many else [path])
+def find_files(inputs: Iterable[str | PathLike[str] | Database]) -> list[Place]:
+    """The files that paths, folders and globs stand for, in order. Other tables are themselves."""
+    found: list[Place] = []
+    for given in map(place_of, inputs):
+        if isinstance(given, Database):
+            found.append(given)
+            continue
+        matches = (
+            {given: _is_folder(given)}
+            if given == STANDARD_STREAM or given.exists()
+            else _expand(given)
         )
-    if not files:
+        # A glob may match both a folder and the files in it.
+        files = dict.fromkeys(
+            file
+            for path, is_folder in matches.items()
+            for file in (_tables_in(path) if is_folder else [path])
+        )
+        _refuse_logged_tables(files)
+        found += files
+    if not found:
         raise InputError("No input file holds a table.")
-    _refuse_logged_tables(files)
-    return files
+    return found
 
 
-def _expand(pattern: Path) -> list[Path]:
-    matches = sorted(map(Path, glob.glob(str(pattern), recursive=True)))  # noqa: PTH207
+def _is_folder(path: Path) -> bool:
+    return path != STANDARD_STREAM and path.is_dir()
+
+
+def _expand(pattern: Path) -> dict[Path, bool]:
+    """Each match, and whether it is a folder."""
+    if isinstance(pattern, StorePath):
+        bucket = StorePath(*pattern.parts[:2])
+        matches: list[Path] = (
+            sorted(bucket.glob("/".join(pattern.parts[2:]))) if bucket.exists() else []
+        )
+    else:
+        matches = sorted(map(Path, glob.glob(str(pattern), recursive=True)))  # noqa: PTH207
     if not matches:
         raise InputError(f"{pattern}: no such file.")
-    return [p for p in matches if not any(map(_is_marker, set(p.parts) - set(pattern.parts)))]
+    wanted = (p for p in matches if not any(map(_is_marker, set(p.parts) - set(pattern.parts))))
+    return {path: _is_folder(path) for path in wanted}
 
 
 def _refuse_logged_tables(files: Iterable[Path], *folders: Path) -> None:
     """However they were named, a table's files are its rows only as its log selects them."""
     data_files = (path for path in files if format_of(path) == "parquet")
+    elsewhere = "Save it as plain Parquet in another folder, or score it with xf_runtime.spark."
     for folder in {*folders, *(above for path in data_files for above in path.resolve().parents)}:
-        for kind, is_there in (
-            ("a Delta", os.path.isdir(folder / "_delta_log")),  # noqa: PTH112 (it never raises)
-            ("a Hudi", os.path.isdir(folder / ".hoodie")),  # noqa: PTH112
-            ("an Iceberg", any(folder.glob("metadata/*.metadata.json*"))),
+        for kind, marker, remedy in (
+            ("a Delta", _DELTA_LOG, "Name that folder itself, and its log will be followed."),
+            ("a Hudi", ".hoodie", elsewhere),
+            ("an Iceberg", "metadata/*.metadata.json*", elsewhere),
         ):
-            if is_there:
+            if _holds(folder, marker):
                 raise InputError(
-                    f"{folder} is {kind} table, whose files include deleted rows. Save it as "
-                    "plain Parquet in another folder, or score it with xf_runtime.spark."
+                    f"{folder} is {kind} table, whose files include deleted rows. {remedy}"
                 )
 
 
+def _holds(folder: Path, pattern: str) -> bool:
+    with suppress(OSError, InputError):  # a folder above the files may be closed to us
+        return any(folder.glob(pattern)) if "*" in pattern else (folder / pattern).is_dir()
+    return False
+
+
 def _tables_in(folder: Path) -> list[Path]:
+    if _holds(folder, _DELTA_LOG):
+        return [folder]
     files = [
         p for p in files_under(folder) if not any(map(_is_marker, p.relative_to(folder).parts))
     ]
@@ -96,16 +133,22 @@ def _is_parquet(path: Path) -> bool:
     return path.is_file() and read_bytes(path, 4) == b"PAR1"
 
 
-def format_of(path: Path) -> str:
+def format_of(path: Place) -> str:
+    if isinstance(path, Database):
+        return "database"
     suffix = suffixes(path)[0]
+    is_folder_like = not isinstance(path, StorePath) or suffix not in FORMATS  # asking takes time
+    if is_folder_like and _holds(path, _DELTA_LOG):
+        return "delta"
     if suffix in FORMATS:
         return FORMATS[suffix]
     return "parquet" if path != STANDARD_STREAM and _is_parquet(path) else "csv"
 
 
-def partitions(path: Path) -> dict[str, str | None]:
+def partitions(path: Place) -> dict[str, str | None]:
     """Columns that Spark and Hive keep in the names of a file's folders, as in `year=2024/`."""
-    folders = list(takewhile(lambda name: "=" in name, reversed(path.parent.parts)))
+    above = () if isinstance(path, Database) else path.parent.parts
+    folders = list(takewhile(lambda name: "=" in name, reversed(above)))
     if not folders:
         return {}
     from pyarrow import dataset

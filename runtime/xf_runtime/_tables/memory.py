@@ -1,11 +1,11 @@
 """The one way in for dataframes: pandas, polars, Arrow, dicts, or a 2-D array."""
 
 import datetime
-from collections.abc import Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from functools import lru_cache
 from itertools import chain
 from types import NoneType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +29,8 @@ _PLAIN_TYPES: dict[frozenset[type], pa.DataType] = {
 
 def to_table(data: Any, request: Request, layouts: Sequence[Sequence[str]] = ()) -> pa.Table:
     """The requested columns of `data`. An array takes its names from the layout of its width."""
+    if hasattr(type(data), "collect_schema") and hasattr(type(data), "collect"):
+        data = _needed(data, request).collect()
     header, columns = named_columns(data, layouts)
     chosen = select_columns(_as_names(header, layouts), request, TABLE_NAME)
     if isinstance(data, pa.Table | pa.RecordBatch):
@@ -44,6 +46,23 @@ def to_table(data: Any, request: Request, layouts: Sequence[Sequence[str]] = ())
     if len(lengths := {len(array) for array in arrays.values()}) > 1:
         raise InputError(f"{TABLE_NAME}: its columns differ in length: {sorted(lengths)}.")
     return pa.table(arrays)
+
+
+def _needed(lazy: Any, request: Request) -> Any:
+    """A lazy polars frame, which then reads and computes no other columns."""
+    import polars
+
+    chosen = select_columns(lazy.collect_schema().names(), request, TABLE_NAME)
+    return lazy.select(polars.nth(sorted(set(chosen.values()))))
+
+
+def pieces_of(data: Any, request: Request) -> Iterable[Any]:
+    """An Arrow stream's or a lazy frame's batches. Anything else is some tables already."""
+    if hasattr(type(data), "collect_batches"):
+        return cast(Iterable[Any], _needed(data, request).collect_batches())
+    if hasattr(type(data), "__arrow_c_stream__") and not hasattr(type(data), "dtype"):
+        return cast(Iterable[Any], pa.RecordBatchReader.from_stream(data))
+    return cast(Iterable[Any], data)
 
 
 def _as_names(labels: Sequence[Any], layouts: Sequence[Sequence[str]]) -> list[str]:
@@ -103,11 +122,11 @@ def named_columns(data: Any, layouts: Sequence[Sequence[str]]) -> tuple[Sequence
         if data and (rivals := rival_keys(keys, data)):
             raise InputError(f"{TABLE_NAME}: its rows spell one key in two ways, {rivals}.")
         return keys, lambda position: [row.get(keys[position]) for row in data]
-    if hasattr(data, "iloc") and hasattr(data, "columns"):  # pandas
+    if hasattr(type(data), "iloc") and hasattr(data, "columns"):  # pandas
         return list(data.columns), lambda position: data.iloc[:, position]
-    if hasattr(data, "to_series") and hasattr(data, "columns"):  # polars
+    if hasattr(type(data), "to_series") and hasattr(data, "columns"):  # polars
         return data.columns, lambda position: data.to_series(position).to_arrow()
-    if hasattr(data, "__arrow_c_stream__") and not hasattr(data, "dtype"):
+    if hasattr(data, "__arrow_c_stream__") and not hasattr(type(data), "dtype"):
         return named_columns(pa.table(data), layouts)
 
     array = np.asarray(data, object) if isinstance(data, list | tuple) else data

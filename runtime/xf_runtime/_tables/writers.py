@@ -15,7 +15,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from xf_runtime._base import STANDARD_STREAM, InputError, atomic_write, local_path, quoted
+from xf_runtime._base import (
+    STANDARD_STREAM,
+    InputError,
+    atomic_write,
+    open_for_arrow,
+    quoted,
+    scratch_folder,
+)
+from xf_runtime._tables.database import DatabaseTable
 from xf_runtime._tables.finding import FORMATS, TEXT_FORMATS
 from xf_runtime._tables.formulas import Formulas
 from xf_runtime._tables.streams import compressed, suffixes
@@ -23,10 +31,10 @@ from xf_runtime._tables.streams import compressed, suffixes
 Write = Callable[[pa.Table], None]
 
 
-def output_format(path: Path) -> str:
-    if local_path(path) == STANDARD_STREAM or (
-        path.exists() and not path.is_file() and not path.suffix
-    ):
+def output_format(path: Path | DatabaseTable) -> str:
+    if isinstance(path, DatabaseTable):
+        return "database"
+    if path == STANDARD_STREAM or (not path.suffix and path.exists() and not path.is_file()):
         return "csv"
     suffix, compression = suffixes(path)
     found = FORMATS.get(suffix)
@@ -56,15 +64,25 @@ def _standard_output(hold_back: bool) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def open_output(
-    path: Path, *, hold_back: bool = False, escape_formulas: bool = False
+    path: Path | DatabaseTable, *, hold_back: bool = False, escape_formulas: bool = False
 ) -> Iterator[Write]:
     """A function to write tables with. A file takes its name only if the block succeeds.
 
     Standard output cannot be taken back, so with `hold_back` it gets nothing until then.
     """
+    if isinstance(path, DatabaseTable):
+        # The transaction then is short, and cannot wait for a lock that our own query holds.
+        with scratch_folder() as folder:
+            with open_output(spool := folder / "results.arrow") as write:
+                yield write
+            with open_for_arrow(spool) as stored:
+                file = pa.ipc.open_file(stored)
+                pieces = map(file.get_batch, range(file.num_record_batches))
+                path.write(pa.RecordBatchReader.from_batches(file.schema, pieces))
+        return
     file_format = output_format(path)
     target = _standard_output(hold_back) if path == STANDARD_STREAM else atomic_write(path)
-    with target as file, compressed(file, path, "w") as stream, ExitStack() as stack:
+    with target as raw, compressed(raw, path, "w") as stream, ExitStack() as stack:
         if file_format == "csv":
             delimiter = "\t" if suffixes(path)[0] in (".tsv", ".tab") else ","
             yield _Delimited(stream, delimiter, Formulas(escape=escape_formulas))

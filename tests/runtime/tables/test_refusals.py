@@ -114,7 +114,7 @@ def test_a_table_with_a_log_is_refused_however_it_is_named(tmp_path, log, name):
 
 def test_a_url_is_not_a_local_folder(models, orders_csv, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    model, url = models("binary"), "s3://bucket/x.csv"
+    model, url = models("binary"), "ftp://bucket/x.csv"
     for arguments in (
         ("xf-score", model, orders_csv, "--out", url),
         ("xf-score", model, orders_csv, "--out", "scores.csv", "--report", url),

@@ -18,7 +18,7 @@ from xf_runtime._base import (
     UNSEEN_CODE,
     Flags,
     InputError,
-    local_path,
+    path_of,
     quoted,
 )
 from xf_runtime._encoding import (
@@ -59,7 +59,7 @@ class EarlierModel:
         if isinstance(model, Mapping):
             card, weights = Card.parse(model[CARD_FILE], "init_model"), model[WEIGHTS_FILE]
         elif isinstance(model, str | PathLike):
-            card = Card.read(folder := local_path(model))
+            card = Card.read(folder := path_of(model))
             weights = card.read_weights(folder)
         else:
             raise InputError(

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from pathlib import Path
 
+from xf_runtime._base import Place
 from xf_runtime._encoding import (
     Verdict,
     learn_marks,
@@ -47,7 +47,7 @@ class Loaded:
     earlier: EarlierModel | None = None
 
 
-def file_reader(inputs: Sequence[Path], options: ReadOptions) -> Reader:
+def file_reader(inputs: Sequence[Place], options: ReadOptions) -> Reader:
     """The first file settles the columns, and the others must have them too."""
     first, *others = find_files(inputs)
 

@@ -68,7 +68,7 @@ _FINISHING_SECONDS = 7
 _SCREENING_SHARE = 0.3  # of the time left
 _HURRIED = 0.5  # of the planned steps
 _RECORDED = ("class_weight", "metric", "split_time", "split_group")
-_FREE_TO_CHANGE_ON_RESUME = ("time_limit", "threads")
+_FREE_TO_CHANGE_ON_RESUME = ("time_limit", "threads", "mlflow")
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,7 @@ def reliance_panels(card: Card, findings: Findings, effects: Effects) -> list[Pa
 def effect_panels(target: Target, effects: Effects) -> list[Panel]:
     return [
         Panel(
-            shortened(effect.column.name, 36),
+            shortened(effect.feature.name, 36),
             partial(_effect, target, effects.classes, effect),
             2.6,
         )
@@ -82,15 +82,22 @@ def _effect(target: Target, classes: list[int], effect: Effect, axes: Axes) -> N
     )
     colours = (INK, ACCENT, "#3f9160", "#8a5cb8")
     axes.set_prop_cycle(color=colours)
-    if isinstance(effect.places, list):
-        lines = axes.plot(effect.outputs, range(len(effect.places)), "o", markersize=4)
+    column, part = effect.feature.column, effect.feature.part
+    if column.levels:
+        names = ("(missing)", "(unseen)", *column.levels)
+        lines = axes.plot(effect.outputs, range(len(effect.cells)), "o", markersize=4)
         axes.grid(axis="y", color="#e3e7ed")
         axes.set(xlabel=subject)
-        _name_rows(axes, effect.places)
+        _name_rows(axes, [names[int(code)] for code in effect.cells])
     else:
-        is_date = effect.column.kind == "date"
-        places = effect.places.astype("datetime64[s]") if is_date else effect.places
-        lines = axes.plot(places, effect.outputs, ".-", markersize=4)
+        is_date = part == "instant"
+        places = effect.cells + (column.origin if is_date or not part else 0)
+        lines = axes.plot(
+            places.astype("datetime64[s]") if is_date else places,
+            effect.outputs,
+            ".-",
+            markersize=4,
+        )
         axes.set(ylabel=subject)
         if is_date:
             axes.tick_params("x", labelrotation=45)

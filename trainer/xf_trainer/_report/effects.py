@@ -1,13 +1,11 @@
 """What the finished model makes of each column: contributions, and the leading columns' effects."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from xf_runtime._base import Doubles, Encoded
-from xf_runtime._format import Column, GraphFile, Schema
+from xf_runtime._format import Column, Feature, GraphFile
 from xf_runtime._scoring import Explainer, Explaining
 from xf_trainer._report.findings import Findings, Predict
 
@@ -19,10 +17,9 @@ _N_POINTS, _MOST_LEVELS, _N_CONTEXTS = 24, 10, 32
 
 @dataclass(frozen=True)
 class Effect:
-    column: Column
-    places: NDArray[Any] | list[str]
-    """Numbers with their origin, or the names of levels."""
-    outputs: Doubles  # [places, curves]: the mean prediction, were every row's cell that one
+    feature: Feature
+    cells: Doubles  # as encoded
+    outputs: Doubles  # [cells, curves]: the mean prediction, were every row's cell that one
 
 
 @dataclass(frozen=True)
@@ -49,32 +46,27 @@ def measure_effects(graph: GraphFile, run: Predict, findings: Findings) -> Effec
     leading = []
     columns = sorted(schema.columns, key=lambda column: -findings.importances[column.name])
     for column in [column for column in columns if column.kind != "text"][:_N_LEADING]:
-        places, cells = _grid(schema, column, rows)
-        if len(places) > 1:
-            is_own = np.array(schema.names) == column.name
+        span = schema.spans[column.name]  # of a date, the part that says most
+        place = span.start + int(np.argmax(card.mutual_information[span]))
+        cells = np.hstack([contexts.numbers, contexts.codes])  # in float64, which holds both
+        grid = _grid(column, np.hstack([rows.numbers, rows.codes])[:, place])
+        if len(grid) > 1:
+            cells = np.tile(cells, (len(grid), 1))
+            cells[:, place] = grid.repeat(len(contexts))
+            numbers, codes = np.hsplit(cells, [schema.n_numbers])
             outputs = run(
-                schema.spliced(
-                    is_own, Encoded(cells.numbers[:, None], cells.codes[:, None]), contexts
-                )
+                schema.crossed(Encoded(numbers.astype(np.float32), codes.astype(np.int32)))
             )
             curves = outputs[:, classes] if kind.classes else kind.predictions(outputs)
-            leading.append(
-                Effect(column, places, curves.reshape(len(places), len(contexts), -1).mean(axis=1))
-            )
+            means = curves.reshape(len(grid), len(contexts), -1).mean(axis=1)
+            leading.append(Effect(schema.features[place], grid, means))
     return Effects(contributions, leading, classes if kind.classes else [])
 
 
-def _grid(
-    schema: Schema, column: Column, rows: Encoded
-) -> tuple[NDArray[Any] | list[str], Encoded]:
-    """Rows that span the column's usual values."""
-    (values,) = schema.inputs_of([column.name], rows)
-    found, firsts, counts = np.unique(values, return_index=True, return_counts=True)
+def _grid(column: Column, cells: Doubles) -> Doubles:
+    """The commonest codes, or numbers across the usual range."""
     if column.levels:
-        common = np.argsort(-counts, kind="stable")[:_MOST_LEVELS]
-        names = ("(missing)", "(unseen)", *column.levels)
-        return [names[code] for code in found[common]], rows[firsts[common]]
-    if not (n_filled := counts[~np.isnan(found)].sum()):
-        return [], rows[:0]
-    chosen = np.unique(counts.cumsum().searchsorted(np.linspace(0.01, 0.99, _N_POINTS) * n_filled))
-    return found[chosen].astype(np.float64) + column.origin, rows[firsts[chosen]]
+        codes, counts = np.unique(cells, return_counts=True)
+        return codes[np.argsort(-counts, kind="stable")[:_MOST_LEVELS]]
+    filled, shares = cells[~np.isnan(cells)], np.linspace(0.01, 0.99, _N_POINTS)
+    return np.unique(np.quantile(filled, shares, method="lower")) if len(filled) else filled

@@ -133,6 +133,7 @@ class Settings:
     teacher: Any = None
     """An estimator, a factory of one, or that factory's name as module:factory."""
     teacher_column: Sequence[str] = ()
+    mlflow: bool = _setting(False, (False, True))
     time_limit: float | None = _setting(None, (float, 1e-3, 1e9))
     seed: int = _setting(0, (int, 0, 2**32 - 1))
     device: str = _setting("auto", DEVICES)

@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
 from os import PathLike
-from pathlib import Path
 from typing import Any, Self, cast
 
 import numpy as np
@@ -19,7 +18,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 
 from xf_runtime._backends import why_no_kernel
-from xf_runtime._base import MIN_TRAINING_ROWS, Doubles, InputError, require_extra
+from xf_runtime._base import MIN_TRAINING_ROWS, Doubles, InputError, path_of, require_extra
 from xf_runtime._encoding import Encoder
 from xf_runtime._format import CARD_FILE, WEIGHTS_FILE, Bundle, Label, Probabilities
 from xf_runtime._scoring import Predictor, ScoringOptions
@@ -45,6 +44,7 @@ from xf_trainer._settings import (
     read_quantiles,
 )
 from xf_trainer._sklearn.frames import Frame, unused_name
+from xf_trainer._tracking import logging_run
 from xf_trainer._workspace import Progress, open_workspace
 
 Columns = Sequence[str | int] | None
@@ -85,6 +85,7 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         split_time, split_group: the column of X whose latest rows are held out, or whose groups
             are kept whole.
         init_model: a model's folder or a fitted estimator, to continue from.
+        mlflow: log the settings, curves and metrics to MLflow's active run, or to a new one.
         config: any other settings, as `xf-train --config` takes them.
 
     Attributes:
@@ -138,6 +139,7 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         split_time: str | int | None = None,
         split_group: str | int | None = None,
         init_model: Any = None,
+        mlflow: bool | None = None,
         config: Mapping[str, Any] | None = None,
     ) -> None:
         self.preset = preset
@@ -176,6 +178,7 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         self.split_time = split_time
         self.split_group = split_group
         self.init_model = init_model
+        self.mlflow = mlflow
         self.config = config
 
     def __getstate__(self) -> dict[str, Any]:
@@ -245,13 +248,15 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         deadline = Deadline.after(settings.time_limit)
         training = reader("X", table, y, sample_weight)
         loaded = load(training, validation, target, settings, self._labels(y))
-        self._adopt(train(loaded, Progress(), deadline), frame, y, settings)
+        with logging_run(settings) as log:
+            self._adopt(trained := train(loaded, Progress(), deadline), frame, y, settings)
+            log(trained, {})
         return self
 
     def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Write the model's folder, as `xf-train --out` does."""
         check_is_fitted(self)
-        with open_workspace(Path(folder), overwrite=overwrite) as workspace:
+        with open_workspace(path_of(folder), overwrite=overwrite) as workspace:
             workspace.publish(self._files())
 
     def explain(self, X: Any, label: Any = None, effort: float = 1.0) -> pa.Table:

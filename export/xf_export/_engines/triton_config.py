@@ -1,0 +1,126 @@
+"""Triton Inference Server's `config.pbtxt`, for each of the models that we give it."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from xf_runtime._format import Bundle, Schema
+from xf_runtime._scoring import Explaining, result_fields
+
+Message = dict[str, Any]
+
+_TYPES = {"bool": "BOOL", "int64": "INT64", "float": "FP32", "double": "FP64", "string": "STRING"}
+_MOST_ROWS = 4_096
+_OPTIONS = (
+    "backend",
+    "precision",
+    "threads",
+    "on_bad_value",
+    "date_format",
+    "decimal",
+    "threshold",
+)
+
+
+class _Word(str):
+    """An enumeration's value, which takes no quotes."""
+
+
+def as_text(message: Message, indent: str = "") -> str:
+    """In protobuf's text format. A list is a repeated field."""
+    lines = []
+    for key, given in message.items():
+        for value in given if isinstance(given, list) else [given]:
+            if isinstance(value, dict):
+                lines.append(f"{indent}{key} {{\n{as_text(value, indent + '  ')}{indent}}}\n")
+            elif type(value) is str:
+                escaped = re.sub(
+                    r'[\x00-\x1f"\\\x7f]', lambda found: f"\\{ord(found[0]):03o}", value
+                )
+                lines.append(f'{indent}{key}: "{escaped}"\n')
+            else:
+                lines.append(
+                    f"{indent}{key}: {str(value).lower() if isinstance(value, bool) else value}\n"
+                )
+    return "".join(lines)
+
+
+def _tensor(name: str, data_type: str, width: int = 1) -> Message:
+    return {"name": name, "data_type": _Word(f"TYPE_{data_type}"), "dims": width}
+
+
+def interface(schema: Schema) -> Message:
+    """A number with a unit is sent as text, as a file would have it."""
+    is_number = {c.name: c.kind in ("number", "exposure") and not c.unit for c in schema.columns}
+    return {
+        "input": [_tensor(name, "FP64" if is_number[name] else "STRING") for name in schema.names],
+        "output": [
+            _tensor(own.name, _TYPES[str(own.type)]) for own in result_fields(schema, Explaining())
+        ],
+    }
+
+
+def _in_python(tensors: Message, most_rows: int) -> Message:
+    cpu = {"count": 1, "kind": _Word("KIND_CPU")}
+    return {
+        "backend": "python",
+        "max_batch_size": most_rows,
+        **tensors,
+        "dynamic_batching": {},
+        "instance_group": cpu,
+    }
+
+
+def scoring_config(bundle: Bundle) -> Message:
+    """An input is optional to Triton, so that it is we who say which column is missing."""
+    tensors = interface(bundle.graph.card.schema)
+    tensors["input"] = [own | {"optional": True} for own in tensors["input"]]
+    given = {
+        "precision": ""
+        if bundle.engines or bundle.graph.precision == "fp32"
+        else bundle.graph.precision
+    }
+    parameters = [
+        {"key": name, "value": {"string_value": given.get(name, "")}} for name in _OPTIONS
+    ]
+    return _in_python(tensors, _MOST_ROWS) | {"parameters": parameters}
+
+
+def ensemble_configs(bundle: Bundle, steps: Sequence[str]) -> tuple[Message, list[Message]]:
+    """The ensemble's, and those of its encoder, network and decoder, which `steps` names."""
+    card, engine = bundle.graph.card, bundle.engines.get("tensorrt")
+    outer, most_rows = (
+        interface(card.schema),
+        min(engine.record.max_batch if engine else _MOST_ROWS, _MOST_ROWS),
+    )
+    encoded = [
+        _tensor(name, "FP32" if name == "numbers" else "INT32", array.shape[1])
+        for name, array in card.probes.rows.inputs().items()
+    ]
+    linked = [_tensor(card.outputs.name, "FP32", card.outputs.width)]
+    network = {"backend": "tensorrt" if engine else "onnxruntime", "max_batch_size": most_rows}
+    configs = [
+        _in_python({"input": outer["input"], "output": encoded}, most_rows),
+        network | {"input": encoded, "output": linked, "dynamic_batching": {}},
+        _in_python({"input": linked, "output": outer["output"]}, most_rows),
+    ]
+    inner = "{} ".format  # a column's name is trimmed, so none can be one of these
+    schedule = [
+        {
+            "model_name": name,
+            "model_version": 1,
+            **{
+                f"{side}_map": [
+                    {
+                        "key": own["name"],
+                        "value": own["name"] if config[side] is outer[side] else inner(own["name"]),
+                    }
+                    for own in config[side]
+                ]
+                for side in ("input", "output")
+            },
+        }
+        for name, config in zip(steps, configs, strict=True)
+    ]
+    ensemble = {"platform": "ensemble", "max_batch_size": most_rows, **outer}
+    return ensemble | {"ensemble_scheduling": {"step": schedule}}, configs

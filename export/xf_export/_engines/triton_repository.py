@@ -1,0 +1,89 @@
+"""Adding a model to a repository of Triton Inference Server, which may be serving it meanwhile."""
+
+import logging
+import re
+import shutil
+from functools import partial
+from pathlib import Path
+
+from xf_export._engines.triton_config import as_text, ensemble_configs, interface, scoring_config
+from xf_runtime._base import InputError, finally_undone, locked, read_bytes, write_bytes
+from xf_runtime._format import CARD_FILE, Bundle, GraphFile, graph_name, sha256
+
+logger = logging.getLogger(__name__)
+
+_CONFIG = "config.pbtxt"
+
+
+def add_to_repository(
+    repository: Path, name: str, bundle: Bundle, graphs: dict[str, GraphFile], as_ensemble: bool
+) -> None:
+    """`graphs` must include those that the bundle's engines were built from."""
+    repository.mkdir(parents=True, exist_ok=True)
+    folder = repository / (re.sub(r"[^\w-]", "_", name, flags=re.ASCII) or "model")
+    tensors = as_text(interface(bundle.graph.card.schema))
+    mark = f"# xf-export {'ensemble' if as_ensemble else 'model'} {sha256(tensors.encode())[:16]}\n"
+    with locked(repository):
+        if folder.exists() and not (
+            (folder / _CONFIG).is_file() and mark.encode() in read_bytes(folder / _CONFIG)
+        ):
+            raise InputError(
+                f"{folder} is another kind of model, or one with other columns, which its clients "
+                "rely on. Remove it, or export from a folder of another name."
+            )
+        (_add_ensemble if as_ensemble else _add_version)(folder, mark, bundle, graphs)
+
+
+def _add_version(folder: Path, mark: str, bundle: Bundle, graphs: dict[str, GraphFile]) -> None:
+    """A configuration that is there stays, with whatever has been tuned in it."""
+    files = {graph_name(own): graph.content for own, graph in graphs.items()} | bundle.files()
+    files["model.py"] = _loader("Scoring")
+    last = max((int(path.name) for path in folder.glob("[0-9]*") if path.name.isdigit()), default=0)
+    paths = {folder / str(last) / name: content for name, content in files.items()}
+    if all(path.exists() and read_bytes(path) == content for path, content in paths.items()):
+        logger.info("%s is this model already.", folder / str(last))
+    elif folder.exists():
+        _publish(folder.parent, folder / str(last + 1), files)
+    else:
+        _publish_model(folder, mark + as_text(scoring_config(bundle)), files)
+
+
+def _add_ensemble(folder: Path, mark: str, bundle: Bundle, graphs: dict[str, GraphFile]) -> None:
+    """Each model's steps have names of their own, so that none is ever paired with another's."""
+    engine, card = bundle.engines.get("tensorrt"), {CARD_FILE: bundle.graph.card.to_text().encode()}
+    network = {"model.plan": engine.content} if engine else {"model.onnx": bundle.graph.content}
+    steps = {
+        "encoder": card | {"model.py": _loader("Encoding")},
+        "network": network,
+        "decoder": card | {"model.py": _loader("Decoding")},
+    }
+    own = sha256(bundle.graph.content + b"".join(network.values()))[:8]
+    names = [f"{folder.name}-{own}-{step}" for step in steps]
+    ensemble, configs = ensemble_configs(bundle, names)
+    for name, config, files in zip(names, configs, steps.values(), strict=True):
+        if not (folder.parent / name).exists():
+            _publish_model(folder.parent / name, as_text(config), files)
+    if folder.exists():
+        write_bytes(folder / _CONFIG, (mark + as_text(ensemble)).encode())
+    else:  # Triton wants a version's folder, even with nothing to put in it
+        _publish_model(folder, mark + as_text(ensemble), {".keep": b""})
+
+
+def _loader(kind: str) -> bytes:
+    return f"from xf_runtime.triton import {kind} as TritonPythonModel  # noqa: F401\n".encode()
+
+
+def _publish_model(folder: Path, config: str, first_version: dict[str, bytes]) -> None:
+    files = {f"1/{name}": content for name, content in first_version.items()}
+    _publish(folder.parent, folder, files | {_CONFIG: config.encode()})
+
+
+def _publish(repository: Path, folder: Path, files: dict[str, bytes]) -> None:
+    """Whole, from a hidden folder that Triton does not look at."""
+    remove = partial(shutil.rmtree, draft := repository / ".xf-export.partial", ignore_errors=True)
+    remove()
+    with finally_undone(remove):
+        for name, content in files.items():
+            write_bytes(draft / name, content)
+        draft.rename(folder)
+    logger.info("Wrote %s", folder)

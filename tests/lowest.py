@@ -1,0 +1,19 @@
+"""Prints pip's constraints for the lowest version that pyproject.toml allows of each library."""
+
+import re
+import sys
+import tomllib
+from itertools import chain
+from pathlib import Path
+
+# Their lowest builds are gigabytes, or on NVIDIA's own index.
+_AS_THEY_ARE = ("torch", "triton", "tensorrt")
+
+project = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_text())["project"]
+lowest = {}
+for requirement in chain(project["dependencies"], *project["optional-dependencies"].values()):
+    if found := re.match(r"([\w-]+)(?:\[.*\])?>=([\d.]+)", requirement):
+        lowest.setdefault(*found.groups())
+sys.stdout.writelines(
+    f"{name}=={own}\n" for name, own in lowest.items() if name not in _AS_THEY_ARE
+)
