@@ -54,7 +54,7 @@ def ours(model: synthetic.Model, rows: pa.Table, backend: str) -> Figures:
         from_host = rate(lambda: predictor.predict_proba(rows), len(rows))
         outputs = predictor.predict_proba(rows[:_N_COMPARED])[:, 1]
     runner = Runner(Bundle.read(model.folder, backend, "fp16"), backend, 1, 0)
-    inner: Any = runner.backend
+    inner: Any = runner.backends[0]
     numbers = np.stack(rows.drop_columns("y")[: inner.chunk_rows].columns, 1, dtype=np.float32)
     if backend == "cuda":
         import onnxruntime

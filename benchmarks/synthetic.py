@@ -105,7 +105,7 @@ def model(
         [(training, validation)] * recipe.members,
         Stage("timing", 0),
     )
-    graph, weights = package(ensemble, training, {}, seed=0)
+    graph, weights = package(ensemble := ensemble.on_cpu(), training, {}, seed=0)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / CARD_FILE).write_text(graph.card.to_text())
     (folder / WEIGHTS_FILE).write_bytes(weights)

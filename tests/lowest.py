@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 
 # Their lowest builds are gigabytes, or on NVIDIA's own index.
-_AS_THEY_ARE = ("torch", "triton", "tensorrt")
+_AS_THEY_ARE = ("torch", "triton", "tensorrt", "tensorrt-cu12")
 
 project = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_text())["project"]
 lowest = {}

@@ -3,6 +3,8 @@
 import importlib.util
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 
@@ -69,3 +71,30 @@ def test_training_learns_and_no_step_waits_for_the_gpu(task, mix, monkeypatch):
     facts = support.train(support.orders(task), device="cuda", mix=mix).graph.card.training
     assert facts["device"] == "cuda"
     assert facts["metrics"]["r2" if task == "regression" else "accuracy"] > 0.7
+
+
+@needs_cuda_torch
+def test_tf32_in_training_does_not_fail_the_export(monkeypatch):
+    monkeypatch.setattr(torch.backends.cuda.matmul, "allow_tf32", True)
+    trained = support.trained_for("claims", device="cuda", n_layers=2)
+    assert support.predictor_of(trained).predict(support.with_extras(support.orders())).min() > 0
+
+
+@needs_cuda_torch
+@pytest.mark.parametrize("backend", ["fused", "cuda"])
+def test_arrays_stay_on_the_gpu(backend, tmp_path):
+    if not (has_cuda_build() if backend == "cuda" else installed("triton")):
+        pytest.skip(f"the {backend} backend's library is not installed")
+    x = np.random.default_rng(0).random((5_000, 3), np.float32)
+    support.save(
+        support.train(pa.table({"a": x[:, 0], "b": x[:, 1], "c": x[:, 2], "y": x[:, 0] > x[:, 2]})),
+        tmp_path,
+    )
+    export_model(tmp_path, **{"fused": True, "max_batch": 1_024} if backend == "fused" else {})
+    out = torch.zeros(len(x), 2, device="cuda")
+    Predictor.load(tmp_path, backend, device_index="all").predict_into(
+        torch.from_numpy(x).cuda(), out
+    )
+    np.testing.assert_allclose(
+        out.cpu(), Predictor.load(tmp_path, "cpu").predict_proba(x), atol=1e-2
+    )

@@ -1,6 +1,5 @@
 """`xf-export`."""
 
-from dataclasses import asdict
 from typing import Any
 
 import click
@@ -43,4 +42,6 @@ Examples:
 def main(**options: Any) -> None:
     """Write the ONNX graph of the model in DIR, after checking it against the trained network."""
     reading = pop_reading(options)
-    export_model(**options, **asdict(reading))
+    export_model(
+        **options, **{name: value for name, value in vars(reading).items() if name != "is_spread"}
+    )

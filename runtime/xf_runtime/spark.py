@@ -119,7 +119,10 @@ def report(
         setup, counts = json.loads(result)
         monitor.merge(counts)
         setups[f"{setup['backend']}, {setup['precision']}, {setup['hardware']}"] += 1
-    found = monitor.report() | {"model_sha256": job.bundle.graph.sha256, "tasks": dict(setups)}
+    found: dict[str, Any] = monitor.report() | {
+        "model_sha256": job.bundle.graph.sha256,
+        "tasks": dict(setups),
+    }
     seconds = time.perf_counter() - start
     found |= {"seconds": seconds, "rows_per_second": found["rows"] / seconds}
     return found | {"violations": gates.violations(found)}

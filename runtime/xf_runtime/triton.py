@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from xf_runtime._base import InputError, ModelError
+from xf_runtime._base import InputError, ModelError, mend_old_pybind
 from xf_runtime._encoding import Encoder
 from xf_runtime._format import Card
 from xf_runtime._scoring import Explaining, Predictor, result_arrays
@@ -31,8 +31,11 @@ class _Model(ABC):
         import triton_python_backend_utils
 
         self._backend = triton_python_backend_utils
+        mend_old_pybind(self._backend)
         self._folder = Path(arguments["model_repository"], arguments["model_version"])
-        stored = json.loads(arguments["model_config"]).get("parameters", {})
+        config = json.loads(arguments["model_config"])
+        self._texts = {own["name"] for own in config["input"] if own["data_type"] == "TYPE_STRING"}
+        stored = config.get("parameters", {})
         self._settings = {
             name: own["string_value"] for name, own in stored.items() if own["string_value"]
         }
@@ -40,7 +43,7 @@ class _Model(ABC):
         self._load(int(arguments["model_instance_device_id"]) if is_gpu else 0)
 
     def execute(self, requests: list[Any]) -> list[Any]:
-        given = [{own.name(): _as_array(own) for own in request.inputs()} for request in requests]
+        given = [{own.name(): self._array(own) for own in request.inputs()} for request in requests]
         with suppress(InputError):  # one request is bad, and each is then served alone
             if len(given) > 1 and all(own.keys() == given[0].keys() for own in given):
                 found = self._serve(
@@ -51,6 +54,12 @@ class _Model(ABC):
                     self._response({k: v[a:b] for k, v in found.items()}) for a, b in pairwise(ends)
                 ]
         return list(map(self._alone, given))
+
+    def _array(self, tensor: Any) -> NDArray[Any]:
+        """DLPack is exact on every server, but cannot carry text."""
+        return np.asarray(
+            tensor.as_numpy() if tensor.name() in self._texts else np.from_dlpack(tensor)
+        )
 
     def _alone(self, tensors: Tensors) -> Any:
         try:
@@ -65,7 +74,7 @@ class _Model(ABC):
             [
                 made(name, array)
                 if array.dtype == object
-                else made.from_dlpack(name, np.array(array, order="C"))
+                else made.from_dlpack(name, np.array(array, order="C").__dlpack__())
                 for name, array in tensors.items()
             ]
         )
@@ -122,15 +131,6 @@ class Decoding(_Model):
                 "The network gave a prediction that is not a number. Export it in fp32."
             )
         return _as_tensors(result_arrays(self._schema, Explaining(), outputs, np.zeros((0, 0))))
-
-
-def _as_array(tensor: Any) -> NDArray[Any]:
-    """Under numpy 2, some builds' `as_numpy` gives zeros for numbers. DLPack cannot carry text."""
-    is_text = tensor.triton_dtype() == _BYTES
-    return np.asarray(tensor.as_numpy() if is_text else np.from_dlpack(tensor))
-
-
-_BYTES = 13  # TRITONSERVER_TYPE_BYTES
 
 
 def _as_table(tensors: Tensors) -> pa.Table:

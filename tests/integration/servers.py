@@ -14,7 +14,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 BIN = Path(sys.executable).parent
-SOURCES = [str(Path(__file__).parents[2] / "runtime")]  # an editable install is not on the path
 APART = Path(sys.prefix, "apart")
 """Packages that `make test-integration` keeps out of the environment."""
 
@@ -107,8 +106,7 @@ def triton(repository, *options):
     )
     environment = os.environ | {
         "LD_LIBRARY_PATH": f"{sysconfig.get_config_var('LIBDIR')}:{APART / 'nvidia_pytriton.libs'}",
-        "PYTHONPATH": os.pathsep.join([*filter(None, sys.path), *SOURCES]),
-        "PYTHONHOME": sys.base_prefix,
+        "PATH": f"{BIN}:{os.environ['PATH']}",  # where its Python finds the environment
     }
     command = [
         *(home / "bin" / "tritonserver", "--model-repository", repository),

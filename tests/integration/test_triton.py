@@ -5,6 +5,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pyarrow as pa
 import pytest
 import tritonclient.grpc
 import tritonclient.http
@@ -55,8 +56,14 @@ def test_the_recipe_and_every_kind_of_output(churn, recipe, models, tmp_path):
             with protocol.InferenceServerClient(address) as client:
                 for folder in folders:
                     predictor = Predictor.load(folder)
+                    own = support.with_column(table, "member", table["member"].cast(pa.int8()))
                     result = client.infer(
-                        folder.name, inputs_of(table, predictor.columns, protocol)
+                        folder.name,
+                        inputs_of(
+                            own if "decisions" in folder.name else table,
+                            predictor.columns,
+                            protocol,
+                        ),
                     )
                     expected = predictor.score(table).to_pydict()
                     assert columns_of(result, expected) == expected

@@ -52,3 +52,27 @@ def test_the_card_says_what_a_time_limit_left(caplog):
     assert facts["recipe"]["epochs"] == pytest.approx(facts["epochs_run"][0])
     assert facts["steps"][0] < 50
     assert "of the 500 epochs planned" in caplog.text
+
+
+def test_a_failed_export_or_report_does_not_lose_the_training(
+    orders_csv, quick_config, tmp_path, monkeypatch
+):
+    command = (
+        "xf-train",
+        orders_csv,
+        "--target",
+        "y",
+        "--config",
+        quick_config,
+        "--out",
+        tmp_path / "m",
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr("xf_trainer._pipeline.packaging.export_graph", lambda *_: 1 / 0)
+        error = support.refusal(*command)
+    support.succeed("xf-export", kept := error.partition("xf-export ")[2].split()[0])
+    expected = Predictor.load(kept).score(support.orders())
+
+    monkeypatch.setattr("xf_trainer._pipeline.training.render", lambda *_: 1 / 0)
+    assert "report could not be made" in support.succeed(*command, "--resume").stderr
+    assert Predictor.load(tmp_path / "m").score(support.orders()).equals(expected)

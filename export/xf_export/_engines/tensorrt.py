@@ -69,7 +69,7 @@ def _build(
     library: Library, graph: GraphFile, max_batch: int, timing_cache: bytes
 ) -> tuple[bytes, bytes | None]:
     trt, check = library.module, library.check
-    builder = check(trt.Builder(library.logger), "start")
+    builder = library.start("Builder")
     # Precision then comes from the graph's own types, as it always does from version 11 on.
     strongly_typed = getattr(trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED", None)
     flags = 0 if strongly_typed is None else 1 << int(strongly_typed)

@@ -1,16 +1,33 @@
 """Ways to run a model: encoded rows in, a fresh array out."""
 
-from xf_runtime._backends.gpu import PARAMETER_TYPES, Device, Library, installed_library
+from xf_runtime._backends.gpu import (
+    PARAMETER_TYPES,
+    Device,
+    DeviceMatrix,
+    Driver,
+    Library,
+    ask_driver,
+    installed_library,
+    is_on_gpu,
+)
 from xf_runtime._backends.native import (
     HEAD_STEP,
     Kernel,
     LayersPass,
     NativeBackend,
     TablePass,
+    choose_variant,
     free_tape,
     pack_network,
     why_no_kernel,
 )
-from xf_runtime._backends.onnx_runtime import CpuBackend, cpu_session
-from xf_runtime._backends.runner import BACKEND_CHOICES, Runner, choose_runner, gpu_backends
-from xf_runtime._backends.table import SCORING_PRECISIONS
+from xf_runtime._backends.onnx_runtime import CpuBackend, cpu_session, cuda_session, has_cuda_build
+from xf_runtime._backends.runner import (
+    BACKEND_CHOICES,
+    Devices,
+    Runner,
+    choose_runner,
+    gpu_backends,
+    read_devices,
+)
+from xf_runtime._backends.table import SCORING_PRECISIONS, GpuBackend

@@ -1,12 +1,23 @@
 """The `cpu` and `cuda` backends, both on onnxruntime."""
 
 import importlib.util
+import io
+import logging
 import platform
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
+import numpy as np
+
+from xf_runtime._backends.gpu import DeviceMatrix
 from xf_runtime._base import BackendError, Encoded, Floats
 from xf_runtime._format import Bundle
 
+logger = logging.getLogger(__name__)
+
+_printing = threading.Lock()
 _CPU_CHUNK_BYTES = 2**20  # about one core's level-2 cache
 _FEWEST_TOKENS = 512  # or a wide network would spend its time fetching weights
 _CUDA_CHUNK_BYTES = 2**29
@@ -63,27 +74,37 @@ class CpuBackend:
         """The session is freed with this object."""
 
 
+def cuda_session(content: bytes, device_index: int) -> Any:
+    import onnxruntime
+
+    options = _options()
+    # Left to itself, onnxruntime answers a missing GPU with a working CPU session.
+    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    provider = (_CUDA, {"device_id": device_index, "use_tf32": 0})
+    problem = f"The cuda backend cannot use GPU {device_index}. Run xf-inspect --doctor."
+    try:
+        with _printing, redirect_stdout(io.StringIO()) as printed:  # as it does with its failures
+            onnxruntime.preload_dlls()
+            session = onnxruntime.InferenceSession(content, options, [provider], enable_fallback=0)
+    except Exception as error:  # onnxruntime's errors share no narrower base
+        raise BackendError(f"{problem} onnxruntime said: {error}") from error
+    finally:
+        logger.debug("onnxruntime printed: %s", printed.getvalue())
+    if session.get_providers()[0] != _CUDA:
+        raise BackendError(problem)
+    session.disable_fallback()  # older versions ignore the argument, and would fall back in a run
+    return session
+
+
 class CudaBackend:
     concurrency = 2
 
     def __init__(self, bundle: Bundle, n_threads: int, device_index: int) -> None:
-        import onnxruntime
-
         graph, self.hardware = bundle.graph, f"GPU {device_index}"
-        onnxruntime.preload_dlls()
-        options = _options()
-        # Left to itself, onnxruntime answers a missing GPU with a working CPU session.
-        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-        provider = (_CUDA, {"device_id": device_index, "use_tf32": 0})
-        problem = f"The cuda backend cannot use GPU {device_index}. Check it with nvidia-smi."
-        try:
-            self.session = onnxruntime.InferenceSession(
-                graph.content, options, [provider], enable_fallback=0
-            )
-        except Exception as error:  # onnxruntime's errors share no narrower base
-            raise BackendError(f"{problem} onnxruntime said: {error}") from error
-        if self.session.get_providers()[0] != _CUDA:
-            raise BackendError(problem)
+        self.session, self._width = (
+            cuda_session(graph.content, device_index),
+            graph.card.outputs.width,
+        )
         self.chunk_rows = max(min(_CUDA_CHUNK_BYTES // graph.card.bytes_per_row, 2**15), 1)
         self._device_index = device_index
         self._output = graph.card.outputs.name
@@ -98,15 +119,39 @@ class CudaBackend:
         )
 
     def run(self, rows: Encoded) -> Floats:
-        binding, inputs = self.session.io_binding(), rows.inputs()
-        try:
+        inputs = rows.inputs()
+        with self._bound() as binding:
             for name, array in inputs.items():
                 binding.bind_cpu_input(name, array)
-            binding.bind_output(self._output, "cuda", self._device_index)
-            self.session.run_with_iobinding(binding)
-            outputs: list[Floats] = binding.copy_outputs_to_cpu()
+            return self._to_host(binding)
+
+    def run_on_device(self, numbers: DeviceMatrix, out: DeviceMatrix | None) -> Floats | None:
+        found, place = [np.zeros((0, self._width), np.float32)], out.address if out else 0
+        where = ("cuda", self._device_index, np.float32)
+        for address, n_rows in numbers.pieces(self.chunk_rows):
+            with self._bound() as binding:
+                binding.bind_input("numbers", *where, (n_rows, numbers.width), address)
+                binding.synchronize_inputs()
+                if out is None:
+                    found.append(self._to_host(binding))
+                    continue
+                binding.bind_output(self._output, *where, (n_rows, self._width), place)
+                self.session.run_with_iobinding(binding)
+                binding.synchronize_outputs()
+            place += 4 * n_rows * self._width
+        return None if out else np.concatenate(found)
+
+    @contextmanager
+    def _bound(self) -> Iterator[Any]:
+        try:
+            yield self.session.io_binding()
         except Exception as error:
             raise BackendError(f"The cuda backend failed: {error}") from error
+
+    def _to_host(self, binding: Any) -> Floats:
+        binding.bind_output(self._output, "cuda", self._device_index)
+        self.session.run_with_iobinding(binding)
+        outputs: list[Floats] = binding.copy_outputs_to_cpu()
         return outputs[0]
 
     def close(self) -> None:

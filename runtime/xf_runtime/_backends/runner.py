@@ -2,41 +2,66 @@
 
 import logging
 import os
+import queue
 import weakref
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Any, Literal
 
 import numpy as np
 
-from xf_runtime._backends.table import BACKENDS
-from xf_runtime._base import BackendError, Encoded, ExcelFormerError, Floats, for_each
+from xf_runtime._backends.gpu import ask_driver
+from xf_runtime._backends.table import BACKENDS, Backend
+from xf_runtime._base import (
+    BackendError,
+    Encoded,
+    ExcelFormerError,
+    Floats,
+    InputError,
+    ModelError,
+    for_each,
+)
 from xf_runtime._format import Bundle
 
 logger = logging.getLogger(__name__)
 
 BACKEND_CHOICES = ("auto", *BACKENDS)
 
+Devices = int | tuple[int, ...] | Literal["all"]
+
 
 class Runner:
     """Chunking, threading and the self-check, the same above every backend."""
 
-    def __init__(self, bundle: Bundle, name: str, n_threads: int, device_index: int) -> None:
+    def __init__(self, bundle: Bundle, name: str, n_threads: int, device_index: Devices) -> None:
         if reason := _why_unavailable(bundle, name):
             raise BackendError(f"The {name} backend cannot be used. {reason}")
-        card = bundle.graph.card
         self.name, self.device = name, BACKENDS[name].device
         self.precision = bundle.precision_on(name)
-        self.backend = BACKENDS[name].backend(bundle, n_threads, device_index)
-        self._n_outputs = card.outputs.width
+        self._n_outputs = bundle.graph.card.outputs.width
         self._users: list[int] = []  # a process's id for each, as a child inherits its parent's
         self._is_closed = False
-        self._free = weakref.finalize(self, self.backend.close)
-        card.probes.replay(
-            self.run,
-            precision=self.precision,
-            kind=card.outputs,
-            subject=f"{bundle.engines.get(name, bundle.graph).name} on the {name} backend",
-            batch_sizes=[1],
-        )
+        self.backends: dict[int, Backend] = {}
+        """By the index of the GPU. A processor has one."""
+        with ExitStack() as stack:
+            for index in _indices(device_index) if self.device == "gpu" else [0]:
+                self.backends[index] = backend = _started(bundle, name, n_threads, index)
+                stack.callback(backend.close)
+                bundle.graph.card.probes.replay(
+                    partial(self._run, [backend], backend.run),
+                    precision=self.precision,
+                    kind=bundle.graph.card.outputs,
+                    subject=f"{bundle.engines.get(name, bundle.graph).name} on the {name} backend",
+                    batch_sizes=[1],
+                )
+            self._free = weakref.finalize(self, stack.pop_all().close)
+        self.hardware = ", ".join(backend.hardware for backend in self.backends.values())
+        self.concurrency = sum(backend.concurrency for backend in self.backends.values())
+        self._idle = queue.SimpleQueue[int]()
+        for _ in range(backend.concurrency if len(self.backends) > 1 else 0):
+            for index in self.backends:
+                self._idle.put(index)
 
     def __enter__(self) -> None:
         """Keep the backend until the block ends, even if `close` is called meanwhile."""
@@ -56,20 +81,71 @@ class Runner:
         self._is_closed = True
         if os.getpid() not in self._users:
             self._free()
-            vars(self).pop("backend", None)
+            self.backends = {}
 
     def run(self, rows: Encoded) -> Floats:
-        backend = self.backend
-        if 0 < len(rows) <= backend.chunk_rows:
-            return backend.run(rows)
+        backends = list(self.backends.values())
+        return self._run(backends, self._on_any if len(backends) > 1 else backends[0].run, rows)
+
+    def checked(self, outputs: Floats) -> Floats:
+        if not np.isfinite(outputs).all():
+            raise ModelError(
+                f"The {self.name} backend, in {self.precision}, gave a prediction that is not a "
+                "number. Score the table on the cpu backend in fp32."
+            )
+        return outputs
+
+    def _on_any(self, rows: Encoded) -> Floats:
+        """On whichever GPU first has room, so that a faster one takes more."""
+        index = self._idle.get()
+        try:
+            return self.backends[index].run(rows)
+        finally:
+            self._idle.put(index)
+
+    def _run(
+        self, backends: list[Backend], run: Callable[[Encoded], Floats], rows: Encoded
+    ) -> Floats:
+        size = min(backend.chunk_rows for backend in backends)
+        if 0 < len(rows) <= size:
+            return run(rows)
         outputs = np.empty((len(rows), self._n_outputs), np.float32)
 
         def run_chunk(start: int) -> None:
-            chunk = slice(start, start + backend.chunk_rows)
-            outputs[chunk] = backend.run(rows[chunk])
+            outputs[start : start + size] = run(rows[start : start + size])
 
-        for_each(run_chunk, range(0, len(rows), backend.chunk_rows), backend.concurrency)
+        for_each(run_chunk, range(0, len(rows), size), sum(own.concurrency for own in backends))
         return outputs
+
+
+def read_devices(given: Any) -> Devices:
+    """From an index, several in a list or with commas between them, or "all"."""
+    words = given if isinstance(given, list | tuple) else str(given).split(",")
+    names = [str(word).strip() for word in words]
+    if names == ["all"]:
+        return "all"
+    if not names or not all(map(str.isdecimal, names)) or len(set(map(int, names))) < len(names):
+        raise InputError(
+            f"--device-index takes 0, different ones such as 0,1, or all; got {given!r}."
+        )
+    return tuple(map(int, names)) if len(names) > 1 else int(names[0])
+
+
+def _indices(devices: Devices) -> Sequence[int]:
+    if isinstance(devices, str):
+        return range(max(len(ask_driver().devices), 1))
+    return [devices] if isinstance(devices, int) else devices
+
+
+def _started(bundle: Bundle, name: str, n_threads: int, index: int) -> Backend:
+    try:
+        return BACKENDS[name].backend(bundle, n_threads, index)
+    except Exception as error:  # a half-installed library may raise anything
+        if isinstance(error, ExcelFormerError) or BACKENDS[name].device == "cpu":
+            raise
+        raise BackendError(
+            f"The {name} backend could not start: {error!r}. Run xf-inspect --doctor."
+        ) from error
 
 
 def _why_unavailable(bundle: Bundle, name: str) -> str | None:
@@ -92,7 +168,7 @@ def gpu_backends(bundle: Bundle) -> list[str]:
 
 
 def choose_runner(
-    bundle: Bundle, backend: str, n_threads: int, device_index: int, *, gpu: bool = True
+    bundle: Bundle, backend: str, n_threads: int, device_index: Devices, *, gpu: bool = True
 ) -> tuple[Runner, dict[str, str]]:
     """The runner, and the reason why `auto` passed over each faster backend."""
     if backend != "auto":

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from xf_runtime._backends.gpu import FusedBackend, TensorRTBackend
+from xf_runtime._backends.gpu import DeviceMatrix, FusedBackend, TensorRTBackend
 from xf_runtime._backends.native import NATIVE_PRECISIONS, NativeBackend
 from xf_runtime._backends.onnx_runtime import CpuBackend, CudaBackend
 from xf_runtime._base import Encoded, Floats
@@ -28,6 +28,11 @@ class Backend(Protocol):
         """Safe to call from many threads."""
 
     def close(self) -> None: ...
+
+
+class GpuBackend(Backend, Protocol):
+    def run_on_device(self, numbers: DeviceMatrix, out: DeviceMatrix | None) -> Floats | None:
+        """Any number of rows, for a model of numbers alone: into `out`, or else to the host."""
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,7 @@ from xf_runtime._base.limits import (
     MAX_TOTAL_LEVELS,
     MIN_TRAINING_ROWS,
 )
+from xf_runtime._base.old_pybind import mend_old_pybind
 from xf_runtime._base.places import Database, Place, path_of, place_of
 from xf_runtime._base.storage import (
     STANDARD_STREAM,
@@ -56,5 +57,5 @@ from xf_runtime._base.storage import (
     write_bytes,
 )
 from xf_runtime._base.stores import StorePath
-from xf_runtime._base.threads import for_each, overlapped, thread_count
+from xf_runtime._base.threads import for_each, in_turn_elsewhere, overlapped, thread_count
 from xf_runtime._base.wording import worded, worded_for_a_command

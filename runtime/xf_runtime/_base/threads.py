@@ -4,8 +4,8 @@ import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
@@ -14,6 +14,8 @@ from xf_runtime._base.errors import InputError
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_MOST_BEHIND = 32  # enough to outlast the writing of a row group
 
 
 def thread_count(requested: int | None) -> int:
@@ -112,3 +114,19 @@ def overlapped(work: Callable[[T], R], items: Iterable[T], n_threads: int) -> It
             yield running.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def in_turn_elsewhere(work: Callable[[T], None]) -> Iterator[Callable[[T], None]]:
+    """`work` on one other thread, a few items behind. All is done when the block ends."""
+    running: deque[Future[None]] = deque()
+
+    def submit(item: T) -> None:
+        running.append(pool.submit(work, item))
+        if len(running) > _MOST_BEHIND:
+            running.popleft().result()
+
+    with ThreadPoolExecutor(1) as pool:
+        yield submit
+        for future in running:
+            future.result()

@@ -119,9 +119,7 @@ def scoring_options(command: F) -> F:
             default=ScoringOptions.on_bad_value,
             help="Stop at a cell that cannot be read, or count it and take it as missing.",
         ),
-        click.option(
-            "--device-index", type=click.IntRange(min=0), default=0, help="Which GPU to use."
-        ),
+        click.option("--device-index", default="0", metavar="N,N|all", help="Which GPUs to use."),
         threads_option,
         click.option(
             "--precision",

@@ -10,21 +10,46 @@ from xf_runtime._base import format_table
 from xf_runtime._cli.common import PATH, Command
 from xf_runtime._format import Target
 from xf_runtime._monitoring import describe_metrics
-from xf_runtime._scoring import inspect_model
+from xf_runtime._scoring import diagnose, inspect_model
 
 _EXAMPLES = """\b
 Examples:
   xf-inspect models/churn
-  xf-inspect model.onnx --json"""
+  xf-inspect model.onnx --json
+  xf-inspect --doctor"""
 
 
 @click.command("xf-inspect", cls=Command, epilog=_EXAMPLES)
-@click.argument("model", type=PATH)
+@click.argument("model", type=PATH, required=False)
+@click.option(
+    "--doctor", is_flag=True, help="Say which backends can run here, and how to mend the rest."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print everything, as JSON.")
-def main(model: Path, as_json: bool) -> None:
+def main(model: Path | None, as_json: bool, doctor: bool) -> None:
     """Describe MODEL, a model's folder or one .onnx file, and check its files for damage."""
+    if (model is None) != doctor:
+        raise click.UsageError("Name a MODEL, or pass --doctor.")
+    if model is None:
+        checks = diagnose()
+        click.echo(
+            json.dumps(checks, indent=2) if as_json else "\n".join(map(_describe_check, checks))
+        )
+        return
     facts = inspect_model(model)
     click.echo(json.dumps(facts, indent=2) if as_json else _describe(facts))
+
+
+def _describe_check(check: dict[str, Any]) -> str:
+    packages = ", ".join(f"{name} {version}" for name, version in check["packages"].items())
+    lines = [
+        f"{check['name']:<9} {'yes' if check['can_run'] else 'no ':<4} {check['found']}".rstrip()
+    ]
+    lines += [
+        f"{'':<14} {label}: {text}"
+        for label, text in (("has", packages), ("to mend", check["remedy"]))
+        if text
+    ]
+    return "\n".join(lines)
 
 
 def _describe(facts: dict[str, Any]) -> str:

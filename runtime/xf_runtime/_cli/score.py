@@ -4,8 +4,9 @@ import logging
 from typing import Any
 
 import click
+import pyarrow as pa
 
-from xf_runtime._base import format_table, progress_bar
+from xf_runtime._base import format_table, progress_bar, thread_count
 from xf_runtime._cli.common import (
     PATH,
     TABLE,
@@ -76,6 +77,7 @@ def main(**options: Any) -> None:
     options |= {"explaining": pop_fields(Explaining, options), "gates": pop_fields(Gates, options)}
     job = pop_fields(ScoringJob, options)
     scoring = ScoringOptions(reading=pop_reading(options), **options)
+    pa.set_cpu_count(thread_count(scoring.threads))
     with progress_bar(logger, unit=" rows", unit_scale=True) as bar:
         report = run_job(job, scoring, int if bar is None else bar.update)
     logger.info("%s", _summary(report))

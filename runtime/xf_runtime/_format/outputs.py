@@ -137,7 +137,7 @@ class Probabilities(Outputs):
         """Each row's class, by its place."""
         if self.threshold is None:
             return np.asarray(outputs.argmax(axis=1))
-        return (outputs[:, 1] >= np.float64(self.threshold)).astype(np.int64)
+        return (outputs[:, 1].astype(np.float64) >= self.threshold).astype(np.int64)
 
     def explained(self, outputs: Floats, classes: Integers) -> Doubles:
         """The log-odds. The other classes are summed, since 1 - p loses its digits near 1."""

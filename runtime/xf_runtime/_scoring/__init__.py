@@ -1,6 +1,7 @@
 """Tables in, predictions out: `Predictor`, and what the commands do with one."""
 
 from xf_runtime._scoring.background import make_background
+from xf_runtime._scoring.doctor import diagnose
 from xf_runtime._scoring.evaluating import EvaluationJob, run_evaluation
 from xf_runtime._scoring.explaining import Explainer, Explaining
 from xf_runtime._scoring.gates import Gates, Report

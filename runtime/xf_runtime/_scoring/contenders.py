@@ -47,9 +47,8 @@ def of_model(name: str, predictor: Predictor, first: Target) -> Contender:
         found = np.concatenate([piece.outputs for piece in predictor._stream([batch])])[counts]
         if own.classes:
             return found[:, list(map(spelled[1].index, spelled[0]))]
-        return (found if is_alike else own.outputs.central(found)) + np.float64(
-            own.origin - first.origin
-        )
+        found = found if is_alike else own.outputs.central(found)
+        return found.astype(np.float64) + (own.origin - first.origin)
 
     target = replace(first, threshold=own.threshold) if is_alike else _of_one_value(first)
     return Contender(name, target, outputs, is_model=True)

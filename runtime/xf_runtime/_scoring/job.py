@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from xf_runtime._base import (
     InputError,
     Place,
     atomic_write,
+    in_turn_elsewhere,
     sync,
 )
 from xf_runtime._format import Bundle
@@ -73,14 +74,14 @@ def run_job(job: ScoringJob, options: ScoringOptions, progress: Callable[[int], 
         destination.check([*keep, *result_fields(bundle.graph.card.schema, job.explaining).names])
     failure = None
     # The report is on disk before the output takes its name, and takes its own only after that.
-    with (
-        Predictor(bundle, options) as predictor,
-        atomic_write(job.report) if job.report else nullcontext() as report_file,
-    ):
+    with atomic_write(job.report) if job.report else nullcontext() as report_file:
         try:
-            with open_output(
-                destination, hold_back=bool(job.gates), escape_formulas=job.escape_formulas
-            ) as write:
+            with (
+                open_output(
+                    destination, hold_back=bool(job.gates), escape_formulas=job.escape_formulas
+                ) as write,
+                Predictor(bundle, options) as predictor,
+            ):
                 report = _score(predictor, files, keep, job, write, progress)
                 report["violations"] = violations = job.gates.violations(report)
                 if report_file:
@@ -110,9 +111,13 @@ def _score(
     request = Request.keeping([*schema.names, *([target.name] if job.evaluate else [])], keep)
     evaluation, n_evaluated = Evaluation(target), 0
     decisions = Decisions(target)
-    with closing(
-        predictor._stream(read_files(files, request, predictor._options.reading), job.explaining)
-    ) as stream:
+    # Only beside a GPU are there cores to spare for reading and writing.
+    is_spread = predictor._runner.device == "gpu" and predictor._threads > 1
+    reading = replace(predictor._options.reading, is_spread=is_spread)
+    with (
+        in_turn_elsewhere(write) if is_spread else nullcontext(write) as write,
+        closing(predictor._stream(read_files(files, request, reading), job.explaining)) as stream,
+    ):
         for _, of_one_file in groupby(stream, lambda scored: id(scored.batch.source)):
             totals = Totals(schema)
             for batch, rows, outputs, explanations in of_one_file:

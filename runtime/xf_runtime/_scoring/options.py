@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from xf_runtime._backends import BACKEND_CHOICES, SCORING_PRECISIONS
+from xf_runtime._backends import BACKEND_CHOICES, SCORING_PRECISIONS, Devices, read_devices
 from xf_runtime._base import Doubles, Floats, InputError, quoted, require_choice
 from xf_runtime._encoding import ON_BAD_VALUE
 from xf_runtime._format import Schema
@@ -21,7 +21,7 @@ class ScoringOptions:
     backend: str = "auto"
     precision: str | None = None
     threads: int | None = None
-    device_index: int = 0
+    device_index: Devices = 0
     use_gpu: bool = True
     """Whether "auto" may take one."""
     on_bad_value: str = "error"
@@ -29,6 +29,7 @@ class ScoringOptions:
     reading: ReadOptions = field(default_factory=ReadOptions)
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "device_index", read_devices(self.device_index))
         require_choice("backend", self.backend, BACKEND_CHOICES)
         require_choice("on_bad_value", self.on_bad_value, ON_BAD_VALUE)
         if self.precision is not None:

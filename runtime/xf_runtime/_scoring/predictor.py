@@ -6,21 +6,19 @@ import time
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict
-from functools import partial
 from os import PathLike
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from xf_runtime._backends import Runner, choose_runner
+from xf_runtime._backends import choose_runner, is_on_gpu, read_devices
 from xf_runtime._base import (
     Doubles,
     Encoded,
     Floats,
     InputError,
-    ModelError,
     fork_gate,
     overlapped,
     thread_count,
@@ -29,6 +27,7 @@ from xf_runtime._encoding import Encoder, Repairs
 from xf_runtime._format import Bundle, Quantiles
 from xf_runtime._monitoring import Monitor
 from xf_runtime._scoring.explaining import Explainer, Explaining
+from xf_runtime._scoring.on_device import run_on_device
 from xf_runtime._scoring.options import ScoringOptions, check_keep, result_arrays
 from xf_runtime._tables import (
     TABLE_NAME,
@@ -44,7 +43,6 @@ from xf_runtime._tables import (
     to_table,
 )
 
-_MOST_FEEDERS = 8
 _MOST_RUNS = 2**19  # in the explanations of one batch
 _NO_EXPLAINING, _NO_EXPLANATIONS = Explaining(), np.zeros((0, 0))
 
@@ -81,7 +79,7 @@ class Predictor:
             "model_sha256": bundle.graph.sha256,
             "backend": runner.name,
             "precision": runner.precision,
-            "hardware": runner.backend.hardware,
+            "hardware": runner.hardware,
             "threads": self._threads,
             "passed_over": passed_over,
         }
@@ -101,7 +99,7 @@ class Predictor:
         backend: str = "auto",
         precision: str | None = None,
         threads: int | None = None,
-        device_index: int = 0,
+        device_index: int | str | Sequence[int] = 0,
         on_bad_value: str = "error",
         date_format: str | None = None,
         decimal: str | None = None,
@@ -113,7 +111,7 @@ class Predictor:
             backend: "auto" takes the fastest that passes the check. A named one runs or fails.
             precision: "fp32", "fp16", "int8", "bf16" or "int16". By default an engine's, or fp32.
             threads: by default, the cores that CPU affinity and the container's quota allow.
-            device_index: which GPU to use.
+            device_index: which GPU to use; or several, or "all", to share out the rows.
             on_bad_value: "error", or "missing" to count an unreadable cell and go on.
             date_format: a strptime pattern for dates that are text, such as "%d/%m/%Y".
             decimal: "." or ",", for numbers that are text. By default, the training file's.
@@ -124,7 +122,7 @@ class Predictor:
             backend=backend,
             precision=precision,
             threads=threads,
-            device_index=device_index,
+            device_index=read_devices(device_index),
             on_bad_value=on_bad_value,
             threshold=threshold,
             reading=ReadOptions(date_format=date_format, decimal=decimal),
@@ -170,6 +168,13 @@ class Predictor:
         if not isinstance(kind := self._schema.target.outputs, Quantiles):
             raise InputError("This model has no quantiles. Train it with --quantiles.")
         return kind.values(self._outputs(table))
+
+    def predict_into(self, table: Any, out: Any) -> None:
+        """From an array on a GPU into another there, float32 [rows, outputs], through DLPack.
+
+        The outputs are the probabilities, the value, or the quantiles with the median among them.
+        """
+        run_on_device(self._runner, self._schema, table, out)
 
     def explain(self, table: Any, label: Any = None, effort: float = 1.0) -> pa.Table:
         """`base`, and each column's Shapley value. They add up to the log-odds, or the value.
@@ -248,6 +253,8 @@ class Predictor:
             return to_table(data, Request.keeping(schema.names, keep), layouts)
 
     def _outputs(self, table: Any) -> Floats:
+        if is_on_gpu(table):
+            return cast(Floats, run_on_device(self._runner, self._schema, table))
         scored = self._stream(split_table(self._read(table), self._source()))
         return np.concatenate([piece.outputs for piece in scored])
 
@@ -269,9 +276,10 @@ class Predictor:
 
     def _explainer(self, asked: Explaining) -> Explainer:
         """The last is kept, since a program that explains single rows asks alike each time."""
+        runner = self._runner
         if (last := self._last_explainer) is None or last.asked != asked:
             last = self._last_explainer = Explainer(
-                self._bundle.graph, asked, partial(_checked, self._runner)
+                self._bundle.graph, asked, lambda rows: runner.checked(runner.run(rows))
             )
         return last
 
@@ -283,7 +291,7 @@ class Predictor:
         # counts and encodes while the other scores. A GPU needs several feeders at once.
         runner, encoder = self._runner, self._encoder
         is_cpu = runner.device == "cpu"
-        n_feeders = 2 if is_cpu else min(self._threads, _MOST_FEEDERS)
+        n_feeders = 2 if is_cpu else max(self._threads, runner.concurrency)
         turn = threading.Lock() if is_cpu else nullcontext()
 
         def begin(batch: Batch) -> tuple[Batch, tuple[Encoded, Repairs] | None]:
@@ -296,7 +304,7 @@ class Predictor:
             with self._gate:
                 rows, repairs = encoded or encoder.encode(batch)
                 with turn:
-                    outputs = _checked(runner, rows)
+                    outputs = runner.checked(runner.run(rows))
                 explanations = explainer(rows, outputs) if explainer else _NO_EXPLANATIONS
                 if counted:
                     self._monitor.add(rows, repairs, outputs)
@@ -313,12 +321,3 @@ class Predictor:
                 yield from overlapped(finish, begun, n_feeders)
         if counted:
             self._monitor.add_time(time.perf_counter() - start)
-
-
-def _checked(runner: Runner, rows: Encoded) -> Floats:
-    if not np.isfinite(outputs := runner.run(rows)).all():
-        raise ModelError(
-            f"The {runner.name} backend, in {runner.precision}, gave a prediction that is not a "
-            "number. Score the table on the cpu backend in fp32."
-        )
-    return outputs

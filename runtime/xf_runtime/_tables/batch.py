@@ -23,6 +23,8 @@ class ReadOptions:
     date_format: str | None = None
     sheet: str | None = None
     query: str | None = None
+    is_spread: bool = False
+    """Whether columns may be decoded side by side, on Arrow's threads."""
 
     def __post_init__(self) -> None:
         delimiter = self.delimiter

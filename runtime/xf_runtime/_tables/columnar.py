@@ -42,7 +42,10 @@ def read_parquet(
         if old_style and _has_nanoseconds(stream, old_style):
             file = _open_parquet(stream, "ns", is_remote)
         read = partial(
-            file.iter_batches, rows_per_batch(len(columns)), columns=stored, use_threads=False
+            file.iter_batches,
+            rows_per_batch(len(columns)),
+            columns=stored,
+            use_threads=options.is_spread,
         )
         groups = ([i] for i in range(file.num_row_groups)) if is_remote else [None]
         pieces = chain.from_iterable(map(read, groups))

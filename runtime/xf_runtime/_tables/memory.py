@@ -129,6 +129,11 @@ def named_columns(data: Any, layouts: Sequence[Sequence[str]]) -> tuple[Sequence
     if hasattr(data, "__arrow_c_stream__") and not hasattr(type(data), "dtype"):
         return named_columns(pa.table(data), layouts)
 
+    if hasattr(type(data), "__dlpack__") and not isinstance(data, np.ndarray | pa.Array):
+        try:
+            data = np.from_dlpack(data)
+        except (BufferError, RuntimeError) as error:
+            raise InputError(f"{TABLE_NAME} must be on the host for this: {error}") from error
     array = np.asarray(data, object) if isinstance(data, list | tuple) else data
     if not isinstance(array, np.ndarray) or array.ndim != 2:
         got = f"shape {array.shape}" if isinstance(array, np.ndarray) else type(data).__name__

@@ -1,13 +1,16 @@
 """Results written batch by batch, in the format that the output's name says."""
 
 import csv
+import ctypes
 import io
 import json
+import os
 import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -47,16 +50,33 @@ def output_format(path: Path | DatabaseTable) -> str:
 
 
 @contextmanager
+def _ours_alone() -> Iterator[IO[bytes]]:
+    """Standard output. Meanwhile, what any library prints goes to standard error."""
+    sys.stdout.flush()
+    with ExitStack() as stack:
+        stream: IO[bytes] = sys.stdout.buffer
+        if sys.stdout is sys.__stdout__:
+            stream = stack.enter_context(os.fdopen(os.dup(1), "wb"))
+            stack.callback(os.dup2, stream.fileno(), 1)
+            os.dup2(2, 1)
+            if os.name == "posix":  # C's buffer must be emptied while it still leads there
+                stack.callback(ctypes.CDLL(None).fflush, None)
+        stack.enter_context(redirect_stdout(sys.stderr))
+        yield stream
+        stream.flush()
+
+
+@contextmanager
 def _standard_output(hold_back: bool) -> Iterator[IO[bytes]]:
     try:
-        if hold_back:
-            with tempfile.TemporaryFile() as spool:
-                yield spool
+        with (
+            _ours_alone() as stream,
+            tempfile.TemporaryFile() if hold_back else nullcontext(stream) as spool,
+        ):
+            yield spool
+            if hold_back:
                 spool.seek(0)
-                shutil.copyfileobj(spool, sys.stdout.buffer)
-        else:
-            yield sys.stdout.buffer
-        sys.stdout.buffer.flush()
+                shutil.copyfileobj(spool, stream)
     except OSError as error:
         error.filename = error.filename or "standard output"
         raise
@@ -202,7 +222,11 @@ class _Columnar:
             (f.name, f.type.value_type if is_ipc and pa.types.is_dictionary(f.type) else f.type)
             for f in schema
         )
-        open_writer = pa.ipc.new_file if is_ipc else pq.ParquetWriter
+        # Floats seldom repeat, and looking for repeats takes most of the time.
+        repeating = [f.name for f in schema if not pa.types.is_floating(f.type)]
+        open_writer = (
+            pa.ipc.new_file if is_ipc else partial(pq.ParquetWriter, use_dictionary=repeating)
+        )
         self._writer = self._stack.enter_context(open_writer(self._stream, self._schema))
         self._stack.callback(self._flush)
 

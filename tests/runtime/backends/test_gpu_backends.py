@@ -4,10 +4,11 @@ import gc
 import pickle
 import shutil
 from dataclasses import replace
-from unittest.mock import create_autospec
+from unittest.mock import Mock, create_autospec
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tests import support
@@ -169,3 +170,56 @@ def test_a_damaged_engine(own, pattern):
     path.write_bytes(path.read_bytes()[:-20])
     with pytest.raises(ModelError, match=r"is damaged.*xf-export --fused"):
         Predictor.load(own, backend="fused")
+
+
+@pytest.mark.parametrize(
+    "error", [TypeError("factory function returned nullptr"), OSError("libnvinfer.so")]
+)
+def test_a_library_that_cannot_start_is_passed_over(built, gpu, monkeypatch, error):
+    monkeypatch.setattr(trt, "Runtime", Mock(side_effect=error))
+    assert Predictor.load(built, precision="fp32").backend == "native"
+    with pytest.raises(BackendError, match=r"could not start.*--doctor"):
+        Predictor.load(built, "tensorrt")
+
+
+def test_a_builder_that_cannot_start_is_an_error(model, monkeypatch):
+    monkeypatch.setattr(
+        trt, "Builder", Mock(side_effect=TypeError("factory function returned nullptr"))
+    )
+    assert "could not start" in refusal("xf-export", model, "--trt")
+
+
+def test_a_job_reads_and_writes_beside_the_gpu_in_order(built, gpu, monkeypatch, tmp_path):
+    monkeypatch.setattr(batch, "CELLS_PER_BATCH", 1)
+    pq.write_table(table := support.dirty_orders(12_000), tmp_path / "rows.parquet")
+    succeed(
+        "xf-score",
+        built,
+        tmp_path / "rows.parquet",
+        "--out",
+        tmp_path / "out.parquet",
+        "--keep",
+        "id",
+        "--threads",
+        3,
+    )
+    found, expected = (
+        pq.read_table(tmp_path / "out.parquet"),
+        Predictor.load(built, "cpu").predict_proba(table),
+    )
+    assert gpu.launches
+    assert found["id"].equals(table["id"])
+    np.testing.assert_allclose(found["probability_yes"], expected[:, 1], atol=1e-6)
+
+
+@pytest.mark.parametrize("given", ["0,0", "-1", "first", ""])
+def test_devices_that_make_no_sense(built, orders_csv, given):
+    assert "such as 0,1" in refusal(
+        "xf-score", built, orders_csv, "--out", "-", "--device-index", given
+    )
+
+
+def test_a_second_gpu_that_is_not_there_frees_the_first(built, gpu):
+    with pytest.raises(BackendError, match="no GPU 1"):
+        Predictor.load(built, "fused", device_index=[0, 1])
+    assert gpu.leaks == []

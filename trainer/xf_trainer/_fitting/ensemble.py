@@ -101,6 +101,23 @@ class Ensemble:
         targets, weights = problem.targets()[problem.tensor(rows)], problem.dataset.weights[rows]
         return problem.objective.shift(self.held_out_logits, targets, torch.from_numpy(weights))
 
+    def on_cpu(self) -> "Ensemble":
+        """It moves the networks. A GPU may multiply in TF32, which is too coarse for probes."""
+        members = [
+            replace(
+                m,
+                network=m.network.cpu(),
+                held_out_network=m.held_out_network.cpu(),
+                sample_logits=m.sample_logits.cpu(),
+            )
+            for m in self.members
+        ]
+        return replace(
+            self,
+            problem=replace(self.problem, positions=self.problem.positions.cpu()),
+            members=members,
+        )
+
     def calibrated(self, logits: Sequence[Tensor]) -> Tensor:
         """From each member's."""
         return torch.stack(list(logits)).mean(0) / self.temperature + self.bias.to(logits[0].device)

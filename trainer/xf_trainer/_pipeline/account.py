@@ -65,7 +65,7 @@ def log_results(facts: dict[str, Any], ensemble: Ensemble, seconds: float) -> No
 
 
 def log_speeds(teacher: Ensemble, student: GraphFile, rows: Integers, seed: int) -> None:
-    graphs = {"teacher": package(teacher, rows, {}, seed)[0], "student": student}
+    graphs = {"teacher": package(teacher.on_cpu(), rows, {}, seed)[0], "student": student}
     sample = teacher.problem.dataset.rows[rows[np.arange(4096) % len(rows)]]
     lines = [(name, describe_speed(graph, sample)) for name, graph in graphs.items()]
     logger.info("The student is the model saved.\n%s", format_table(lines))

@@ -1,7 +1,9 @@
 """A trained ensemble as a card, weights and a graph that has been checked against torch."""
 
+import tempfile
 import time
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,8 +12,17 @@ import safetensors.numpy
 from xf_export._architectures import fold, kernel_tensors
 from xf_export._onnx import build_graph, export_graph, run_in_chunks, to_file
 from xf_runtime._backends import Kernel, choose_runner, pack_network, why_no_kernel
-from xf_runtime._base import BackendError, Encoded, Integers
-from xf_runtime._format import Bundle, Card, GraphFile, Probes, format_for, sha256
+from xf_runtime._base import BackendError, Encoded, Integers, ModelError, write_bytes
+from xf_runtime._format import (
+    CARD_FILE,
+    WEIGHTS_FILE,
+    Bundle,
+    Card,
+    GraphFile,
+    Probes,
+    format_for,
+    sha256,
+)
 from xf_runtime._monitoring import fit_reference
 from xf_runtime._scoring import make_background
 from xf_trainer._fitting import Ensemble
@@ -21,9 +32,13 @@ from xf_trainer._report import Predict
 
 
 def package(
-    ensemble: Ensemble, rows: Integers, facts: dict[str, Any], seed: int
+    ensemble: Ensemble, rows: Integers, facts: dict[str, Any], seed: int, rescue: Path | None = None
 ) -> tuple[GraphFile, bytes]:
-    """The graph, which carries the card, and the content of the weights' file."""
+    """The graph, which carries the card, and the content of the weights' file.
+
+    The ensemble must be on the CPU. If the graph cannot be made, the rest is kept in `rescue`, or
+    else in a temporary folder.
+    """
     problem, recipe = ensemble.problem, ensemble.members[0].network.recipe
     schema, net = problem.dataset.schema, recipe.architecture(len(ensemble.members))
     learned = _taken(problem.dataset.rows, rows)
@@ -44,7 +59,16 @@ def package(
         weights_sha256=sha256(weights),
         format_version=format_for(problem.dataset.schema),
     )
-    return export_graph(fold(card, weights), "fp32"), weights
+    try:
+        return export_graph(fold(card, weights), "fp32"), weights
+    except Exception as error:
+        rescue = rescue or Path(tempfile.mkdtemp(prefix="xf-train-"))
+        write_bytes(rescue / WEIGHTS_FILE, weights)
+        write_bytes(rescue / CARD_FILE, card.to_text().encode())
+        raise ModelError(
+            f"Training ended, but its graph could not be made. {error} The trained model is kept: "
+            f"xf-export {rescue} tries again."
+        ) from error
 
 
 def _weights(

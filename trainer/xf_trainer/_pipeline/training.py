@@ -80,8 +80,11 @@ class Trained:
     def files(self) -> dict[str, bytes]:
         """The model's folder."""
         card = self.graph.card
-        with on_one_thread():
-            report = render(self.graph, predictor_for(card, self.weights), self.findings)
+        try:
+            with on_one_thread():
+                report = render(self.graph, predictor_for(card, self.weights), self.findings)
+        except Exception:  # no picture is worth a training run
+            logger.exception(report := "The report could not be made. The model is whole.")
         return {
             CARD_FILE: card.to_text().encode(),
             WEIGHTS_FILE: self.weights,
@@ -167,7 +170,11 @@ def _train(loaded: Loaded, progress: Progress, deadline: Deadline) -> Trained:
         facts["teacher"] = {"metrics": ensemble.metrics(taught)}
     if before is not None:
         facts["earlier"] = {"metrics": main_metrics(before, dataset.schema.target, settings.metric)}
-    graph, weights = package(ensemble, rows, facts, seed)
+    ensemble, rescue = (
+        ensemble.on_cpu(),
+        progress.folder and progress.folder.with_name("unexported"),
+    )
+    graph, weights = package(ensemble, rows, facts, seed, rescue)
     predict = outputs_of(ensemble.members[0].held_out_network, ensemble, graph.card)
     findings = investigate(ensemble, predict, loaded.verdicts, seed, deadline)
     log_results(facts, ensemble, time.monotonic() - started)

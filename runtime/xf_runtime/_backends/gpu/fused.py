@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from xf_runtime._backends.gpu.device import Device
+from xf_runtime._backends.gpu.dlpack import DeviceMatrix
 from xf_runtime._backends.gpu.lanes import N_LANES, Enqueue, Lanes, rows_that_fit
 from xf_runtime._base import Encoded, Floats
 from xf_runtime._format import Bundle, EngineFile
@@ -79,6 +80,9 @@ class FusedBackend:
 
     def run(self, rows: Encoded) -> Floats:
         return self.lanes.run(rows)
+
+    def run_on_device(self, numbers: DeviceMatrix, out: DeviceMatrix | None) -> Floats | None:
+        return self.lanes.run_on_device(numbers, out)
 
     def close(self) -> None:
         self._device.close()

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xf_runtime._backends.gpu.device import Device
+from xf_runtime._backends.gpu.dlpack import DeviceMatrix
 from xf_runtime._base import Encoded, Floats
 from xf_runtime._format import Schema
 
@@ -54,6 +55,7 @@ class Lanes:
     def __init__(self, device: Device, schema: Schema, chunk_rows: int, prepare: Prepare) -> None:
         self._device = device
         self._output = schema.target.outputs.name
+        self._output_shape = chunk_rows, schema.target.outputs.width
         self._idle: queue.SimpleQueue[Lane] = queue.SimpleQueue()
         for _ in range(N_LANES):
             host = {
@@ -85,6 +87,30 @@ class Lanes:
             self._enqueue(lane, rows)
             self.wait(lane)
             return lane.host[self._output][: len(rows)].copy()
+
+    def run_on_device(self, numbers: DeviceMatrix, out: DeviceMatrix | None) -> Floats | None:
+        """Through a lane's buffers, which are aligned and bound. Without `out`, to the host."""
+        call, (most_rows, width) = self._device.call, self._output_shape
+        outputs = np.empty((0 if out else numbers.n_rows, width), np.float32)
+        place = out.address if out else outputs.ctypes.data
+        with self.borrow() as lane:
+            call("cuCtxSynchronize")  # the caller's own streams may still be using the arrays
+            for address, n_rows in numbers.pieces(most_rows):
+                call(
+                    "cuMemcpyDtoDAsync",
+                    lane.addresses["numbers"],
+                    address,
+                    4 * n_rows * numbers.width,
+                    lane.stream,
+                )
+                lane.enqueue(n_rows)
+                copy, n_bytes = (
+                    "cuMemcpyDtoDAsync" if out else "cuMemcpyDtoHAsync",
+                    4 * n_rows * width,
+                )
+                call(copy, place, lane.addresses[self._output], n_bytes, lane.stream)
+                place += n_bytes
+        return None if out else outputs
 
     def _enqueue(self, lane: Lane, rows: Encoded) -> None:
         call, n_rows = self._device.call, len(rows)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from xf_runtime._backends.gpu.device import Device
+from xf_runtime._backends.gpu.dlpack import DeviceMatrix
 from xf_runtime._backends.gpu.lanes import N_LANES, Enqueue, Lanes, rows_that_fit
 from xf_runtime._backends.gpu.tensorrt_library import EXTRAS, load_library
 from xf_runtime._base import BackendError, Encoded, Floats
@@ -29,7 +30,7 @@ class TensorRTBackend:
         try:
             engine.require_gpu(device.name, device.arch)
             with device.current():
-                runtime = self._keep(library.module.Runtime(library.logger), "start")
+                runtime = self._keep(library.start("Runtime"), "start")
                 self._keep(runtime.deserialize_cuda_engine(engine.content), f"load {engine.name}")
                 del runtime
                 self.chunk_rows = rows_that_fit(device, schema, record.max_batch)
@@ -67,6 +68,9 @@ class TensorRTBackend:
 
     def run(self, rows: Encoded) -> Floats:
         return self.lanes.run(rows)
+
+    def run_on_device(self, numbers: DeviceMatrix, out: DeviceMatrix | None) -> Floats | None:
+        return self.lanes.run_on_device(numbers, out)
 
     def close(self) -> None:
         try:

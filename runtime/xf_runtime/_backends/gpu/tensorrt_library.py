@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import logging
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -24,6 +25,13 @@ class Library:
     @property
     def version(self) -> str:
         return str(self.module.__version__)
+
+    def start(self, kind: str) -> Any:
+        """A Builder or a Runtime. Where the driver is too old, its binding raises a TypeError."""
+        made = None
+        with suppress(TypeError):
+            made = getattr(self.module, kind)(self.logger)
+        return self.check(made, "start (xf-inspect --doctor says if it suits the driver)")
 
     def check(self, result: Any, action: str) -> Any:
         """TensorRT fails by returning None or False. The first error that it logs is the cause."""

@@ -1,0 +1,59 @@
+"""Scoring numbers that are on a GPU already, without copying them through the host."""
+
+from typing import Any, cast
+
+import numpy as np
+
+from xf_runtime._backends import DeviceMatrix, GpuBackend, Runner
+from xf_runtime._base import Floats, InputError, quoted
+from xf_runtime._format import Schema
+from xf_runtime._tables import TABLE_NAME, Request, select_columns
+
+
+def run_on_device(runner: Runner, schema: Schema, table: Any, out: Any = None) -> Floats | None:
+    """Into `out`, or else to the host."""
+    _require_plain(schema, is_kept_there=out is not None)
+    if hasattr(type(table), "to_cupy"):
+        places = select_columns(list(map(str, table.columns)), Request(schema.names), TABLE_NAME)
+        table = table.iloc[:, list(places.values())].to_cupy("float32", na_value=np.nan).copy("C")
+    numbers = DeviceMatrix.of(table, TABLE_NAME)
+    results = None if out is None else DeviceMatrix.of(out, "out")
+    if numbers.width != schema.n_numbers:
+        raise InputError(
+            f"The array has {numbers.width} columns, but the model takes {schema.n_numbers}, in "
+            f"this order: {', '.join(schema.names)}."
+        )
+    due = numbers.n_rows, schema.target.outputs.width, numbers.device_index
+    if results and (results.n_rows, results.width, results.device_index) != due:
+        raise InputError(f"out must be {due[0]:,} x {due[1]}, and on the table's GPU.")
+    with runner:
+        if runner.device != "gpu" or numbers.device_index not in runner.backends:
+            raise InputError(
+                f"The table is on GPU {numbers.device_index}, and this predictor is on "
+                f"{runner.name}, {runner.hardware}. Load it on that GPU, or move the table."
+            )
+        outputs = cast(GpuBackend, runner.backends[numbers.device_index]).run_on_device(
+            numbers, results
+        )
+    return None if outputs is None else runner.checked(outputs)
+
+
+def _require_plain(schema: Schema, *, is_kept_there: bool) -> None:
+    """The encoder runs on the host, so there must be nothing for it to do."""
+    needs = [
+        *(
+            f"column {quoted(c.name)}"
+            for c in schema.columns
+            if c.kind != "number" or c.origin or c.missing or c.unit
+        ),
+        *(
+            f"the cross {quoted(cross.name)} (crosses = false trains without)"
+            for cross in schema.crosses
+        ),
+        *(["the target's large offset"] if is_kept_there and schema.target.origin else []),
+    ]
+    if needs:
+        raise InputError(
+            f"Only a model of plain numbers takes arrays on a GPU, and {needs[0]} needs the host. "
+            "Move the table there."
+        )
