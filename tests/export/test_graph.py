@@ -157,7 +157,7 @@ def test_it_needs_neither_torch_nor_onnxruntime(model):
     [
         (["--precision", "int8"], "needs --data"),
         (["--precision", "int8", "--data", "x.csv", "--trt"], "CPU only"),
-        (["--data", "x.csv"], "is for --precision int8"),
+        (["--triton-ensemble"], "needs --triton"),
         (["--gpu-arch", 90], "Add --fused"),
         (["--max-batch", 8], "is for --trt or --fused"),
     ],

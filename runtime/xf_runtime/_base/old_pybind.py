@@ -31,7 +31,7 @@ def mend_old_pybind(backend: Any) -> object:
     table = (c_void_p * _N_FUNCTIONS)(
         *(c_void_p * _N_FUNCTIONS).from_address(_unwrap(old_home._ARRAY_API, None))
     )
-    new_array, serialise = _NewArray(table[_NEW_FROM_DESCR]), backend.serialize_byte_tensor
+    new_array, serialise = _NewArray(table[_NEW_FROM_DESCR] or 0), backend.serialize_byte_tensor
 
     def dense_array(*arguments: Any) -> Any:
         """With no strides given, numpy works them out. Only such a server gets this far."""

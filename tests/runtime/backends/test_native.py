@@ -92,7 +92,7 @@ def with_index(graph, change):
     proto = onnx.load(graph)
     (entry,) = (entry for entry in proto.metadata_props if entry.key == KERNEL_KEY)
     if (index := change(json.loads(entry.value))) is None:
-        proto.metadata_props.remove(entry)
+        del proto.metadata_props[2:-1]  # and the background's, which came later still
     else:
         entry.value = json.dumps(index)
     return seal(proto.SerializeToString())

@@ -120,7 +120,7 @@ def test_a_report_never_vouches_for_scores_that_were_not_written(models, orders_
 
 def test_closing_frees_the_backend_though_an_error_is_held(models):
     predictor = Predictor.load(models("binary"))
-    backend = weakref.ref(predictor._runner.backend)
+    backend = weakref.ref(predictor._runner.backends[0])
     with pytest.raises(InputError) as caught:
         predictor.predict(support.with_column(support.orders(n_rows=1), "price", ["dear"]))
     predictor.close()
@@ -131,14 +131,14 @@ def test_closing_frees_the_backend_though_an_error_is_held(models):
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_fork_waits_until_no_thread_holds_a_backends_lock(models, monkeypatch):
     predictor, rows = Predictor.load(models("binary"), threads=1), support.orders(n_rows=5)
-    lock, run = threading.Lock(), predictor._runner.backend.run
+    lock, run = threading.Lock(), predictor._runner.backends[0].run
 
     def run_locked(rows):
         with lock:
             time.sleep(0.3)
             return run(rows)
 
-    monkeypatch.setattr(predictor._runner.backend, "run", run_locked)
+    monkeypatch.setattr(predictor._runner.backends[0], "run", run_locked)
     (other := threading.Thread(target=predictor.predict, args=[rows])).start()
     while not lock.locked():
         time.sleep(0.001)

@@ -7,6 +7,7 @@ import io
 import json
 import lzma
 import subprocess
+import sys
 import zipfile
 
 import numpy as np
@@ -200,9 +201,10 @@ def test_a_glob_reads_each_finished_file_once(score, expected, tmp_path, pattern
     assert score(tmp_path / "lake" / pattern, "--keep", "id").equals(expected)
 
 
-def test_a_delta_table_is_refused(refused, tmp_path):
+def test_a_delta_table_needs_its_extra(refused, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "deltalake", None)
     (tmp_path / "lake" / "_delta_log").mkdir(parents=True)
-    assert "deleted rows" in refused(tmp_path / "lake")
+    assert "[delta]" in refused(tmp_path / "lake")
 
 
 @pytest.mark.parametrize("size", [150, 10_000])

@@ -104,10 +104,13 @@ def test_folders_are_columns_in_every_format(tmp_path, suffix):
 @pytest.mark.parametrize(
     "name", ["", "table", "table/*/*.parquet", "table/data", "table/data/0.parquet"]
 )
-def test_a_table_with_a_log_is_refused_however_it_is_named(tmp_path, log, name):
+def test_the_files_of_a_table_with_a_log_are_never_read_bare(tmp_path, log, name):
     for path in (tmp_path / "table" / log, tmp_path / "table" / "data" / "0.parquet"):
         path.parent.mkdir(parents=True)
         pq.write_table(TABLE, path)
+    if (name, log) == ("table", "_delta_log/0.json"):
+        assert find_files([tmp_path / name]) == [tmp_path / name]
+        return
     with pytest.raises(InputError, match="deleted rows"):
         find_files([tmp_path / name])
 
