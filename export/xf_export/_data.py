@@ -41,7 +41,7 @@ def sample_rows(
     _, numbers, codes, truth = kept
     if len(truth) < MIN_TRAINING_ROWS:
         raise InputError(
-            f"{data} has {len(truth)} rows, and at least {MIN_TRAINING_ROWS} are needed."
+            f"{data} has too few rows: {len(truth)}, and {MIN_TRAINING_ROWS} are needed."
         )
     return Encoded(numbers, codes), truth
 

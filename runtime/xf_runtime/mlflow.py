@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import shutil
 import sys
 from collections.abc import Sequence
@@ -43,7 +44,7 @@ def save_model(
     pip_requirements: Sequence[str] | None = None,
     mlflow_model: Any = None,
 ) -> None:
-    """Write an MLflow model to the new folder `path`.
+    """Write an MLflow model to the new, local folder `path`.
 
     Args:
         model: a model's folder, which is copied with its engines; one `.onnx` file; or a fitted
@@ -138,13 +139,26 @@ def _scored_in(folder: Path) -> Path:
 
 
 def _signature(schema: Schema) -> Any:
-    """Inputs may have any type: MLflow would refuse integers for a float, and we take both."""
+    """Inputs may have any type, since MLflow would refuse integers for a float, and we take both.
+
+    But codes such as 007 must be text, or its reader of CSV would drop their zeros.
+    """
     from mlflow.models import ModelSignature
     from mlflow.types import schema as types
 
     outputs = result_fields(schema, Explaining())
     return ModelSignature(
-        types.Schema([types.ColSpec(types.AnyType(), name) for name in schema.names]),
+        types.Schema(
+            [
+                types.ColSpec(
+                    "string"
+                    if any(re.fullmatch(r"0\d+", own) for own in c.levels)
+                    else types.AnyType(),
+                    c.name,
+                )
+                for c in schema.columns
+            ]
+        ),
         types.Schema([types.ColSpec(_TYPES[str(own.type)], own.name) for own in outputs]),
     )
 
@@ -157,9 +171,10 @@ class _PyFunc:
         from mlflow import MlflowException
 
         try:
-            return self.predictor.score(data).to_pandas()
+            scores = self.predictor.score(data).to_pandas()
         except InputError as error:  # so that a server answers 400
             raise MlflowException.invalid_parameter_value(str(error)) from error
+        return scores.set_axis(data.index) if hasattr(data, "iloc") else scores
 
     def get_raw_model(self) -> Predictor:
         return self.predictor

@@ -5,6 +5,7 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from xf_runtime._base import InputError, ModelError, mend_old_pybind
+from xf_runtime._base import InputError, ModelError, OldPybind
 from xf_runtime._encoding import Encoder
 from xf_runtime._format import Card
 from xf_runtime._scoring import Explaining, Predictor, result_arrays
@@ -23,6 +24,8 @@ __all__ = ["Decoding", "Encoding", "Scoring"]
 
 Tensors = dict[str, NDArray[Any]]
 
+_old_pybind = cache(OldPybind)
+
 
 class _Model(ABC):
     """Every tensor is [rows, width]. A dynamic batch's requests are served together."""
@@ -31,7 +34,7 @@ class _Model(ABC):
         import triton_python_backend_utils
 
         self._backend = triton_python_backend_utils
-        mend_old_pybind(self._backend)
+        self._old_pybind = _old_pybind(self._backend)
         self._folder = Path(arguments["model_repository"], arguments["model_version"])
         config = json.loads(arguments["model_config"])
         self._texts = {own["name"] for own in config["input"] if own["data_type"] == "TYPE_STRING"}
@@ -69,14 +72,11 @@ class _Model(ABC):
             return self._backend.InferenceResponse(error=failure)
 
     def _response(self, tensors: Tensors) -> Any:
-        made = self._backend.Tensor
+        legible = {
+            name: self._old_pybind.legible(np.ascontiguousarray(a)) for name, a in tensors.items()
+        }
         return self._backend.InferenceResponse(
-            [
-                made(name, array)
-                if array.dtype == object
-                else made.from_dlpack(name, np.array(array, order="C").__dlpack__())
-                for name, array in tensors.items()
-            ]
+            [self._backend.Tensor(*own) for own in legible.items()]
         )
 
     @abstractmethod

@@ -2,6 +2,8 @@
 
 import datetime
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from adbc_driver_postgresql import dbapi
 
@@ -112,3 +114,29 @@ def test_a_password_is_never_printed(uri, models, password):
     )
     assert "postgresql://etl@" in error
     assert "hush" not in error
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "'10.0.0.1'::inet",
+        "interval '1 day'",
+        "1::money",
+        "'infinity'::date",
+        "'-infinity'::timestamp",
+    ],
+)
+def test_what_would_come_out_wrong_is_refused_if_it_is_wanted(uri, churn, cell):
+    query = f"SELECT 1.5 AS price, 'Oslo' AS city, {cell} AS k, ARRAY[1.5] AS unused -- one row"
+    command = ("xf-score", churn, uri, "--query", query, "--out", "-")
+    assert succeed(*command).stdout.count("\n") == 2
+    assert "in --query" in refusal(*command, "--keep", "k")
+
+
+def test_a_large_unsigned_id_does_not_wrap(uri, sql, churn):
+    pq.write_table(
+        pa.table({"price": [1], "city": ["Oslo"], "k": pa.array([2**64 - 1], pa.uint64())}),
+        "a.parquet",
+    )
+    succeed("xf-score", churn, "a.parquet", "--keep", "k", "--out", uri, "--table", "scores")
+    assert sql("SELECT k::text FROM scores") == [(str(2**64 - 1),)]

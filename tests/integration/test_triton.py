@@ -27,7 +27,7 @@ def columns_of(result, names):
     return {k: [v.decode() if isinstance(v, bytes) else v for v in own] for k, own in found.items()}
 
 
-def test_the_recipe_and_every_kind_of_output(churn, recipe, models, tmp_path):
+def test_the_recipe_and_every_kind_of_output(churn, recipe, models, tmp_path, capfd):
     recipe("Triton Inference Server", python=False)
     table = support.with_extras(support.dirty_orders(50))
     table = table.append_column(ODD, table["price"])
@@ -71,6 +71,7 @@ def test_the_recipe_and_every_kind_of_output(churn, recipe, models, tmp_path):
                     protocol.InferenceServerException, match='missing column "city"'
                 ):
                     client.infer("churn", inputs_of(table, ["price"], protocol))
+    assert "Traceback" not in capfd.readouterr().err
 
 
 def test_a_crowd_is_served_through_bad_requests_and_a_new_version(model, tmp_path):

@@ -38,8 +38,8 @@ from xf_runtime._base.limits import (
     MAX_TOTAL_LEVELS,
     MIN_TRAINING_ROWS,
 )
-from xf_runtime._base.old_pybind import mend_old_pybind
-from xf_runtime._base.places import Database, Place, path_of, place_of
+from xf_runtime._base.old_pybind import OldPybind
+from xf_runtime._base.places import Database, Place, path_of, place_of, without_secrets
 from xf_runtime._base.storage import (
     STANDARD_STREAM,
     atomic_write,

@@ -9,7 +9,6 @@ numpy's C functions from `numpy._core`, and only the copy in `numpy.core` is rep
 import ctypes
 import importlib
 from ctypes import PYFUNCTYPE, c_char_p, c_int, c_void_p, py_object, pythonapi
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -21,31 +20,37 @@ _unwrap = PYFUNCTYPE(c_void_p, py_object, c_char_p)(("PyCapsule_GetPointer", pyt
 _wrap = PYFUNCTYPE(py_object, c_void_p, c_char_p, c_void_p)(("PyCapsule_New", pythonapi))
 
 
-@cache
-def mend_old_pybind(backend: Any) -> object:
-    """Call it before the backend makes any array. The cache keeps the result alive, as it must."""
-    try:
-        old_home: Any = importlib.import_module("numpy.core.multiarray")
-    except ImportError:
-        return None
-    table = (c_void_p * _N_FUNCTIONS)(
-        *(c_void_p * _N_FUNCTIONS).from_address(_unwrap(old_home._ARRAY_API, None))
-    )
-    new_array, serialise = _NewArray(table[_NEW_FROM_DESCR] or 0), backend.serialize_byte_tensor
+class OldPybind:
+    """Make one before the backend makes any array, and keep it for as long as the process lives."""
 
-    def dense_array(*arguments: Any) -> Any:
+    def __init__(self, backend: Any) -> None:
+        self._is_there = False
+        try:
+            old_home: Any = importlib.import_module("numpy.core.multiarray")
+        except ImportError:
+            return
+        functions = c_void_p * _N_FUNCTIONS
+        self._table = functions(*functions.from_address(_unwrap(old_home._ARRAY_API, None)))
+        self._new_array = _NewArray(self._table[_NEW_FROM_DESCR] or 0)
+        self._replacement, serialise = _NewArray(self._dense_array), backend.serialize_byte_tensor
+        self._table[_NEW_FROM_DESCR] = ctypes.cast(self._replacement, c_void_p)
+        old_home._ARRAY_API = _wrap(ctypes.addressof(self._table), None, None)
+        self._backend, self._serialise = backend, serialise
+
+    def _dense_array(self, *arguments: Any) -> Any:
         """With no strides given, numpy works them out. Only such a server gets this far."""
-        backend.serialize_byte_tensor = lambda texts: _seeming_whole(serialise(texts))
-        return new_array(*arguments[:4], None, *arguments[5:])
+        if not self._is_there:
+            self._is_there = True
+            self._backend.serialize_byte_tensor = lambda texts: self.legible(
+                np.frombuffer(self._serialise(texts), np.uint8)
+            )
+        return self._new_array(*arguments[:4], None, *arguments[5:])
 
-    table[_NEW_FROM_DESCR] = ctypes.cast(replacement := _NewArray(dense_array), c_void_p)
-    old_home._ARRAY_API = _wrap(ctypes.addressof(table), None, None)
-    return table, replacement
-
-
-def _seeming_whole(content: bytes) -> NDArray[np.uint8]:
-    """A view of the bytes, in a type of its own whose flags are 1, the size of an item."""
-    own_type: Any = np.dtype(np.uint8, copy=True)
-    view = np.frombuffer(content, own_type)
-    own_type.__setstate__((*own_type.__reduce__()[2][:7], 1))
-    return view
+    def legible(self, array: NDArray[Any]) -> NDArray[Any]:
+        """For such a server, a view in a type of its own, whose flags are the size of an item."""
+        if not self._is_there or array.dtype == object:
+            return array
+        own_type: Any = np.dtype(array.dtype, copy=True)
+        view = np.frombuffer(array.tobytes(), own_type).reshape(array.shape)
+        own_type.__setstate__((*own_type.__reduce__()[2][:7], array.itemsize))
+        return view

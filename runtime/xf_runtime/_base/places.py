@@ -1,5 +1,6 @@
 """What a user's text names: a local path, a path in an object store, or a database."""
 
+import os
 import re
 from dataclasses import dataclass, field
 from os import PathLike
@@ -10,6 +11,8 @@ from xf_runtime._base.errors import InputError
 from xf_runtime._base.stores import STORES, StorePath
 
 _URL = re.compile(r"([a-z][a-z0-9+.:-]*[a-z0-9]):(?:/+(.*)|$)", re.IGNORECASE | re.DOTALL)
+_IN_USER = re.compile(r"(\w:/+[^:/\s]*):(.*)@", re.IGNORECASE)
+_IN_PARAMETERS = re.compile(r"(?<=password=)(?:'[^']*'|[^&\s]*)", re.IGNORECASE)
 DATABASES = {"sqlite": "sqlite", "postgresql": "postgresql", "postgres": "postgresql"}
 
 
@@ -21,10 +24,15 @@ class Database:
     def __str__(self) -> str:
         return without_secrets(self.uri)
 
+    @property
+    def file(self) -> Path | None:
+        return Path(self.uri.removeprefix("sqlite:///")) if self.kind == "sqlite" else None
+
     def redacted(self, message: str) -> str:
         """A driver may quote the URI, or a piece of it that it could not parse."""
-        found = re.findall(r"^[^/]*//[^:/]*:(.*)@|(?i:password)=([^&]*)", self.uri)
-        secrets = {form for pair in found for secret in pair for form in (secret, unquote(secret))}
+        found = _IN_PARAMETERS.findall(self.uri)
+        found += [own for _, own in _IN_USER.findall(_IN_PARAMETERS.sub("", self.uri))]
+        secrets = {form for secret in found for form in (secret, unquote(secret))}
         pieces = {
             piece for secret in secrets for piece in re.split("[@/:?]", secret) if len(piece) > 2
         }
@@ -38,13 +46,15 @@ Place = Path | Database
 
 def without_secrets(url: str) -> str:
     """A password may be in the user's part or among the parameters."""
-    return re.sub(r"\?\w+=.*", "", re.sub(r"^([^/]*/+[^:/]*):.*@", r"\1@", url))
+    return re.sub(r"\?\w+=.*", "", _IN_USER.sub(r"\1@", _IN_PARAMETERS.sub("", url)))
 
 
 def place_of(given: "str | PathLike[str] | Database") -> Place:
     if isinstance(given, Database | StorePath):
         return given
     if not (url := _URL.match(given if isinstance(given, str) else Path(given).as_posix())):
+        if re.search(r"(?:^|\s)password=", os.fspath(given)):
+            raise InputError("Name a database by its URI, such as postgresql://user@host/name.")
         return Path(given)
     scheme, rest = url[1].lower(), url[2] or ""
     shown = without_secrets(f"{scheme}://{rest}")

@@ -13,7 +13,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from xf_runtime._base.errors import InputError
+from xf_runtime._base.errors import InputError, quoted
 
 STORES = ("s3", "gs", "abfs", "abfss")
 _WILDCARDS = frozenset("*?[")
@@ -82,6 +82,11 @@ class StorePath(type(Path())):  # type: ignore[misc]
             return {}
         with self.reaching() as (system, name):
             entries = system.get_file_info(fs.FileSelector(name, True, recursive))
+        for entry in entries:
+            if "//" in entry.path:
+                raise InputError(
+                    f"{self} holds {quoted(entry.path)}, whose // cannot be read. Rename it."
+                )
         return {self / entry.path[len(name) + 1 :]: entry.is_file for entry in entries}
 
     def iterdir(self) -> Iterator["StorePath"]:

@@ -18,6 +18,7 @@ from xf_runtime._base import (
     Place,
     path_of,
     place_of,
+    without_secrets,
     worded_for_a_command,
 )
 from xf_runtime._cli.signals import stopping_on_signals
@@ -56,6 +57,16 @@ class Command(click.Command):
         self.params.append(
             click.Option(["-q", "--quiet"], is_flag=True, help="Print only warnings and errors.")
         )
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        given = list(args)
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:  # which may quote a misplaced URI
+            for word in given:
+                own = word.partition("=")[2] if word.startswith("--") else word
+                error.message = error.message.replace(own, without_secrets(own))  # type: ignore[misc]
+            raise
 
     def invoke(self, ctx: click.Context) -> Any:
         handler = logging.StreamHandler(sys.stderr)

@@ -3,10 +3,10 @@
 from xf_runtime._encoding.bins import count_codes, count_numbers, decile_edges, fold_tails
 from xf_runtime._encoding.cells import CellError, column_array, naming_the_cell
 from xf_runtime._encoding.date_text import split_dates
-from xf_runtime._encoding.decimal_marks import learn_marks, shown_mark
+from xf_runtime._encoding.decimal_marks import learn_marks, learn_own_mark, shown_mark
 from xf_runtime._encoding.encoder import ON_BAD_VALUE, Encoder, class_of
 from xf_runtime._encoding.free_text import LENGTH, Projection
-from xf_runtime._encoding.given import given_outputs, given_weights
+from xf_runtime._encoding.given import check_for_loss, given_outputs, given_weights
 from xf_runtime._encoding.kind import Repairs, Verdict
 from xf_runtime._encoding.kinds import KINDS, judge
 from xf_runtime._encoding.levels import as_text, canonical

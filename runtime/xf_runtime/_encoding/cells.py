@@ -25,9 +25,8 @@ def naming_the_cell(batch: Batch, name: str, array: pa.Array) -> Iterator[None]:
     try:
         yield
     except CellError as error:
-        raise InputError(
-            f"{batch.place(error.row, name)}: {quoted(array[error.row])} {error}"
-        ) from None
+        cell = array[error.row] if array[error.row].is_valid else ""
+        raise InputError(f"{batch.place(error.row, name)}: {quoted(cell)} {error}") from None
 
 
 def column_array(batch: Batch, name: str) -> pa.Array:

@@ -1,4 +1,4 @@
-"""Columns that are no features: rows' weights, and another model's predictions."""
+"""Checks on columns that are no features: weights, targets and another model's predictions."""
 
 from collections.abc import Sequence
 
@@ -29,7 +29,24 @@ def given_outputs(names: Sequence[str], target: Target, batch: Batch, is_used: F
     elif target.classes:
         is_bad |= abs(outputs.sum(axis=1, keepdims=True) - 1) > 0.02
     for row, i in np.argwhere(is_bad & is_used[:, None])[:1].tolist():
-        wanted = "a probability, or the row's do not add up to 1" if target.classes else "a number"
+        wanted = "a probability" if target.classes else "a number"
+        wanted += ", or the row's do not add up to 1" * (len(names) > 1)
         with naming_the_cell(batch, names[i], column_array(batch, names[i])):
             raise CellError(row, f"is not {wanted}. Every row needs a prediction.")
     return np.asarray(outputs[is_used] - target.origin)
+
+
+def check_for_loss(batch: Batch, target: Target, values: Doubles, is_exposed: Flags) -> None:
+    if target.outputs.link != "log":
+        return
+    rule = "above 0" if target.loss == "gamma" else "0 or more"
+    for is_bad, complaint in (
+        (
+            values <= 0 if target.loss == "gamma" else values < 0,
+            f"is not {rule}, as the {target.loss} loss needs. Fix it, or choose another --loss.",
+        ),
+        ((values > 0) & ~is_exposed, "cannot happen with an exposure of 0. Fix one of them."),
+    ):
+        if is_bad.any():
+            with naming_the_cell(batch, target.name, column_array(batch, target.name)):
+                raise CellError(int(is_bad.argmax()), complaint)

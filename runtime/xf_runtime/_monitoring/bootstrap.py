@@ -27,6 +27,7 @@ from xf_runtime._monitoring.metrics import (
 
 _N_DRAWS = _MOST_BUNDLES = 1_000
 _N_STEPS = 256  # in the ranks, for the draws alone
+_FEWEST_ROWS = 10  # for an interval
 _FEWEST_DEFINED = 0.5  # of the draws
 
 
@@ -105,7 +106,8 @@ class Bootstrap:
         if measures.is_ranked:
             series = self._ranking(ranks_of(outputs)) | series
         return Judged(
-            {k: float(v[0]) for k, v in series.items()}, {k: v[1:] for k, v in series.items()}
+            {k: float(v[0]) for k, v in series.items()},
+            {k: v[1:] * (1 if self._size >= _FEWEST_ROWS else np.nan) for k, v in series.items()},
         )
 
     def _ranking(self, ranks: Integers) -> dict[str, Doubles]:

@@ -100,7 +100,8 @@ class _OfPositiveValues(_OfValues):
             else:
                 half = (y ** (2 - p) / (2 - p) - y * mean ** (1 - p)) / (1 - p)
                 half += mean ** (2 - p) / (2 - p)
-        return {"deviance": 2 * half}
+        is_possible = (outputs[:, 0] > 0) | ((outputs[:, 0] == 0) & (y == 0))
+        return {"deviance": np.where(is_possible, 2 * half, np.nan)}
 
 
 class _OfQuantiles(_OfValues):

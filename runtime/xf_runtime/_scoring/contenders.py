@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from xf_runtime._base import Flags, InputError
-from xf_runtime._encoding import Encoder, canonical, given_outputs, holds_numbers
+from xf_runtime._encoding import Encoder, canonical, given_outputs, holds_numbers, learn_own_mark
 from xf_runtime._format import Schema, Target
 from xf_runtime._scoring.predictor import Predictor
 from xf_runtime._tables import Batch
@@ -57,6 +57,8 @@ def of_model(name: str, predictor: Predictor, first: Target) -> Contender:
 def of_columns(names: Sequence[str], schema: Schema, sample: Batch) -> list[Contender]:
     """Each holds values, labels or the second class's probability; or all, a class's each."""
     target = replace(schema.target, threshold=None)
+    for name in names:
+        learn_own_mark(sample, name)
     if not target.classes:
         target = _of_one_value(target)
     if len(target.classes) == len(names) > 2:

@@ -37,6 +37,8 @@ def check_destinations(
 
 
 def _is_same(path: Path, other: Place) -> bool:
-    if isinstance(path, StorePath) or isinstance(other, StorePath | Database):
+    if isinstance(other, Database):
+        return other.file is not None and _is_same(path, other.file)
+    if isinstance(path, StorePath) or isinstance(other, StorePath):
         return str(path) == str(other)
     return other.exists() and path.samefile(other)

@@ -20,7 +20,7 @@ from xf_runtime._base import (
     quoted,
     require_choice,
 )
-from xf_runtime._encoding import Encoder, given_weights
+from xf_runtime._encoding import Encoder, check_for_loss, given_weights
 from xf_runtime._format import Bundle
 from xf_runtime._monitoring import (
     HIGHER_IS_BETTER,
@@ -105,6 +105,11 @@ def _predict(
             else np.ones(len(truth))
         )
         counts = ~np.isnan(truth) & (weights > 0)
+        if target.outputs.link == "log":
+            is_exposed = (
+                schema.exposed(np.ones((len(truth), 1)), encoder.encode(batch)[0])[:, 0] > 0
+            )
+            check_for_loss(batch, target, np.where(counts, truth, np.nan), is_exposed)
         parts.append(
             [truth[counts], weights[counts], *(c.outputs(batch, counts) for c in contenders)]
         )
@@ -189,5 +194,7 @@ def _violations(contenders: list[Contender], judged: list[Judged], metric: str) 
             found.append(
                 f"{contenders[i].name} {relation} {contenders[j].name} in {metric}: "
                 f"{ours} against {theirs}"
+                + ". There may be too few rows, or another --metric may do"
+                * (not verdict)
             )
     return found

@@ -66,8 +66,14 @@ def run_job(job: ScoringJob, options: ScoringOptions, progress: Callable[[int], 
     """Score the job's files. `progress` is told the number of rows in each batch written."""
     files = find_files(job.inputs)
     output_format(destination := job.destination)
-    out = destination if isinstance(destination, Path) and destination != STANDARD_STREAM else None
-    check_destinations({"--report": job.report, "--out": out}, job.inputs, files, [job.model])
+    out = job.out.file if isinstance(job.out, Database) else job.out
+    outputs = {"--report": job.report, "--out": None if out == STANDARD_STREAM else out}
+    # A table may be written to the database that is read, but no file may take that one's place.
+    read = [
+        own for own in files if not (isinstance(own, Database) and isinstance(job.out, Database))
+    ]
+    check_destinations(outputs, job.inputs, read, [job.model])
+    check_destinations({"--report": job.report}, [], files, [])
     bundle = Bundle.read(job.model, options.backend, options.precision)
     keep = check_keep(job.keep, bundle.graph.card.schema, job.explaining)
     if isinstance(destination, DatabaseTable):

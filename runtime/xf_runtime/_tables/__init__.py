@@ -8,7 +8,7 @@ from xf_runtime._tables.batch import (
     rows_per_batch,
     split_table,
 )
-from xf_runtime._tables.database import DatabaseTable
+from xf_runtime._tables.database_table import DatabaseTable
 from xf_runtime._tables.files import read_files
 from xf_runtime._tables.finding import find_files
 from xf_runtime._tables.header import find_column, select_columns, tidy_name

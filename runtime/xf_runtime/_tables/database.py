@@ -1,24 +1,22 @@
-"""A query's rows in, and a table of results out, through ADBC."""
+"""Connecting to a database through ADBC, and reading a query's rows."""
 
 import importlib
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 
 from xf_runtime._base import Database, InputError, quoted, require_extra
-from xf_runtime._tables.batch import Batch, ReadOptions, Request, Source
+from xf_runtime._tables.batch import Batch, ReadOptions, Request, Source, rows_per_batch
 from xf_runtime._tables.columnar import as_batches
 from xf_runtime._tables.header import select_stored
 
-_DRAFT = "excelformer_draft"
-_LONGEST_POSTGRESQL_NAME = 63  # bytes
-_SQLITE_BATCH_ROWS = 2**15
-_ADVICE = {"Type mismatch in column": " SQLite's first rows set its type: CAST it in --query."}
+_SQLITE_BATCH_ROWS = "adbc.sqlite.query.batch_rows"
+_SQLITE_EXAMPLES = {"blob": "x'00'", "text": "''", "real": "0.5", "integer": "0"}  # widest first
 
 
 def identifier(name: str) -> str:
@@ -28,18 +26,15 @@ def identifier(name: str) -> str:
 
 
 @contextmanager
-def _connected(database: Database, *, to_write: bool) -> Iterator[Any]:
+def connected(database: Database, *, to_write: bool) -> Iterator[Any]:
     """A cursor in a transaction, which is committed only if a block that writes succeeds."""
     driver = f"adbc_driver_{database.kind}"
     require_extra(database.kind, driver, purpose=f"Using {database}")
     from adbc_driver_manager import Error
 
     uri = database.uri
-    if database.kind == "sqlite":
-        if (
-            not uri.startswith("sqlite:///")
-            or (file := Path(uri.removeprefix("sqlite:///"))).is_dir()
-        ):
+    if file := database.file:
+        if not uri.startswith("sqlite:///") or file.is_dir():
             raise InputError(f"{database}: write sqlite:///relative.db, or sqlite:////absolute.db.")
         if not (file.parent if to_write else file).exists():
             raise InputError(
@@ -56,36 +51,70 @@ def _connected(database: Database, *, to_write: bool) -> Iterator[Any]:
                 connection.commit()
     except (Error, OSError, pa.ArrowException) as error:
         said = database.redacted(" ".join(str(error).split()))
-        advice = "".join(text for sign, text in _ADVICE.items() if sign in said)
         raise InputError(
-            f"{database} cannot be {'written' if to_write else 'read'}: {said}{advice}"
+            f"{database} cannot be {'written' if to_write else 'read'}: {said}"
         ) from None
 
 
 def read(
     database: Database, source: Source, request: Request, options: ReadOptions
 ) -> Iterator[Batch]:
-    with _connected(database, to_write=False) as cursor:
-        if database.kind == "sqlite":
-            cursor.adbc_statement.set_options(
-                **{"adbc.sqlite.query.batch_rows": str(_SQLITE_BATCH_ROWS)}
-            )
-        else:
-            cursor.execute("SET TRANSACTION READ ONLY")
-            cursor.adbc_statement.set_options(
-                **{"adbc.postgresql.batch_size_hint_bytes": str(2**22)}
-            )
-        cursor.execute(str(options.query).strip().rstrip(";"))
-        stream = cursor.fetch_record_batch()
-        columns = select_stored(stream.schema.names, request, source)
-        types = {name: _type_name(stream.schema.field(i)) for name, i in columns.items()}
-        source.marks |= {name: "." for name, own in types.items() if own == "numeric"}
-        for name in (name for name, own in types.items() if own == "money"):
-            raise InputError(
-                f"{database} gives {quoted(name)} in cents. CAST it to numeric in --query."
-            )
-        empty = _plain(pa.RecordBatch.from_pylist([], stream.schema))
-        yield from as_batches(map(_plain, stream), empty.schema, columns, source)
+    query = f"{str(options.query).strip().rstrip(';')}\n"  # it may end in a comment
+    with connected(database, to_write=False) as cursor:
+        yield from (_from_sqlite if database.file else _from_postgresql)(
+            cursor, query, source, request
+        )
+
+
+def _from_sqlite(cursor: Any, query: str, source: Source, request: Request) -> Iterator[Batch]:
+    """A column may hold any types, and ADBC would guess from the first rows, and round the rest.
+
+    So the query is run once to learn them, and then again beneath a row that has those types.
+    """
+    cursor.adbc_statement.set_options(**{_SQLITE_BATCH_ROWS: "1"})
+    cursor.execute(query)
+    header = [column[0] for column in cursor.description]
+    columns = select_stored(header, request, source)
+    rows = f"WITH excelformer_rows({', '.join(f'c{i}' for i in range(len(header)))}) AS ({query})"
+    surveys = ", ".join(f"group_concat(DISTINCT typeof(c{i}))" for i in columns.values())
+    cursor.execute(f"{rows} SELECT {surveys} FROM excelformer_rows")
+    examples, cells = [], []
+    for (name, i), found in zip(columns.items(), cursor.fetchall()[0], strict=True):
+        kinds = set(str(found).split(","))
+        examples.append(next((v for kind, v in _SQLITE_EXAMPLES.items() if kind in kinds), "''"))
+        is_mixed = kinds >= {"text", "real"}
+        cells.append(f"iif(typeof(c{i}) = 'real', quote(c{i}), c{i})" if is_mixed else f"c{i}")
+        source.marks |= {name: "."} if is_mixed else {}
+    cursor.adbc_statement.set_options(**{_SQLITE_BATCH_ROWS: str(rows_per_batch(len(columns)))})
+    first, others = ", ".join(examples), ", ".join(cells)
+    cursor.execute(f"{rows} SELECT {first} UNION ALL SELECT {others} FROM excelformer_rows")
+    stream = cursor.fetch_record_batch()
+    pieces = chain([stream.read_next_batch()[1:]], stream)
+    yield from as_batches(
+        pieces, stream.schema, {name: i for i, name in enumerate(columns)}, source
+    )
+
+
+def _from_postgresql(cursor: Any, query: str, source: Source, request: Request) -> Iterator[Batch]:
+    cursor.execute("SET TRANSACTION READ ONLY")
+    cursor.adbc_statement.set_options(**{"adbc.postgresql.batch_size_hint_bytes": str(2**22)})
+    cursor.execute(query)
+    stream = cursor.fetch_record_batch()
+    fields = {
+        name: stream.schema.field(i)
+        for name, i in select_stored(stream.schema.names, request, source).items()
+    }
+    source.marks |= {name: "." for name, own in fields.items() if _type_name(own) == "numeric"}
+    places = [stream.schema.names.index(own.name) for own in fields.values()]
+
+    def plain(columns: Iterable[pa.Array]) -> pa.RecordBatch:
+        return pa.record_batch(
+            list(map(partial(_plain, source), fields.values(), columns)), list(fields)
+        )
+
+    empty = plain(pa.nulls(0, own.type) for own in fields.values())
+    pieces = (plain(piece.select(places).columns) for piece in stream)
+    yield from as_batches(pieces, empty.schema, {name: name for name in fields}, source)
 
 
 def _type_name(field: pa.Field) -> str:
@@ -93,90 +122,28 @@ def _type_name(field: pa.Field) -> str:
     return str(names.get(b"POSTGRESQL:type", names.get(b"ADBC:postgresql:typname", b"")).decode())
 
 
-def _plain(piece: pa.RecordBatch) -> pa.RecordBatch:
-    """PostgreSQL's own types as its text: a numeric keeps every digit."""
-    columns = [getattr(column, "storage", column) for column in piece.columns]
-    for i, field in enumerate(piece.schema):
-        if _type_name(field) == "uuid":
-            cells = (cell and str(uuid.UUID(bytes=cell)) for cell in columns[i].to_pylist())
-            columns[i] = pa.array(cells, pa.string())
-    return pa.RecordBatch.from_arrays(columns, piece.schema.names)
-
-
-@dataclass(frozen=True)
-class DatabaseTable:
-    """Where results go. A table that is there keeps its types, indexes, grants and views."""
-
-    database: Database
-    name: str
-    append: bool = False
-
-    def check(self, columns: Sequence[str]) -> None:
-        with _connected(self.database, to_write=True) as cursor:
-            self._find(cursor, columns)
-
-    def write(self, rows: pa.RecordBatchReader) -> None:
-        """In one transaction. The draft's names are plain, so that only we quote the user's."""
-        names, plain = rows.schema.names, [f"c{i}" for i in range(len(rows.schema))]
-        types = pa.schema(zip(plain, map(self._storable, rows.schema.types), strict=True))
-        pieces = (piece.rename_columns(plain).cast(types) for piece in rows)
-        with _connected(self.database, to_write=True) as cursor:
-            table, existing = self._find(cursor, names)
-            with cursor.connection.cursor() as own:
-                own.adbc_ingest(
-                    _DRAFT, pa.RecordBatchReader.from_batches(types, pieces), temporary=True
-                )
-            pairs = list(zip(plain, names, strict=True))
-            if not existing:
-                listed = ", ".join(f"{c} AS {identifier(name)}" for c, name in pairs)
-                cursor.execute(f"CREATE TABLE {table} AS SELECT {listed} FROM {_DRAFT}")
-                return
-            if not self.append:
-                if self.database.kind == "postgresql":  # or two jobs could mix their rows
-                    cursor.execute(f"LOCK TABLE {table} IN SHARE ROW EXCLUSIVE MODE")
-                cursor.execute(f"DELETE FROM {table}")
-            cells = ", ".join(
-                f"CAST({c} AS {existing[name]})" if existing[name] else c for c, name in pairs
-            )
-            listed = ", ".join(map(identifier, names))
-            cursor.execute(f"INSERT INTO {table} ({listed}) SELECT {cells} FROM {_DRAFT}")
-
-    def _storable(self, data_type: pa.DataType) -> pa.DataType:
-        if pa.types.is_dictionary(data_type):
-            return self._storable(data_type.value_type)
-        is_text = pa.types.is_null(data_type) or pa.types.is_string_view(data_type)
-        if self.database.kind == "sqlite":
-            is_text |= pa.types.is_decimal(data_type) or pa.types.is_time(data_type)
-        return pa.string() if is_text else data_type
-
-    def _find(self, cursor: Any, columns: Sequence[str]) -> tuple[str, dict[str, str]]:
-        """The table as SQL names it and, if it is there, any type to cast each column to."""
-        table = identifier(self.name)
-        if self.database.kind == "sqlite":
-            cursor.execute("SELECT name, '' FROM pragma_table_info(?)", [self.name])
-        else:
-            for name in (*columns, *self.name.split(".", 1)):
-                if len(name.encode()) > _LONGEST_POSTGRESQL_NAME:
-                    raise InputError(
-                        f"PostgreSQL would cut the name {quoted(name)} short. Use a shorter one."
-                    )
-            schema, _, rest = self.name.partition(".")
-            cursor.execute("SELECT 1 FROM pg_namespace WHERE nspname = $1", [schema])
-            if cursor.fetchall() and rest:
-                table = f"{identifier(schema)}.{identifier(rest)}"
-            # With no length in a type, text that is too long is an error, and is not cut short.
-            cursor.execute(
-                "SELECT attname::text, format_type(atttypid, -1) FROM pg_attribute "
-                "WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped",
-                [table],
-            )
-        existing = dict(cursor.fetchall())
-        if existing and not (
-            existing.keys() >= set(columns) if self.append else existing.keys() == set(columns)
-        ):
-            raise InputError(
-                f"{self.database} has a table {quoted(self.name)} whose columns are not those of "
-                "the results, so it is left alone. They differ in "
-                f"{quoted(min(existing.keys() ^ set(columns)))}. Name another --table."
-            )
-        return table, existing
+def _plain(source: Source, field: pa.Field, column: pa.Array) -> pa.Array:
+    """A numeric is its text, with every digit. What ADBC would pass on wrongly is refused."""
+    cells, name, where = (
+        getattr(column, "storage", column),
+        _type_name(field),
+        f"{source.name}, column {quoted(field.name)}",
+    )
+    if name == "uuid":
+        return pa.array(
+            [own and str(uuid.UUID(bytes=own)) for own in cells.to_pylist()], pa.string()
+        )
+    is_raw = cells is not column and pa.types.is_binary(cells.type)
+    if is_raw or name == "money" or pa.types.is_interval(cells.type):
+        raise InputError(
+            f"{where}: the type {name} cannot be read. CAST it to text or numeric in --query."
+        )
+    if pa.types.is_date32(cells.type) or pa.types.is_timestamp(cells.type):
+        ticks = (
+            cells.view(pa.int32() if cells.type == pa.date32() else pa.int64())
+            .fill_null(0)
+            .to_numpy()
+        )
+        if (abs(ticks.astype(float)) > 2 ** (cells.type.bit_width - 2)).any():
+            raise InputError(f"{where} holds 'infinity', which is no date. Use NULLIF in --query.")
+    return cells

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from xf_runtime._base import InputError, require_extra
+from xf_runtime._base import InputError, StorePath, require_extra
 from xf_runtime._tables.batch import Batch, ReadOptions, Request, Source
 from xf_runtime._tables.columnar import as_batches
 from xf_runtime._tables.database import identifier
@@ -13,12 +13,14 @@ from xf_runtime._tables.header import select_stored
 
 
 def read(path: Path, source: Source, request: Request, options: ReadOptions) -> Iterator[Batch]:
+    source.name = str(path := path.parent)
+    uri = str(path) if isinstance(path, StorePath) else path.resolve().as_uri()
     require_extra("delta", "deltalake", purpose=f"Reading the Delta table {path}")
     import deltalake
 
     try:
         # Its SQL engine follows more of the protocol than its Arrow dataset does.
-        engine = deltalake.QueryBuilder().register("rows", deltalake.DeltaTable(str(path)))
+        engine = deltalake.QueryBuilder().register("rows", deltalake.DeltaTable(uri))
         names = pa.RecordBatchReader.from_stream(
             engine.execute("SELECT * FROM rows LIMIT 0")
         ).schema.names

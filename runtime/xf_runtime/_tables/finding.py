@@ -104,7 +104,7 @@ def _holds(folder: Path, pattern: str) -> bool:
 
 def _tables_in(folder: Path) -> list[Path]:
     if _holds(folder, _DELTA_LOG):
-        return [folder]
+        return [folder / _DELTA_LOG]
     files = [
         p for p in files_under(folder) if not any(map(_is_marker, p.relative_to(folder).parts))
     ]
@@ -137,8 +137,7 @@ def format_of(path: Place) -> str:
     if isinstance(path, Database):
         return "database"
     suffix = suffixes(path)[0]
-    is_folder_like = not isinstance(path, StorePath) or suffix not in FORMATS  # asking takes time
-    if is_folder_like and _holds(path, _DELTA_LOG):
+    if path.name == _DELTA_LOG:  # which stands for its table
         return "delta"
     if suffix in FORMATS:
         return FORMATS[suffix]

@@ -26,7 +26,7 @@ from xf_runtime._base import (
     quoted,
     scratch_folder,
 )
-from xf_runtime._tables.database import DatabaseTable
+from xf_runtime._tables.database_table import DatabaseTable
 from xf_runtime._tables.finding import FORMATS, TEXT_FORMATS
 from xf_runtime._tables.formulas import Formulas
 from xf_runtime._tables.streams import compressed, suffixes
@@ -142,7 +142,12 @@ class _Delimited:
 
 
 def _bytes_as_text(table: pa.Table) -> Iterator[pa.ChunkedArray]:
-    kinds = (pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary)
+    kinds = (
+        pa.types.is_binary,
+        pa.types.is_large_binary,
+        pa.types.is_fixed_size_binary,
+        pa.types.is_binary_view,
+    )
     for name, column in zip(table.column_names, table.columns, strict=True):
         try:
             if column.type in (pa.string(), pa.large_string()):

@@ -162,3 +162,32 @@ def test_it_prints_its_findings_and_refuses_to_overwrite_its_input(models, order
         word in text for word in ("average_precision", "within noise", "threshold", 'by "y"')
     )
     assert "is an input" in refusal(*command, "--json", orders_csv)
+
+
+def test_a_row_that_the_deviance_cannot_take_does_not_open_the_gate(models, evaluate):
+    table, model = support.with_extras(support.orders("regression")), models("claims")
+    first_is_zero = np.arange(600) > 0
+    found = evaluate(
+        table.append_column("p", [table["y"].to_numpy() * first_is_zero]),
+        model,
+        "--against",
+        "p",
+        "--no-worse",
+        status=3,
+    )
+    assert values(found["models"][1])["deviance"] is None
+    assert "row 1" in evaluate(
+        support.with_column(table, "years", 1.0 * first_is_zero), model, status=2
+    )
+    assert evaluate(table[:3], model)["models"][0]["metrics"]["rmse"]["low"] is None
+
+
+def test_probabilities_with_decimal_commas(models, tmp_path):
+    frame = support.orders().to_pandas().assign(p=0.25)
+    frame.to_csv(tmp_path / "a.csv", sep=";", decimal=",", index=False)
+    assert (
+        " 0.25 ("
+        in succeed(
+            "xf-evaluate", models("binary"), "--data", tmp_path / "a.csv", "--against", "p"
+        ).stdout
+    )

@@ -109,7 +109,7 @@ def test_the_files_of_a_table_with_a_log_are_never_read_bare(tmp_path, log, name
         path.parent.mkdir(parents=True)
         pq.write_table(TABLE, path)
     if (name, log) == ("table", "_delta_log/0.json"):
-        assert find_files([tmp_path / name]) == [tmp_path / name]
+        assert find_files([tmp_path / name]) == [tmp_path / name / "_delta_log"]
         return
     with pytest.raises(InputError, match="deleted rows"):
         find_files([tmp_path / name])

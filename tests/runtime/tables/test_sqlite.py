@@ -5,12 +5,14 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 from tests import support
 from tests.support import invoke, refusal, succeed
 from xf_runtime import InputError, Predictor
 from xf_runtime._base import place_of
+from xf_runtime._tables import ReadOptions, Request, database, find_files, read_files
 
 TABLE = support.dirty_orders(200).drop_columns("y")
 
@@ -46,6 +48,19 @@ def test_what_goes_wrong_changes_nothing(models, shop, orders_csv):
         ((uri, *every, "--out", uri, "--table", "orders"), "left alone"),
         ((uri, "--query", "SELECT * FROM absent", *to_scores), "no such table"),
         ((uri, "--query", "DELETE FROM orders RETURNING *", *to_scores), "readonly"),
+        ((uri, *every, "--out", "-", "--report", uri.removeprefix("sqlite:///")), "is an input"),
+        ((orders_csv, *to_scores, "--report", uri.removeprefix("sqlite:///")), "both name"),
+        (
+            (
+                uri,
+                "--query",
+                "SELECT *, 1 AS Prediction FROM orders",
+                *to_scores,
+                "--keep",
+                "Prediction",
+            ),
+            "Rename one",
+        ),
         ((f"{uri}.typo", *every, *to_scores), "there is no"),
     ):
         assert message in refusal("xf-score", model, *arguments)
@@ -60,6 +75,8 @@ def test_what_goes_wrong_changes_nothing(models, shop, orders_csv):
         "abfs://box@account/a.csv?sig=hush",
         "mysql://me:hush@host/db",
         "postgresql+psycopg://me:hush@host/db",
+        "mysql://host:1/db?user=me&password=top@hush",
+        "host=db password=hush",
         "https://host/a.csv?token=hush",
     ],
 )
@@ -76,3 +93,29 @@ def test_a_path_in_a_store_stays_one():
     assert place_of("c:d.csv") == Path("c:d.csv")
     with pytest.raises(InputError, match="must be a local path"):
         path.mkdir()
+
+
+def test_a_columns_type_is_that_of_all_its_rows(shop, monkeypatch):
+    (uri, sql), query = shop, "SELECT * FROM odd ORDER BY n DESC -- the latest first"
+    monkeypatch.setattr(database, "rows_per_batch", lambda n: 2)
+    sql("CREATE TABLE odd (n, late, mixed, amount, nothing_)")
+    sql(
+        "INSERT INTO odd VALUES (3, NULL, 1234567.891, 1, NULL), "
+        "(2, NULL, 7, 2, NULL), (1, 'Oslo', '', 2.5, NULL)"
+    )
+    batches = read_files(
+        find_files([uri]),
+        Request(["late", "mixed", "amount", "nothing_"]),
+        ReadOptions(query=query),
+    )
+    assert pa.concat_tables(own.table for own in batches).to_pydict() == {
+        "late": [None, None, "Oslo"],
+        "mixed": ["1234567.891", "7", ""],
+        "amount": [1, 2, 2.5],
+        "nothing_": [None] * 3,
+    }
+
+
+def test_a_misplaced_uri_keeps_its_secret(models):
+    error = refusal("xf-inspect", models("binary"), "postgresql://me:hush@127.0.0.1/db")
+    assert "(postgresql://me@127.0.0.1/db)" in error

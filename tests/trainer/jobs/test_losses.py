@@ -121,3 +121,8 @@ def test_the_metrics_of_quantiles(models, tmp_path):
         found["coverage"] == ((y >= scores["quantile_0.1"]) & (y <= scores["quantile_0.9"])).mean()
     )
     assert found["mae"] == pytest.approx(metrics.mean_absolute_error(y, scores["prediction"]))
+
+
+def test_too_few_rows_for_a_quantile_are_pointed_out(caplog):
+    support.train(spreading(400, 0), quantiles=[0.1, 0.99], epochs=0.1)
+    assert "80 held-out rows are too few" in caplog.text

@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow.csv
 import pytest
+from sklearn.base import clone
 
 from tests import support
 from tests.compatibility.store import with_shops
@@ -82,7 +83,10 @@ def test_an_option_that_would_change_the_model_is_refused(models, change):
 def test_an_estimator_continues_another_on_rows_that_lack_a_class():
     frame = support.orders("multiclass").to_pandas()
     y, quick = frame.pop("y"), {"preset": "fast", "epochs": 3}
-    first = ExcelFormerClassifier(**quick).fit(frame, y)
-    second = ExcelFormerClassifier(**quick, init_model=first).fit(frame[y != "mid"], y[y != "mid"])
+    first = ExcelFormerClassifier(**quick, split_time="placed").fit(frame, y)
+    second = clone(ExcelFormerClassifier(**quick, init_model=first)).fit(
+        frame[y != "mid"], y[y != "mid"]
+    )
+    assert second._predictor._bundle.graph.card.training["split_time"] == "placed"
     assert second.classes_.tolist() == ["high", "low", "mid"]
     assert second.score(frame[y != "mid"], y[y != "mid"]) > 0.9

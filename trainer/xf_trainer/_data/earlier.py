@@ -67,13 +67,22 @@ class EarlierModel:
             )
         return cls(card, weights)
 
+    def split_alike(self, settings: Settings) -> Settings:
+        """By the same column as before, unless the settings name one."""
+        if settings.split_time or settings.split_group:
+            return settings
+        facts = self.card.training
+        return replace(
+            settings, split_time=facts.get("split_time"), split_group=facts.get("split_group")
+        )
+
     def continued(self, settings: Settings, roles: Roles) -> Settings:
         """An option may repeat what the model has, so that a job can keep its command."""
         for name, agrees in self._agreements(settings, roles):
             if not agrees:
                 raise InputError(
                     f"An update keeps the model's columns, target and networks, and {name} would "
-                    "change them. Leave it out, or train a new model."
+                    "change them. Keep to what it has, or train a new model."
                 )
         facts, net = self.card.training, self.card.architecture
         kept: dict[str, Any] = {
@@ -92,7 +101,7 @@ class EarlierModel:
         schema, recipe = self.card.schema, self.card.training["recipe"]
         target, columns = schema.target, {column.name: column for column in schema.columns}
         tasks = ("auto", target.task, "multiclass" if target.classes else "")
-        yield "--task", settings.task in tasks
+        yield "another task", settings.task in tasks
         yield (
             "--loss",
             settings.loss in (None, target.loss or ("" if target.classes else "squared")),

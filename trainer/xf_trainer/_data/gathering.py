@@ -7,22 +7,20 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from xf_runtime._base import MIN_TRAINING_ROWS, Doubles, Encoded, Flags, InputError, quoted
+from xf_runtime._base import MIN_TRAINING_ROWS, Doubles, Encoded, InputError, quoted
 from xf_runtime._encoding import (
-    CellError,
     Encoder,
     as_words,
+    check_for_loss,
     column_array,
     given_outputs,
     given_weights,
-    naming_the_cell,
 )
-from xf_runtime._format import Schema, Target
+from xf_runtime._format import Schema
 from xf_runtime._tables import Batch
 from xf_trainer._data.dataset import Dataset
 from xf_trainer._data.roles import Roles
 from xf_trainer._data.split_columns import groups_of, times_of
-from xf_trainer._settings import LOG_LOSSES
 
 logger = logging.getLogger(__name__)
 
@@ -75,7 +73,7 @@ def gather(
             )
             counted = has_target & (row_weights > 0)
             is_exposed = schema.exposed(np.ones((len(values), 1)), encoded)[:, 0] > 0
-            _check_for_loss(batch, schema.target, np.where(counted, values, np.nan), is_exposed)
+            check_for_loss(batch, schema.target, np.where(counted, values, np.nan), is_exposed)
             is_used.append(used := counted & is_exposed)
             place = slice(end, end := end + int(used.sum()))
             rows.numbers[place], rows.codes[place] = encoded.numbers[used], encoded.codes[used]
@@ -118,22 +116,6 @@ def gather(
         for name, own in texts.items()
     }
     return Gathered(dataset.per_exposure(), words)
-
-
-def _check_for_loss(batch: Batch, target: Target, values: Doubles, is_exposed: Flags) -> None:
-    if target.loss not in LOG_LOSSES:
-        return
-    rule = "above 0" if target.loss == "gamma" else "0 or more"
-    for is_bad, complaint in (
-        (
-            values <= 0 if target.loss == "gamma" else values < 0,
-            f"is not {rule}, as the {target.loss} loss needs. Fix it, or choose another --loss.",
-        ),
-        ((values > 0) & ~is_exposed, "cannot happen with an exposure of 0. Fix one of them."),
-    ):
-        if is_bad.any():
-            with naming_the_cell(batch, target.name, column_array(batch, target.name)):
-                raise CellError(int(is_bad.argmax()), complaint)
 
 
 def _require_variety(schema: Schema, truth: Doubles, which: str) -> None:

@@ -69,11 +69,10 @@ def load(
     classes: tuple[Label, ...] = (),
 ) -> Loaded:
     """`classes`, if the caller has them already, keep their types and their order."""
-    roles, earlier = Roles.asked(target, settings), None
-    wanted = roles.named(*roles.columns)
-    if settings.init_model is not None:
-        earlier = EarlierModel.read(settings.init_model)
-        wanted += earlier.card.schema.names
+    earlier = None if settings.init_model is None else EarlierModel.read(settings.init_model)
+    settings = earlier.split_alike(settings) if earlier else settings
+    roles = Roles.asked(target, settings)
+    wanted = roles.named(*roles.columns) + (earlier.card.schema.names if earlier else [])
     batches = list(_in_long_batches(training(Request(wanted, with_others=not earlier))))
     header, where = batches[0].table.column_names, batches[0].source.name
     roles = roles.found_in(header, where)

@@ -1,6 +1,7 @@
 """Training a model's members, side by side where there are threads for it."""
 
 import copy
+import logging
 import math
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
@@ -23,6 +24,9 @@ from xf_trainer._fitting.watcher import watching
 from xf_trainer._model import ExcelFormer
 from xf_trainer._settings import Recipe
 
+logger = logging.getLogger(__name__)
+
+_FEWEST_ROWS_IN_A_TAIL = 5
 REFIT_LENGTH = 0.25  # of the epochs that led to the best round
 _REFIT_RATE = 0.5
 _REFIT_REPEATS = 2  # the validation rows have some catching up to do
@@ -81,6 +85,13 @@ class Ensemble:
         problem, kind = self.problem, self.problem.objective.bias_rows
         if kind == "held out":
             shift = self.held_out_shift()
+            levels = problem.objective.target.quantiles
+            if len(self.held_out) * min(levels[0], 1 - levels[-1]) < _FEWEST_ROWS_IN_A_TAIL:
+                logger.warning(
+                    "%s held-out rows are too few to calibrate these quantiles: do not rely on the "
+                    "outermost ones.",
+                    f"{len(self.held_out):,}",
+                )
         else:
             most = _MOST_ROWS_FOR_A_BIAS if kind == "a sample" else math.inf
             rows, weights = _sample_of_each_class(problem.dataset, rows, most)

@@ -18,7 +18,7 @@ _N_SLOTS = N_KNOTS + 1
 _GAIN_RATE = 3.0
 _MISSING_RATE = 4.0
 _GAP_SPREAD = 3.0
-_NEW_LEVEL_RATE = 20.0  # in an update, which is too gentle for a vector that starts from nothing
+_NEW_LEVEL_RATE = 50.0  # in an update, which is too gentle for a vector that starts from nothing
 _COMMON_GAP = 30  # rows
 
 

@@ -59,6 +59,10 @@ def log_results(facts: dict[str, Any], ensemble: Ensemble, seconds: float) -> No
     loss_of = partial(objective.mean_loss, ensemble.problem.dataset, ensemble.held_out)
     if loss_of(outputs) >= loss_of(ensemble.constant_outputs()):
         logger.warning("The model is no better than a constant on the held-out rows.")
+    if facts["metrics"].get(metric := facts.get("metric"), 0) is None:
+        logger.warning(
+            "The held-out rows do not define %s, so the loss was watched instead.", metric
+        )
     decisions = Decisions(objective.target)
     decisions.add(outputs)
     decisions.warn("held-out rows")

@@ -17,7 +17,7 @@ _BUDGETS = {"fast": 3.0, "default": 45.0, "best": 450.0, "student": 30.0}
 _SMALL_CELLS = 250_000
 _MOST_GROWTH = 20
 _MOST_EPOCHS = {"fast": 50, "default": 100, "best": 120, "student": 2_000}
-_UPDATE_LENGTH = 0.12  # of a fresh run on the same rows
+_UPDATE_LENGTH, _UPDATE_RATE = 0.12, 0.15  # of a fresh run on the same rows
 N_FOLDS = 6  # which keeps two, three or six cores evenly busy
 WIDE = 64  # features
 
@@ -108,7 +108,7 @@ def update_recipe(settings: Settings, shape: Shape, surprise: float) -> Recipe:
     `surprise` is their loss on the new rows over that on the old. If little has changed, large
     steps would only make them forget.
     """
-    fresh, rate = choose_recipe(settings, shape), min(max(2.5 * (surprise - 1), 0.15), 1.5)
+    fresh, rate = choose_recipe(settings, shape), min(_UPDATE_RATE * max(surprise, 1), 1)
     gentle: dict[str, Any] = {
         "epochs": round(max(_UPDATE_LENGTH * fresh.epochs, 0.5), 1),
         "learning_rate": rate * fresh.learning_rate,

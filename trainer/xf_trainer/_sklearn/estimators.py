@@ -199,6 +199,12 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
                 files.copy,
             )
 
+    def __sklearn_clone__(self) -> Self:
+        """A model to continue from must stay fitted."""
+        copy: Self = super().__sklearn_clone__()
+        copy.init_model = self.init_model
+        return copy
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
@@ -291,7 +297,7 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         for name in COLUMN_LISTS:
             values[name] = None if values[name] is None else frame.named(values[name])
         for name in values.keys() & SINGLE_COLUMNS:
-            values[name] = None if values[name] is None else frame.named([values[name]])[0]
+            values[name] = None if values[name] is None else frame.named(values[name])[0]
         if values["quantiles"] is not None:
             values["quantiles"] = read_quantiles(values["quantiles"])
         if isinstance(earlier := values["init_model"], _ExcelFormer):

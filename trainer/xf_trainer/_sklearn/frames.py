@@ -58,9 +58,9 @@ class Frame:
             )
         return table.rename_columns(self.names)
 
-    def named(self, columns: Sequence[str | int] | str) -> list[str]:
+    def named(self, columns: Sequence[str | int] | str | int) -> list[str]:
         names = []
-        for column in [columns] if isinstance(columns, str) else columns:
+        for column in [columns] if isinstance(columns, str | int | np.integer) else columns:
             if isinstance(column, numbers.Integral) and not 0 <= int(column) < len(self.names):
                 raise InputError(f"There is no column {column}: X has {len(self.names)}.")
             names.append(str(column) if isinstance(column, str) else self.names[column])
