@@ -14,6 +14,7 @@ from xf_runtime._encoding.text import (
     flags,
     is_text,
     matches,
+    normalised,
     to_numpy,
     trim,
 )
@@ -32,9 +33,7 @@ def as_text(array: pa.Array) -> pa.Array:
         return pc.if_else(pc.is_nan(wide), None, text)
     if not is_text(array):
         return array.cast(pa.string())
-    text = trim(array)
-    if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
-        text = pc.utf8_normalize(text, "NFC")
+    text = normalised(trim(array), "NFC")
     return pc.if_else(pc.equal(text, ""), None, text)
 
 
@@ -52,7 +51,7 @@ def canonical(array: pa.Array, decimal: str | None) -> pa.Array:
 
 def loose_form(levels: pa.Array) -> pa.Array:
     """What is left of a level without its case, width, stray quotes or trailing zeros."""
-    text = pc.utf8_lower(pc.utf8_upper(pc.utf8_trim(pc.utf8_normalize(levels, "NFKC"), '"')))
+    text = pc.utf8_lower(pc.utf8_upper(pc.utf8_trim(normalised(levels, "NFKC"), '"')))
     if contains(text, b"%"):  # a workbook holds 0.05 where its CSV has 5.0%
         is_percent = matches(text, r"-?\d{1,9}(?:\.\d{1,9})?%")
         shares = pc.if_else(is_percent, pc.replace_substring(text, "%", "e-2"), None)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from xf_runtime._base import Integers
 from xf_runtime._encoding.levels import as_text
-from xf_runtime._encoding.text import blank_missing
+from xf_runtime._encoding.text import blank_missing, normalised
 
 TERM_BITS = 22
 _BASE = 0x9E3779B97F4A7C15
@@ -32,9 +32,7 @@ class Terms:
 
 def as_words(array: pa.Array) -> pa.Array:
     """Lower-case words and lone signs, each with one space before and after it. A gap is null."""
-    text = blank_missing(as_text(array))
-    if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
-        text = pc.utf8_normalize(text, "NFKC")
+    text = normalised(blank_missing(as_text(array)), "NFKC")
     text = pc.replace_substring_regex(pc.utf8_lower(text), r"[!?\p{So}\p{Sc}]", r" \0 ")
     words = pc.replace_substring_regex(text, r"[^\pL\pN\pM!?\p{So}\p{Sc}]+", " ")
     return pc.binary_join_element_wise("", pc.ascii_trim(words, " "), "", " ")

@@ -1,7 +1,8 @@
 """Cells as text, and the spellings of a missing value."""
 
 import re
-from typing import Any
+import unicodedata
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -65,6 +66,15 @@ def is_text(array: pa.Array) -> bool:
 
 def trim(text: pa.Array) -> pa.Array:
     return pc.utf8_trim_whitespace(text)
+
+
+def normalised(text: pa.Array, form: Literal["NFC", "NFKC"]) -> pa.Array:
+    """Not Arrow's own, which before version 26 took accents off their letters and left them so."""
+    if pc.all(pc.string_is_ascii(text), min_count=0).as_py():
+        return text
+    return pa.array(
+        [own and unicodedata.normalize(form, own) for own in text.to_pylist()], text.type
+    )
 
 
 def blank_missing(text: pa.Array) -> pa.Array:
