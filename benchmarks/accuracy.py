@@ -26,7 +26,7 @@ def main(
     work /= f"{preset}-{hashlib.sha256(config.encode()).hexdigest()[:8]}" if config else preset
     work.mkdir(parents=True, exist_ok=True)
     (work / "config.toml").write_text(config)
-    heading("Table", "Rows x features", "Error", "Ours", "Best GBDT", "Ratio", "Seconds")
+    heading("Table", "Rows x features", "Error", "Ours", "Best GBDT", "Ratio", "CPU seconds")
     ratios, counted = [], []
     for table in tables(data, names):
         result = table.measure(work, split, "--preset", preset, "--config", work / "config.toml")
@@ -35,7 +35,12 @@ def main(
         counted += ratios[-1:] if theirs > _TOO_NEAR_ZERO else []
         shape = f"{table.facts['rows']:,} x {table.facts['features']}"
         metric = {"rmse": "RMSE", "auc": "1 - AUC", "accuracy": "1 - accuracy"}[metric]
-        figures = f"{ours:.5g}", f"{theirs:.5g}", f"{ratios[-1]:.3f}", f"{result['seconds']:.0f}"
+        figures = (
+            f"{ours:.5g}",
+            f"{theirs:.5g}",
+            f"{ratios[-1]:.3f}",
+            f"{result['cpu_seconds']:.0f}",
+        )
         row([table.name, shape, metric, *figures])
     print(f"\nAhead on {sum(ratio < 1 for ratio in ratios)} of {len(ratios)}.")
     if counted:

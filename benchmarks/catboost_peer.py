@@ -12,6 +12,7 @@ from sklearn.model_selection import train_test_split
 from benchmarks.harness import Result, data_argument, heading, remembered, row, run, work_option
 from benchmarks.tables import Table, error, manifest, scored_error, tables
 from xf_runtime._tables.batch import ReadOptions
+from xf_trainer._data import Splitter
 from xf_trainer._data.loading import file_reader, load
 from xf_trainer._settings.presets import N_FOLDS
 from xf_trainer._settings.settings import Settings
@@ -94,7 +95,7 @@ def measure_bagged(table: Table) -> Result:
         pd.concat(parts) for parts in zip(table.read("train"), table.read("valid"), strict=True)
     )
     x, (test, truth), outputs = filled(x), table.read("test"), []
-    for others, own in dataset.folds(np.arange(len(dataset)), N_FOLDS, Settings.seed):
+    for others, own in Splitter(dataset, Settings.seed).folds(np.arange(len(dataset)), N_FOLDS):
         held = (x.iloc[own], y.iloc[own])
         model = fit(
             table.facts["task"],

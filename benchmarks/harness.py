@@ -1,7 +1,7 @@
 """What the benchmarks share: running the commands, and keeping results so that a run can resume."""
 
 import json
-import os
+import resource
 import subprocess
 import sys
 import time
@@ -34,17 +34,25 @@ class Usage:
 
 
 def run(command: str, *arguments: object) -> Usage:
-    """Run one of the installed commands, quietly."""
-    start = time.perf_counter()
-    executable = Path(sys.executable).with_name(command)
-    process = subprocess.Popen([executable, *map(str, arguments), "--quiet"])
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise click.ClickException(f"{command} ended with status {process.returncode}.")
-    return Usage(
-        time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6
+    """Run one of the installed commands, quietly.
+
+    A child's peak memory starts from its parent's, so a small process stands between.
+    """
+    words = [str(Path(sys.executable).with_name(command)), *map(str, arguments), "--quiet"]
+    ended = subprocess.run(
+        [sys.executable, "-P", __file__, *words], stdout=subprocess.PIPE, check=False
     )
+    if ended.returncode:
+        raise click.ClickException(f"{command} ended with status {ended.returncode}.")
+    return Usage(*json.loads(ended.stdout))
+
+
+def _measure(words: Sequence[str]) -> int:
+    start = time.perf_counter()
+    status = subprocess.call(words, stdout=sys.stderr)
+    seconds, usage = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+    print(json.dumps([seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6]))
+    return status
 
 
 def remembered(path: Path, measure: Callable[[], Result]) -> Result:
@@ -77,3 +85,7 @@ def heading(*cells: str) -> None:
     print()
     row(cells)
     row(["---"] * len(cells))
+
+
+if __name__ == "__main__":
+    sys.exit(_measure(sys.argv[1:]))

@@ -1,30 +1,20 @@
 """Peak memory of scoring and of training, at two numbers of rows."""
 
-import multiprocessing
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import click
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
 
+from benchmarks import synthetic
 from benchmarks.harness import Result, heading, remembered, row, run, work_option
 
 _BLOCK_ROWS = 100_000
 
 
-def apart(work: Callable[[], None]) -> None:
-    """In a process of its own: a child's peak memory starts from its parent's."""
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        pool.apply(work)
-
-
 def write_table(path: Path, n_rows: int, n_columns: int) -> None:
-    import pyarrow as pa
-    import pyarrow.csv
-    import pyarrow.parquet as pq
-
-    from benchmarks import synthetic
-
     block = synthetic.table(min(n_rows, _BLOCK_ROWS), n_columns * 4 // 5, n_columns // 5)
     n_blocks = n_rows // len(block)
     if path.suffix == ".parquet":
@@ -37,7 +27,7 @@ def write_table(path: Path, n_rows: int, n_columns: int) -> None:
 
 
 def peak(command: str, path: Path, n_rows: int, n_columns: int, *arguments: object) -> Result:
-    apart(partial(write_table, path, n_rows, n_columns))
+    write_table(path, n_rows, n_columns)
     try:
         return {"peak": run(command, *arguments).peak_megabytes, "file": path.stat().st_size / 1e6}
     finally:

@@ -64,6 +64,13 @@ def with_extras(table):
     )
 
 
+def with_shops(table):
+    """Whole numbers that are codes, and so become a cross: each shop has one class."""
+    classes = table["y"].combine_chunks().dictionary_encode().indices.to_numpy()
+    shops = 3 * np.random.default_rng(0).integers(0, 60, len(table)) + classes % 3
+    return table.append_column("shop", [shops])
+
+
 def trained_for(kind, **settings):
     """A small model of one of the TASKS or JOBS."""
     if kind in TASKS:
@@ -114,6 +121,25 @@ def shops(n_classes, n_rows=2_000, seed=0):
             "x": random.normal(size=n_rows),
             "clerk": [f"clerk {i}" for i in random.integers(0, 30, n_rows)],
             "y": [f"class {i % n_classes}" for i in shop],
+        }
+    )
+
+
+def invoices(n_classes=0, n_rows=2_500, seed=0):
+    """What matters is the share left unpaid, and the wait. No one column says anything."""
+    random = np.random.default_rng(seed)
+    billed, sent = random.lognormal(5, 2, n_rows), random.integers(15_000, 20_000, n_rows)
+    share, wait = random.uniform(0.97, 1, n_rows), random.integers(0, 30, n_rows)
+    y = 100 * share - wait / 10 + random.normal(0, 0.1, n_rows)
+    return pa.table(
+        {
+            "billed": billed,
+            "region": random.choice(["north", "south"], n_rows),
+            "paid": billed * share,
+            "sent": sent.astype("datetime64[D]"),
+            "settled": (sent + wait).astype("datetime64[D]"),
+            "lines": random.integers(1, 40, n_rows),
+            "y": y.argsort().argsort() * n_classes // n_rows if n_classes else y,
         }
     )
 

@@ -28,9 +28,13 @@ class OnMockGpu:
     def __init__(self, mock, array, device):
         import torch
 
-        self.device, block = device, mock.memory[mock.allocate(array.nbytes, device)][0]
+        self.mock, self.device = mock, device
+        block = mock.memory[mock.allocate(array.nbytes, device)][0]
         self.array = block.view(array.dtype).reshape(array.shape)
         self.array[:], self.tensor = array, torch.from_numpy(self.array)
+
+    def __getitem__(self, index):
+        return self.tensor[index]
 
     def __dlpack_device__(self):
         return 2, self.device
@@ -39,6 +43,14 @@ class OnMockGpu:
         tensor = _contents(capsule := self.tensor.__dlpack__(), b"dltensor").contents
         tensor.device_type, tensor.device_index = self.__dlpack_device__()
         return capsule
+
+
+def column_stack(parts):
+    """This module is that array's library."""
+    import torch
+
+    first, *others = parts
+    return OnMockGpu(first.mock, torch.column_stack([first.tensor, *others]).numpy(), first.device)
 
 
 def interpret_launches(mock, model):

@@ -49,8 +49,10 @@ class Packed:
 
 def require_supported(card: Card) -> None:
     net, n_classes = card.architecture, len(card.schema.target.classes)
+    n_features, n_own = len(card.order), len(card.schema.owners)
+    cure = f" (trained with crosses = false, it would have {n_own})" * (n_own <= MAX_FEATURES)
     rules = {
-        f"at most {MAX_FEATURES} features, not {len(card.order)}": len(card.order) <= MAX_FEATURES,
+        f"at most {MAX_FEATURES} features, not {n_features}{cure}": n_features <= MAX_FEATURES,
         f"at most {MAX_CLASSES} classes, not {n_classes}": n_classes <= MAX_CLASSES,
         f"d = 16, 32 or 64, not {net.d_model}": net.d_model in _WIDTHS,
         f"heads 16 wide, not {net.d_head}": net.d_head == 16,

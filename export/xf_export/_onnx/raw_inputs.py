@@ -19,9 +19,10 @@ from xf_runtime._base import (
     quoted,
 )
 from xf_runtime._encoding import KINDS, MISSING_SPELLINGS, split_dates
-from xf_runtime._format import RADIX, Column, Cross, Schema
+from xf_runtime._format import RADIX, Column, Cross, Derived, Schema
 
 _DAY = 86_400
+_OPERATORS = {"-": "Sub", "/": "Div", "+": "Add", "*": "Mul"}
 _UNSEEN = "\x01 no such level"
 
 
@@ -43,6 +44,7 @@ def encode_raw(g: Builder, schema: Schema, source: Callable[[Column], Value]) ->
         parts = _date_parts(g, x, column.parts[1:]) if column.parts else []
         numbers += [g.cast(value, np.float32) for value in (shifted, *parts)]
         first[column.name] = numbers[-1 - len(parts)]
+    numbers += [_derived(g, own, [first[name] for name in own.columns]) for own in schema.derived]
     codes += [
         _crossed(g, cross, [first[name] for name in cross.columns]) for cross in schema.crosses
     ]
@@ -76,6 +78,16 @@ def _code(g: Builder, column: Column, text: Value) -> Value:
         default_int64=UNSEEN_CODE,
     )
     return g.cast(found, np.int32)
+
+
+def _derived(g: Builder, number: Derived, inputs: list[Value]) -> Value:
+    """As `Derived.values`, of inputs that are made finite as the encoder makes them."""
+    largest, gap = (g.constant(value, np.float32) for value in (np.finfo(np.float32).max, np.nan))
+    finite = (
+        g.op("Where", g.op("IsInf", x), g.op("Mul", g.op("Sign", x), largest), x) for x in inputs
+    )
+    found = g.op(_OPERATORS[number.operation], *finite)
+    return g.op("Where", g.op("IsInf", found), gap, found)
 
 
 def _crossed(g: Builder, cross: Cross, inputs: list[Value]) -> Value:
@@ -132,7 +144,7 @@ def _date_parts(g: Builder, seconds: Value, parts: tuple[str, ...]) -> list[Valu
 def raw_rows(schema: Schema, rows: Encoded) -> tuple[dict[str, NDArray[Any]], Encoded]:
     """Raw inputs made from encoded rows, and how the runtime would encode them in turn.
 
-    The two differ in a date's parts and in the crosses, which a probe draws independently.
+    The two differ in the features that are made of others, which a probe draws independently.
     """
     feeds: dict[str, NDArray[Any]] = {}
     numbers = rows.numbers.copy()
@@ -146,4 +158,4 @@ def raw_rows(schema: Schema, rows: Encoded) -> tuple[dict[str, NDArray[Any]], En
         numbers[:, span] = np.stack(parts, axis=1)
     for column, codes in zip(schema.categorical, rows.codes.T, strict=False):
         feeds[column.name] = np.array(["", _UNSEEN, *column.levels], object)[codes][:, None]
-    return feeds, schema.crossed(Encoded(numbers, rows.codes))
+    return feeds, schema.completed(Encoded(numbers, rows.codes))

@@ -121,7 +121,7 @@ class Encoder:
         plan, n_rows, repairs = self._plan(batch), len(batch.table), Repairs()
         if marked := [encoder.column for encoder in plan.spelled if encoder.has_decimal_mark]:
             settle_marks(batch, marked)
-        numbers = np.empty((self._schema.n_numbers, n_rows), np.float32)
+        numbers = np.empty((self._schema.n_own_numbers, n_rows), np.float32)
         with np.errstate(over="ignore"):
             for group in plan.plain:
                 group.convert(batch.table, numbers)
@@ -132,7 +132,7 @@ class Encoder:
         codes = np.empty((len(self._categorical), n_rows), np.int32)
         for i, encoder in enumerate(self._categorical):
             (codes[i],) = encoder.encode(batch, repairs, strict=self._strict)
-        return self._schema.crossed(Encoded(numbers.T, codes.T)), repairs
+        return self._schema.completed(Encoded(numbers.T, codes.T)), repairs
 
     @cached_property
     def _classes(self) -> Vocabulary:

@@ -15,6 +15,7 @@ from xf_runtime._format.card import (
     too_new,
 )
 from xf_runtime._format.crosses import RADIX, Cross, keys_of
+from xf_runtime._format.derived import OPERATIONS, Derived
 from xf_runtime._format.engine_file import (
     ENGINE_BACKENDS,
     ENGINES_FOLDER,

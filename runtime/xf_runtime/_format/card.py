@@ -14,13 +14,14 @@ import numpy as np
 
 from xf_runtime._base import ModelError, quoted, read_bytes
 from xf_runtime._format.crosses import Cross
+from xf_runtime._format.derived import OPERATIONS, Derived
 from xf_runtime._format.outputs import OUTPUTS, Outputs
 from xf_runtime._format.probes import Probes
 from xf_runtime._format.schema import Column, Schema, Target, years_of
 
 CARD_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 ARCHITECTURE_VERSION = 1
 N_RAMPS = 16
 """Of each monotone column, in each member."""
@@ -30,6 +31,7 @@ _FIELDS_ADDED = {
         *("missing", "periods_as_text", "crosses"),
     },
     3: {"direction", "projection", "loss", "loss_parameter", "quantiles", "threshold"},
+    4: {"derived"},
 }
 
 T = TypeVar("T")
@@ -172,7 +174,7 @@ def format_for(schema: Schema) -> int:
         for part in (schema.target, *schema.columns)
         for name in _FIELDS_ADDED[3]
     )
-    return 3 if any(is_new) else 2
+    return 4 if schema.derived else 3 if any(is_new) else 2
 
 
 def _read(fields: dict[str, Any], where: object) -> Card:
@@ -189,10 +191,15 @@ def _read(fields: dict[str, Any], where: object) -> Card:
         raise too_new(where, f"the task {quoted(target.objective)}")
     columns = tuple(build(Column, column) for column in schema["columns"])
     crosses = tuple(build(Cross, cross) for cross in schema.get("crosses", ()))
+    derived = tuple(build(Derived, number) for number in schema.get("derived", ()))
+    if unknown := {number.operation for number in derived} - OPERATIONS.keys():
+        raise too_new(where, f"the operation {quoted(min(unknown))}")
     return build(
         Card,
         fields,
-        schema=build(Schema, schema, columns=columns, target=target, crosses=crosses),
+        schema=build(
+            Schema, schema, columns=columns, target=target, crosses=crosses, derived=derived
+        ),
         architecture=build(Architecture, network),
         reference=build(Reference, fields["reference"]),
         probes=Probes.from_json(fields["probes"]),
@@ -213,7 +220,7 @@ def _read_format_1(fields: dict[str, Any], where: object) -> Card:
     return replace(card, schema=replace(card.schema, columns=columns, periods_as_text=False))
 
 
-_READERS = {1: _read_format_1, 2: _read, 3: _read}
+_READERS = {1: _read_format_1, 2: _read, 3: _read, 4: _read}
 
 
 def too_new(where: object, what: str) -> ModelError:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import accumulate, compress
+from itertools import accumulate, compress, pairwise
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from xf_runtime._base import FIRST_LEVEL_CODE, Codes, Doubles, Encoded, Flags, Integers, quoted
 from xf_runtime._format.crosses import Cross
+from xf_runtime._format.derived import Derived
 from xf_runtime._format.outputs import OUTPUTS, Label, Outputs
 
 
@@ -131,6 +132,8 @@ class Schema:
     """Whether pandas' periods and intervals are read as a CSV shows them, or as they are stored."""
     crosses: tuple[Cross, ...] = ()
     """Each becomes one more code, after the columns' own."""
+    derived: tuple[Derived, ...] = ()
+    """Each becomes one more number, after the columns' own."""
 
     @cached_property
     def names(self) -> list[str]:
@@ -147,21 +150,26 @@ class Schema:
     @cached_property
     def features(self) -> list[Feature]:
         """The graph's inputs, the numbers and then the codes, each in the table's order."""
-        columns = self.numeric + self.categorical + [Column(c.name, "cross") for c in self.crosses]
+        columns = self.numeric + [Column(number.name, "derived") for number in self.derived]
+        columns += self.categorical + [Column(cross.name, "cross") for cross in self.crosses]
         return [Feature(column, part) for column in columns for part in column.parts or [None]]
 
     @cached_property
     def spans(self) -> dict[str, slice]:
         """Where each column's features are among `features`, in their order."""
-        counts = {c.name: len(c.parts) or 1 for c in self.numeric + self.categorical}
-        ends = accumulate(counts.values())
-        return {
-            name: slice(end - counts[name], end) for name, end in zip(counts, ends, strict=True)
-        }
+        spans: dict[str, slice] = {}
+        for columns, start in ((self.numeric, 0), (self.categorical, self.n_numbers)):
+            ends = accumulate((len(column.parts) or 1 for column in columns), initial=start)
+            spans |= {c.name: slice(*own) for c, own in zip(columns, pairwise(ends), strict=True)}
+        return spans
 
     @cached_property
     def n_numbers(self) -> int:
         return len(self.features) - self.n_categories
+
+    @cached_property
+    def n_own_numbers(self) -> int:
+        return self.n_numbers - len(self.derived)
 
     @cached_property
     def n_categories(self) -> int:
@@ -193,19 +201,21 @@ class Schema:
 
     def inputs_of(self, names: Sequence[str], rows: Encoded) -> list[NDArray[Any]]:
         """Each column's first feature."""
-        places = (self.spans[name].start - self.n_numbers for name in names)
-        return [rows.codes[:, i] if i >= 0 else rows.numbers[:, i] for i in places]
+        places, n = (self.spans[name].start for name in names), self.n_numbers
+        return [rows.numbers[:, i] if i < n else rows.codes[:, i - n] for i in places]
 
-    def crossed(self, rows: Encoded) -> Encoded:
-        """With the crosses' codes made anew from the columns' own features."""
-        if not self.crosses:
-            return rows
-        codes = [cross.codes(self.inputs_of(cross.columns, rows)) for cross in self.crosses]
-        return Encoded(rows.numbers, np.vstack([rows.codes.T[: len(self.categorical)], *codes]).T)
+    def completed(self, rows: Encoded) -> Encoded:
+        """With the derived numbers and the crosses made anew from the columns' own features."""
+        numbers, codes = rows.numbers, rows.codes
+        if made := [own.values(self.inputs_of(own.columns, rows)) for own in self.derived]:
+            numbers = np.vstack([numbers.T[: self.n_own_numbers], *made]).T
+        if made := [own.codes(self.inputs_of(own.columns, rows)) for own in self.crosses]:
+            codes = np.vstack([codes.T[: len(self.categorical)], *made]).T
+        return Encoded(numbers, codes)
 
     @cached_property
     def owners(self) -> Integers:
-        """For each feature but the crosses, its column's place in `columns`."""
+        """For each of the columns' own features, its column's place in `columns`."""
         places = {name: i for i, name in enumerate(self.names)}
         return np.array(
             [places[name] for name, s in self.spans.items() for _ in range(s.start, s.stop)]
@@ -216,14 +226,14 @@ class Schema:
 
         The three are broadcast together, and then flattened.
         """
-        parts, n = [], len(self.categorical)
+        parts, m, n = [], self.n_own_numbers, len(self.categorical)
         for owners, mine, theirs in (
-            (self.owners[: self.n_numbers], own.numbers, others.numbers),
-            (self.owners[self.n_numbers :], own.codes[..., :n], others.codes[..., :n]),
+            (self.owners[:m], own.numbers[..., :m], others.numbers[..., :m]),
+            (self.owners[m:], own.codes[..., :n], others.codes[..., :n]),
         ):
             cells = np.where(is_own[..., owners], mine, theirs)
             parts.append(cells.reshape(math.prod(cells.shape[:-1]), len(owners)))
-        return self.crossed(Encoded(*parts))
+        return self.completed(Encoded(*parts))
 
     def with_features(self, is_kept: Flags) -> "Schema":
         kept = ((column, is_kept[self.spans[column.name]]) for column in self.columns)

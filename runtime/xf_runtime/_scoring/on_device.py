@@ -1,5 +1,6 @@
 """Scoring numbers that are on a GPU already, without copying them through the host."""
 
+import sys
 from typing import Any, cast
 
 import numpy as np
@@ -18,11 +19,13 @@ def run_on_device(runner: Runner, schema: Schema, table: Any, out: Any = None) -
         table = table.iloc[:, list(places.values())].to_cupy("float32", na_value=np.nan).copy("C")
     numbers = DeviceMatrix.of(table, TABLE_NAME)
     results = None if out is None else DeviceMatrix.of(out, "out")
-    if numbers.width != schema.n_numbers:
+    if numbers.width != schema.n_own_numbers:
         raise InputError(
-            f"The array has {numbers.width} columns, but the model takes {schema.n_numbers}, in "
-            f"this order: {', '.join(schema.names)}."
+            f"The array has {numbers.width} columns, but the model takes {schema.n_own_numbers}, "
+            f"in this order: {', '.join(schema.names)}."
         )
+    if schema.derived:
+        numbers = DeviceMatrix.of(_with_derived(schema, table), TABLE_NAME)
     due = numbers.n_rows, schema.target.outputs.width, numbers.device_index
     if results and (results.n_rows, results.width, results.device_index) != due:
         raise InputError(f"out must be {due[0]:,} x {due[1]}, and on the table's GPU.")
@@ -36,6 +39,21 @@ def run_on_device(runner: Runner, schema: Schema, table: Any, out: Any = None) -
             numbers, results
         )
     return None if outputs is None else runner.checked(outputs)
+
+
+def _with_derived(schema: Schema, table: Any) -> Any:
+    """By the array's own library, so that they are computed on the device."""
+    libraries = (sys.modules.get(kind.__module__.partition(".")[0]) for kind in type(table).__mro__)
+    if (library := next((own for own in libraries if hasattr(own, "column_stack")), None)) is None:
+        raise InputError(
+            f"The model computes {quoted(schema.derived[0].name)}, for which an array on a GPU "
+            f"must be CuPy's or torch's; got {type(table).__name__}. Use their from_dlpack."
+        )
+    made = (
+        own.values([table[:, schema.spans[name].start] for name in own.columns])
+        for own in schema.derived
+    )
+    return library.column_stack([table, *made])
 
 
 def _require_plain(schema: Schema, *, is_kept_there: bool) -> None:

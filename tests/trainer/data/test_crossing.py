@@ -40,6 +40,19 @@ def test_only_what_has_levels_of_its_own_is_crossed(n_classes):
     }
 
 
+def test_where_several_pairs_tell_weaker_ones_are_kept_too():
+    random = np.random.default_rng(0)
+    codes, effects = random.integers(0, 25, (6, 20_000)), random.normal(size=(6, 25, 25))
+    sizes = (1, 1, 1, 1, 0.08, 0)
+    y = sum(size * effects[i, codes[i], codes[i - 1]] for i, size in enumerate(sizes))
+    columns = {f"c{i}": [f"level {code}" for code in own] for i, own in enumerate(codes)}
+    dataset = support.load(pa.table(columns | {"y": y + random.normal(size=len(y))})).dataset
+    crosses = add_crosses(dataset, np.arange(len(y)), seed=0).schema.crosses
+    names = [frozenset(cross.columns) for cross in crosses]
+    assert set(names[:4]) == {frozenset({f"c{i}", f"c{(i - 1) % 6}"}) for i in range(4)}
+    assert len(set(names)) == len(names) > 4
+
+
 def test_a_sparse_noisy_tail_is_not_crossed():
     random = np.random.default_rng(0)
     seconds = np.append(random.integers(0, 200, 20_000), random.integers(200, 5_000, 1_200))

@@ -56,14 +56,15 @@ def test_a_statistic_is_a_shrunk_mean():
     np.testing.assert_allclose(values, [0, 0, 2 * 0.25 * 30 / 40, 2 * -0.75 * 10 / 20])
 
 
-def test_a_profile_is_the_shrunk_shares_of_the_classes_without_the_rows_own():
+def test_a_profile_is_the_count_and_the_shrunk_shares_of_the_classes_without_the_rows_own():
     table = support.shops(3, 400)
     dataset, training = support.load(table).dataset, np.arange(300)
     before = Statistics.fit(dataset, training, seed=0)
     codes, labels = dataset.rows.codes[:, 0], np.eye(3)[dataset.truth.astype(int)]
     for row in (300, 399):
         same = labels[training][codes[training] == codes[row]]
-        expected = (same - labels[training].mean(axis=0)).sum(axis=0) / (len(same) + 3)
+        shares = (same - labels[training].mean(axis=0)).sum(axis=0) / (len(same) + 2)
+        expected = [*(len(same) / (len(same) + half) for half in (1, 5, 30, 300)), *shares]
         np.testing.assert_allclose(before.profiles_of_rows[row, 0], expected, atol=1e-3)
     for row in (0, 299, 300):
         truth = dataset.truth.copy()
@@ -71,6 +72,15 @@ def test_a_profile_is_the_shrunk_shares_of_the_classes_without_the_rows_own():
         after = Statistics.fit(replace(dataset, truth=truth), training, seed=0).profiles_of_rows
         np.testing.assert_array_equal(after[row], before.profiles_of_rows[row])
         assert (after != before.profiles_of_rows).any() == (row in training)
+
+
+def test_a_level_that_only_its_own_row_has_looks_unseen():
+    table = support.shops(2, 2_000)
+    table = support.with_column(table, "shop", ["alone", *table["shop"].to_pylist()[1:]])
+    dataset = support.load(table).dataset
+    found = Statistics.fit(dataset, np.arange(2_000), seed=0)
+    assert not found.profiles_of_rows[0, 0].any()
+    assert found.profiles_of_rows[1:, 0, 0].mean() > 0.8
 
 
 def test_mutual_information_is_near_its_true_value():
@@ -84,7 +94,8 @@ def test_mutual_information_is_near_its_true_value():
     }
     found = mutual_information(support.load(pa.table(table)).dataset, np.arange(n), seed=0)
     assert found[0] == pytest.approx(-0.5 * np.log(1 - 0.8**2), rel=0.08)
-    assert found[1:].max() < 0.005
+    assert found[1] < 0.001
+    assert found[2] < 0.01  # means that had seen their own rows would give 0.05
 
 
 def test_missingness_counts_as_information():

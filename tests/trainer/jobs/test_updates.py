@@ -6,7 +6,6 @@ import pytest
 from sklearn.base import clone
 
 from tests import support
-from tests.compatibility.store import with_shops
 from xf_runtime import InputError, Predictor
 from xf_runtime._format import Card
 from xf_trainer import ExcelFormerClassifier
@@ -35,7 +34,7 @@ def assert_continued(folder, table):
 @pytest.mark.parametrize("path", STORED, ids=lambda path: "/".join(path.parts[-3:-1]))
 def test_a_released_model_is_continued_from_where_it_was(path):
     target = Card.read(path.parent).schema.target
-    table = with_shops(support.orders(target.task, 100))
+    table = support.with_shops(support.orders(target.task, 100))
     if target.origin:
         table = support.with_column(table, "y", table["y"].to_numpy() + 1e6)
     assert_continued(path.parent, table)

@@ -2,6 +2,7 @@
 
 from xf_trainer._data.crossing import add_crosses
 from xf_trainer._data.dataset import Dataset
+from xf_trainer._data.deriving import add_derived
 from xf_trainer._data.earlier import EarlierModel
 from xf_trainer._data.information import mutual_information
 from xf_trainer._data.leaks import warn_of_leaks

@@ -21,12 +21,14 @@ from xf_trainer._data.splitter import Splitter
 from xf_trainer._data.statistics import FEW_CODES
 
 _MOST_CELLS = 60_000  # rows times outputs
-_MOST_CROSSES = 8
-_MOST_KEYS = 150_000  # in all: each is a row of every member's table
+_MOST_CROSSES = 20
+_MOST_KEYS = 200_000  # in all: each is a row of every member's table
 _MOST_PAIRED = 12  # categories, those with the most levels
 _FEWEST_PAIRS = 100  # the network learns fewer by itself
 _LEAST_GAIN = 0.002  # of the variance that is left
 _STANDARD_ERRORS = 5
+# Once so many pairs have passed, most say something, and the network averages out their noise.
+_TELLING_PAIRS = 4
 _N_FOLDS, _PRIOR_ROWS = 10, 2
 
 
@@ -36,11 +38,11 @@ def add_crosses(dataset: Dataset, rows: Integers, seed: int) -> Dataset:
     n_most = min(_MOST_CROSSES, MAX_FEATURES - len(schema.features))
     for names in islice(_useful(dataset, rows, seed), n_most):
         keys, counts = np.unique(keys_of(schema.inputs_of(names, dataset.rows)), return_counts=True)
-        if len(keys := np.sort(keys[np.argsort(-counts, kind="stable")[: room // 3]])):
+        if len(keys := np.sort(keys[np.argsort(-counts, kind="stable")[: room // 4]])):
             crosses.append(Cross(names, tuple(keys.tolist())))
             room -= len(keys)
     schema = replace(schema, crosses=tuple(crosses))
-    return replace(dataset, schema=schema, rows=schema.crossed(dataset.rows))
+    return replace(dataset, schema=schema, rows=schema.completed(dataset.rows))
 
 
 def _useful(dataset: Dataset, rows: Integers, seed: int) -> Iterator[tuple[str, ...]]:
@@ -59,15 +61,18 @@ def _useful(dataset: Dataset, rows: Integers, seed: int) -> Iterator[tuple[str, 
     left = np.stack([y.ravel(), *(_means(keys, y, *folds) for keys in candidates.values())], axis=1)
     floors = 1e-6 * np.square(left).sum(axis=0)[1:] + 1e-30
     left -= known @ np.linalg.lstsq(known.T @ known, known.T @ left)[0]
-    while True:
+    needed, n_pairs = max(_LEAST_GAIN, _STANDARD_ERRORS**2 / len(rows)) ** 0.5, 0
+    names, is_open = list(candidates), np.ones(len(candidates), np.bool_)
+    while is_open.any():
         squares = np.square(left).sum(axis=0)
         correlations = (
             left[:, 0] @ left[:, 1:] / np.sqrt((squares[0] + 1e-30) * (squares[1:] + floors))
         )
-        best = int(correlations.argmax())
-        if correlations[best] < max(_LEAST_GAIN, _STANDARD_ERRORS**2 / len(rows)) ** 0.5:
+        best = int(np.where(is_open, correlations, -1).argmax())
+        if correlations[best] <= (needed if n_pairs < _TELLING_PAIRS else 0):
             return
-        yield list(candidates)[best]
+        yield names[best]
+        is_open[best], n_pairs = False, n_pairs + len(names[best]) - 1
         chosen = left[:, 1 + best] / np.sqrt(squares[1 + best])
         left -= np.outer(chosen, chosen @ left)
 

@@ -75,7 +75,7 @@ def _labelled(
         rows = dataset.rows[own]
         if i >= len(real):
             partners = dataset.rows[random.choice(training, len(own))]
-            rows = dataset.schema.crossed(_swap(rows, partners, random))
+            rows = dataset.schema.completed(_swap(rows, partners, random))
         with torch_threads(stage.threads):
             targets = problem.tensor(problem.objective.imitating(teach(rows)))
         blocks.append(

@@ -90,7 +90,9 @@ def _frame(schema: Schema, rows: Encoded) -> Any:
 
     columns: dict[str, Any] = {
         feature.name: values.astype(np.float64) + (0 if feature.part else feature.column.origin)
-        for feature, values in zip(schema.features, rows.numbers.T, strict=False)
+        for feature, values in zip(
+            schema.features, rows.numbers.T[: schema.n_own_numbers], strict=False
+        )
     }
     for column, codes in zip(schema.categorical, rows.codes.T, strict=False):
         places = np.maximum(codes - FIRST_LEVEL_CODE, -1)

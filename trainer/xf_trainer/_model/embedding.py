@@ -187,7 +187,7 @@ class Embedding(nn.Module):
         return tensors
 
     def _category_offsets(self) -> tuple[Tensor, Tensor]:
-        """Vectors, and each code's row among them. Only plain levels can share one."""
+        """Vectors, and each code's row among them. Codes with the same vector share a row."""
         if not len(self.profiled) and self.inherited_codes is None:
             return self.levels, self.category_rows
         offsets = self._levels()[self.category_rows] + (
@@ -197,7 +197,9 @@ class Embedding(nn.Module):
         ends = [*self.tables.code_starts.tolist(), len(offsets)]
         for i, projection in zip(self.tables.profiled.tolist(), self.projections, strict=True):
             offsets[ends[i] : ends[i + 1]] += profiles[ends[i] : ends[i + 1]] @ projection
-        return offsets, torch.arange(len(offsets), dtype=torch.int32)
+        keys = offsets.detach().cpu().numpy().view(f"V{4 * offsets.shape[1]}").ravel()
+        _, firsts, rows = np.unique(keys, return_index=True, return_inverse=True)
+        return offsets[torch.from_numpy(firsts)], torch.from_numpy(rows).int()
 
     @torch.no_grad()
     def inherit(self, stored: dict[str, Tensor]) -> None:

@@ -25,6 +25,7 @@ def log_columns(dataset: Dataset, verdicts: list[Verdict]) -> None:
         (v.name, v.kind, f"{v.missing_share:.1%}" if v.missing_share else "", v.note)
         for v in verdicts
     ]
+    lines += [(number.name, "derived", "", "") for number in dataset.schema.derived]
     lines += [(c.name, "cross", "", f"{len(c.keys):,} levels") for c in dataset.schema.crosses]
     logger.info("%s", format_table([("column", "kind", "missing", "notes"), *lines]))
     logger.info("Target %s (--task overrides), %s rows.", target.describe(), f"{len(dataset):,}")

@@ -29,6 +29,7 @@ from xf_trainer._data import (
     Split,
     Splitter,
     add_crosses,
+    add_derived,
     mutual_information,
     select_features,
     warn_of_leaks,
@@ -121,7 +122,7 @@ def _train(loaded: Loaded, progress: Progress, deadline: Deadline) -> Trained:
         progress.belongs_to(_identity(loaded, device))
     loaded, information = _features(loaded, split, progress, deadline)
     dataset = loaded.dataset
-    is_screened = len(information) - len(dataset.schema.crosses) < n_offered and not loaded.earlier
+    is_screened = len(dataset.schema.owners) < n_offered and not loaded.earlier
     log_columns(dataset, loaded.verdicts)
 
     shape = Shape(len(split[0]), len(information))
@@ -203,8 +204,9 @@ def _features(
         loaded, split, information, settings, deadline.share(_SCREENING_SHARE), progress
     )
     if settings.crosses and settings.preset != "paper" and settings.max_features is None:
-        loaded = replace(loaded, dataset=add_crosses(loaded.dataset, split[0], seed))
-    if loaded.dataset.schema.crosses:
+        dataset = add_derived(loaded.dataset, split[0], information, seed)
+        loaded = replace(loaded, dataset=add_crosses(dataset, split[0], seed))
+    if len(loaded.dataset.schema.features) > len(information):
         information = mutual_information(loaded.dataset, split[0], seed)
     return loaded, information
 

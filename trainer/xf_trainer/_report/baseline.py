@@ -50,7 +50,8 @@ class Baseline:
         def part(rows: Integers) -> Dataset:
             encoded = dataset.rows[rows]
             features = Encoded(
-                np.hstack([encoded.numbers, means[rows]]), encoded.codes[:, own][:, has_few]
+                np.hstack([encoded.numbers[:, : schema.n_own_numbers], means[rows]]),
+                encoded.codes[:, own][:, has_few],
             )
             return Dataset(schema, features, dataset.truth[rows], dataset.weights[rows])
 

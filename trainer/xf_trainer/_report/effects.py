@@ -55,7 +55,7 @@ def measure_effects(graph: GraphFile, run: Predict, findings: Findings) -> Effec
             cells[:, place] = grid.repeat(len(contexts))
             numbers, codes = np.hsplit(cells, [schema.n_numbers])
             outputs = run(
-                schema.crossed(Encoded(numbers.astype(np.float32), codes.astype(np.int32)))
+                schema.completed(Encoded(numbers.astype(np.float32), codes.astype(np.int32)))
             )
             curves = outputs[:, classes] if kind.classes else kind.predictions(outputs)
             means = curves.reshape(len(grid), len(contexts), -1).mean(axis=1)
