@@ -19,13 +19,18 @@ from xf_export._onnx.verify import evaluator
 from xf_runtime._encoding.encoder import Encoder
 from xf_runtime._format.graph_file import GraphFile
 from xf_runtime._tables.batch import Batch, Source
+from xf_trainer._data.crossing import _MOST_CROSSES
+from xf_trainer._data.deriving import _MOST_DERIVED
+from xf_trainer._settings.presets import WIDE
 
+MOST = WIDE + _MOST_DERIVED + _MOST_CROSSES  # that training makes of a table that is not wide
 SHAPES = {
     "one number": lambda: (support.orders().select(["price", "y"]), {}),
     "only categories": lambda: (support.orders().select(["city", "size", "y"]), {"d_model": 16}),
     "six features": lambda: (support.orders("regression").drop_columns("placed"), {"n_layers": 3}),
     "28 features, 20 classes": lambda: (wide(28, n_classes=20), {"n_layers": 2, "d_hidden": 128}),
     "64 features": lambda: (wide(64, n_classes=2), {"n_layers": 2, "d_hidden": 128}),
+    "most features": lambda: (wide(MOST, n_classes=2), {"max_features": MOST, "n_layers": 2}),
     "64 features, d = 64": lambda: (wide(64, n_classes=2), {"d_model": 64, "d_hidden": 128}),
 }
 
@@ -98,6 +103,11 @@ def test_it_compiles_to_tensor_cores_and_hardly_spills(folders, name, arch, tmp_
     assert ("wgmma.mma_async" if arch == 90 else "mma.sync") in kernel.asm["ptx"]
 
 
+def test_past_64_features_a_tile_has_more_warps(folders):
+    kernel = compile_kernel(pack_fused(read_checkpoint(folders / "most features")).constants, 89)
+    assert kernel.metadata.num_warps == 8
+
+
 def test_a_launch_that_the_runtime_does_not_know_is_noticed(folders):
     kernel = compile_kernel(pack_fused(read_checkpoint(folders / "binary")).constants, 90)
 
@@ -129,7 +139,7 @@ def test_exporting_needs_no_gpu_and_no_torch(model):
 @pytest.mark.parametrize(
     ("n_features", "settings", "message"),
     [
-        (65, {"max_features": 65}, "at most 64 features"),
+        (129, {"max_features": 129}, "at most 128 features"),
         (3, {"n_heads": 4}, "heads 16 wide"),
         (3, {"lookup": 0}, "looked-up"),
     ],

@@ -14,12 +14,12 @@ from xf_runtime._backends import PARAMETER_TYPES, Device
 from xf_runtime._base import BackendError, Doubles, InputError
 from xf_runtime._format import N_RAMPS, Card, EngineFile, EngineRecord, GraphFile, Launch, Link
 
-MAX_FEATURES = 64
+MAX_FEATURES = 128
 MAX_CLASSES = 128
 _MAX_HIDDEN = 256
 _WIDTHS = (16, 32, 64)
-_TILE_TOKENS = 64
-_N_WARPS = 4
+_LEAST_TILE = 64  # tokens
+_TOKENS_PER_WARP = 16  # more would not fit in its registers
 _MAX_BATCH = 2**18
 _ALIGNMENT = 256
 # The most shared memory that a block may ask for, in KiB, by compute capability.
@@ -134,8 +134,8 @@ def pack_fused(checkpoint: Checkpoint) -> Packed:
         "EXPOSURE": -1 if card.schema.exposure is None else card.schema.exposure,
         "LINK": get_args(Link).index(card.outputs.link),
         "F": f,
-        "T": _TILE_TOKENS,
-        "Q": min(max(_TILE_TOKENS * net.n_heads // _N_WARPS, 16), max(f, 16)),
+        "T": max(f, _LEAST_TILE),
+        "Q": min(_TOKENS_PER_WARP * net.n_heads, max(f, 16)),
         "D": net.d_model,
         "H": h,
         "C": c,
@@ -176,13 +176,14 @@ def compile_kernel(constants: dict[str, int], arch: int) -> Any:
 
     signature = _POINTERS | {"n_rows": "i32"} | dict.fromkeys(constants, "constexpr")
     aligned = {(i,): [["tt.divisibility", 16]] for i in range(len(_POINTERS))}
+    n_warps = constants["T"] // _TOKENS_PER_WARP
     # The default cache is in the home folder, which a service account may not have.
     with tempfile.TemporaryDirectory() as folder, triton.knobs.cache.scope():
         triton.knobs.cache.dir = folder
         kernel = triton.compile(
             ASTSource(excelformer, signature, constants, aligned),
             target=GPUTarget("cuda", arch, 32),
-            options={"num_warps": _N_WARPS, "num_stages": 1, "enable_fp_fusion": True},
+            options={"num_warps": n_warps, "num_stages": 1, "enable_fp_fusion": True},
         )
     if not has_known_launch(kernel):
         raise BackendError(
