@@ -59,10 +59,17 @@ def measure(table: dict[str, Any], data: Path, folder: Path, options: list[objec
 @click.argument("names", nargs=-1, metavar="[TABLE]...")
 @click.option("--preset", default="default", show_default=True)
 @click.option("--teacher", metavar="MODULE:FACTORY", help="As for xf-train.")
+@click.option("--distill", is_flag=True, help="As for xf-train.")
 @click.option("--jobs", default=2, show_default=True, help="Tables at once, each on one thread.")
 @work_option
 def main(
-    data: Path, names: list[str], preset: str, teacher: str | None, jobs: int, work: Path
+    data: Path,
+    names: list[str],
+    preset: str,
+    teacher: str | None,
+    distill: bool,
+    jobs: int,
+    work: Path,
 ) -> None:
     data /= "tabarena"
     tables = json.loads((data / "manifest.json").read_text())["tables"]
@@ -70,9 +77,11 @@ def main(
     published = pd.read_csv(data / "published.csv").query("not imputed")
     errors = published.set_index(["dataset", "method"])["error"].to_dict()
 
+    chosen = [preset, *(["--teacher", teacher] if teacher else []), *["--distill"] * distill]
+
     def result_of(table: dict[str, Any]) -> Result:
-        folder = work / "tabarena" / f"{preset} {teacher or ''}".strip() / table["name"]
-        options = ["--preset", preset, "--threads", 1, *(["--teacher", teacher] if teacher else [])]
+        folder = work / "tabarena" / " ".join(chosen) / table["name"]
+        options = ["--threads", 1, "--preset", *chosen]
         return remembered(folder / "result.json", partial(measure, table, data, folder, options))
 
     ratios: dict[str, dict[str, float]] = {peer: {} for peer in _PEERS}

@@ -6,7 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from sklearn.base import BaseEstimator
+from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LinearRegression
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from tests import support
 from tests.support import refusal, succeed
@@ -68,6 +70,21 @@ def test_a_teacher_in_the_working_folder(task, tmp_path, quick_config, monkeypat
     assert (
         facts["metrics"][loss] < 1.2 * facts["teacher"]["metrics"][loss] < facts["baseline"][loss]
     )
+
+
+def test_our_own_trees_stay_on_one_thread_beside_a_teacher(monkeypatch):
+    seen, fit = set(), HistGradientBoostingRegressor.fit
+
+    def watched(self, *arguments, **keywords):
+        pools = ThreadpoolController().select(user_api="openmp").info()
+        seen.update(pool["num_threads"] for pool in pools)
+        return fit(self, *arguments, **keywords)
+
+    monkeypatch.setattr(HistGradientBoostingRegressor, "fit", watched)
+    table = pa.table({"a": X[:, 0], "b": X[:, 1], "y": X[:, 0] + X[:, 2]})
+    with threadpool_limits(2, "openmp"):
+        support.train(table, teacher=LinearRegression, epochs=1)
+    assert seen == {1}
 
 
 def test_a_teacher_that_cannot_teach_is_refused():

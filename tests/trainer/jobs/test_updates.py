@@ -47,6 +47,16 @@ def test_every_kind_of_model_is_continued(models, job):
     assert facts.get("threshold") == support.JOBS[job].get("threshold")
 
 
+def test_forgetting_the_weights_draws_a_warning(tmp_path, caplog):
+    table = support.orders()
+    weighted = table.append_column("w", [np.linspace(1, 2, len(table))])
+    support.save(support.train(weighted, weight="w", epochs=1), tmp_path)
+    support.train(weighted, weight="w", init_model=tmp_path, **STILL)
+    assert "no weights" not in caplog.text
+    support.train(table, init_model=tmp_path, **STILL)
+    assert "no weights" in caplog.text
+
+
 def test_a_new_level_and_a_shift_are_learned_in_place(copy_of, tmp_path):
     def later(seed):
         table = support.orders("regression", 1_500, seed)

@@ -85,6 +85,11 @@ class EarlierModel:
                     "change them. Keep to what it has, or train a new model."
                 )
         facts, net = self.card.training, self.card.architecture
+        if facts.get("weighted") and settings.weight is None:
+            logger.warning(
+                "The model learned from weighted rows, but these have no weights, so its "
+                "predictions may shift. Give them with --weight, or sample_weight."
+            )
         kept: dict[str, Any] = {
             k: facts.get(k) for k in _KEPT_UNLESS_GIVEN if getattr(settings, k) is None
         }

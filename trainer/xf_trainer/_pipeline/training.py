@@ -120,7 +120,8 @@ def _train(loaded: Loaded, progress: Progress, deadline: Deadline) -> Trained:
     split = Splitter(loaded.dataset, seed).hold_out()
     if progress.folder:
         progress.belongs_to(_identity(loaded, device))
-    loaded, information = _features(loaded, split, progress, deadline)
+    with on_one_thread():  # a teacher or not: on a busy machine, small trees' threads only wait
+        loaded, information = _features(loaded, split, progress, deadline)
     dataset = loaded.dataset
     is_screened = len(dataset.schema.owners) < n_offered and not loaded.earlier
     log_columns(dataset, loaded.verdicts)
@@ -177,7 +178,8 @@ def _train(loaded: Loaded, progress: Progress, deadline: Deadline) -> Trained:
     )
     graph, weights = package(ensemble, rows, facts, seed, rescue)
     predict = outputs_of(ensemble.members[0].held_out_network, ensemble, graph.card)
-    findings = investigate(ensemble, predict, loaded.verdicts, seed, deadline)
+    with on_one_thread():
+        findings = investigate(ensemble, predict, loaded.verdicts, seed, deadline)
     log_results(facts, ensemble, time.monotonic() - started)
     if own_teacher:
         log_speeds(own_teacher, graph, rows, seed)
@@ -277,6 +279,8 @@ def _facts(
         asked["class_weight"] = {str(k): v for k, v in read_class_weights(settings.class_weight)}
     if settings.threshold is not None:
         asked["threshold"] = str(settings.threshold)
+    if settings.weight is not None:
+        asked["weighted"] = True
     if earlier := ensemble.problem.earlier:
         asked["updated_from"] = earlier.card.weights_sha256
     return {name: value for name, value in asked.items() if value is not None} | {
