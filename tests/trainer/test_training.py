@@ -70,6 +70,15 @@ def test_the_same_seed_gives_the_same_model_even_on_several_threads():
     assert first.weights != other.weights
 
 
+@pytest.mark.parametrize(("n_levels", "n_measured"), [(5, 120), (100, 240)])
+def test_two_networks_hold_out_different_rows_where_levels_are_rare(n_levels, n_measured):
+    random = np.random.default_rng(0)
+    levels = np.char.add("level ", random.integers(0, n_levels, 600).astype(str))
+    table = pa.table({"c": levels, "x": random.normal(size=600), "y": np.arange(600) % 2})
+    facts = support.train(table, members=2, epochs=1).graph.card.training
+    assert facts["measured_rows"] == n_measured
+
+
 def test_training_leaves_torchs_global_state_alone():
     state, n_threads = torch.get_rng_state(), torch.get_num_threads()
     support.train(support.orders(), epochs=1, threads=3)

@@ -68,6 +68,7 @@ logger = logging.getLogger(__name__)
 _FINISHING_SECONDS = 7
 _SCREENING_SHARE = 0.3  # of the time left
 _HURRIED = 0.5  # of the planned steps
+_RARE_ROWS = 20  # of a category's levels, on average
 _RECORDED = ("class_weight", "metric", "split_time", "split_group")
 _FREE_TO_CHANGE_ON_RESUME = ("time_limit", "threads", "mlflow")
 
@@ -239,10 +240,12 @@ def _splits(
     is_kept_apart = bool(dataset.n_given_for_validation) or settings.has_student
     recipe = replace(recipe, refit=recipe.refit and not is_kept_apart)
     # A small table's fifth is a poor guide, so each member stops and is measured by another.
+    # And a rare level's statistics need all its rows, which the members then have between them.
+    has_rare_levels = len(dataset) < _RARE_ROWS * max(dataset.schema.code_counts, default=0)
     may_take_turns = not (is_kept_apart or splitter.has_one_split or settings.init_model) and (
         recipe.refit or settings.quantiles
     )
-    if n_members > 2 and may_take_turns:
+    if may_take_turns and n_members > (1 if has_rare_levels else 2):
         return recipe, everything, list(islice(splitter.hold_outs(), n_members))
     return recipe, everything if recipe.refit else split[0], [split] * n_members
 
