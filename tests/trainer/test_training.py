@@ -183,6 +183,19 @@ def test_distilling_saves_a_smaller_network_that_has_learned(monkeypatch, caplog
     assert caplog.text.count("rows/s") == 2
 
 
+def test_the_student_of_best_learns_the_held_out_rows_only_after_it_is_measured(monkeypatch):
+    monkeypatch.setitem(_presets._MOST_EPOCHS, "student", 300)
+    random = np.random.default_rng(0)
+    x, noise = random.normal(size=(2, 400))
+    held = Splitter(support.load(pa.table({"x": x, "y": noise})).dataset, 0).hold_out()[1]
+    is_held = np.isin(np.arange(400), held)
+    table = pa.table({"x": x + 8 * is_held, "y": noise / 10 + np.where(is_held, -2, x)})
+    trained = support.train(table, preset="best", distill=True, folds=2, epochs=40)
+    facts = trained.graph.card.training
+    assert min(facts["metrics"]["rmse"], facts["teacher"]["metrics"]["rmse"]) > 1.5
+    assert np.median(support.predictor_of(trained).predict(table)[held]) < 0
+
+
 def test_calibration_finds_the_true_temperature():
     random = torch.Generator().manual_seed(0)
     logits = 2 * torch.randn(20_000, 3, generator=random)

@@ -26,8 +26,18 @@ _MOST_SWAPPED = 0.5
 _MOST_PASSES = 8  # over true labels, which with no mixup are soon learned by heart
 
 
-def distill(problem: Problem, teach: Teach, recipe: Recipe, split: Split, stage: Stage) -> Ensemble:
-    """`recipe.epochs` counts passes over as many rows as the training split has."""
+def distill(
+    problem: Problem,
+    teach: Teach,
+    recipe: Recipe,
+    split: Split,
+    stage: Stage,
+    teach_all: Teach | None = None,
+) -> Ensemble:
+    """`recipe.epochs` counts passes over as many rows as the training split has.
+
+    `teach` has not seen the validation rows. `teach_all` has, and leads the refit.
+    """
     training, validation = split
     network, examples = problem.start(recipe, training, stage.seed)
     labelled, chosen = _labelled(problem, teach, network, training, stage.part(stage.name, 0.3))
@@ -41,16 +51,20 @@ def distill(problem: Problem, teach: Teach, recipe: Recipe, split: Split, stage:
         first = stage.part(stage.name, 1 / sum(shares.values()))
         history = fit(problem, network, (labelled, chosen), judge, recipe, first)
         held_out_network, logits = network, network.predict(held.inputs)
-        if recipe.refit:  # the teacher has not seen these rows, so they come with their own labels
-            held_out_network = copy.deepcopy(network)
-            own = replace(held, targets=problem.objective.mixable(held.targets))
-            n_passes = REFIT_LENGTH * history.best_epoch
-            n_copies = min(len(chosen) / len(training), _MOST_PASSES / n_passes)
-            extra = np.resize(np.arange(len(held)), math.ceil(n_copies * len(held)))
-            rows = np.concatenate([chosen, len(labelled) + extra])
+        if recipe.refit:
+            held_out_network, refit = copy.deepcopy(network), stage.part(f"{stage.name}-refit", 1)
+            if teach_all:
+                everything, labelling = np.arange(len(examples)), refit.part(refit.name, 0.3)
+                labelled, rows = _labelled(problem, teach_all, network, everything, labelling)
+            else:  # the rows that the teacher has not seen come with their own labels
+                own = replace(held, targets=problem.objective.mixable(held.targets))
+                n_passes = REFIT_LENGTH * history.best_epoch
+                n_copies = min(len(chosen) / len(training), _MOST_PASSES / n_passes)
+                extra = np.resize(np.arange(len(held)), math.ceil(n_copies * len(held)))
+                rows = np.concatenate([chosen, len(labelled) + extra])
+                labelled = _joined([labelled, own])
             last = refit_recipe(recipe, history, len(chosen) / len(rows))
-            refit = stage.part(f"{stage.name}-refit", 1)
-            fit(problem, network, (_joined([labelled, own]), rows), None, last, refit)
+            fit(problem, network, (labelled, rows), None, last, refit)
     sample_logits = network.predict(problem.sample(examples))
     return Ensemble.of(
         problem, [Member(network, history, split, held_out_network, logits, sample_logits)]

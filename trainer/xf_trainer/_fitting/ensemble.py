@@ -107,6 +107,10 @@ class Ensemble:
     def is_refitted(self) -> bool:
         return self.members[0].network is not self.members[0].held_out_network
 
+    def before_refit(self) -> "Ensemble":
+        members = [replace(m, network=m.held_out_network) for m in self.members]
+        return replace(self, members=members)
+
     def held_out_shift(self) -> Tensor:
         problem, rows = self.problem, self.held_out
         targets, weights = problem.targets()[problem.tensor(rows)], problem.dataset.weights[rows]
@@ -230,7 +234,8 @@ def _train_member(
     held_out_network, logits = network, network.predict(held.examples.inputs)
     if recipe.refit:
         held_out_network = copy.deepcopy(network)
-        rows = np.concatenate([training, *[validation] * _REFIT_REPEATS])
+        others = np.setdiff1d(np.arange(len(examples)), training)
+        rows = np.concatenate([training, *[others] * _REFIT_REPEATS])
         last = refit_recipe(recipe, history, len(training) / len(rows))
         fit(problem, network, (examples, rows), None, last, stage.part(f"{stage.name}-refit", 1))
     sample_logits = network.predict(problem.sample(examples))

@@ -145,6 +145,8 @@ def _train(loaded: Loaded, progress: Progress, deadline: Deadline) -> Trained:
         recipe = tune(problem, recipe, split, settings, stage.part("tuning", 0.7))
     own_teacher, taught = None, dataset.teacher_outputs
     if teacher is None:
+        if settings.distill:  # a student that ends on all the rows needs a teacher that has too
+            recipe = replace(recipe, refit=_student_recipe(loaded, shape).refit)
         log_plan(recipe, splits, device)
         share = 0.6 if settings.distill else 1
         recipes = member_recipes(recipe, settings, len(splits))
@@ -155,12 +157,16 @@ def _train(loaded: Loaded, progress: Progress, deadline: Deadline) -> Trained:
         ensemble = ensemble.unbiased(rows)
         taught = None if taught is None else taught[ensemble.held_out]
     if settings.has_student:
-        own_teacher = ensemble if teacher is None else None
-        teach: Teach = own_teacher.outputs if own_teacher else fit_teacher(teacher, dataset, rows)
-        recipe, taught = student_recipe(settings, shape), teach(dataset.rows[split[1]])
-        recipe = replace(recipe, refit=recipe.refit and not dataset.n_given_for_validation)
+        own_teacher, recipe = ensemble if teacher is None else None, _student_recipe(loaded, shape)
+        teach, teach_all = (
+            _teaching(own_teacher, rows)
+            if own_teacher
+            else (fit_teacher(teacher, dataset, rows), None)
+        )
+        taught = teach(dataset.rows[split[1]])
         rows = np.arange(len(dataset)) if recipe.refit else rows
-        ensemble = distill(problem, teach, recipe, split, stage.part("student", 1)).unbiased(rows)
+        ensemble = distill(problem, teach, recipe, split, stage.part("student", 1), teach_all)
+        ensemble = ensemble.unbiased(rows)
 
     if (
         settings.threshold is not None
@@ -185,6 +191,18 @@ def _train(loaded: Loaded, progress: Progress, deadline: Deadline) -> Trained:
     if own_teacher:
         log_speeds(own_teacher, graph, rows, seed)
     return Trained(graph, weights, findings)
+
+
+def _student_recipe(loaded: Loaded, shape: Shape) -> Recipe:
+    recipe = student_recipe(loaded.settings, shape)
+    return replace(recipe, refit=recipe.refit and not loaded.dataset.n_given_for_validation)
+
+
+def _teaching(teacher: Ensemble, rows: Integers) -> tuple[Teach, Teach | None]:
+    """What it says after its training `rows` alone, and after all the rows if it has had them."""
+    if teacher.is_refitted:
+        return teacher.before_refit().unbiased(rows).outputs, teacher.outputs
+    return teacher.outputs, None
 
 
 def _leaving_time_to_finish(deadline: Deadline) -> Deadline:
