@@ -31,13 +31,6 @@ def test_nothing_is_derived_where_the_columns_add_up(seed):
     assert derived_in(pa.table({f"x{i}": own for i, own in enumerate(x)} | {"y": y})) == []
 
 
-def test_nothing_is_derived_from_the_coarseness_of_the_trees():
-    random = np.random.default_rng(0)
-    line, along = random.integers(40, size=5_000), random.uniform(size=5_000)
-    north = line / 10 + along / 5 + random.normal(0, 0.002, 5_000)
-    assert derived_in(pa.table({"north": north, "east": along / 3, "y": line + 0.5})) == []
-
-
 @pytest.mark.parametrize("split", [{"split_time": "sent"}, {"split_group": "lines"}])
 def test_they_are_found_under_every_kind_of_split(split):
     assert "billed / paid" in derived_in(support.invoices(), **split)

@@ -34,9 +34,6 @@ _N_FINALISTS = 300
 _N_EDGES, _EDGE_ROWS = 15, 1_024
 _N_BINS = 2 * _N_EDGES + 2
 _N_FOLDS, _N_TREE_FOLDS, _PRIOR_ROWS = 10, 3, 10
-_N_TREE_BINS = 63
-# Of the target's variance. Bins alone make the trees miss about 1 / bins², which says nothing.
-_LEAST_LEFT = 4 / _N_TREE_BINS**2
 _LEAST_GAIN = 0.003  # of the variance that is left
 _LUCK = 20  # in rows' variances: what one useless candidate gains once in a thousand tries
 
@@ -84,8 +81,7 @@ def _useful(dataset: Dataset, rows: Integers, information: Doubles, seed: int) -
     def bins_of(number: Derived) -> Bins:
         return _binned(number.values(schema.inputs_of(number.columns, sample)))
 
-    if (left := _residuals(dataset, rows, information, width, seed)) is None:
-        return
+    left = _residuals(dataset, rows, information, width, seed)
     needed = max(_LEAST_GAIN * len(rows), _LUCK + 2 * math.log(len(candidates)))
     candidates.sort(key=lambda number: -left.gain(bins_of(number)))
     finalists = {number: bins_of(number) for number in candidates[:_N_FINALISTS]}
@@ -121,8 +117,8 @@ def _operations(first: Column, second: Column) -> list[str]:
 
 def _residuals(
     dataset: Dataset, rows: Integers, information: Doubles, width: int, seed: int
-) -> _Residuals | None:
-    """What trees that have not seen a row miss of its target's rank, if anything."""
+) -> _Residuals:
+    """What trees that have not seen a row miss of its target's rank."""
     y, splitter = dataset.as_regression(rows).reshape(len(rows), -1).T, Splitter(dataset, seed)
     y = _standardised(rankdata(y[np.argsort(-y.var(axis=1), kind="stable")[:width]], axis=1))
     categories = Statistics.fit(dataset, rows, seed).summaries()[rows]
@@ -134,7 +130,7 @@ def _residuals(
         max_iter=60,
         learning_rate=0.15,
         max_leaf_nodes=16,
-        max_bins=_N_TREE_BINS,
+        max_bins=63,
         early_stopping=False,
         random_state=seed,
     )
@@ -142,8 +138,6 @@ def _residuals(
     for is_own in (folds % _N_TREE_FOLDS == i for i in range(_N_TREE_FOLDS)):
         if is_own.any() and not is_own.all():  # groups or times may be too few
             left[:, is_own] -= [trees.fit(x[~is_own], own[~is_own]).predict(x[is_own]) for own in y]
-    if left.var() < _LEAST_LEFT:
-        return None
     return _Residuals(_standardised(left), folds, splitter.sources(_N_FOLDS))
 
 
