@@ -129,7 +129,7 @@ def test_the_mixup_fades_only_on_a_clean_target():
     clean, noisy = (
         support.train(pa.table({"x": x, "y": x + random.normal(0, noise, 500)})) for noise in (0, 1)
     )
-    assert clean.findings.histories[0].strength < 0.1
+    assert clean.findings.histories[0].strength < 0.001
     assert noisy.findings.histories[0].strength == 1
 
 

@@ -140,9 +140,10 @@ def _strength(loss: float, constant: float) -> float:
     """A mixed label is a noisy one. That regularises a noisy target, but swamps a clean one.
 
     So the mixup fades as the share of the target that is left unexplained falls from three quarters
-    to a quarter.
+    to a quarter. A trace stays, but never one whose noise would outweigh what is left to learn.
     """
-    return min(max(2 * loss / constant - 0.5, 0.02), 1.0) if constant > 0 else 1.0
+    left = loss / constant if constant > 0 else 1.0
+    return min(max(2 * left - 0.5, min(3 * left, 0.02)), 1.0)
 
 
 class _Pace:
