@@ -18,6 +18,7 @@ from xf_export._engines.fused import compile_kernel, has_known_launch, pack_fuse
 from xf_export._onnx.verify import evaluator
 from xf_runtime._encoding.encoder import Encoder
 from xf_runtime._format.graph_file import GraphFile
+from xf_runtime._format.probes import TOLERANCES
 from xf_runtime._tables.batch import Batch, Source
 from xf_trainer._data.crossing import _MOST_CROSSES
 from xf_trainer._data.deriving import _MOST_DERIVED
@@ -75,7 +76,7 @@ def test_the_kernel_matches_the_graph(folders, name):
     expected = evaluator(graph.content)({key: cells for key, cells in rows.items() if cells.size})
     found = np.load(folders / name / "interpreted.npy")
     assert found.shape == expected.shape
-    assert graph.card.outputs.error(found, expected) < 3e-3
+    assert graph.card.outputs.error(found, expected) < TOLERANCES["fp16"] / 2
 
 
 @pytest.mark.parametrize("name", support.JOBS)
