@@ -18,7 +18,9 @@ def test_they_are_shaps(n_columns, tolerance):
     def log_odds(rows):
         return np.diff(np.log(predictor.predict_proba(rows).astype(float)))[:, 0]
 
-    expected = shap.ExactExplainer(log_odds, trained.graph.background().numbers)(x[:10])
+    assert trained.graph.card.schema.derived  # which must follow their columns
+    background = trained.graph.background().numbers[:, :n_columns]
+    expected = shap.ExactExplainer(log_odds, background)(x[:10])
     base, *found = predictor.explain(x[:10]).columns
     np.testing.assert_allclose(base, expected.base_values, atol=1e-6)
     assert np.linalg.norm(np.array(found).T - expected.values) <= tolerance * np.linalg.norm(
