@@ -23,6 +23,7 @@ _ROWS_PER_BLOCK = 2**13
 _MOST_MIXED_CELLS = 2**22
 _MOST_MIXED_PER_REAL = 20
 _MOST_SWAPPED = 0.5
+_LABELLING_SHARE = 0.3  # of the time left
 _MOST_PASSES = 8  # over true labels, which with no mixup are soon learned by heart
 
 
@@ -40,7 +41,7 @@ def distill(
     """
     training, validation = split
     network, examples = problem.start(recipe, training, stage.seed)
-    labelled, chosen = _labelled(problem, teach, network, training, stage.part(stage.name, 0.3))
+    labelled, chosen = _labelled(problem, teach, network, training, stage)
     judge = Validation.of(problem, validation, examples)
     held = judge.examples
     recipe = replace(recipe, epochs=max(recipe.epochs * len(training) / len(chosen), 0.001))
@@ -54,8 +55,8 @@ def distill(
         if recipe.refit:
             held_out_network, refit = copy.deepcopy(network), stage.part(f"{stage.name}-refit", 1)
             if teach_all:
-                everything, labelling = np.arange(len(examples)), refit.part(refit.name, 0.3)
-                labelled, rows = _labelled(problem, teach_all, network, everything, labelling)
+                everything = np.arange(len(examples))
+                labelled, rows = _labelled(problem, teach_all, network, everything, refit)
             else:  # the rows that the teacher has not seen come with their own labels
                 own = replace(held, targets=problem.objective.mixable(held.targets))
                 n_passes = REFIT_LENGTH * history.best_epoch
@@ -75,6 +76,7 @@ def _labelled(
     problem: Problem, teach: Teach, network: ExcelFormer, training: Integers, stage: Stage
 ) -> tuple[Examples, Integers]:
     """Real and mixed rows with the teacher's predictions, and which of them make an epoch."""
+    deadline = stage.deadline.share(_LABELLING_SHARE)
     dataset, random = problem.dataset, np.random.default_rng(stage.seed)
     n_mixed = min(_MOST_MIXED_PER_REAL * len(training), _MOST_MIXED_CELLS // len(problem.order))
     real = np.array_split(random.permutation(training), -(-len(training) // _ROWS_PER_BLOCK))
@@ -84,7 +86,7 @@ def _labelled(
     ]
     blocks: list[Examples] = []
     for i, own in enumerate(real + mixed):
-        if blocks and not stage.deadline.seconds_left:
+        if blocks and not deadline.seconds_left:
             break
         rows = dataset.rows[own]
         if i >= len(real):

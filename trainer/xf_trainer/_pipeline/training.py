@@ -144,9 +144,10 @@ def _train(loaded: Loaded, progress: Progress, deadline: Deadline) -> Trained:
 
         recipe = tune(problem, recipe, split, settings, stage.part("tuning", 0.7))
     own_teacher, taught = None, dataset.teacher_outputs
+    student = _student_recipe(loaded, shape) if settings.has_student else None
     if teacher is None:
-        if settings.distill:  # a student that ends on all the rows needs a teacher that has too
-            recipe = replace(recipe, refit=_student_recipe(loaded, shape).refit)
+        if student:  # one that ends on all the rows needs a teacher that has too
+            recipe = replace(recipe, refit=student.refit)
         log_plan(recipe, splits, device)
         share = 0.6 if settings.distill else 1
         recipes = member_recipes(recipe, settings, len(splits))
@@ -156,14 +157,13 @@ def _train(loaded: Loaded, progress: Progress, deadline: Deadline) -> Trained:
             ensemble = Ensemble.of(problem, ensemble.members, among=split[1])
         ensemble = ensemble.unbiased(rows)
         taught = None if taught is None else taught[ensemble.held_out]
-    if settings.has_student:
-        own_teacher, recipe = ensemble if teacher is None else None, _student_recipe(loaded, shape)
-        teach, teach_all = (
-            _teaching(own_teacher, rows)
-            if own_teacher
-            else (fit_teacher(teacher, dataset, rows), None)
-        )
-        taught = teach(dataset.rows[split[1]])
+    if student:
+        if teacher is None:
+            own_teacher = ensemble
+            teach, teach_all = _teaching(own_teacher, rows)
+        else:
+            teach, teach_all = fit_teacher(teacher, dataset, rows), None
+        recipe, taught = student, teach(dataset.rows[split[1]])
         rows = np.arange(len(dataset)) if recipe.refit else rows
         ensemble = distill(problem, teach, recipe, split, stage.part("student", 1), teach_all)
         ensemble = ensemble.unbiased(rows)
