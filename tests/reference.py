@@ -65,13 +65,17 @@ def diam(x, tensors, n_heads):
 def logits(card, shared, tensors, numbers, codes):
     network = card["architecture"]
     z = embed(card, shared, under("embedding.", tensors), numbers, codes)
+    z, trailing = np.split(z, [network.get("n_leading", len(z))])
     for i in range(network["n_layers"]):
         z = z + diam(layer_norm(z), under(f"layers.{i}.diam.", tensors), network["n_heads"])
         x, aium = layer_norm(z), under(f"layers.{i}.aium.", tensors)
         z = z + np.tanh(linear(x, aium, "gate")) * linear(x, aium, "update")
-    head = under("head.", tensors)
+    head, z = under("head.", tensors), np.vstack([z, trailing])
     x = z.T if network["head"] == "paper" else (head["pools"] * z).sum(1).ravel() / np.sqrt(len(z))
-    hidden = linear(x, head, "hidden")
+    hidden = linear(x, head, "hidden") if network.get("hidden_layer", True) else x
+    for i in range(network.get("n_blocks", 0)):
+        inner = linear(layer_norm(hidden), head, f"blocks.{i}.inner")
+        hidden = hidden + linear(inner / (1 + np.exp(-inner)), head, f"blocks.{i}.outer")
     hidden = np.where(hidden > 0, hidden, hidden * head["slope"]).T
     found = (hidden @ head["output.weight"].T).ravel() + head["output.bias"]
     return found + ramps(card, shared, under("ramps.", tensors), numbers, hidden)

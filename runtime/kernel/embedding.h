@@ -49,24 +49,31 @@ XF_INLINE Place locate_number(Floats x, const float* knots) {
     return {is_missing ? int32_t{kKnots} + Integers{} : slot, (x - knot) / width};
 }
 
-inline void locate(const XfNetwork& network, const XfRows& rows, int64_t first_row, Place* places) {
-    const auto n_rows = static_cast<int>(smaller(rows.n_rows - first_row, kLanes));
+// Writes [blocks, f] places, for `n_rows` rows from `first_row`.
+inline void locate(const XfNetwork& network, const XfRows& rows, int64_t first_row, int64_t n_rows,
+                   Place* places) {
     const auto* order = static_cast<const int32_t*>(network.order.data);
     const auto* starts = static_cast<const int32_t*>(network.starts.data);
+    const auto* knots = static_cast<const float*>(network.knots.data);
     for (int64_t token = 0; token < network.order.size; ++token) {
         const int64_t input = order[token];
-        Place place{};
-        if (input < network.n_numbers) {
-            place =
-                locate_number(read_column<Floats, float>(rows.numbers, first_row, n_rows, input),
-                              static_cast<const float*>(network.knots.data) + input * kKnotsSize);
-        } else {
-            const auto codes = read_column<Integers, int32_t>(rows.codes, first_row, n_rows,
-                                                              input - network.n_numbers);
-            const Integers is_known = (codes >= 0) & (codes < starts[input + 1] - starts[input]);
-            place.slot = is_known ? codes : kUnseenCode + Integers{};
+        for (int64_t row = 0; row < n_rows; row += kLanes) {
+            const auto n = static_cast<int>(smaller(n_rows - row, kLanes));
+            Place place{};
+            if (input < network.n_numbers) {
+                place = locate_number(
+                    read_column<Floats, float>(rows.numbers, first_row + row, n, input),
+                    knots + input * kKnotsSize);
+            } else {
+                const auto codes = read_column<Integers, int32_t>(rows.codes, first_row + row, n,
+                                                                  input - network.n_numbers);
+                const Integers is_known =
+                    (codes >= 0) & (codes < starts[token + 1] - starts[token]);
+                place.slot = is_known ? codes : kUnseenCode + Integers{};
+            }
+            places[row / kLanes * network.order.size + token] = {place.slot + starts[token],
+                                                                 place.fraction};
         }
-        places[token] = {place.slot + starts[input], place.fraction};
     }
 }
 

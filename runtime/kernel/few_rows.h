@@ -52,13 +52,13 @@ XF_APART inline void attend_in_lanes(const Head head, int t, int64_t first, int6
     }
 }
 
-// Adds a group's first `n_tokens` tokens to the pools of the row, which is lane `row` of the block.
-inline void pool_lanes(const Group* z, const float* pools, int64_t d, int64_t n_tokens, int64_t row,
-                       Group* pooled) {
-    for (int64_t k = 0; k < n_tokens; ++k, pools += 2 * d) {
-        for (int64_t i = 0; i < 2 * d; ++i) {
-            pooled[i].token[0][row] += token_at(z + i / 2, 0, k) * pools[i];
-        }
+// Adds a group's first `n_tokens` tokens to one pool of the row, which is lane `row` of the block.
+// The tokens' weights are `step` apart.
+inline void pool_lanes(const Group* z, const float* weights, int64_t step, int64_t d,
+                       int64_t n_tokens, int64_t row, Group* pooled) {
+    for (int64_t k = 0; k < n_tokens; ++k, weights += step) {
+        for (int64_t i = 0; i < d; ++i)
+            pooled[i].token[0][row] += token_at(z + i, 0, k) * weights[i];
     }
 }
 

@@ -55,12 +55,22 @@ bool holds(const XfMatrix& matrix, int64_t n_rows, int64_t n_columns) {
                  (n_rows - 1) * matrix.row_step + (n_columns - 1) * matrix.column_step + 1);
 }
 
+// For an XfNetwork or an XfMember whose other sizes have been checked.
+template <typename Sizes>
+bool has_valid_head(const Sizes& sizes) {
+    return within(sizes.n_leading, 0, sizes.n_numbers + sizes.n_categories) &&
+           (sizes.n_leading == 0) == (sizes.n_layers == 0) &&
+           within(sizes.n_pools, 1, kMostCount) && within(sizes.d_hidden, 1, kMostWidth) &&
+           within(sizes.n_blocks, 0, kMostCount) && within(sizes.has_hidden_layer, 0, 1) &&
+           (sizes.has_hidden_layer != 0 || sizes.d_hidden == sizes.n_pools * sizes.d_model);
+}
+
 bool has_valid_sizes(const XfNetwork& network) {
     return within(network.n_numbers, 0, kMostWidth) &&
            within(network.n_categories, network.n_numbers == 0 ? 1 : 0, kMostWidth) &&
-           within(network.n_members, 1, kMostCount) && within(network.n_layers, 1, kMostCount) &&
+           within(network.n_members, 1, kMostCount) && within(network.n_layers, 0, kMostCount) &&
            within(network.n_heads, 1, kMostCount) && within(network.d_model, 1, kMostWidth) &&
-           network.d_model % network.n_heads == 0 && within(network.d_hidden, 1, kMostWidth) &&
+           network.d_model % network.n_heads == 0 && has_valid_head(network) &&
            within(network.n_outputs, 1, kMostWidth) &&
            within(network.precision, XF_FP32, XF_INT16) &&
            within(network.link, XF_IDENTITY, XF_ORDERED) &&
@@ -77,7 +87,7 @@ bool has_valid_indices(const XfNetwork& network) {
     for (int64_t i = 0; i < f; ++i) {
         const int64_t n_slots = int64_t{starts[i + 1]} - starts[i];
         const bool has_slots =
-            i < network.n_numbers ? n_slots == kKnots + 1 : n_slots > kUnseenCode;
+            order[i] < network.n_numbers ? n_slots == kKnots + 1 : n_slots > kUnseenCode;
         const int64_t n_allowed = i < f - network.n_monotone ? f : network.n_numbers;
         if (!has_slots || !within(order[i], 0, n_allowed - 1)) return false;
     }

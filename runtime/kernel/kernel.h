@@ -25,13 +25,17 @@ struct XfMatrix {
 };
 
 struct XfNetwork {
-    int64_t n_numbers, n_categories, n_members, n_layers, n_heads, d_model, d_hidden, n_outputs;
+    int64_t n_numbers, n_categories, n_members;
+    int64_t n_leading;  // so many of the first tokens go through the layers
+    int64_t n_layers, n_heads, d_model, n_pools;
+    int64_t has_hidden_layer;  // without one, the pooled sums are the head's d_hidden inputs
+    int64_t d_hidden, n_blocks, n_outputs;
     int64_t precision, link;
     int64_t looks_up_first_layer;
     int64_t n_monotone;  // so many of the last tokens are numbers with ramps
     int64_t exposure;    // the number that multiplies the outputs, or -1
     XfArray order;    // int32 [f]: the input that each token comes from, numbers before categories
-    XfArray starts;   // int32 [f + 1]: each input's first slot in the embedding table
+    XfArray starts;   // int32 [f + 1]: each token's first slot in the embedding table
     XfArray knots;    // float, for each number: see layout.h
     XfArray weights;  // float, for each member: see layout.h
 };

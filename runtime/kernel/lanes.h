@@ -1,4 +1,4 @@
-// Vectors. In scoring, each lane holds a row of the table.
+// Vectors. In scoring's layers and head, each lane holds a row of the table.
 //
 // In scoring no arithmetic ever crosses lanes, and every lane takes the same steps in the same
 // order. That is why a row's result does not depend on its place or its neighbours, to the last
@@ -26,6 +26,8 @@ constexpr int kLanes = 4, kGroup = 4;
 #else
 constexpr int kLanes = 4, kGroup = 2;
 #endif
+
+constexpr int kRegisters = kGroup == 4 ? 32 : 16;
 
 using Floats = float __attribute__((vector_size(4 * kLanes)));
 using Integers = int32_t __attribute__((vector_size(4 * kLanes)));
@@ -68,6 +70,14 @@ XF_INLINE Floats load(const float* start) {
     return values;
 }
 
+// Read from memory, where a subscript might load the whole vector and then pick from it.
+template <typename Element, typename Vector>
+XF_INLINE Element lane_of(const Vector& vector, int64_t lane) {
+    Element value;
+    __builtin_memcpy(&value, reinterpret_cast<const char*>(&vector) + 4 * lane, sizeof value);
+    return value;
+}
+
 XF_INLINE void store(float* start, Floats values) {
     __builtin_memcpy(start, &values, sizeof values);
 }
@@ -103,6 +113,11 @@ XF_INLINE Floats tanh(Floats x) {
     const Floats below =
         (((y + 9.18774611e2F) * y + 8.91936784e4F) * y + 1.71564496e6F) * y + 3.70397713e6F;
     return x * above / below;
+}
+
+XF_INLINE Floats sigmoid(Floats x) {
+    constexpr float kSaturated = 40;  // in base 2
+    return 1 / (1 + exp2(minimum(maximum(x * -kLog2E, splat(-kSaturated)), splat(kSaturated))));
 }
 
 // The lane of (a, b) from which each lane of a transposition's step comes. A step of 1 or 2 stays

@@ -12,13 +12,12 @@ namespace {
 // keeps the order of its inputs, however it rounds.
 inline void add_ramps(const XfNetwork& network, const Layout& at, const float* weights,
                       const Place* places, Group* logits, int64_t block) {
-    const auto* order = static_cast<const int32_t*>(network.order.data);
     const auto* starts = static_cast<const int32_t*>(network.starts.data);
     Group* shifts = logits + network.n_outputs;
     for (int64_t i = 0; i < network.n_monotone; ++i) {
         const int64_t token = at.n_features - network.n_monotone + i;
         const Place& place = places[token];
-        const int64_t offset = i * (kKnots + 1) - starts[order[token]];
+        const int64_t offset = i * (kKnots + 1) - starts[token];
         for (int64_t h = 0; h < kRamps; ++h) {
             Floats below{};
             Floats above{};

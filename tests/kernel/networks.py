@@ -7,12 +7,13 @@ import numpy as np
 
 from tests import reference
 from xf_export._architectures.checkpoint import Checkpoint
+from xf_export._architectures.folding import fold_tensors
 from xf_export._architectures.native import kernel_tensors
-from xf_export._architectures.v1 import fold_v1
 from xf_runtime._backends.native import packing
 from xf_runtime._backends.native.packing import pack_network
 from xf_runtime._base.arrays import Encoded
-from xf_runtime._format.card import Architecture, Card, Reference
+from xf_runtime._format.architecture import Architecture
+from xf_runtime._format.card import Card, Reference
 from xf_runtime._format.probes import Probes
 from xf_runtime._format.schema import Column, Schema, Target
 
@@ -46,7 +47,7 @@ def network(seed):
     n_numbers = [f, 0, f // 2, f - 1, f][seed % 5]
     n_heads, d_head = [(2, 16), (1, 16), (4, 16), (3, 5), (1, 9), (8, 1), (2, 12)][seed % 7]
     n_classes = int(random.choice([0, 0, 2, 3, 9, 37]))
-    net = Architecture(n_heads * d_head, n_heads, 1 + seed % 3, "pooled", True, True, 1 + seed % 2)
+    net, d_hidden = _shape(random, seed, f, n_heads, n_heads * d_head)
     columns = [Column(f"x{i}", "number") for i in range(n_numbers)]
     for i, n_levels in enumerate(random.integers(1, 30, f - n_numbers)):
         columns.append(Column(f"c{i}", "category", levels=tuple(map(str, range(n_levels)))))
@@ -56,7 +57,7 @@ def network(seed):
     if seed >= _FIRST_WITH_A_JOB:
         schema = _with_a_job(schema, seed)
 
-    tensors = _tensors(random, schema, net)
+    tensors = _tensors(random, schema, net, d_hidden)
     rows = _rows(random, schema, tensors["number_knots"], 70 if f < 10 else 19)
     order = (
         *(i for i in random.permutation(f).tolist() if i not in schema.monotone),
@@ -67,7 +68,32 @@ def network(seed):
     unused = Reference([], [], [], [], []), Probes(rows[:0], np.zeros(0))
     card = Card(schema, net, order, (), *unused, {}, "", 3)
     expected = reference.predict(card.to_json(), tensors, rows.numbers, rows.codes)
-    return Network(fold_v1(card, tensors), seed % 4 > 0, rows, expected)
+    return Network(fold_tensors(card, tensors), seed % 4 > 0, rows, expected)
+
+
+def _shape(random, seed, f, n_heads, d):
+    """The architecture, and its head's width. Every fourth is that of architecture 1."""
+    n_leading, n_pools, n_blocks, has_hidden_layer = f, 2, 0, True
+    if seed % 4 != 1:
+        n_leading = min(int(random.choice([0, 1, 4, 4, 6, 19])), f)
+        n_pools, n_blocks = int(random.integers(1, 7)), int(random.integers(0, 3))
+        has_hidden_layer = not n_blocks or seed % 3 == 0
+    d_hidden = int(random.choice([8, 13, 64])) if has_hidden_layer else n_pools * d
+    net = Architecture(
+        d_model=d,
+        n_heads=n_heads,
+        n_layers=1 + seed % 3 if n_leading else 0,
+        head="pooled",
+        has_lookup=True,
+        masked=True,
+        n_members=int(random.integers(1, 3)),
+        n_leading=n_leading,
+        n_pools=n_pools,
+        has_hidden_layer=has_hidden_layer,
+        n_blocks=n_blocks,
+        d_block=d_hidden if n_blocks else 0,
+    )
+    return net, d_hidden
 
 
 def _with_a_job(schema, seed):
@@ -86,10 +112,9 @@ def _with_a_job(schema, seed):
     return Schema(tuple(columns), target)
 
 
-def _tensors(random, schema, net):
+def _tensors(random, schema, net, d_hidden):
     f, d, n_numbers = len(schema.features), net.d_model, schema.n_numbers
     n_codes = sum(2 + len(column.levels) for column in schema.categorical)
-    d_hidden = int(random.choice([8, 13, 64]))
     n_logits = schema.target.outputs.n_logits
 
     def normal(*shape, scale=1.0):
@@ -112,10 +137,14 @@ def _tensors(random, schema, net):
             "embedding.number_offsets": normal(n_numbers, 65, d),
             "embedding.category_offsets": normal(5, d),
             "embedding.category_rows": random.integers(0, 5, n_codes),
-            "head.pools": normal(2, f, d),
+            "head.pools": normal(net.n_pools, f, d),
             "head.slope": normal(1),
         }
-        linears = {"head.hidden": (d_hidden, 2 * d), "head.output": (n_logits, d_hidden)}
+        linears = {"head.output": (n_logits, d_hidden)}
+        if net.has_hidden_layer:
+            linears["head.hidden"] = (d_hidden, net.n_pools * d)
+        for j in range(net.n_blocks):
+            linears |= {f"head.blocks.{j}.{n}": (d_hidden, d_hidden) for n in ("inner", "outer")}
         if schema.monotone:
             linears |= dict.fromkeys(("ramps.shift", "ramps.scale"), (16, d_hidden))
             own["ramps.table"] = normal(len(schema.monotone), 65, 16)

@@ -1,7 +1,8 @@
-"""Stored weights of each architecture version, folded into plain arrays."""
+"""Stored weights, folded into plain arrays."""
 
 from xf_export._architectures.checkpoint import (
     LAYER_NORM_EPSILON,
+    Block,
     Checkpoint,
     Head,
     Layer,
@@ -11,5 +12,5 @@ from xf_export._architectures.checkpoint import (
     Slots,
     search_tables,
 )
+from xf_export._architectures.folding import fold, read_checkpoint
 from xf_export._architectures.native import kernel_tensors
-from xf_export._architectures.versions import fold, read_checkpoint

@@ -41,9 +41,18 @@ class Layer:
 
 
 @dataclass(frozen=True)
+class Block:
+    """A residual block of the head: two linear layers around a SiLU, on a normalised input."""
+
+    inner: Linear
+    outer: Linear
+
+
+@dataclass(frozen=True)
 class Head:
     pools: Doubles | None  # [n_pools, f, d], with their 1 / sqrt(f); None for the paper's head
-    hidden: Linear
+    hidden: Linear | None
+    blocks: list[Block]
     slope: float
     output: Linear  # includes the temperature, and the mean over members
 

@@ -20,7 +20,9 @@ def kernel_tensors(checkpoint: Checkpoint) -> dict[str, NDArray[Any]]:
     for i, member in enumerate(checkpoint.members):
         head = member.head
         own: dict[str, Any] = {"table": member.table, "pools": head.pools, "slope": head.slope}
-        linears = {"hidden": head.hidden, "output": head.output}
+        linears = ({"hidden": head.hidden} if head.hidden else {}) | {"output": head.output}
+        for j, block in enumerate(head.blocks):
+            linears |= {f"blocks.{j}.inner": block.inner, f"blocks.{j}.outer": block.outer}
         if ramps := member.ramps:
             own |= {"ramps.table": ramps.table, "ramps.weight": ramps.weight}
             linears |= {"ramps.shift": ramps.shift, "ramps.scale": ramps.scale}

@@ -19,8 +19,9 @@ _ACTIVATION_BYTES = 2**29
 
 def batch_limit(card: Card, requested: int | None) -> int:
     """The largest batch of the optimisation profile: the one asked for, or one that suits."""
-    f, net = len(card.order), card.architecture
-    largest_tensor = f * max(net.d_model, net.n_heads * max(f, 16))
+    net = card.architecture
+    scores = net.n_heads * net.n_leading * max(net.n_leading, 16)
+    largest_tensor = max(net.n_pools * len(card.order) * net.d_model, scores, net.d_block)
     limit = min(_MOST_ROWS, _MOST_ELEMENTS // largest_tensor)
     if requested is None:
         fitting = max(min(_ACTIVATION_BYTES // card.bytes_per_row, limit), 1)

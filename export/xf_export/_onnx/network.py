@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from xf_export._architectures import LAYER_NORM_EPSILON, Checkpoint, Head, Layer, Member
+from xf_export._architectures import LAYER_NORM_EPSILON, Block, Checkpoint, Head, Layer, Member
 from xf_export._onnx.builder import Builder, Value
 from xf_export._onnx.preprocessing import SlotPlaces
 from xf_export._onnx.ramps import ramp_logits
@@ -14,10 +14,10 @@ from xf_runtime._base import Doubles
 
 # Finite in fp16, with room to add a score, and so low that its exponential is exactly zero.
 MASKED = -30_000.0
-# TensorRT fuses attention only from this head width up. Below so many features, padding narrower
+# TensorRT fuses attention only from this head width up. Below so many tokens, padding narrower
 # heads with zeros costs more than fusing saves.
 _FUSED_HEAD_WIDTH = 16
-_FEWEST_FEATURES_TO_PAD = 17
+_FEWEST_TOKENS_TO_PAD = 17
 # Seven bits: without VNNI, x86 adds pairs of 8-bit products in 16 bits, which would saturate.
 _LARGEST_WEIGHT = 63
 
@@ -40,20 +40,35 @@ class Network:
         self._g, self._precision, self._ranges = g, precision, ranges
         self._dtype = np.float16 if precision == "fp16" else np.float32
         self._net = net = checkpoint.card.architecture
-        self._f, self._d, self._h = len(checkpoint.card.order), net.d_model, net.n_heads
+        self._f, self._k = len(checkpoint.card.order), net.n_leading
+        self._d, self._h = net.d_model, net.n_heads
 
     def logits(self, member: Member, places: SlotPlaces) -> Value:
         """float32 [batch, n_logits]."""
-        z = self._swapped(self._embed(member, places), -1, self._f)
-        for layer in member.layers:
-            z = self._g.op("Add", z, self._diam(layer, self._normalise(z)))
-            z = self._g.op("Add", z, self._aium(layer, self._normalise(z)))
-        hidden, logits = self._head(member.head, self._swapped(z, self._f, -1))
+        g, k, z = self._g, self._k, self._embed(member, places)
+        if k == self._f:
+            z = self._layers(member.layers, z)
+        elif k:
+            leading, trailing = (
+                g.op("Slice", z, *(g.constant([i], np.int64) for i in (start, end, 1)))
+                for start, end in ((0, k), (k, self._f))
+            )
+            leading = g.reshape(self._layers(member.layers, leading), -1, k, self._d)
+            z = g.join([leading, trailing], 1)
+        hidden, logits = self._head(member.head, z)
         if member.ramps is None:
             return logits
         return self._g.op(
             "Add", logits, ramp_logits(self._g, self.checkpoint, member.ramps, hidden, places)
         )
+
+    def _layers(self, layers: list[Layer], z: Value) -> Value:
+        """The leading tokens, from [batch, n_leading, d] to [batch * n_leading, d]."""
+        z = self._swapped(z, -1, self._k)
+        for layer in layers:
+            z = self._g.op("Add", z, self._diam(layer, self._normalise(z, self._d)))
+            z = self._g.op("Add", z, self._aium(layer, self._normalise(z, self._d)))
+        return self._swapped(z, self._k, -1)
 
     def _swapped(self, z: Value, *shape: int) -> Value:
         """Into or out of the layers' order: by feature and then row, except in fp16."""
@@ -80,10 +95,13 @@ class Network:
         gate = g.op("Tanh", g.op("Add", g.op("Mul", x, w1), b1))
         return g.op("Mul", gate, g.op("Add", g.op("Mul", x, w2), b2))
 
-    def _normalise(self, z: Value) -> Project:
-        """The operator takes its statistics in fp32, whatever the type of its input."""
-        g, ones = self._g, self._constant(np.ones(self._d))
-        x = g.op("LayerNormalization", z, ones, epsilon=LAYER_NORM_EPSILON)
+    def _normalise(self, z: Value, width: int) -> Project:
+        """In fp32: TensorRT takes the statistics in the input's type, and fp16 would overflow."""
+        g, ones = self._g, self._g.constant(np.ones(width), np.float32)
+        x = g.op(
+            "LayerNormalization", self._convert(z, np.float32), ones, epsilon=LAYER_NORM_EPSILON
+        )
+        x = self._convert(x, self._dtype)
         self.normalised.append(x)
         if self._precision == "int8":
             return self._quantised(x, *self._ranges[len(self.normalised) - 1])
@@ -132,13 +150,13 @@ class Network:
 
     def _attend(self, queries: Value, keys: Value, values: Value) -> Value:
         """The keys come transposed."""
-        g, mask = self._g, np.triu(np.full((self._f, self._f), MASKED * self._net.masked), 1)
+        g, mask = self._g, np.triu(np.full((self._k, self._k), MASKED * self._net.masked), 1)
         scores = g.op("Add", g.op("MatMul", queries, keys), self._constant(mask))
         return g.op("MatMul", g.op("Softmax", scores, axis=-1), values)
 
     def _heads_in_place(self, layer: Layer, project: Project) -> Value:
         """With the features outermost, onnxruntime folds these transposes into its products."""
-        g, shape = self._g, (self._f, -1, self._net.d_head)
+        g, shape = self._g, (self._k, -1, self._net.d_head)
         queries, keys, values = (
             g.op("Transpose", g.reshape(project(*projection), *shape), perm=order)
             for projection, order in zip(
@@ -149,9 +167,9 @@ class Network:
         return g.reshape(mixed, -1, self._d)
 
     def _heads_together(self, layer: Layer, project: Project) -> Value:
-        """As [batch, heads, f, width], the form that TensorRT fuses."""
-        g, f, h, d_head = self._g, self._f, self._h, self._net.d_head
-        is_padded = self._precision == "fp16" and f >= _FEWEST_FEATURES_TO_PAD
+        """As [batch, heads, tokens, width], the form that TensorRT fuses."""
+        g, k, h, d_head = self._g, self._k, self._h, self._net.d_head
+        is_padded = self._precision == "fp16" and k >= _FEWEST_TOKENS_TO_PAD
         width = max(d_head, _FUSED_HEAD_WIDTH * is_padded)
 
         def widen(array: Doubles) -> Doubles:
@@ -162,7 +180,7 @@ class Network:
 
         def heads(weight: Doubles, bias: Doubles | None, *order: int) -> Value:
             tokens = project(widen(weight), None if bias is None else widen(bias))
-            return g.op("Transpose", g.reshape(tokens, -1, f, h, width), perm=order)
+            return g.op("Transpose", g.reshape(tokens, -1, k, h, width), perm=order)
 
         query, key, value = layer.projections
         mixed = self._attend(
@@ -178,10 +196,17 @@ class Network:
         gate = self._g.op("Tanh", project(layer.gate.weight, layer.gate.bias))
         return self._g.op("Mul", gate, project(layer.update.weight, layer.update.bias))
 
+    def _block(self, block: Block, stream: Value) -> Value:
+        g, inner = self._g, block.inner
+        x = self._normalise(stream, len(inner.bias))(inner.weight, inner.bias)
+        x = g.op("Mul", x, g.op("Sigmoid", x))
+        return g.op("Add", stream, self._linear(x, block.outer.weight, block.outer.bias))
+
     def _head(self, head: Head, z: Value) -> tuple[Value, Value]:
-        """Two linear layers around a PReLU: its outputs and the logits, both always in fp32."""
+        """The outputs of its last activation, a PReLU, and the logits. Both are always in fp32."""
         g, f, d = self._g, self._f, self._d
         if head.pools is None:  # Eq. 4 compresses the features, then the embedding
+            assert head.hidden is not None
             columns = g.op("Transpose", g.reshape(z, -1, f, d), perm=(0, 2, 1))
             hidden = self._linear(g.reshape(columns, -1, f), head.hidden.weight, head.hidden.bias)
             n_logits = len(head.hidden.bias)
@@ -190,8 +215,11 @@ class Network:
         else:
             weighted = g.op("Mul", g.reshape(z, -1, 1, f, d), self._constant(head.pools))
             pooled = g.op("ReduceSum", weighted, g.constant([2], np.int64), keepdims=0)
-            pooled = g.reshape(pooled, -1, len(head.pools) * d)
-            hidden = self._linear(pooled, head.hidden.weight, head.hidden.bias)
+            hidden = g.reshape(pooled, -1, len(head.pools) * d)
+            if head.hidden:
+                hidden = self._linear(hidden, head.hidden.weight, head.hidden.bias)
+            for block in head.blocks:
+                hidden = self._block(block, hidden)
             n_logits = len(head.output.bias)
         hidden = g.op("LeakyRelu", self._convert(hidden, np.float32), alpha=head.slope)
         weight, bias = (g.constant(t, np.float32) for t in (head.output.weight, head.output.bias))

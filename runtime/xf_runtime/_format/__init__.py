@@ -1,11 +1,11 @@
 """A saved model: its card, graphs and engines, read and checked. docs/format.md describes it."""
 
+from xf_runtime._format.architecture import Architecture
 from xf_runtime._format.bundle import Bundle
 from xf_runtime._format.card import (
     CARD_FILE,
     N_RAMPS,
     WEIGHTS_FILE,
-    Architecture,
     Card,
     Reference,
     damaged,

@@ -8,11 +8,12 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from xf_runtime._base import ModelError, quoted, read_bytes
+from xf_runtime._format.architecture import ARCHITECTURE_VERSION, Architecture
 from xf_runtime._format.crosses import Cross
 from xf_runtime._format.derived import OPERATIONS, Derived
 from xf_runtime._format.outputs import OUTPUTS, Outputs
@@ -22,7 +23,6 @@ from xf_runtime._format.schema import Column, Schema, Target, years_of
 CARD_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
 FORMAT_VERSION = 4
-ARCHITECTURE_VERSION = 1
 N_RAMPS = 16
 """Of each monotone column, in each member."""
 _FIELDS_ADDED = {
@@ -35,34 +35,6 @@ _FIELDS_ADDED = {
 }
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Architecture:
-    d_model: int
-    n_heads: int
-    n_layers: int
-    head: Literal["pooled", "paper"]
-    has_lookup: bool
-    """Whether a looked-up vector is added to the gated embedding."""
-    masked: bool
-    n_members: int
-
-    def to_json(self) -> dict[str, Any]:
-        return {name.removeprefix("has_"): value for name, value in asdict(self).items()}
-
-    @property
-    def d_head(self) -> int:
-        return self.d_model // self.n_heads
-
-    def products(self, f: int) -> int:
-        """The multiplications that one row of `f` features takes, in the layers."""
-        return self.n_members * self.n_layers * f * self.d_model * (5 * self.d_model + f)
-
-    @property
-    def suits_kernels(self) -> bool:
-        """Whether it has the pooled head, the mask and looked-up embeddings, as the kernels do."""
-        return self.head == "pooled" and self.masked and self.has_lookup
 
 
 @dataclass(frozen=True)
@@ -99,8 +71,7 @@ class Card:
     @property
     def bytes_per_row(self) -> int:
         """The fp32 activations that one row keeps alive at once, which size every chunk."""
-        f, net = len(self.order), self.architecture
-        return 4 * (8 * f * net.d_model + 2 * net.n_heads * f * f)
+        return 4 * self.architecture.activations(len(self.order))
 
     def to_json(self) -> dict[str, Any]:
         """In the format that it was read in, so that its checksum and its graphs stay the same."""
@@ -112,7 +83,7 @@ class Card:
             "format_version": self.format_version,
             "architecture_version": self.architecture_version,
             "schema": schema,
-            "architecture": self.architecture.to_json(),
+            "architecture": self.architecture.to_json(self.architecture_version),
             "order": self.order,
             "mutual_information": self.mutual_information,
             "reference": asdict(self.reference),
@@ -185,8 +156,10 @@ def _read(fields: dict[str, Any], where: object) -> Card:
             **{k: tuple(v) if isinstance(v, list) else v for k, v in values.items()} | parts
         )
 
-    schema, network = fields["schema"], dict(fields["architecture"])
-    network["has_lookup"] = network.pop("lookup")
+    schema = fields["schema"]
+    network = Architecture.fields_of(
+        fields["architecture"], fields["architecture_version"], len(fields["order"])
+    )
     if (target := build(Target, schema["target"])).objective not in OUTPUTS:
         raise too_new(where, f"the task {quoted(target.objective)}")
     columns = tuple(build(Column, column) for column in schema["columns"])

@@ -12,7 +12,7 @@ from xf_trainer._settings import Recipe
 
 
 def suits_kernel(recipe: Recipe) -> bool:
-    net = recipe.architecture(n_members=1)
+    net = recipe.architecture(n_features=1)
     has_dropout = recipe.attention_dropout or recipe.residual_dropout
     return net.suits_kernels and not (net.d_head % HEAD_STEP or has_dropout or why_no_kernel())
 

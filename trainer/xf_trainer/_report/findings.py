@@ -71,7 +71,8 @@ def _importances(
 ) -> dict[str, float]:
     problem, member = ensemble.problem, ensemble.members[0]
     network, schema = member.held_out_network, problem.dataset.schema
-    operations = len(schema.columns) * network.recipe.architecture(1).products(len(problem.order))
+    f = len(problem.order)
+    operations = len(schema.columns) * network.recipe.architecture(f).products(f)
     n_rows = int(np.clip(_SHUFFLING_OPERATIONS / operations, 16, _MOST_SHUFFLED_ROWS))
     rows = random.permutation(member.split[1])[:n_rows]
     original, objective = problem.dataset.rows[rows], problem.objective

@@ -86,7 +86,7 @@ class Recipe:
         if self.d_model % self.n_heads:
             raise InputError(f"n_heads must divide d_model; got {self.n_heads} and {self.d_model}.")
 
-    def architecture(self, n_members: int) -> Architecture:
+    def architecture(self, n_features: int, n_members: int = 1) -> Architecture:
         return Architecture(
             d_model=self.d_model,
             n_heads=self.n_heads,
@@ -95,6 +95,11 @@ class Recipe:
             has_lookup=self.lookup > 0,
             masked=self.mask,
             n_members=n_members,
+            n_leading=n_features,
+            n_pools=2,
+            has_hidden_layer=True,
+            n_blocks=0,
+            d_block=0,
         )
 
 

@@ -20,9 +20,9 @@ VARIANT_VARIABLE = "XF_NATIVE_ISA"
 NATIVE_PRECISIONS = ("fp32", "bf16", "int16")  # in the order of XfPrecision
 LINKS = ("identity", "softmax", "log", "ordered")  # of XfLink
 SIZES = (
-    *("n_numbers", "n_categories", "n_members", "n_layers", "n_heads"),
-    *("d_model", "d_hidden", "n_outputs", "precision", "link", "looks_up_first_layer"),
-    *("n_monotone", "exposure"),
+    *("n_numbers", "n_categories", "n_members", "n_leading", "n_layers", "n_heads", "d_model"),
+    *("n_pools", "has_hidden_layer", "d_hidden", "n_blocks", "n_outputs", "precision", "link"),
+    *("looks_up_first_layer", "n_monotone", "exposure"),
 )
 ARRAYS = ("order", "starts", "knots", "weights")
 BATCH_SIZES = ("n_rows", "n_features", "n_layers", "n_heads", "d_model", "keeps_tape")

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xf_runtime._backends.native.library import LINKS, NATIVE_PRECISIONS
-from xf_runtime._base import Doubles, Floats
+from xf_runtime._base import Doubles, Floats, Integers
 from xf_runtime._format import N_RAMPS, Architecture, Schema
 
 Tensors = Mapping[str, NDArray[Any]]
@@ -46,9 +46,12 @@ def pack_network(
     most_looked_up_bytes: int = MOST_LOOKED_UP_BYTES,
 ) -> Packed:
     """Raises KeyError or ValueError if the tensors are not those of such a network."""
-    counts = [_N_SLOTS] * schema.n_numbers + schema.code_counts
-    is_looked_up = 4 * net.n_members * sum(counts) * 3 * net.d_model <= most_looked_up_bytes
-    packer = _Packer(schema, net, tensors, precision, sum(counts), is_looked_up)
+    counts = np.array([_N_SLOTS] * schema.n_numbers + schema.code_counts)
+    starts, firsts = np.cumsum([0, *counts[list(order)]]), counts.cumsum() - counts
+    slots = np.arange(starts[-1]) + np.repeat(firsts[list(order)] - starts[:-1], np.diff(starts))
+    leading, trailing = np.split(slots, [starts[net.n_leading]])
+    is_looked_up = 0 < 4 * net.n_members * len(leading) * 3 * net.d_model <= most_looked_up_bytes
+    packer = _Packer(schema, net, tensors, precision, leading, trailing, is_looked_up)
     knots = [
         tensors[name].reshape(schema.n_numbers, width)
         for name, width in (("knots", _N_SLOTS), ("widths", _N_SLOTS), ("highest", 1))
@@ -58,10 +61,14 @@ def pack_network(
         "n_numbers": schema.n_numbers,
         "n_categories": schema.n_categories,
         "n_members": net.n_members,
+        "n_leading": net.n_leading,
         "n_layers": net.n_layers,
         "n_heads": net.n_heads,
         "d_model": net.d_model,
+        "n_pools": net.n_pools,
+        "has_hidden_layer": net.has_hidden_layer,
         "d_hidden": packer.d_hidden,
+        "n_blocks": net.n_blocks,
         "n_outputs": schema.target.outputs.width,
         "precision": NATIVE_PRECISIONS.index(precision),
         "link": LINKS.index(schema.target.outputs.link),
@@ -71,7 +78,7 @@ def pack_network(
     }
     arrays = {
         "order": np.array(order, np.int32),
-        "starts": np.cumsum([0, *counts], dtype=np.int32),
+        "starts": starts.astype(np.int32),
         "knots": np.hstack(knots or [np.zeros((0, 0))], dtype=np.float32),
         "weights": _joined([part for i in range(net.n_members) for part in packer.member(i)]),
     }
@@ -84,24 +91,32 @@ class _Packer:
     net: Architecture
     tensors: Tensors
     precision: str
-    n_slots: int
+    leading: Integers
+    trailing: Integers
+    """The slots of the leading tokens and of the others, in the mask's order."""
     looks_up_first_layer: bool
 
     @property
     def d_hidden(self) -> int:
-        return self.tensors["members.0.hidden.bias"].size
+        return self.net.d_block or self.tensors["members.0.hidden.bias"].size
 
     def member(self, index: int) -> Iterator[NDArray[Any]]:
-        name, d, tensors = f"members.{index}", self.net.d_model, self.tensors
-        layers = [f"{name}.layers.{i}" for i in range(self.net.n_layers)]
-        yield self._table(tensors[f"{name}.table"].reshape(self.n_slots + 1, d), layers[0])
+        name, net, tensors = f"members.{index}", self.net, self.tensors
+        d, width = net.d_model, self.d_hidden
+        layers = [f"{name}.layers.{i}" for i in range(net.n_layers)]
+        table = tensors[f"{name}.table"].reshape(len(self.leading) + len(self.trailing) + 1, d)
+        yield self._leading_table(table[np.append(self.leading, -1)], f"{name}.layers.0")
+        yield _padded(table[np.append(self.trailing, -1)], _CACHE_LINE)
         for layer in layers:
             yield _panels(self._diam(layer), self.precision)
             yield _panels(self._aium(layer), self.precision)
-        yield tensors[f"{name}.pools"].reshape(2, len(self.schema.features), d).transpose(1, 2, 0)
-        hidden = self._linear(f"{name}.hidden", 2 * d, self.d_hidden)
-        by_dimension = hidden.weight.reshape(2, d, -1).swapaxes(0, 1).reshape(2 * d, -1)
-        yield _panels(_Linear(by_dimension, hidden.bias), "fp32")
+        pools = tensors[f"{name}.pools"].reshape(net.n_pools, len(self.schema.features), d)
+        yield _padded(pools.swapaxes(0, 1), _CACHE_LINE)
+        if net.has_hidden_layer:
+            yield _panels(self._linear(f"{name}.hidden", net.n_pools * d, width), "fp32")
+        for block in (f"{name}.blocks.{i}" for i in range(net.n_blocks)):
+            yield _panels(self._linear(f"{block}.inner", width, width), self.precision)
+            yield _panels(self._linear(f"{block}.outer", width, width), "fp32")
         yield tensors[f"{name}.slope"].reshape(1)
         linears = [self._output(f"{name}.output")]
         for part in ("shift", "scale") if self.schema.monotone else ():
@@ -112,7 +127,7 @@ class _Packer:
             weights = tensors[f"{name}.ramps.weight"].reshape(N_RAMPS, -1)
             yield (weights * tensors["output_scale"].item() * self.schema.target.outputs.spread).T
 
-    def _table(self, embeddings: NDArray[Any], first_layer: str) -> NDArray[Any]:
+    def _leading_table(self, embeddings: NDArray[Any], first_layer: str) -> NDArray[Any]:
         parts = [np.pad(embeddings, ((0, 1), (0, 0)))]
         if self.looks_up_first_layer:
             first = self._diam(first_layer)

@@ -1,11 +1,15 @@
-"""Architecture 1, whose stored tensors docs/format.md lists.
+"""The stored tensors, which docs/format.md lists, to a `Checkpoint`.
 
 Folding is done in float64 and is exact in real numbers.
 """
 
+from pathlib import Path
+
 import numpy as np
+import safetensors.numpy
 
 from xf_export._architectures.checkpoint import (
+    Block,
     Checkpoint,
     Head,
     Layer,
@@ -15,11 +19,20 @@ from xf_export._architectures.checkpoint import (
     Slots,
     Tensors,
 )
-from xf_runtime._base import Floats
+from xf_runtime._base import Encoded, Floats
 from xf_runtime._format import N_RAMPS, Card
 
 
-def fold_v1(card: Card, tensors: Tensors) -> Checkpoint:
+def read_checkpoint(folder: Path) -> Checkpoint:
+    card = Card.read(folder)
+    return fold(card, card.read_weights(folder))
+
+
+def fold(card: Card, weights: bytes) -> Checkpoint:
+    return fold_tensors(card, safetensors.numpy.load(weights))
+
+
+def fold_tensors(card: Card, tensors: Tensors) -> Checkpoint:
     knots, n_members = tensors["number_knots"], card.architecture.n_members
     sizes = [knots.shape[1] + 1] * len(knots) + card.schema.code_counts
     slots = Slots(knots, np.cumsum([0, *sizes]))
@@ -29,7 +42,9 @@ def fold_v1(card: Card, tensors: Tensors) -> Checkpoint:
         for i in range(n_members)
     ]
     bias = float(tensors["target_mean"][0]) - card.schema.target.origin
-    return Checkpoint(card, slots, members, bias, card.outputs.logit_scale)
+    stored = _under("background.", tensors)
+    background = Encoded(stored["numbers"].astype(np.float32), stored["codes"]) if stored else None
+    return Checkpoint(card, slots, members, bias, card.outputs.logit_scale, background)
 
 
 def _under(prefix: str, tensors: Tensors) -> Tensors:
@@ -65,7 +80,11 @@ def _member(card: Card, slots: Slots, values: Floats, tensors: Tensors, share: f
     ]
     head = Head(
         pools=tensors["head.pools"] * len(card.order) ** -0.5 if net.head == "pooled" else None,
-        hidden=_linear(tensors, "head.hidden"),
+        hidden=_linear(tensors, "head.hidden") if net.has_hidden_layer else None,
+        blocks=[
+            Block(*(_linear(tensors, f"head.blocks.{i}.{name}") for name in ("inner", "outer")))
+            for i in range(net.n_blocks)
+        ],
         slope=float(tensors["head.slope"][0]),
         output=_linear(tensors, "head.output").times(share),
     )

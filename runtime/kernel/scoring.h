@@ -1,0 +1,85 @@
+// The whole model, from encoded rows to their outputs, a strip of rows at a time.
+
+#pragma once
+
+#include "head.h"
+#include "leading.h"
+#include "outputs.h"
+#include "scratch.h"
+#include "trailing.h"
+
+namespace {
+
+// Adds the member's share to the strip's logits.
+template <typename Precision>
+void run_member(const Pass& pass, int64_t n_rows) {
+    sum_trailing(pass, n_rows);
+    for (int64_t first = 0; first < n_rows; first += kGroupRows) {
+        const int64_t n = smaller(n_rows - first, kGroupRows);
+        const Place* places = pass.scratch.places + first / kLanes * pass.at.n_features;
+        Group* logits = pass.scratch.logits + first / kGroupRows * pass.network.n_outputs;
+        start_pools(pass, first, n);
+        add_leading<Precision>(pass, places, n);
+        with_count(round_up(n, kLanes) / kLanes, [&](auto blocks) {
+            run_head<Precision, decltype(blocks)::kCount>(pass, places, logits);
+        });
+    }
+}
+
+// The 16-bit precisions are offered only where the processor has instructions that make them quick.
+#if defined(__AVX512BF16__) || defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC) || defined(XF_LANES)
+constexpr bool kHasBf16 = true;
+#else
+constexpr bool kHasBf16 = false;
+#endif
+#if defined(__AVX512VNNI__) || (defined(__AVX2__) && !defined(__AVX512F__)) || defined(XF_LANES)
+constexpr bool kHasInt16 = true;
+#else
+constexpr bool kHasInt16 = false;
+#endif
+
+inline void run_in_precision(const Pass& pass, int64_t n_rows) {
+    if constexpr (kHasBf16) {
+        if (pass.network.precision == XF_BF16) return run_member<Bf16>(pass, n_rows);
+    }
+    if constexpr (kHasInt16) {
+        if (pass.network.precision == XF_INT16) return run_member<Int16>(pass, n_rows);
+    }
+    run_member<Fp32>(pass, n_rows);
+}
+
+// Writes the outputs of the block that starts at row `first`, and is block `b` of its group.
+inline void finish_block(const XfNetwork& network, const XfRows& rows, int64_t first, Group* logits,
+                         int64_t b) {
+    const auto n_rows = static_cast<int>(smaller(rows.n_rows - first, kLanes));
+    apply_link(network, logits, b);
+    if (network.exposure >= 0) {
+        logits[0].token[b] *=
+            read_column<Floats, float>(rows.numbers, first, n_rows, network.exposure);
+    }
+    float* outputs = static_cast<float*>(rows.outputs.data) + first * network.n_outputs;
+    for (int row = 0; row < n_rows; ++row) {
+        for (int64_t i = 0; i < network.n_outputs; ++i) *outputs++ = logits[i].token[b][row];
+    }
+}
+
+inline void predict(const XfNetwork& network, const XfRows& rows, float* space) {
+    const Layout at = lay_out(network);
+    const Scratch scratch = share_out(network, at, space);
+    const auto* weights = static_cast<const float*>(network.weights.data);
+    for (int64_t first = 0; first < rows.n_rows; first += kStripRows) {
+        const int64_t n_rows = smaller(rows.n_rows - first, kStripRows);
+        const int64_t n_groups = round_up(n_rows, kGroupRows) / kGroupRows;
+        locate(network, rows, first, n_rows, scratch.places);
+        for (int64_t i = 0; i < n_groups * network.n_outputs; ++i) scratch.logits[i] = {};
+        for (int64_t member = 0; member < network.n_members; ++member) {
+            run_in_precision({network, at, scratch, weights + member * at.member_size}, n_rows);
+        }
+        for (int64_t b = 0; b * kLanes < n_rows; ++b) {
+            Group* logits = scratch.logits + b / kGroup * network.n_outputs;
+            finish_block(network, rows, first + b * kLanes, logits, b % kGroup);
+        }
+    }
+}
+
+}  // namespace

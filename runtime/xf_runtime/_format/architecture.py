@@ -1,0 +1,66 @@
+"""The shape of a model's networks, as its card states it."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+ARCHITECTURE_VERSION = 2
+# Architecture 1 is the case of 2 that has these values, and in which every token leads.
+_FIXED_IN_1 = {"n_pools": 2, "hidden_layer": True, "n_blocks": 0, "d_block": 0}
+_FLAGS = ("lookup", "hidden_layer")
+# A looked-up value is fetched from a large table, and takes as long as several multiplications.
+_LOOKUP_COST = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Architecture:
+    d_model: int
+    n_heads: int
+    n_layers: int
+    """It is 0 if no token leads."""
+    head: Literal["pooled", "paper"]
+    has_lookup: bool
+    """Whether a looked-up vector is added to the gated embedding."""
+    masked: bool
+    n_members: int
+    n_leading: int
+    """So many of the first tokens go through the layers. The rest go straight to the head."""
+    n_pools: int
+    has_hidden_layer: bool
+    """Whether the head starts with a linear layer. If not, its blocks take the pooled sums."""
+    n_blocks: int
+    d_block: int
+    """The width of the head's residual blocks, or 0 if it has none."""
+
+    def to_json(self, version: int = ARCHITECTURE_VERSION) -> dict[str, Any]:
+        """Return the fields that a card of that architecture version has."""
+        absent = {"n_leading", *_FIXED_IN_1} if version == 1 else set()
+        fields = {name.removeprefix("has_"): value for name, value in asdict(self).items()}
+        return {name: value for name, value in fields.items() if name not in absent}
+
+    @staticmethod
+    def fields_of(stored: dict[str, Any], version: int, n_features: int) -> dict[str, Any]:
+        """Return this class's fields, from those that a card of that version stores."""
+        if version == 1:
+            stored = stored | _FIXED_IN_1 | {"n_leading": n_features}
+        return {f"has_{name}" if name in _FLAGS else name: v for name, v in stored.items()}
+
+    @property
+    def d_head(self) -> int:
+        return self.d_model // self.n_heads
+
+    def products(self, f: int) -> int:
+        """Estimate the work of one row of `f` features, in multiplications."""
+        d, k = self.d_model, self.n_leading
+        layers = self.n_layers * k * d * (5 * d + k)
+        head = (2 * self.n_blocks + self.has_hidden_layer) * max(self.d_block, 2 * d) ** 2
+        return self.n_members * (f * d * (_LOOKUP_COST + self.n_pools) + layers + head)
+
+    def activations(self, f: int) -> int:
+        """Estimate how many values one row of `f` features keeps alive at once in the graph."""
+        d, k = self.d_model, self.n_leading
+        return max(8 * k, (4 + self.n_pools) * f) * d + 2 * self.n_heads * k * k + 4 * self.d_block
+
+    @property
+    def suits_kernels(self) -> bool:
+        """Whether it has the pooled head, the mask and looked-up embeddings, as the kernels do."""
+        return self.head == "pooled" and self.masked and self.has_lookup
