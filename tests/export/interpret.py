@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from xf_export._architectures.versions import read_checkpoint
+from xf_export._architectures.folding import read_checkpoint
 from xf_export._engines.fused import pack_fused
 
 os.environ["TRITON_INTERPRET"] = "1"
@@ -28,7 +28,8 @@ def interpret(folder):
         torch.from_numpy(np.ascontiguousarray(rows[name])) for name in ("numbers", "codes")
     )
     weights = map(torch.from_numpy, packed.buffers.values())
-    excelformer[(-(-n_rows // 16),)](numbers, codes, outputs, *weights, n_rows, **packed.constants)
+    grid = (-(-n_rows // packed.constants["ROWS"]),)
+    excelformer[grid](numbers, codes, outputs, *weights, n_rows, **packed.constants)
     assert (outputs[n_rows:] == -7).all(), "it wrote past the last row"
     np.save(folder / "interpreted.npy", outputs[:n_rows].numpy())
 

@@ -13,26 +13,28 @@ import triton
 
 from tests import support
 from tests.support import refusal, succeed
-from xf_export._architectures.versions import read_checkpoint
+from xf_export._architectures.folding import read_checkpoint
 from xf_export._engines.fused import compile_kernel, has_known_launch, pack_fused
 from xf_export._onnx.verify import evaluator
 from xf_runtime._encoding.encoder import Encoder
 from xf_runtime._format.graph_file import GraphFile
 from xf_runtime._format.probes import TOLERANCES
 from xf_runtime._tables.batch import Batch, Source
-from xf_trainer._data.crossing import _MOST_CROSSES
-from xf_trainer._data.deriving import _MOST_DERIVED
-from xf_trainer._settings.presets import WIDE
 
-MOST = WIDE + _MOST_DERIVED + _MOST_CROSSES  # that training makes of a table that is not wide
+ALL_LEAD = {"n_leading": 128, "n_blocks": 0, "n_layers": 2, "d_hidden": 128}  # as in architecture 1
 SHAPES = {
     "one number": lambda: (support.orders().select(["price", "y"]), {}),
     "only categories": lambda: (support.orders().select(["city", "size", "y"]), {"d_model": 16}),
-    "six features": lambda: (support.orders("regression").drop_columns("placed"), {"n_layers": 3}),
-    "28 features, 20 classes": lambda: (wide(28, n_classes=20), {"n_layers": 2, "d_hidden": 128}),
-    "64 features": lambda: (wide(64, n_classes=2), {"n_layers": 2, "d_hidden": 128}),
-    "most features": lambda: (wide(MOST, n_classes=2), {"max_features": MOST, "n_layers": 2}),
-    "64 features, d = 64": lambda: (wide(64, n_classes=2), {"d_model": 64, "d_hidden": 128}),
+    "three lead, three pools": lambda: (
+        support.orders("regression"),
+        {"n_leading": 3, "n_layers": 3, "d_hidden": 96, "n_blocks": 2},
+    ),
+    "none lead, a hidden layer": lambda: (wide(9, 2), {"n_leading": 0, "d_hidden": 40}),
+    "28 features, 20 classes": lambda: (wide(28, 20), {"n_layers": 2, "d_hidden": 128}),
+    "a head of 256": lambda: (wide(28, 2), {"n_leading": 8, "d_hidden": 256}),
+    "200 features": lambda: (wide(200, 2), {"max_features": 200, "d_hidden": 128}),
+    "all 70 lead": lambda: (wide(70, 2), ALL_LEAD | {"max_features": 70}),
+    "all 40 lead, d = 64": lambda: (wide(40, 2), ALL_LEAD | {"d_model": 64}),
 }
 
 
@@ -86,7 +88,7 @@ def test_every_link_and_the_ramps_compile(folders, name):
 
 @pytest.mark.parametrize("arch", [80, 89, 90])
 @pytest.mark.parametrize(
-    "name", ["binary", "28 features, 20 classes", "64 features", "64 features, d = 64"]
+    "name", ["binary", "28 features, 20 classes", "a head of 256", "all 40 lead, d = 64"]
 )
 def test_it_compiles_to_tensor_cores_and_hardly_spills(folders, name, arch, tmp_path):
     kernel = compile_kernel(pack_fused(read_checkpoint(folders / name)).constants, arch)
@@ -104,8 +106,8 @@ def test_it_compiles_to_tensor_cores_and_hardly_spills(folders, name, arch, tmp_
     assert ("wgmma.mma_async" if arch == 90 else "mma.sync") in kernel.asm["ptx"]
 
 
-def test_past_64_features_a_tile_has_more_warps(folders):
-    kernel = compile_kernel(pack_fused(read_checkpoint(folders / "most features")).constants, 89)
+def test_past_64_leading_tokens_a_tile_has_more_warps(folders):
+    kernel = compile_kernel(pack_fused(read_checkpoint(folders / "all 70 lead")).constants, 89)
     assert kernel.metadata.num_warps == 8
 
 
@@ -140,7 +142,7 @@ def test_exporting_needs_no_gpu_and_no_torch(model):
 @pytest.mark.parametrize(
     ("n_features", "settings", "message"),
     [
-        (129, {"max_features": 129}, "at most 128 features"),
+        (129, {"max_features": 129, "n_leading": 129}, "n_leading of at most 128"),
         (3, {"n_heads": 4}, "heads 16 wide"),
         (3, {"lookup": 0}, "looked-up"),
     ],

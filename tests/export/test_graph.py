@@ -14,7 +14,7 @@ import torch
 from tests import reference, support
 from tests.support import refusal, succeed
 from xf_export import export_model
-from xf_export._architectures.versions import fold
+from xf_export._architectures.folding import fold
 from xf_export._onnx import network as _network
 from xf_export._onnx.graph import export_graph
 from xf_export._onnx.verify import evaluator

@@ -10,7 +10,7 @@ import pytest
 
 from tests import support
 from tests.support import refusal, succeed
-from xf_export._architectures.versions import fold
+from xf_export._architectures.folding import fold
 from xf_export._engines.tensorrt import build_tensorrt_engine
 from xf_export._onnx.graph import export_graph
 from xf_runtime._backends.gpu.tensorrt_library import load_library

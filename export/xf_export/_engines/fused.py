@@ -14,12 +14,15 @@ from xf_runtime._backends import PARAMETER_TYPES, Device
 from xf_runtime._base import BackendError, Doubles, InputError
 from xf_runtime._format import N_RAMPS, Card, EngineFile, EngineRecord, GraphFile, Launch, Link
 
-MAX_FEATURES = 128
+MAX_LEADING = 128
 MAX_CLASSES = 128
 _MAX_HIDDEN = 256
 _WIDTHS = (16, 32, 64)
 _LEAST_TILE = 64  # tokens
 _TOKENS_PER_WARP = 16  # more would not fit in its registers
+# A block of many rows reads the weights less often, but a wide network's would not fit on chip.
+_MANY_ROWS, _FEW_ROWS = 64, 16
+_MOST_UNITS = 64  # of a residual block, at a time
 _MAX_BATCH = 2**18
 _ALIGNMENT = 256
 # The most shared memory that a block may ask for, in KiB, by compute capability.
@@ -49,10 +52,8 @@ class Packed:
 
 def require_supported(card: Card) -> None:
     net, n_classes = card.architecture, len(card.schema.target.classes)
-    n_features, n_own = len(card.order), len(card.schema.owners)
-    cure = f" (trained with crosses = false, it would have {n_own})" * (n_own <= MAX_FEATURES)
     rules = {
-        f"at most {MAX_FEATURES} features, not {n_features}{cure}": n_features <= MAX_FEATURES,
+        f"an n_leading of at most {MAX_LEADING}, not {net.n_leading}": net.n_leading <= MAX_LEADING,
         f"at most {MAX_CLASSES} classes, not {n_classes}": n_classes <= MAX_CLASSES,
         f"d = 16, 32 or 64, not {net.d_model}": net.d_model in _WIDTHS,
         f"heads 16 wide, not {net.d_head}": net.d_head == 16,
@@ -101,10 +102,12 @@ def pack_fused(checkpoint: Checkpoint) -> Packed:
     card, slots = checkpoint.card, checkpoint.slots
     net, order, n_outputs = card.architecture, np.array(card.order), card.outputs.width
     n_numbers, n_knots = slots.knots.shape
-    d_hidden = len(checkpoint.members[0].head.hidden.bias)
+    d_hidden = len(checkpoint.members[0].head.output.weight)
     if d_hidden > _MAX_HIDDEN:
         raise _unsupported(f"a head at most {_MAX_HIDDEN} wide, not {d_hidden}")
-    f, h, c = _padded_size(len(order), 4), _padded_size(d_hidden, 16), _padded_size(n_outputs, 16)
+    k, p = _padded_size(max(net.n_leading, 1), 4), _padded_size(net.n_pools, 1)
+    f, h, c = max(len(order), k), _padded_size(d_hidden, 16), _padded_size(n_outputs, 16)
+    is_narrow = k <= 16 and net.d_model <= 32 and h <= 128 and c <= 32
 
     ends = _padded(slots.knots[:, [0, -1]], len(order), 2)[order].T
     scalars = [checkpoint.output_scale, checkpoint.output_bias]
@@ -113,7 +116,7 @@ def pack_fused(checkpoint: Checkpoint) -> Packed:
     parts: dict[str, list[Any]] = {
         "integers": [_padded(order, f), _padded(slots.starts[order], f)],
         "floats": [_padded(ends, 2, f), *search_tables(slots), scalars, *ramps],
-        "halves": [part for m in checkpoint.members for part in _member(card, m, f, h, c)],
+        "halves": [part for m in checkpoint.members for part in _member(card, m, f, p, h, c)],
     }
     types = {"integers": np.int32, "floats": np.float32, "halves": np.float16}
     buffers = {
@@ -128,22 +131,30 @@ def pack_fused(checkpoint: Checkpoint) -> Packed:
         "N_KNOTS": n_knots,
         "N_SLOTS": len(checkpoint.members[0].table),
         "N_MEMBERS": net.n_members,
+        "N_LEADING": net.n_leading,
         "N_LAYERS": net.n_layers,
+        "HAS_HIDDEN_LAYER": int(net.has_hidden_layer),
+        "D_HIDDEN": d_hidden,
+        "N_BLOCKS": net.n_blocks,
         "N_OUTPUTS": n_outputs,
         "N_MONOTONE": len(card.schema.monotone),
         "EXPOSURE": -1 if card.schema.exposure is None else card.schema.exposure,
         "LINK": get_args(Link).index(card.outputs.link),
+        "ROWS": _MANY_ROWS if is_narrow else _FEW_ROWS,
         "F": f,
-        "T": max(f, _LEAST_TILE),
-        "Q": min(_TOKENS_PER_WARP * net.n_heads, max(f, 16)),
+        "K": k,
+        "T": max(k, _LEAST_TILE),
+        "Q": min(_TOKENS_PER_WARP * net.n_heads, max(k, 16)),
         "D": net.d_model,
+        "P": p,
         "H": h,
+        "U": min(h, _MOST_UNITS),
         "C": c,
     }
     return Packed(buffers, constants)
 
 
-def _member(card: Card, member: Member, f: int, h: int, c: int) -> list[Doubles]:
+def _member(card: Card, member: Member, f: int, p: int, h: int, c: int) -> list[Doubles]:
     d, head = card.architecture.d_model, member.head
     parts = [member.table]
     for layer in member.layers:
@@ -156,11 +167,16 @@ def _member(card: Card, member: Member, f: int, h: int, c: int) -> list[Doubles]
         )
         parts += [_with_bias(linear, d, d) for linear in linears]
     assert head.pools is not None
-    parts += [
-        _padded(head.pools, 2, f, d),
-        _with_bias(head.hidden, 2 * d, h),
-        _with_bias(head.output.times(card.outputs.spread), h, c),
-    ]
+    parts.append(_padded(head.pools, p, f, d).swapaxes(0, 1))
+    if head.hidden:
+        parts.append(_with_bias(head.hidden, p * d, h))
+    for block in head.blocks:
+        inner, outer = (_with_bias(linear, h, h) for linear in (block.inner, block.outer))
+        parts.append(outer[-1])
+        for start in range(0, h, _MOST_UNITS):
+            units = slice(start, min(start + _MOST_UNITS, h))
+            parts += [inner[:, units], outer[units]]
+    parts.append(_with_bias(head.output.times(card.outputs.spread), h, c))
     if ramps := member.ramps:
         parts += [_with_bias(linear, h, N_RAMPS) for linear in (ramps.shift, ramps.scale)]
         parts.append(_padded(ramps.weight * card.outputs.spread, N_RAMPS, c))
@@ -215,8 +231,6 @@ def build_fused_engine(
 ) -> EngineFile:
     import triton
 
-    from xf_export._engines.fused_kernel import ROWS
-
     if max_batch is not None and not 1 <= max_batch <= 2**22:
         raise InputError(f"--max-batch must be from 1 to {2**22:,}; got {max_batch}.")
     packed = pack_fused(checkpoint)
@@ -229,7 +243,7 @@ def build_fused_engine(
         function=kernel.metadata.name,
         threads=32 * kernel.metadata.num_warps,
         shared_bytes=kernel.metadata.shared,
-        rows_per_block=ROWS.value,
+        rows_per_block=packed.constants["ROWS"],
         weight_offsets=offsets,
     )
     record = EngineRecord(

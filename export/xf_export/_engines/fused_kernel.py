@@ -1,9 +1,9 @@
 """The whole model as one Triton kernel, from encoded rows to predictions.
 
-A program scores 16 rows, the fewest that a tensor-core product takes. For each member it passes
-their tokens through the layers a tile at a time, entirely on chip, and keeps only each row's
-pooled vectors. The head then runs on all 16 rows at once. Products take fp16 operands and sum in
-fp32. The residual stream, LayerNorm, the softmax and all preprocessing are in fp32.
+A program scores a block of rows, and keeps all their activations on chip. For each member it looks
+up the trailing tokens and adds them to the pooled sums, takes the leading ones through the layers a
+tile at a time, and then runs the head on all the rows at once. Products take fp16 operands and sum
+in fp32. The residual streams, LayerNorm, the softmax and all preprocessing are in fp32.
 
 `fused.py` lays out the three buffers of weights that this reads.
 """
@@ -15,7 +15,6 @@ import triton.language as tl
 
 from xf_runtime._format import LARGEST_LOG, N_RAMPS
 
-ROWS = tl.constexpr(16)
 D_HEAD = tl.constexpr(16)
 RAMPS = tl.constexpr(N_RAMPS)
 LARGEST = tl.constexpr(LARGEST_LOG)
@@ -78,7 +77,10 @@ def _linear(x: Block, start: Pointer, D_IN: tl.constexpr, D_OUT: tl.constexpr) -
 
 @triton.jit
 def _normalise(z: Block, D: tl.constexpr) -> Block:
+    """LayerNorm over the first D columns. Any others must be zeros, and stay so."""
     centred = z - (tl.sum(z, 1) / D)[:, None]
+    if z.shape[1] > D:
+        centred = tl.where(tl.arange(0, z.shape[1])[None, :] < D, centred, 0.0)
     scale = tl.rsqrt(tl.sum(centred * centred, 1) / D + 1e-5)
     return (centred * scale[:, None]).to(tl.float16)
 
@@ -100,14 +102,14 @@ def _repeated(x: Block, TIMES: tl.constexpr) -> Block:
 
 @triton.jit
 def _diam(
-    x: Block, weights: Pointer, T: tl.constexpr, F: tl.constexpr, D: tl.constexpr, Q: tl.constexpr
+    x: Block, weights: Pointer, T: tl.constexpr, K: tl.constexpr, D: tl.constexpr, Q: tl.constexpr
 ) -> Block:
     """Eq. 2, in groups of G tokens. Rows that share a group are masked from each other.
 
     A batched product gives each warp whole matrices, so a group's queries are cut into runs of Q
     to make enough for all the warps.
     """
-    G: tl.constexpr = max(F, 16)
+    G: tl.constexpr = max(K, 16)
     SIZE: tl.constexpr = (D + 1) * D
     N: tl.constexpr = T // Q * D // D_HEAD
     queries = tl.reshape(_heads(_linear(x, weights, D, D), T, G, D), (N, Q, D_HEAD))
@@ -116,7 +118,7 @@ def _diam(
     query = (tl.arange(0, N)[:, None, None] * Q + tl.arange(0, Q)[None, :, None]) % G
     key = tl.arange(0, G)[None, None, :]
     scores = tl.dot(queries, tl.permute(keys, (0, 2, 1)))
-    scores = tl.where((key <= query) & (key // F == query // F), scores, float("-inf"))
+    scores = tl.where((key <= query) & (key // K == query // K), scores, float("-inf"))
     shares = tl.exp(scores - tl.max(scores, 2)[:, :, None])
     mixed = tl.dot(shares.to(tl.float16), values) * (1 / tl.sum(shares, 2))[:, :, None]
     split = tl.reshape(mixed, (T // G, D // D_HEAD, G, D_HEAD))
@@ -128,6 +130,27 @@ def _aium(x: Block, weights: Pointer, D: tl.constexpr) -> Block:
     """Eq. 1. Triton's language has no tanh, so it is written with an exponential."""
     gate = 1 - 2 / (1 + tl.exp(2 * tl.minimum(_linear(x, weights, D, D), 20.0)))
     return gate * _linear(x, weights + (D + 1) * D, D, D)
+
+
+@triton.jit
+def _token(table: Pointer, slot: Block, fraction: Block, D: tl.constexpr) -> Block:
+    entries = table + slot[:, None] * D + tl.arange(0, D)[None, :]
+    below = tl.load(entries).to(tl.float32)
+    return below + fraction[:, None] * (tl.load(entries + D).to(tl.float32) - below)
+
+
+@triton.jit
+def _block(stream: Block, weights: Pointer, D_HIDDEN: tl.constexpr, U: tl.constexpr) -> Block:
+    """A residual block of the head, U of its inner units at a time, so that their weights fit."""
+    H: tl.constexpr = stream.shape[1]
+    x = _normalise(stream, D_HIDDEN)
+    stream += tl.load(weights + tl.arange(0, H)).to(tl.float32)[None, :]
+    for part in tl.range(H // U, disable_licm=True):
+        inner = weights + H + part * (2 * H + 1) * U
+        units = _linear(x, inner, H, U)
+        units *= tl.sigmoid(tl.maximum(units, -30.0))
+        stream = tl.dot(units.to(tl.float16), _matrix(inner + (H + 1) * U, U, H), stream)
+    return stream
 
 
 @triton.jit
@@ -177,31 +200,41 @@ def excelformer(
     N_KNOTS: tl.constexpr,
     N_SLOTS: tl.constexpr,
     N_MEMBERS: tl.constexpr,
+    N_LEADING: tl.constexpr,
     N_LAYERS: tl.constexpr,
+    HAS_HIDDEN_LAYER: tl.constexpr,
+    D_HIDDEN: tl.constexpr,
+    N_BLOCKS: tl.constexpr,
     N_OUTPUTS: tl.constexpr,
     N_MONOTONE: tl.constexpr,
     EXPOSURE: tl.constexpr,  # its place among the numbers, or -1
     LINK: tl.constexpr,
-    F: tl.constexpr,  # features, padded to a power of two
+    ROWS: tl.constexpr,
+    F: tl.constexpr,  # the length of each list of features, which is at least K
+    K: tl.constexpr,  # leading tokens, padded to a power of two, as are P, H and C
     T: tl.constexpr,  # tokens in a tile: a whole number of rows
     Q: tl.constexpr,  # queries that one warp takes at a time
     D: tl.constexpr,
-    H: tl.constexpr,  # the head's hidden width, padded
-    C: tl.constexpr,  # outputs, padded
+    P: tl.constexpr,  # pools
+    H: tl.constexpr,  # the head's width
+    U: tl.constexpr,  # a block's inner units that are taken at a time
+    C: tl.constexpr,  # outputs
 ) -> None:
     LAYER: tl.constexpr = 5 * (D + 1) * D
-    HEAD: tl.constexpr = (2 * D + 1) * H + (H + 1) * C
+    HIDDEN: tl.constexpr = HAS_HIDDEN_LAYER * (P * D + 1) * H
+    BLOCK: tl.constexpr = 2 * (H + 1) * H
+    HEAD: tl.constexpr = HIDDEN + N_BLOCKS * BLOCK + (H + 1) * C
     MEMBER: tl.constexpr = (
         N_SLOTS * D
         + N_LAYERS * LAYER
-        + 2 * F * D
+        + F * P * D
         + HEAD
         + min(N_MONOTONE, 1) * (2 * H + 2 + C) * RAMPS
     )
     scalars = floats + 2 * F + 2 * N_NUMBERS * (N_KNOTS + 1)  # scale, bias, each member's slope
     first_row = tl.program_id(0) * ROWS
-    token, dimension = tl.arange(0, T), tl.arange(0, D)[None, :]
-    feature = token % F
+    own_rows = first_row + tl.arange(0, ROWS)
+    in_pools = tl.arange(0, P)[None, :, None] * D + tl.arange(0, D)[None, None, :]
     logits = tl.zeros((ROWS, C), tl.float32)
 
     # Hoisting addresses and weights out of these loops would hold them in scarce registers.
@@ -209,36 +242,44 @@ def excelformer(
         table = halves + member * MEMBER
         layers = table + N_SLOTS * D
         pools = layers + N_LAYERS * LAYER
-        first_pool, second_pool = tl.zeros((ROWS, D), tl.float32), tl.zeros((ROWS, D), tl.float32)
-        for tile in tl.range(ROWS * F // T, disable_licm=True):
-            own_row = tile * (T // F) + token // F
-            row = first_row + own_row
-            is_real = (row < n_rows) & (feature < N_NUMBERS + N_CATEGORIES)
-            slot, fraction = _locate(
-                numbers, codes, integers, floats, row, feature, is_real,
+        sums = tl.zeros((ROWS, P, D), tl.float32)
+        for trailing in range(N_LEADING, N_NUMBERS + N_CATEGORIES):
+            slots, fractions = _locate(
+                numbers, codes, integers, floats, own_rows,
+                tl.zeros((ROWS,), tl.int32) + trailing, own_rows < n_rows,
                 N_NUMBERS, N_CATEGORIES, N_KNOTS, F,
             )  # fmt: skip
-            entries = table + slot[:, None] * D + dimension
-            z = tl.load(entries).to(tl.float32)
-            z += fraction[:, None] * (tl.load(entries + D).to(tl.float32) - z)
+            factors = tl.load(pools + trailing * P * D + in_pools)
+            sums += _token(table, slots, fractions, D)[:, None, :] * factors
+        pooled = tl.reshape(sums, (ROWS, P * D))
+
+        for tile in tl.range(min(N_LEADING, 1) * ROWS * K // T, disable_licm=True):
+            feature, own_row = tl.arange(0, T) % K, tile * (T // K) + tl.arange(0, T) // K
+            row, leads = first_row + own_row, feature < N_LEADING
+            slot, fraction = _locate(
+                numbers, codes, integers, floats, row, feature, (row < n_rows) & leads,
+                N_NUMBERS, N_CATEGORIES, N_KNOTS, F,
+            )  # fmt: skip
+            z = _token(table, slot, fraction, D)
             for layer in range(N_LAYERS):
-                z += _diam(_normalise(z, D), layers + layer * LAYER, T, F, D, Q)
+                z += _diam(_normalise(z, D), layers + layer * LAYER, T, K, D, Q)
                 z += _aium(_normalise(z, D), layers + layer * LAYER + 3 * (D + 1) * D, D)
             # Summing each row's tokens is a product with a matrix of zeros and ones. A padding
-            # token comes after all the real ones, so none attends to it, and its pools are zero.
-            owners = (tl.arange(0, ROWS)[:, None] == own_row[None, :]).to(tl.float16)
-            weights = pools + feature[:, None] * D + dimension
-            first_pool = tl.dot(owners, (z * tl.load(weights)).to(tl.float16), first_pool)
-            second_pool = tl.dot(owners, (z * tl.load(weights + F * D)).to(tl.float16), second_pool)
+            # token comes after all the real ones, so none attends to it, and it has no owner.
+            owners = (tl.arange(0, ROWS)[:, None] == own_row[None, :]) & leads[None, :]
+            weights = tl.load(pools + feature[:, None, None] * P * D + in_pools)
+            weighted = tl.reshape(z.to(tl.float16)[:, None, :] * weights, (T, P * D))
+            pooled = tl.dot(owners.to(tl.float16), weighted, pooled)
 
-        head = pools + 2 * F * D
-        hidden = tl.dot(first_pool.to(tl.float16), _matrix(head, D, H))
-        hidden += _linear(second_pool.to(tl.float16), head + D * H, D, H)
+        head = pools + F * P * D
+        hidden = _linear(pooled.to(tl.float16), head, P * D, H) if HAS_HIDDEN_LAYER else pooled
+        for block in tl.range(N_BLOCKS, disable_licm=True):
+            hidden = _block(hidden, head + HIDDEN + block * BLOCK, D_HIDDEN, U)
         hidden = tl.where(hidden < 0, hidden * tl.load(scalars + 2 + member), hidden)
-        logits += _linear(hidden.to(tl.float16), head + (2 * D + 1) * H, H, C)
+        logits += _linear(hidden.to(tl.float16), head + HIDDEN + N_BLOCKS * BLOCK, H, C)
         if N_MONOTONE > 0:
             ramps = scalars + 2 + N_MEMBERS + member * (N_MONOTONE * (N_KNOTS + 1) + 1) * RAMPS
-            own_rows, heights = first_row + tl.arange(0, ROWS), tl.zeros((ROWS, RAMPS), tl.float32)
+            heights = tl.zeros((ROWS, RAMPS), tl.float32)
             for i in range(N_MONOTONE):
                 place = tl.zeros((ROWS,), tl.int32) + (N_NUMBERS + N_CATEGORIES - N_MONOTONE + i)
                 knot, between = _locate(
@@ -251,7 +292,7 @@ def excelformer(
                 heights += below + between[:, None] * (tl.load(cells + RAMPS) - below)
             logits += _ramps(hidden.to(tl.float16), heights, head + HEAD, H, C)
 
-    rows, output = first_row + tl.arange(0, ROWS)[:, None], tl.arange(0, C)[None, :]
+    rows, output = own_rows[:, None], tl.arange(0, C)[None, :]
     results = _link(logits, scalars, output < N_OUTPUTS, LINK)
     if EXPOSURE >= 0:
         results *= tl.load(numbers + rows * N_NUMBERS + EXPOSURE, mask=rows < n_rows, other=0.0)
