@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from xf_runtime._backends.gpu import DeviceMatrix
-from xf_runtime._base import BackendError, Encoded, Floats
+from xf_runtime._base import BackendError, Encoded, Floats, gpu_failure
 from xf_runtime._format import Bundle
 
 logger = logging.getLogger(__name__)
@@ -87,7 +87,7 @@ def cuda_session(content: bytes, device_index: int) -> Any:
             onnxruntime.preload_dlls()
             session = onnxruntime.InferenceSession(content, options, [provider], enable_fallback=0)
     except Exception as error:  # onnxruntime's errors share no narrower base
-        raise BackendError(f"{problem} onnxruntime said: {error}") from error
+        raise gpu_failure(f"{problem} onnxruntime said: {error}") from error
     finally:
         logger.debug("onnxruntime printed: %s", printed.getvalue())
     if session.get_providers()[0] != _CUDA:
@@ -146,7 +146,7 @@ class CudaBackend:
         try:
             yield self.session.io_binding()
         except Exception as error:
-            raise BackendError(f"The cuda backend failed: {error}") from error
+            raise gpu_failure(f"The cuda backend failed: {error}") from error
 
     def _to_host(self, binding: Any) -> Floats:
         binding.bind_output(self._output, "cuda", self._device_index)

@@ -1,6 +1,7 @@
 """The errors that users can cause and mend."""
 
 import importlib.util
+import re
 from collections.abc import Collection
 
 from xf_runtime._base.wording import worded
@@ -29,8 +30,22 @@ class NoDeviceError(BackendError):
     """The GPU that an engine needs is not on this machine."""
 
 
+class GpuMemoryError(BackendError):
+    """The GPU has too little free memory."""
+
+
 class DataQualityError(ExcelFormerError):
     """The scored rows, or a model, failed a gate that the user set."""
+
+
+def gpu_failure(message: str) -> BackendError:
+    """Return the error for what a GPU's library reported. Each tells of no memory only in words."""
+    if not re.search(r"out.?of.?memory|failed to allocate|ALLOC_FAILED", message, re.IGNORECASE):
+        return BackendError(message)
+    return GpuMemoryError(
+        "The GPU is out of memory. Stop what else uses it (nvidia-smi lists that), choose another "
+        f"with --device-index, or build the engine with a smaller --max-batch. {message}"
+    )
 
 
 def require_extra(extra: str, *modules: str, purpose: str) -> None:

@@ -15,6 +15,7 @@ from xf_runtime._backends import BACKEND_CHOICES, SCORING_PRECISIONS
 from xf_runtime._base import (
     DataQualityError,
     ExcelFormerError,
+    GpuMemoryError,
     Place,
     path_of,
     place_of,
@@ -81,6 +82,8 @@ class Command(click.Command):
     def _with_exit_status(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except GpuMemoryError as error:
+            raise _failure(str(error), 1) from error
         except ExcelFormerError as error:
             raise _failure(str(error), 3 if isinstance(error, DataQualityError) else 2) from error
         except BrokenPipeError as error:

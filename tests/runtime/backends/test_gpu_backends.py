@@ -2,7 +2,9 @@
 
 import gc
 import pickle
+import re
 import shutil
+from contextlib import nullcontext
 from dataclasses import replace
 from unittest.mock import Mock, create_autospec
 
@@ -10,15 +12,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import torch
 
 from tests import support
 from tests.runtime.backends.fake_gpu import FakeGpu
 from tests.support import refusal, succeed
 from xf_export import export_model
-from xf_export._architectures.versions import read_checkpoint
+from xf_export._architectures.folding import read_checkpoint
 from xf_export._engines.fused import pack_fused
 from xf_runtime import BackendError, ModelError, Predictor
-from xf_runtime._backends import onnx_runtime
+from xf_runtime._backends import DeviceMatrix, onnx_runtime
 from xf_runtime._format.engine_file import EngineFile
 from xf_runtime._format.graph_file import GraphFile
 from xf_runtime._tables import batch
@@ -117,12 +120,12 @@ def test_a_pickle_carries_the_engine(built, gpu, backend):
         assert second.score(support.orders()).equals(first.score(support.orders()))
 
 
-def test_auto_takes_the_kernel_and_launches_a_block_for_16_rows(built, gpu):
+def test_auto_takes_the_kernel_and_launches_a_block_for_64_rows(built, gpu):
     with Predictor.load(built) as predictor:
-        predictor.predict(support.orders(n_rows=33))
+        predictor.predict(support.orders(n_rows=65))
         assert (predictor.backend, predictor.report()["precision"]) == ("fused", "fp16")
     shared_bytes = EngineFile.read(built, "fused").record.launch.shared_bytes
-    assert gpu.launches[-1] == (33, 3, 1, 1, 128, 1, 1, shared_bytes)
+    assert gpu.launches[-1] == (65, 2, 1, 1, 128, 1, 1, shared_bytes)
     with Predictor.load(built, precision="fp32") as predictor:
         assert predictor.backend == "tensorrt"
 
@@ -142,6 +145,31 @@ def test_a_failed_call_is_an_error_and_leaks_nothing(built, gpu, backend, call):
     gpu.failing = call
     with pytest.raises(BackendError, match=f"{call} failed|could not run the engine"):
         Predictor.load(built, backend=backend)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_lack_of_gpu_memory_is_named(built, gpu, orders_csv, backend):
+    gpu.failing = "cuMemAlloc"
+    result = support.invoke("xf-score", built, orders_csv, "--out", "-", "--backend", backend)
+    assert result.exit_code == 1
+    assert re.search("The GPU is out of memory.*--max-batch", result.stderr)
+
+
+def test_a_tensor_on_a_second_gpu_is_shared_with_that_gpu_current(monkeypatch):
+    """A stand-in for torch's own rule, which its source gives."""
+    current = []
+
+    class OnSecondGpu(torch.Tensor):
+        def __dlpack_device__(self):
+            return 2, 1
+
+        def __dlpack__(self):
+            if current != [1]:
+                raise BufferError("Can't export tensors on a different CUDA device index.")
+            return np.zeros((3, 2), np.float32).__dlpack__()
+
+    monkeypatch.setattr(torch.cuda, "device", lambda index: nullcontext(current.append(index)))
+    assert DeviceMatrix.of(OnSecondGpu(), "the table").n_rows == 3
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from xf_runtime._base import BackendError, NoDeviceError, require_extra
+from xf_runtime._base import BackendError, NoDeviceError, gpu_failure, require_extra
 
 
 class Device:
@@ -47,7 +47,7 @@ class Device:
         """Call the driver, and return its one result, or a list of several."""
         status, *results = getattr(self.driver, function)(*arguments)
         if status != self.driver.CUresult.CUDA_SUCCESS:
-            raise BackendError(f"{function} failed with {status.name}.")
+            raise gpu_failure(f"{function} failed with {status.name}.")
         return results[0] if len(results) == 1 else results
 
     @contextmanager

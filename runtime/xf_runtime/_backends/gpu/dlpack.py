@@ -1,6 +1,7 @@
 """Arrays that are on a GPU already, as DLPack describes them."""
 
 import ctypes
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -36,6 +37,14 @@ def is_on_gpu(data: Any) -> bool:
     )
 
 
+def _capsule(array: Any) -> object:
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(array, torch.Tensor):
+        return array.__dlpack__()
+    with torch.cuda.device(array.__dlpack_device__()[1]):  # it shares only the current GPU's
+        return array.__dlpack__()
+
+
 @dataclass(frozen=True)
 class DeviceMatrix:
     """float32, a row after a row."""
@@ -52,7 +61,7 @@ class DeviceMatrix:
         if not (hasattr(array, "__dlpack__") and is_on_gpu(array)):
             raise InputError(f"{role} must be an array on a GPU; got {type(array).__name__}.")
         try:
-            tensor = _contents(capsule := array.__dlpack__(), b"dltensor").contents
+            tensor = _contents(capsule := _capsule(array), b"dltensor").contents
         except (BufferError, RuntimeError) as error:
             raise InputError(f"{role} cannot be shared: {error}") from error
         shape = tensor.shape[: tensor.n_dimensions]

@@ -46,10 +46,7 @@ class TensorRTBackend:
     def _prepare(self, addresses: dict[str, int], stream: Any) -> Enqueue:
         """A context may serve one stream at a time, so each lane has its own."""
         check, objects, index = self._library.check, self._objects, len(self._objects)
-        self._keep(
-            objects[1].create_execution_context(),
-            "make an execution context (a smaller --max-batch needs less GPU memory)",
-        )
+        self._keep(objects[1].create_execution_context(), "make an execution context")
         for name, address in addresses.items():
             check(objects[index].set_tensor_address(name, address), f"bind {name}")
         widths = {"numbers": self._schema.n_numbers, "codes": self._schema.n_categories}

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from xf_runtime._base import BackendError
+from xf_runtime._base import BackendError, gpu_failure
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class Library:
         if result is None or result is False:
             cause = self.errors[0] if self.errors else "it logged no reason"
             self.errors.clear()
-            raise BackendError(f"{self.name} could not {action}: {cause}")
+            raise gpu_failure(f"{self.name} could not {action}: {cause}")
         self.errors.clear()
         return result
 
