@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from xf_runtime._base import Doubles, Encoded, Integers
+from xf_runtime._base import Doubles, Encoded, Floats, Integers
 from xf_trainer._data import FEW_CODES, Dataset, Split, Statistics
 from xf_trainer._fitting import Problem
 from xf_trainer._objectives import Objective
@@ -16,6 +16,7 @@ from xf_trainer._settings import Deadline
 _MOST_CELLS = 2_000_000
 _MOST_CLASSES = 30
 _MOST_QUANTILES = 5
+_N_BINS = 255
 _SHAPES = (
     {"max_leaf_nodes": 6, "learning_rate": 0.1},
     {"max_leaf_nodes": 31, "learning_rate": 0.07, "max_features": 0.6},
@@ -89,6 +90,9 @@ class Baseline:
             **shape,
         )
         x, new = x[:, is_filled], new[:, is_filled]
+        n_numbers = int(is_filled[: training.rows.numbers.shape[1]].sum())
+        for known, others in zip(x.T[:n_numbers], new.T, strict=False):
+            _bin_in_place(known, others)
         stopping = {
             "X_val": new[is_known],
             "y_val": held.truth[is_known],
@@ -101,3 +105,11 @@ class Baseline:
         probabilities = np.zeros((len(held), held.n_classes))
         probabilities[:, model.classes_.astype(np.int64)] = model.predict_proba(new)
         return probabilities
+
+
+def _bin_in_place(training: Floats, others: Floats) -> None:
+    """Given weights, scikit-learn takes far longer to find the bins than to grow the trees."""
+    if len(np.unique(training)) > _N_BINS:
+        edges = np.nanquantile(training, np.linspace(0, 1, _N_BINS)[1:-1], method="lower")
+        for values in (training, others):
+            values[:] = np.where(np.isnan(values), np.nan, edges.searchsorted(values))

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import TightLayoutEngine
 
 from xf_runtime._base import printable
 
@@ -41,12 +42,11 @@ class Panel:
             matplotlib.style.context(["default", _STYLE]),
             warnings.catch_warnings(action="ignore"),
         ):
-            figure, content = (
-                Figure(figsize=(_WIDTH, self.height), layout="constrained"),
-                io.BytesIO(),
-            )
+            figure, content = Figure(figsize=(_WIDTH, self.height)), io.BytesIO()
             figure.suptitle(self.title, x=0.02, ha="left", weight="bold", size=10)
             self.draw(figure.subplots())
+            # A layout engine that is left on the figure would have it drawn three times.
+            TightLayoutEngine(pad=0.4).execute(figure)
             figure.savefig(content, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
         return base64.b64encode(content.getvalue()).decode()
 
