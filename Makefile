@@ -7,7 +7,7 @@ INTEGRATION := build/integration
 LOWEST := build/lowest
 PIP_INSTALL := pip install --quiet --no-compile --constraint constraints.txt
 PYTEST := pytest -n 2 --dist loadfile --ignore tests/integration
-CPP := $(wildcard runtime/kernel/*.h runtime/kernel/*.cpp tests/kernel/*.cpp)
+CPP := $(wildcard runtime/kernel/*.h runtime/kernel/*/*.h runtime/kernel/*.cpp tests/kernel/*.cpp)
 TIDY_FLAGS := -std=c++17 -Iruntime/kernel -DXF_VARIANT=xf_plain -DXF_LANES=8 -DXF_GROUP=3
 
 # Compiling the few modules that are used, as they are imported, is quicker than compiling them all.
@@ -74,7 +74,7 @@ $(VENV)/%.stamp: pyproject.toml constraints.txt | $(BIN)/python
 	@touch $@
 
 # Installing builds it. This builds it again after a change.
-$(KERNEL): $(wildcard runtime/kernel/*.*) | $(VENV)/dev.stamp
+$(KERNEL): $(wildcard runtime/kernel/*.* runtime/kernel/*/*.h) | $(VENV)/dev.stamp
 	$(BIN)/python runtime/kernel/build.py
 
 $(BIN)/python:

@@ -13,7 +13,7 @@ from xf_export import export_model
 from xf_runtime import Predictor
 from xf_runtime._backends.onnx_runtime import has_cuda_build
 from xf_runtime._format.card import Card
-from xf_trainer._fitting.step import Stepper
+from xf_trainer._fitting.torch_step import TorchStepper
 
 pytestmark = pytest.mark.gpu
 needs_cuda_torch = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch is a CPU build")
@@ -58,7 +58,7 @@ def test_a_backend_agrees_with_the_cpu(copy_of, task, backend, precision):
 @pytest.mark.parametrize("task", support.TASKS)
 @pytest.mark.parametrize("mix", ["hidden", "swap"])
 def test_training_learns_and_no_step_waits_for_the_gpu(task, mix, monkeypatch):
-    step = Stepper.__call__
+    step = TorchStepper.take_steps
 
     def guarded(*arguments):
         torch.cuda.set_sync_debug_mode("error")
@@ -67,8 +67,9 @@ def test_training_learns_and_no_step_waits_for_the_gpu(task, mix, monkeypatch):
         finally:
             torch.cuda.set_sync_debug_mode("default")
 
-    monkeypatch.setattr(Stepper, "__call__", guarded)
-    facts = support.train(support.orders(task), device="cuda", mix=mix).graph.card.training
+    monkeypatch.setattr(TorchStepper, "take_steps", staticmethod(guarded))
+    trained = support.train(support.orders(task), device="cuda", mix=mix, members=3)
+    facts = trained.graph.card.training
     assert facts["device"] == "cuda"
     assert facts["metrics"]["r2" if task == "regression" else "accuracy"] > 0.7
 

@@ -1,4 +1,4 @@
-// The native kernel's C interface: encoded rows in and predictions out, and training's gradients.
+// The native kernel's C interface: encoded rows in and predictions out, and the steps of training.
 //
 // The library has no state, allocates nothing and starts no thread. Every array comes with its
 // length, and every size and index is checked before anything is read through it.
@@ -11,6 +11,7 @@ extern "C" {
 
 enum XfStatus : uint8_t { XF_OK, XF_BAD_VARIANT, XF_BAD_NETWORK, XF_BAD_ROWS, XF_BAD_SCRATCH };
 enum XfPrecision : uint8_t { XF_FP32, XF_BF16, XF_INT16 };
+enum XfMethod : uint8_t { XF_ADAMW, XF_SHARED_ADAM, XF_MUON };
 enum XfLink : uint8_t { XF_IDENTITY, XF_SOFTMAX, XF_LOG, XF_ORDERED };
 
 struct XfArray {
@@ -47,39 +48,61 @@ struct XfRows {
     XfArray outputs;   // float [n_rows, n_outputs]
 };
 
-// Rows in training, with one member's weights. A head's width must be a multiple of 16.
-//
-// A token lies a fraction of the way from a slot's entry of the table to the next. For the mixup,
-// each of its values is taken from the row before, except for the share that own_dimensions and
-// own_features together give.
+// One member in training. d_hidden and a head's width must be multiples of 16.
+struct XfMember {
+    int64_t n_numbers, n_categories, n_leading, n_layers, n_heads, d_model, n_pools;
+    int64_t has_hidden_layer, d_hidden, n_blocks, n_logits;
+    int64_t n_profiled, d_profile;
+    XfArray order;        // int32 [f]
+    XfArray middles;      // int32 [n_numbers]: the knot from which a number's increments are summed
+    XfArray code_starts;  // int32 [n_categories + 1]
+    XfArray level_rows;   // int32 [n_codes]: each code's row among the levels' vectors
+    XfArray profiled;     // int32 [n_categories]: its place among the profiles, or -1
+    // The rest are float.
+    XfArray values;     // [n_numbers, 65]: Eq. 3's input at each knot, and for a gap
+    XfArray presences;  // [n_numbers]: 1, or 0 if the number's token is zero
+    XfArray rates;      // [3]: the factors on the offsets, the gains' logarithms and gaps' vectors
+    XfArray level_rates;  // [n_levels]: the factor on each level's vector
+    // In an update, what the earlier model added to Eq. 3. Otherwise they are empty.
+    XfArray inherited_numbers;  // [n_numbers, 65, d]
+    XfArray inherited_codes;    // [n_codes, d]
+    XfArray weights;            // see training/layout.h. Others may follow them.
+};
+
+// In the mixup, each row's partner is the one before it, and the first's is the last.
 struct XfBatch {
-    int64_t n_rows, n_features, n_layers, n_heads, d_model;
-    int64_t keeps_tape;      // whether xf_backward will follow
-    XfArray slots;           // int32 [n_rows, f], in the mask's order. All else is float.
-    XfArray fractions;       // [n_rows, f]
-    XfArray own_dimensions;  // [n_rows, d]
-    XfArray own_features;    // [n_rows, f]
-    XfArray token_scales;    // [n_rows, f]: feature dropout, before the pools
-    XfArray table;           // [n_slots + 1, d]
-    XfArray matrices;        // [n_layers, 5, d, d]: query, key, value, gate and update, [out, in]
-    XfArray biases;          // [n_layers, 5, d]
-    XfArray pools;           // [2, f, d]
+    int64_t n_rows;
+    XfArray positions;   // [n_rows, n_numbers]: among the knots, or 64 for a gap
+    XfArray codes;       // int32 [n_rows, n_categories]
+    XfArray statistics;  // [n_rows, n_categories]
+    XfArray profiles;    // [n_rows, n_profiled, d_profile]
+    XfArray noise;       // a row for each: see training/layout.h. Empty to predict.
+    XfArray hidden;      // written: [n_rows, d_hidden], after the PReLU
+    XfArray logits;      // written: [n_rows, n_logits]
 };
 
+// The loss's gradients. The hidden layer's is only what does not come through the logits, or empty.
 struct XfGradients {
-    XfArray table, matrices, biases, pools;
+    XfArray logits, hidden;
+    XfArray weights;  // written
 };
 
-// What the embedding table is made of in training: for each feature, n entries of width d.
-struct XfTable {
-    int64_t n_features, n_entries, d_model;
-    XfArray values;   // [f, n]: Eq. 3's input. All but the middles are float.
-    XfArray middles;  // int32 [f]
-    XfArray gated;    // [4, f, d]: Eq. 3's W1, b1, W2 and b2
-    // For numbers, whose last entry is a gap's. For categories these and the middles are empty.
-    XfArray increments;  // [f, n - 1, d]
-    XfArray gains;       // [f]
-    XfArray missing;     // [f, d]
+// How one tensor learns. All its sizes are multiples of 16.
+struct XfRule {
+    int64_t method;  // an XfMethod
+    int64_t start, size;
+    int64_t width, strip;  // for Muon: the matrix's columns, and how many it orthogonalises at once
+    double rate, decay;
+};
+
+struct XfOptimiser {
+    int64_t n_steps;  // with this one
+    double rate_factor, beta2;
+    double averaging;  // the share of the way that the averages move toward the weights
+    XfArray weights, gradients, averages, means, squares;  // all alike
+    XfArray space;  // for Muon: 2 * (height + strip) * strip + 16 floats
+    int64_t n_rules;
+    const XfRule* rules;
 };
 
 #define XF_EXPORT __attribute__((visibility("default")))
@@ -96,16 +119,12 @@ XF_EXPORT int64_t xf_predict(int64_t variant, const XfNetwork* network, const Xf
                              const XfArray* scratch);
 
 // How many floats of space a batch needs, or -1 if it does not hold together.
-XF_EXPORT int64_t xf_space_size(int64_t variant, const XfBatch* batch);
-// Writes the pooled sums, [n_rows, 2, d]. Returns an XfStatus, as does the next.
-XF_EXPORT int64_t xf_forward(int64_t variant, const XfBatch* batch, const XfArray* space,
-                             const XfArray* pooled);
-// Adds to the gradients, given those of the pooled sums. The space must be as xf_forward left it.
-XF_EXPORT int64_t xf_backward(int64_t variant, const XfBatch* batch, const XfArray* space,
-                              const XfArray* d_pooled, const XfGradients* sums);
-// Writes the entries, [f, n, d].
-XF_EXPORT int64_t xf_make_table(int64_t variant, const XfTable* table, const XfArray* entries);
-// Adds to the gradients in `sums`, which has the table's sizes.
-XF_EXPORT int64_t xf_table_backward(int64_t variant, const XfTable* table, const XfArray* d_entries,
-                                    const XfTable* sums);
+XF_EXPORT int64_t xf_space_size(int64_t variant, const XfMember* member, const XfBatch* batch);
+// Returns an XfStatus, as do the rest.
+XF_EXPORT int64_t xf_forward(int64_t variant, const XfMember* member, const XfBatch* batch,
+                             const XfArray* space);
+// The batch must have noise, and the space must be as xf_forward left it.
+XF_EXPORT int64_t xf_backward(int64_t variant, const XfMember* member, const XfBatch* batch,
+                              const XfArray* space, const XfGradients* gradients);
+XF_EXPORT int64_t xf_update(int64_t variant, const XfOptimiser* optimiser);
 }

@@ -90,6 +90,7 @@ XF_INLINE Floats square_root(Floats x) {
 // Adding this rounds a float to a whole number, and leaves that number in its low bits.
 constexpr float kRounder = 0x1.8p23F;
 constexpr float kLog2E = 1.44269504F;
+constexpr float kLayerNormEpsilon = 1e-5F;
 
 // 2^x for x from -125 to 125, to a relative error of 2e-7.
 XF_INLINE Floats exp2(Floats x) {
@@ -113,6 +114,14 @@ XF_INLINE Floats tanh(Floats x) {
     const Floats below =
         (((y + 9.18774611e2F) * y + 8.91936784e4F) * y + 1.71564496e6F) * y + 3.70397713e6F;
     return x * above / below;
+}
+
+// 2^-40 is lost in a float's rounding, and its products are never denormal, which would be slow.
+constexpr float kLeastExponent = -40;
+
+// A term of a softmax in base 2.
+XF_INLINE Floats share_of(Floats score, Floats highest) {
+    return exp2(maximum(score - highest, splat(kLeastExponent)));
 }
 
 XF_INLINE Floats sigmoid(Floats x) {

@@ -3,9 +3,9 @@
 
 #include "variant.h"
 
-#include "scoring.h"
-#include "tables.h"
-#include "training.h"
+#include "scoring/predict.h"
+#include "training/member.h"
+#include "training/optimisers.h"
 
 extern "C" const XfVariant XF_VARIANT = {
     1 << XF_FP32 | int{kHasBf16} << XF_BF16 | int{kHasInt16} << XF_INT16,
@@ -14,5 +14,4 @@ extern "C" const XfVariant XF_VARIANT = {
     space_size,
     forward,
     backward,
-    make_table,
-    table_backward};
+    update};

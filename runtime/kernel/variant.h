@@ -9,10 +9,9 @@ struct XfVariant {
     int64_t precisions;
     int64_t (*scratch_size)(const XfNetwork& network);
     void (*predict)(const XfNetwork& network, const XfRows& rows, float* scratch);
-    int64_t (*space_size)(const XfBatch& batch);
-    void (*forward)(const XfBatch& batch, float* space, float* pooled);
-    void (*backward)(const XfBatch& batch, float* space, const float* d_pooled,
-                     const XfGradients& sums);
-    void (*make_table)(const XfTable& table, float* entries);
-    void (*table_backward)(const XfTable& table, const float* d_entries, const XfTable& sums);
+    int64_t (*space_size)(const XfMember& member, const XfBatch& batch);
+    void (*forward)(const XfMember& member, const XfBatch& batch, float* space);
+    void (*backward)(const XfMember& member, const XfBatch& batch, float* space,
+                     const XfGradients& gradients);
+    void (*update)(const XfOptimiser& optimiser);
 };

@@ -5,6 +5,7 @@
 // programs.py writes the calls and reads the results. Every array gets a block of exactly its size,
 // so that the address sanitiser sees a step past either end.
 
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -61,40 +62,63 @@ void answer_call(int64_t variant) {
 
 XfArray zeros_like(const XfArray& array) { return {calloc(array.size, 4), array.size}; }
 
-// Makes a table, takes a batch through it, and goes back with the pooled sums as their own
-// gradient.
+// Reads the numbers that start a structure, and then the arrays that are the rest of it.
+template <typename Structure>
+Structure read_structure(size_t first_array) {
+    Structure structure{};
+    read_exactly(&structure, static_cast<int64_t>(first_array));
+    for (size_t offset = first_array; offset < sizeof structure; offset += sizeof(XfArray)) {
+        const XfArray array = read_array();
+        memcpy(reinterpret_cast<char*>(&structure) + offset, &array, sizeof array);
+    }
+    return structure;
+}
+
+template <typename Structure>
+void free_arrays(const Structure& structure, size_t first_array) {
+    for (size_t offset = first_array; offset < sizeof structure; offset += sizeof(XfArray)) {
+        XfArray array{};
+        memcpy(&array, reinterpret_cast<const char*>(&structure) + offset, sizeof array);
+        free(array.data);
+    }
+}
+
+// Takes a batch through a member, and goes back with its outputs as their own gradients. Then it
+// takes a step of each optimiser.
 void answer_training(int64_t variant) {
-    XfTable table{read_number(), read_number(), read_number(), read_array(), read_array(),
-                  read_array(),  read_array(),  read_array(),  read_array()};
-    XfBatch batch{};
-    read_exactly(&batch, __builtin_offsetof(XfBatch, slots));
-    XfArray* const given[] = {&batch.slots,        &batch.fractions,    &batch.own_dimensions,
-                              &batch.own_features, &batch.token_scales, &batch.matrices,
-                              &batch.biases,       &batch.pools};
-    for (XfArray* array : given) *array = read_array();
-    batch.table = allocate(table.values.size * table.d_model);
-    const XfArray space = allocate(xf_space_size(variant, &batch));
-    const XfArray pooled = allocate(batch.n_rows * 2 * batch.d_model);
-    const XfGradients sums{zeros_like(batch.table), zeros_like(batch.matrices),
-                           zeros_like(batch.biases), zeros_like(batch.pools)};
-    XfTable parts = table;
-    XfArray* const learned[] = {&parts.gated, &parts.increments, &parts.gains, &parts.missing};
-    for (XfArray* array : learned) *array = zeros_like(*array);
-    if (xf_make_table(variant, &table, &batch.table) != XF_OK ||
-        xf_forward(variant, &batch, &space, &pooled) != XF_OK ||
-        xf_backward(variant, &batch, &space, &pooled, &sums) != XF_OK ||
-        xf_table_backward(variant, &table, &sums.table, &parts) != XF_OK) {
+    const auto member = read_structure<XfMember>(offsetof(XfMember, order));
+    const auto batch = read_structure<XfBatch>(offsetof(XfBatch, positions));
+    XfRule rules[3];
+    read_exactly(rules, sizeof rules);
+    const XfArray space = allocate(xf_space_size(variant, &member, &batch));
+    const XfArray& weights = member.weights;
+    const XfGradients gradients{batch.logits, batch.hidden, allocate(weights.size)};
+    const XfOptimiser optimiser{1,
+                                1,
+                                0.9,
+                                0.5,
+                                weights,
+                                zeros_like(weights),
+                                zeros_like(weights),
+                                zeros_like(weights),
+                                zeros_like(weights),
+                                allocate(2 * 32 * 16 + 16),
+                                3,
+                                rules};
+    memcpy(optimiser.gradients.data, weights.data, 4 * weights.size);
+    if (xf_forward(variant, &member, &batch, &space) != XF_OK ||
+        xf_backward(variant, &member, &batch, &space, &gradients) != XF_OK ||
+        xf_update(variant, &optimiser) != XF_OK) {
         abort();
     }
-    const XfArray results[] = {pooled,           sums.table,  sums.matrices,
-                               sums.biases,      sums.pools,  parts.gated,
-                               parts.increments, parts.gains, parts.missing};
+    const XfArray results[] = {batch.logits, gradients.weights, weights, optimiser.averages};
     for (const XfArray& array : results) write_array(array);
-    const XfArray others[] = {table.values, table.middles, table.gated, table.increments,
-                              table.gains,  table.missing, batch.table, space};
-    for (const XfArray& array : results) free(array.data);
+    const XfArray others[] = {
+        space,           gradients.weights, optimiser.gradients, optimiser.averages,
+        optimiser.means, optimiser.squares, optimiser.space};
     for (const XfArray& array : others) free(array.data);
-    for (const XfArray* array : given) free(array->data);
+    free_arrays(member, offsetof(XfMember, order));
+    free_arrays(batch, offsetof(XfBatch, positions));
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 """Calls to the kernel through driver.cpp, as a program of its own."""
 
+import ctypes
 import io
 import subprocess
 from dataclasses import dataclass, field
@@ -7,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from xf_runtime._backends.native.library import ARRAYS, SIZES
+from xf_runtime._backends.native.library import ARRAYS, METHODS, SIZES, Array, Rule
 from xf_runtime._backends.native.packing import Packed
-from xf_runtime._backends.native.training import LayersPass, TablePass
+from xf_runtime._backends.native.training import WeightUpdate
 from xf_runtime._base.arrays import Encoded
 
 DRIVER = Path(__file__).with_name("driver.cpp")
@@ -61,46 +62,29 @@ def run(command, calls):
     return answers(result.stdout, calls)
 
 
-def check_training(command, n_rows, f, n_layers, n_heads, d):
+def _fields(structure):
+    """In order: each number, and each array with its size before it."""
+    for name, kind in structure._fields_:
+        value = getattr(structure, name)
+        if kind is Array:
+            yield np.int64(value.size).tobytes() + ctypes.string_at(value.data or 1, 4 * value.size)
+        else:
+            yield bytes(kind(value))
+
+
+def check_training(command, case):
     """Against this machine's own build, which test_training.py compares with torch."""
-    random, n = np.random.default_rng(f), 9
-
-    def draw(*shapes):
-        return [random.uniform(-0.5, 0.5, shape).astype(np.float32) for shape in shapes]
-
-    of_table = [*draw((f, n)), random.integers(0, n - 1, f, np.int32)]
-    table_weights = draw((4, f, d), (f, n - 1, d), f, (f, d))
-    rows = [
-        random.integers(0, f * n - 1, (n_rows, f), np.int32),
-        *draw(*((n_rows, k) for k in (f, d, f, f))),
-    ]
-    weights = draw((n_layers, 5, d, d), (n_layers, 5, d), (2, f, d))
-    parts = [
-        1,
-        f,
-        n,
-        d,
-        *of_table,
-        *table_weights,
-        n_rows,
-        f,
-        n_layers,
-        n_heads,
-        d,
-        1,
-        *rows,
-        *weights,
-    ]
-    content = b"".join(
-        np.int64(p.size).tobytes() + p.tobytes() if np.ndim(p) else np.int64(p).tobytes()
-        for p in parts
-    )
+    packed, expected = case.in_kernel()
+    rules = [Rule(method, 512 * method, 512, 32, 16, 0.1, 0.1) for method in range(len(METHODS))]
+    parts = [np.int64(1), *_fields(expected._member), *_fields(expected._batch), *rules]
+    content = b"".join(p.tobytes() if isinstance(p, np.int64) else bytes(p) for p in parts)
     result = subprocess.run([*command, "train"], input=content, capture_output=True, check=False)
     assert (result.returncode, result.stderr.decode()) == (0, "")
 
-    table = TablePass(of_table, table_weights)
-    layers = LayersPass(n_heads, True, rows, [table.result, *weights])
-    sums, found = layers.backward(layers.result), np.frombuffer(result.stdout, "<f4")
-    for expected in (layers.result, *sums, *table.backward(sums[0])):
-        own, found = np.split(found, [expected.size])
-        np.testing.assert_allclose(own, expected.ravel(), atol=2e-4 * abs(expected).max() + 1e-6)
+    # The weights stand in for gradients, whose rounding the optimisers would magnify.
+    averages, given = np.zeros_like(packed.weights), packed.weights.copy()
+    WeightUpdate(rules, 0.9, packed.weights, given, averages)(1, 1, 0.5)
+    found = np.frombuffer(result.stdout, "<f4")
+    for array in (expected.logits, expected.gradients, packed.weights, averages):
+        own, found = np.split(found, [array.size])
+        np.testing.assert_allclose(own, array.ravel(), atol=2e-4 * abs(array).max() + 1e-6)

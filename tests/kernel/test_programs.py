@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from tests.kernel import programs
+from tests.kernel.members import random_case
 from tests.kernel.networks import SEEDS, network
 from tests.kernel.programs import BAD_NETWORK, BAD_ROWS, BAD_SCRATCH, BAD_VARIANT, DRIVER, Call
 from tests.support import ROOT
@@ -120,15 +121,15 @@ def test_an_arm_with_no_bf16_is_not_given_any(arm):
         assert programs.run(arm("cortex-a53", variant), [call]) == [BAD_VARIANT]
 
 
-# Rows, features, layers, heads and width: short chunks, short vectors of queries, one of each.
-TRAINING_SHAPES = [(1, 1, 1, 1, 16), (7, 17, 2, 2, 32), (2, 99, 1, 1, 16), (14, 7, 1, 1, 48)]
+# Between them: one token, none leading, short and long attention, profiles, and several chunks.
+TRAINING_SEEDS = [0, 1, 2, 3, 6, 10]
 
 
-@pytest.mark.parametrize("shape", TRAINING_SHAPES)
-def test_training_under_the_sanitisers(sanitised, shape):
-    programs.check_training(sanitised, *shape)
+@pytest.mark.parametrize("seed", TRAINING_SEEDS)
+def test_training_under_the_sanitisers(sanitised, seed):
+    programs.check_training(sanitised, random_case(seed))
 
 
-@pytest.mark.parametrize("shape", TRAINING_SHAPES)
-def test_training_on_arm(arm, shape):
-    programs.check_training(arm("cortex-a53", "neon"), *shape)
+@pytest.mark.parametrize("seed", TRAINING_SEEDS)
+def test_training_on_arm(arm, seed):
+    programs.check_training(arm("cortex-a53", "neon"), random_case(seed))

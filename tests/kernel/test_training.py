@@ -1,105 +1,137 @@
-"""The kernel's gradients, against torch's own in float64."""
+"""The kernel's gradients against torch's in float64, and its whole steps against torch's."""
 
 import copy
+import ctypes
 
 import numpy as np
-import pyarrow as pa
 import pytest
 import torch
 
 from tests import support
+from tests.kernel.members import SEEDS, problem_of, random_case
 from xf_runtime import BackendError
+from xf_runtime._backends import Rule, WeightUpdate
 from xf_runtime._backends.native import library
-from xf_runtime._backends.native.training import LayersPass, TablePass
-from xf_trainer._data import Loaded
-from xf_trainer._fitting.problem import Problem
-from xf_trainer._model.inputs import Inputs
-from xf_trainer._model.mixup import MIXUPS
-from xf_trainer._settings import Settings
-from xf_trainer._settings.settings import Recipe
+from xf_trainer._fitting.kernel_step import KernelStepper
+from xf_trainer._fitting.step import Step
+from xf_trainer._fitting.torch_step import TorchStepper
+from xf_trainer._model import Inputs, Noise, predict, uses_kernel
+from xf_trainer._settings import Recipe
 
 
-def random_case(seed):
-    """A network with no small weights, and rows with gaps, for a random shape."""
-    random, n = np.random.default_rng(seed), 90
-    n_numbers, n_categories = [(1, 0), (0, 2), (5, 3), (16, 1), (30, 3), (97, 0), (7, 1)][seed % 7]
-    columns = {
-        f"x{i}": np.where(random.random(n) < 0.1, np.nan, random.normal(size=n).round(i % 3))
-        for i in range(n_numbers)
-    }
-    columns |= {
-        f"c{i}": random.choice(list("abcdefghijklmnopqrstuvwxyz"[: 3 + 20 * i]), n)
-        for i in range(n_categories)
-    }
-    dataset = support.load(pa.table(columns | {"y": random.integers(0, 3, n)})).dataset
-    d, n_heads = [(16, 1), (32, 2), (48, 3), (32, 1), (64, 2)][seed % 5]
-    recipe = Recipe(
-        d_model=d, n_heads=n_heads, n_layers=1 + seed % 3, attenuation=1, order="random"
-    )
-    rows, information = np.arange(n), random.random(n_numbers + n_categories)
-    problem = Problem.of(
-        Loaded(dataset, [], Settings(seed=seed)), rows, information, recipe, torch.device("cpu")
-    )
-    network, examples = problem.start(recipe, rows, seed)
-    with torch.no_grad():
-        for weight in network.parameters():
-            weight += torch.from_numpy(random.normal(0, 0.1, weight.shape))
-    return network, examples.inputs[: int(random.choice([1, 2, 13, 37]))]
+@pytest.fixture(params=[variant.name for variant in library.variants()])
+def variant(request, monkeypatch):
+    monkeypatch.setenv(library.VARIANT_VARIABLE, request.param)
 
 
-def logits_and_gradients(network, inputs, mixup):
-    random, f, d = torch.Generator().manual_seed(0), len(network.order), network.recipe.d_model
-    mix = MIXUPS[mixup](torch.rand(len(inputs), generator=random), torch.ones(f), d, random)
-    logits = network(inputs, mix, random, feature_dropout=0.2)
-    weights = {name: weight for name, weight in network.named_parameters() if weight.numel()}
-    loss = (logits * torch.randn(logits.shape, generator=random)).sum()
-    gradients = torch.autograd.grad(loss, list(weights.values()))
-    return {"logits": logits.detach()} | dict(zip(weights, gradients, strict=True))
+def doubled(tensors):
+    return [t.double() if t.is_floating_point() else t for t in tensors]
 
 
-@pytest.mark.parametrize("variant", [variant.name for variant in library.variants()])
-@pytest.mark.parametrize("seed", range(14))
-def test_every_gradient_is_torchs(seed, variant, monkeypatch):
-    monkeypatch.setenv(library.VARIANT_VARIABLE, variant)
-    (network, inputs), mixup = random_case(seed), list(MIXUPS)[seed % 2]
-    exact = copy.deepcopy(network).double()
-    exact.may_use_kernel = False
-    wide = Inputs(
-        inputs.positions.double(), inputs.codes, inputs.statistics.double(), inputs.profiles
-    )
-    assert network.uses_kernel
-    found = logits_and_gradients(network, inputs, mixup)
-    for name, expected in logits_and_gradients(exact, wide, mixup).items():
-        tolerance = 1e-4 * float(expected.abs().max()) + 1e-6
-        np.testing.assert_allclose(found[name], expected, rtol=0, atol=tolerance, err_msg=name)
-    np.testing.assert_allclose(network.predict(inputs), exact.predict(wide), atol=2e-4)
+@pytest.mark.parametrize("seed", SEEDS)
+def test_every_gradient_is_torchs(seed, monkeypatch):
+    case = random_case(seed)
+    exact, inputs = copy.deepcopy(case.network).double(), Inputs(*doubled(case.inputs.tensors()))
+    outputs = []
+    hook = exact.head.register_forward_hook(lambda _, __, hidden: outputs.append(hidden))
+    outputs.append(exact(inputs, Noise.of(*doubled(case.noise().tensors()))))
+    hook.remove()
+    pairs = zip(case.network.named_parameters(), exact.parameters(), strict=True)
+    weights = {name: (own, twin) for (name, own), twin in pairs if own.numel()}
+    loss = sum(output.square().sum() / 2 for output in outputs)
+    gradients = torch.autograd.grad(loss, [twin for _, twin in weights.values()])
+
+    assert uses_kernel(case.network)
+    for variant in library.variants():
+        monkeypatch.setenv(library.VARIANT_VARIABLE, variant.name)
+        packed, run = case.in_kernel()
+        found = [run.hidden, run.logits]
+        found += [packed.part_of(run.gradients, own) for own, _ in weights.values()]
+        names = "hidden", "logits", *weights
+        for name, own, expected in zip(names, found, [*outputs, *gradients], strict=True):
+            tolerance = 1e-4 * float(expected.detach().abs().max()) + 1e-6
+            np.testing.assert_allclose(
+                own, expected.detach(), rtol=0, atol=tolerance, err_msg=f"{variant.name} {name}"
+            )
+        np.testing.assert_allclose(
+            predict(case.network, case.inputs), exact.predict(inputs), rtol=1e-4, atol=2e-4
+        )
 
 
-def test_two_passes_may_be_open_at_once():
-    network, inputs = random_case(2)
-    weight = network.layers[0].diam.key.weight
-    (expected,) = torch.autograd.grad(network(inputs).sum(), weight)
-    first, _ = network(inputs), network(inputs[:1])
-    assert torch.equal(torch.autograd.grad(first.sum(), weight)[0], expected)
+@pytest.mark.usefixtures("variant")
+@pytest.mark.parametrize(
+    ("task", "settings"),
+    [
+        ("binary", {}),
+        ("multiclass", {}),
+        ("regression", {"loss": "tweedie", "increasing": ["price"]}),
+    ],
+)
+def test_whole_steps_are_torchs(task, settings):
+    recipe = Recipe(d_hidden=64, batch_size=100, attenuation=1, feature_dropout=0.1)
+    problem = problem_of(support.orders(task, 300), recipe, **settings)
+    rows = np.arange(300)
+    start, examples = problem.start(recipe, rows, seed=0)
+    steppers = [
+        kind(problem, copy.deepcopy(start), recipe, (examples, rows), seed=0)
+        for kind in (KernelStepper, TorchStepper)
+    ]
+    for stepper in steppers:
+        stepper.start_round(0, strength=0.7)
+        for number in range(5):
+            stepper.take_steps([stepper], [Step(number, done=0.3)])
+    ours, theirs = steppers
+    assert ours.round_loss() == pytest.approx(theirs.round_loss(), rel=1e-3)
+    for pair in ((ours.network, theirs.network), (ours.average, theirs.average)):
+        each = zip(start.named_parameters(), *(own.parameters() for own in pair), strict=True)
+        for (name, before), found, expected in each:
+            assert (found - expected).norm() <= 0.05 * (expected - before).norm(), name
+
+
+def test_a_member_or_a_batch_that_does_not_hold_together_is_refused():
+    _, run = random_case(2).in_kernel()
+    for structure in (run._member, run._batch, run._gradients):
+        for name, kind in structure._fields_:
+            holder, field = (structure, name)
+            if kind is not ctypes.c_int64:
+                holder, field = getattr(structure, name), "size"
+            right = getattr(holder, field)
+            for wrong in (
+                -2,
+                2**62 if kind is ctypes.c_int64 else -1 if name == "level_rates" else 1,
+            ):
+                setattr(holder, field, wrong)
+                assert run._library.xf_backward(*run._arguments, run._gradients), name
+            setattr(holder, field, right)
+    run.backward()
+
+
+@pytest.mark.parametrize("name", ["order", "middles", "code_starts", "profiled"])
+@pytest.mark.parametrize("index", [-2, 10**6])
+def test_an_index_out_of_range_is_refused(name, index):
+    _, run = random_case(2).in_kernel()
+    run._arrays[name][-1] = index
+    with pytest.raises(BackendError, match="refused"):
+        run.forward()
 
 
 @pytest.mark.parametrize(
-    ("slot", "d", "n_pools"), [(-1, 16, 2), (3, 16, 2), (0, 24, 2), (0, 16, 1)]
+    "rule",
+    [
+        (3, 0, 512, 1, 0),
+        (0, 16, 512, 1, 0),
+        (0, 0, 8, 1, 0),
+        (2, 0, 512, 32, 8),
+        (2, 0, 512, 48, 16),
+    ],
 )
-def test_a_batch_that_does_not_hold_together_is_refused(slot, d, n_pools):
-    def run(slot, d, n_pools):
-        given = [np.full((2, 1), slot), *(np.ones((2, size)) for size in (1, d, 1, 1))]
-        shapes = (4, d), (1, 5, d, d), (5, d), (n_pools, 1, d)
-        return LayersPass(1, True, given, list(map(np.ones, shapes))).result
+def test_a_rule_that_does_not_fit_its_arrays_is_refused(rule):
+    def update(rule):
+        WeightUpdate([Rule(*rule, 0.1, 0)], 0.9, *(arrays := np.ones((3, 512), np.float32)))(
+            1, 1, 1
+        )
+        return arrays[0]
 
-    assert np.isfinite(run(2, 16, 2)).all()
+    assert (update((2, 0, 512, 32, 16)) < 1).all()
     with pytest.raises(BackendError, match="refused"):
-        run(slot, d, n_pools)
-
-
-@pytest.mark.parametrize("middle", [-1, 4])
-def test_a_table_whose_middle_is_outside_it_is_refused(middle):
-    weights = list(map(np.ones, ((4, 1, 16), (1, 4, 16), 1, (1, 16))))
-    assert np.isfinite(TablePass([np.ones((1, 5)), np.array([3])], weights).result).all()
-    with pytest.raises(BackendError, match="refused"):
-        TablePass([np.ones((1, 5)), np.array([middle])], weights)
+        update(rule)

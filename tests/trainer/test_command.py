@@ -13,7 +13,6 @@ from tests import support
 from tests.support import invoke, refusal, succeed
 from xf_runtime import Predictor
 from xf_trainer._fitting import loop
-from xf_trainer._fitting.step import Stepper
 from xf_trainer._settings import presets
 from xf_trainer._workspace import Workspace, open_workspace
 
@@ -116,7 +115,7 @@ def test_cuda_without_a_gpu(arguments):
 
 
 def count_steps(monkeypatch, stop_at=None):
-    steps, original = [], Stepper.__call__
+    steps, original = [], loop.Run.begin_step
 
     def step(*arguments):
         steps.append(None)
@@ -124,7 +123,7 @@ def count_steps(monkeypatch, stop_at=None):
             raise KeyboardInterrupt
         return original(*arguments)
 
-    monkeypatch.setattr(Stepper, "__call__", step)
+    monkeypatch.setattr(loop.Run, "begin_step", step)
     monkeypatch.setattr(loop, "_SECONDS_BETWEEN_SNAPSHOTS", 0)
     return steps
 

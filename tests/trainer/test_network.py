@@ -5,8 +5,9 @@ import safetensors.numpy
 import torch
 
 from tests import reference, support
+from tests.kernel.members import random_case
+from xf_trainer._model.layers import DiaM, Layer, dropout
 from xf_trainer._model.mixup import hidden_mix, swap_mix
-from xf_trainer._model.network import DiaM, Layer, dropout
 from xf_trainer._settings.settings import Recipe
 
 LIVELY = {"attenuation": 1.0, "epochs": 2}  # so that every weight bears on the result
@@ -30,7 +31,15 @@ def assert_probes_match_reference(trained):
 
 @pytest.mark.parametrize("task", support.TASKS)
 @pytest.mark.parametrize(
-    "settings", [{"members": 2, "n_layers": 2}, SMALL_PAPER], ids=["ours", "paper"]
+    "settings",
+    [
+        {"members": 2, "n_layers": 2, "n_blocks": 2},
+        {"n_leading": 0, "d_hidden": 40},
+        {"n_leading": 99, "n_blocks": 0},
+        SMALL_PAPER,
+        SMALL_PAPER | {"n_leading": 3},
+    ],
+    ids=["ours", "none lead", "all lead", "paper", "paper, with three leading"],
 )
 def test_torch_follows_the_equations(task, settings):
     assert_probes_match_reference(support.train(support.orders(task, 200), **LIVELY, **settings))
@@ -44,7 +53,7 @@ def test_profiles_are_folded_into_the_stored_vectors(settings):
 def test_attention_for_wide_tables_follows_them_too():
     columns = np.random.default_rng(0).normal(size=(70, 60))
     table = pa.table({f"x{i}": x for i, x in enumerate(columns)} | {"y": columns[0]})
-    assert_probes_match_reference(support.train(table, **LIVELY, max_features=70))
+    assert_probes_match_reference(support.train(table, **LIVELY, max_features=70, n_leading=70))
 
 
 @pytest.mark.parametrize("f", [6, 70])
@@ -61,6 +70,14 @@ def test_a_token_is_affected_by_more_important_ones():
     z = torch.randn(4, 5, 32, generator=generator(1))
     changed = torch.cat([-z[:1], z[1:]])
     assert (layer(z)[1:] - layer(changed)[1:]).abs().amax(-1).min() > 0.01
+
+
+def test_a_callers_autocast_reaches_the_layers():
+    case, types = random_case(0), []
+    case.network.layers[0].aium.register_forward_hook(lambda *call: types.append(call[-1].dtype))
+    with torch.autocast("cpu", torch.bfloat16):
+        case.network(case.inputs)
+    assert types == [torch.bfloat16]
 
 
 def test_attenuation_scales_hes_variance():

@@ -11,7 +11,7 @@ from xf_runtime import InputError
 from xf_runtime._format.schema import Target
 from xf_trainer._data.splitter import Splitter
 from xf_trainer._fitting.optimisers import Muon
-from xf_trainer._objectives.cross_entropy import CrossEntropy
+from xf_trainer._objectives.cross_entropy import BinaryCrossEntropy, CrossEntropy
 from xf_trainer._settings import presets as _presets
 from xf_trainer._settings.presets import Shape, choose_recipe
 from xf_trainer._settings.settings import Settings
@@ -166,9 +166,7 @@ def test_a_time_limit_hurries_the_whole_schedule():
 
 
 def test_a_loss_that_turns_nan_is_an_error(monkeypatch):
-    monkeypatch.setattr(
-        "torch.nn.functional.prelu", lambda hidden, slope: hidden * slope * torch.nan
-    )
+    monkeypatch.setattr(BinaryCrossEntropy, "slopes", lambda _, logits, targets: logits * np.nan)
     with pytest.raises(InputError, match="loss turned NaN"):
         support.train(support.orders(), members=2, threads=2)
 

@@ -13,7 +13,15 @@ from optuna.distributions import CategoricalDistribution as Choice
 from optuna.trial import TrialState
 
 from xf_trainer._data import Split
-from xf_trainer._fitting import DivergedError, History, Problem, Stage, train_member, watching
+from xf_trainer._fitting import (
+    DivergedError,
+    History,
+    Plan,
+    Problem,
+    Stage,
+    train_members,
+    watching,
+)
 from xf_trainer._settings import HEAD_WIDTH, Recipe, Settings
 
 logger = logging.getLogger(__name__)
@@ -35,7 +43,10 @@ _PAPER: Space = {
     "weight_decay": FloatDistribution(1e-6, 1e-3, log=True),
 }
 _OURS: Space = {
+    "n_leading": Choice((0, 4, 8)),
     "n_layers": IntDistribution(1, 3),
+    "n_blocks": IntDistribution(1, 3),
+    "d_hidden": Choice((64, 128, 256)),
     "d_model": Choice((32, 64)),
     "feature_dropout": FloatDistribution(0, 0.3),
     "lookup": FloatDistribution(0.02, 2, log=True),
@@ -102,6 +113,8 @@ def _spaces(settings: Settings) -> tuple[Space, Space]:
     fixed = set(settings.recipe)
     if "n_heads" in fixed or settings.preset == "fast":
         fixed.add("d_model")
+    if settings.recipe.get("head") == "paper":  # which has neither
+        fixed |= {"n_blocks", "d_hidden"}
     if "d_model" in fixed:
         fixed.add("n_heads")
     mix, full = ({k: v for k, v in space.items() if k not in fixed} for space in (mix, full))
@@ -164,16 +177,14 @@ def _run(
 
     try:
         with watching(f"Trial {asked.number + 1}", {stage.name: 1}) as show:
-            loss = train_member(
-                problem, recipe, split, replace(stage, watch=watch)
-            ).history.best_error
+            (member,) = train_members(problem, Plan(recipe, split, replace(stage, watch=watch)))
     except optuna.TrialPruned:
         return Trial(values, checks, None)
     except DivergedError:
         if asked.number == 0:
             raise
         return Trial(values, checks, None)
-    return Trial(values, checks, loss)
+    return Trial(values, checks, member.history.best_error)
 
 
 def _log(trials: list[Trial], n_trials: int, space: Space) -> None:

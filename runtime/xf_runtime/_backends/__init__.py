@@ -11,13 +11,15 @@ from xf_runtime._backends.gpu import (
     is_on_gpu,
 )
 from xf_runtime._backends.native import (
-    HEAD_STEP,
+    METHODS,
+    WIDTH_STEP,
+    BatchPass,
     Kernel,
-    LayersPass,
     NativeBackend,
-    TablePass,
+    Rule,
+    WeightUpdate,
+    aligned_zeros,
     choose_variant,
-    free_tape,
     pack_network,
     why_no_kernel,
 )

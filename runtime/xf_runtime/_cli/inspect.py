@@ -67,7 +67,8 @@ def _describe(facts: dict[str, Any]) -> str:
         (
             "network",
             f"{network['n_members']} x ExcelFormer with {network['n_layers']} layers, "
-            f"d = {network['d_model']}, {network['n_heads']} heads",
+            f"d = {network['d_model']}, {network['n_heads']} heads, "
+            f"{network['n_leading']} leading tokens, {network['n_blocks']} blocks",
         ),
         ("training", f"{training['rows']:,} rows, preset {training['preset']}"),
         (training["measured_on"], describe_metrics(training["metrics"])),

@@ -40,7 +40,10 @@ from xf_trainer._settings import Settings
 
 logger = logging.getLogger(__name__)
 
-_ARCHITECTURE = ("d_model", "n_heads", "n_layers", "head", "d_hidden", "mask", "lookup")
+_ARCHITECTURE = (
+    *("d_model", "n_heads", "n_leading", "n_layers", "head", "d_hidden", "n_blocks"),
+    *("mask", "lookup"),
+)
 _KEPT_UNLESS_GIVEN = ("threshold", "class_weight", "metric")
 _MANY_OUTSIDE = 0.2  # of the rows
 
@@ -53,6 +56,12 @@ class EarlierModel:
     @cached_property
     def tensors(self) -> dict[str, NDArray[Any]]:
         return safetensors.numpy.load(self.weights)
+
+    @property
+    def shape(self) -> dict[str, Any]:
+        """The settings that give its networks. Architecture 1 had two fewer."""
+        recipe = {"n_leading": MAX_FEATURES, "n_blocks": 0} | self.card.training["recipe"]
+        return {name: recipe[name] for name in _ARCHITECTURE}
 
     @classmethod
     def read(cls, model: Any) -> "EarlierModel":
@@ -93,17 +102,16 @@ class EarlierModel:
         kept: dict[str, Any] = {
             k: facts.get(k) for k in _KEPT_UNLESS_GIVEN if getattr(settings, k) is None
         }
-        shape = {name: facts["recipe"][name] for name in _ARCHITECTURE}
         return replace(
             settings,
             preset=facts["preset"] if settings.preset == Settings.preset else settings.preset,
             quantiles=self.card.schema.target.quantiles,
-            recipe={**settings.recipe, **shape, "members": net.n_members, "folds": 1},
+            recipe={**settings.recipe, **self.shape, "members": net.n_members, "folds": 1},
             **kept,
         )
 
     def _agreements(self, settings: Settings, roles: Roles) -> Iterator[tuple[str, bool]]:
-        schema, recipe = self.card.schema, self.card.training["recipe"]
+        schema = self.card.schema
         target, columns = schema.target, {column.name: column for column in schema.columns}
         tasks = ("auto", target.task, "multiclass" if target.classes else "")
         yield "another task", settings.task in tasks
@@ -118,7 +126,7 @@ class EarlierModel:
         gaps = {value for own in (target, *schema.columns) for value in cast(Column, own).missing}
         yield "--missing", {str(entry).rpartition("=")[2] for entry in settings.missing} <= gaps
         for name in settings.recipe.keys() & _ARCHITECTURE:
-            yield name, settings.recipe[name] == recipe[name]
+            yield name, settings.recipe[name] == self.shape[name]
         for flag in ("--drop", "--target", "--weight", "--teacher-column"):
             yield flag, not columns.keys() & roles.named(flag)
         for flag, kind in (

@@ -9,14 +9,15 @@ import torch
 
 from xf_runtime._base import Encoded, Integers
 from xf_trainer._data import Split
-from xf_trainer._fitting.ensemble import REFIT_LENGTH, Ensemble, Member, refit_recipe
-from xf_trainer._fitting.loop import Stage, fit
+from xf_trainer._fitting.ensemble import Ensemble, Member
+from xf_trainer._fitting.loop import Run, Stage, fit
+from xf_trainer._fitting.members import REFIT_LENGTH, refit_recipe
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._fitting.teacher import Teach
 from xf_trainer._fitting.threads import threads_for, torch_threads
 from xf_trainer._fitting.validation import Validation
 from xf_trainer._fitting.watcher import watching
-from xf_trainer._model import Examples, ExcelFormer, Inputs
+from xf_trainer._model import Examples, ExcelFormer, Inputs, predict
 from xf_trainer._settings import Recipe
 
 _ROWS_PER_BLOCK = 2**13
@@ -50,8 +51,8 @@ def distill(
     with watching("Distilling", shares) as watch, torch_threads(n_threads):
         stage = replace(stage, watch=watch)
         first = stage.part(stage.name, 1 / sum(shares.values()))
-        history = fit(problem, network, (labelled, chosen), judge, recipe, first)
-        held_out_network, logits = network, network.predict(held.inputs)
+        (history,) = fit(Run(problem, network, (labelled, chosen), judge, recipe, first))
+        held_out_network, logits = network, predict(network, held.inputs)
         if recipe.refit:
             held_out_network, refit = copy.deepcopy(network), stage.part(f"{stage.name}-refit", 1)
             if teach_all:
@@ -65,8 +66,8 @@ def distill(
                 rows = np.concatenate([chosen, len(labelled) + extra])
                 labelled = _joined([labelled, own])
             last = refit_recipe(recipe, history, len(chosen) / len(rows))
-            fit(problem, network, (labelled, rows), None, last, refit)
-    sample_logits = network.predict(problem.sample(examples))
+            fit(Run(problem, network, (labelled, rows), None, last, refit))
+    sample_logits = predict(network, problem.sample(examples))
     return Ensemble.of(
         problem, [Member(network, history, split, held_out_network, logits, sample_logits)]
     )

@@ -1,10 +1,8 @@
-"""Training a model's members, side by side where there are threads for it."""
+"""A model's trained members, calibrated together."""
 
-import copy
 import logging
 import math
 from collections.abc import Sequence
-from concurrent.futures import CancelledError
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,23 +11,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from xf_runtime._base import Doubles, Encoded, Floats, Integers, for_each
+from xf_runtime._base import Doubles, Encoded, Floats, Integers
 from xf_runtime._monitoring import Metrics, main_metrics
 from xf_trainer._data import Dataset, Split
-from xf_trainer._fitting.loop import History, Stage, fit
+from xf_trainer._fitting.loop import History
 from xf_trainer._fitting.problem import Problem
-from xf_trainer._fitting.threads import threads_for, torch_threads
-from xf_trainer._fitting.validation import Validation
-from xf_trainer._fitting.watcher import watching
-from xf_trainer._model import ExcelFormer
-from xf_trainer._settings import Recipe
+from xf_trainer._model import ExcelFormer, predict
 
 logger = logging.getLogger(__name__)
 
 _FEWEST_ROWS_IN_A_TAIL = 5
-REFIT_LENGTH = 0.25  # of the epochs that led to the best round
-_REFIT_RATE = 0.5
-_REFIT_REPEATS = 2  # the validation rows have some catching up to do
 _MOST_ROWS_FOR_A_BIAS = 30_000
 
 
@@ -138,7 +129,7 @@ class Ensemble:
         return torch.stack(list(logits)).mean(0) / self.temperature + self.bias.to(logits[0].device)
 
     def logits(self, rows: Encoded) -> Tensor:
-        each = [m.network.predict(self.problem.inputs(m.network, rows)) for m in self.members]
+        each = [predict(m.network, self.problem.inputs(m.network, rows)) for m in self.members]
         return self.calibrated(each)
 
     def outputs(self, rows: Encoded) -> Floats:
@@ -186,69 +177,3 @@ def _sample_of_each_class(
     is_drawn = np.random.default_rng(0).random(len(rows)) < chances
     rows, strata = rows[is_drawn], strata[is_drawn]
     return rows, dataset.weights[rows] * counts[strata] / np.bincount(strata)[strata]
-
-
-def train_ensemble(
-    problem: Problem, recipes: Sequence[Recipe], splits: Sequence[Split], stage: Stage
-) -> Ensemble:
-    """A member for each recipe and split. With `refit`, each ends by learning all the rows."""
-    members: dict[int, Member] = {}
-    # These tensors are too small to share well between threads, so each member takes its own.
-    n_workers = 1 if problem.positions.is_cuda else min(stage.threads, len(splits))
-
-    def train(i: int) -> None:
-        try:
-            n_turns_left = math.ceil(len(splits) / n_workers) - i // n_workers
-            own = stage.part(names[i], 1 / n_turns_left, seed_offset=i)
-            own = replace(own, watch=watch, threads=stage.threads // n_workers)
-            members[i] = train_member(problem, recipes[i], splits[i], own, i)
-        except CancelledError:
-            pass  # the member that failed has the error to report
-
-    names = [f"{stage.name}-{i + 1}" for i in range(len(splits))]
-    shares = dict.fromkeys(names, 1.0)
-    shares |= {f"{name}-refit": REFIT_LENGTH for name in names if recipes[0].refit}
-    with watching("Training", shares) as watch:
-        for_each(train, range(len(splits)), n_workers, stage.cancelled.set)
-    return Ensemble.of(problem, [members[i] for i in range(len(splits))])
-
-
-def train_member(
-    problem: Problem, recipe: Recipe, split: Split, stage: Stage, index: int = 0
-) -> Member:
-    with torch_threads(threads_for(recipe, len(problem.order), stage.threads)):
-        return _train_member(problem, recipe, split, stage, index)
-
-
-def _train_member(
-    problem: Problem, recipe: Recipe, split: Split, stage: Stage, index: int
-) -> Member:
-    training, validation = split
-    network, examples = problem.start(recipe, training, stage.seed, index)
-    held, examples = (
-        Validation.of(problem, validation, examples),
-        problem.with_teachers_word(examples),
-    )
-    first = stage.part(stage.name, 1 / (1 + REFIT_LENGTH * recipe.refit))
-    history = fit(problem, network, (examples, training), held, recipe, first)
-    held_out_network, logits = network, network.predict(held.examples.inputs)
-    if recipe.refit:
-        held_out_network = copy.deepcopy(network)
-        others = np.setdiff1d(np.arange(len(examples)), training)
-        rows = np.concatenate([training, *[others] * _REFIT_REPEATS])
-        last = refit_recipe(recipe, history, len(training) / len(rows))
-        fit(problem, network, (examples, rows), None, last, stage.part(f"{stage.name}-refit", 1))
-    sample_logits = network.predict(problem.sample(examples))
-    return Member(network, history, split, held_out_network, logits, sample_logits)
-
-
-def refit_recipe(recipe: Recipe, history: History, old_share: float) -> Recipe:
-    """For a short, gentle run on more rows, of which `old_share` are those of the `history`."""
-    return replace(
-        recipe,
-        epochs=max(REFIT_LENGTH * history.best_epoch * old_share, 0.001),
-        learning_rate=recipe.learning_rate * _REFIT_RATE,
-        muon_rate=recipe.muon_rate * _REFIT_RATE,
-        mix_share=recipe.mix_share * history.strength,
-        feature_dropout=recipe.feature_dropout * history.strength,
-    )

@@ -1,4 +1,4 @@
-"""Training one network: rounds of steps, each followed by validation, until it stops gaining."""
+"""Training a network: rounds of steps, each followed by validation, until it stops gaining."""
 
 import copy
 import math
@@ -8,15 +8,14 @@ from concurrent.futures import CancelledError
 from dataclasses import asdict, dataclass, field, replace
 from threading import Event
 
-import torch
-
-from xf_runtime._backends import free_tape
 from xf_runtime._base import InputError, Integers
 from xf_trainer._fitting import snapshot
+from xf_trainer._fitting.kernel_step import KernelStepper
 from xf_trainer._fitting.problem import Problem
-from xf_trainer._fitting.step import Stepper, batches
+from xf_trainer._fitting.step import Step, Stepper
+from xf_trainer._fitting.torch_step import TorchStepper
 from xf_trainer._fitting.validation import Validation
-from xf_trainer._model import Examples, ExcelFormer
+from xf_trainer._model import Examples, ExcelFormer, uses_kernel
 from xf_trainer._settings import Deadline, Recipe
 from xf_trainer._workspace import Progress
 
@@ -74,66 +73,91 @@ class History:
         return min(self.errors, default=math.inf)
 
 
-def fit(
-    problem: Problem,
-    network: ExcelFormer,
-    training: tuple[Examples, Integers],
-    validation: Validation | None,
-    recipe: Recipe,
-    stage: Stage,
-) -> History:
-    """Leaves `network` with the averaged weights of its best round; unvalidated, of its last."""
-    examples, rows = training
-    stepper, best = Stepper(problem, network, recipe), copy.deepcopy(network)
-    networks = {"network": network, "average": stepper.average, "best": best}
-    history, file = History(), f"{stage.name}.state"
-    if saved := stage.progress.read(file):
-        history = History(**snapshot.restore(saved, networks, stepper.optimisers))
-    steps_per_epoch = max(len(rows) // recipe.batch_size, 1)
-    n_steps = math.ceil(recipe.epochs * steps_per_epoch)
-    history.planned_steps = n_steps
-    round_share = min(1 / _N_ROUNDS, _MOST_STEPS_IN_A_ROUND / n_steps)
-    supply = batches(problem, rows, recipe, stage.seed, history.step)
-    pace, saved_at = _Pace(n_steps, stage.deadline), time.monotonic()
+class Run:
+    """One network's training, which `fit` takes a step at a time.
 
-    while not history.finished:
-        stepper.strength = history.strength
-        stepper.random.manual_seed(stage.seed * 2**24 + history.step)
-        round_end, step_losses = min(history.done + round_share, 1) - 1e-9, []
-        while history.done < round_end:
-            if stage.cancelled.is_set():
-                raise CancelledError
-            chosen, shares = next(supply)
-            advance = pace.advance(history.done)
-            step_losses.append(
-                stepper(examples[chosen], shares, history.step, history.done + advance / 2)
-            )
-            history.step, history.done = history.step + 1, history.done + advance
-            stage.watch(stage.name, history)
+    It leaves the network with the averaged weights of its best round; unvalidated, of its last.
+    """
 
-        history.epochs.append(history.step / steps_per_epoch)
-        history.training_losses.append(_finite(float(torch.stack(step_losses).mean())))
+    def __init__(
+        self,
+        problem: Problem,
+        network: ExcelFormer,
+        training: tuple[Examples, Integers],
+        validation: Validation | None,
+        recipe: Recipe,
+        stage: Stage,
+    ) -> None:
+        self._validation, self._recipe, self._stage = validation, recipe, stage
+        best, kind = copy.deepcopy(network), KernelStepper if uses_kernel(network) else TorchStepper
+        self.stepper: Stepper = kind(problem, network, recipe, training, stage.seed)
+        self._networks = {"network": network, "average": self.stepper.average, "best": best}
+        self.history, self._file = History(), f"{stage.name}.state"
+        if saved := stage.progress.read(self._file):
+            self.history = History(**snapshot.restore(saved, self._networks, self.stepper.state))
+        self._steps_per_epoch = max(len(training[1]) // recipe.batch_size, 1)
+        self.history.planned_steps = n_steps = math.ceil(recipe.epochs * self._steps_per_epoch)
+        self._round_share = min(1 / _N_ROUNDS, _MOST_STEPS_IN_A_ROUND / n_steps)
+        self._pace, self._saved_at = _Pace(n_steps, stage.deadline), time.monotonic()
+        self._round_end, self._advance = -1.0, 0.0
+
+    def begin_step(self) -> Step:
+        history = self.history
+        if self._stage.cancelled.is_set():
+            raise CancelledError
+        if history.done >= self._round_end:
+            self._round_end = min(history.done + self._round_share, 1) - 1e-9
+            self.stepper.start_round(history.step, history.strength)
+        self._advance = self._pace.advance(history.done)
+        return Step(history.step, history.done + self._advance / 2)
+
+    def end_step(self) -> None:
+        history = self.history
+        history.step, history.done = history.step + 1, history.done + self._advance
+        self._stage.watch(self._stage.name, history)
+        if history.done >= self._round_end:
+            self._end_round()
+            self._save_if_due()
+
+    def finish(self) -> History:
+        self._networks["network"].load_state_dict(self._networks["best"].state_dict())
+        self._stage.watch(self._stage.name, self.history)
+        return self.history
+
+    def _end_round(self) -> None:
+        history, validation, average = self.history, self._validation, self.stepper.average
+        history.epochs.append(history.step / self._steps_per_epoch)
+        history.training_losses.append(_finite(self.stepper.round_loss()))
         if validation is not None:
-            loss, error = validation.judge(stepper.average)
+            loss, error = validation.judge(average)
             history.validation_losses.append(_finite(loss))
             history.errors.append(error)
-            if recipe.adaptive:
+            if self._recipe.adaptive:
                 history.strength = _strength(
                     min(history.validation_losses), validation.constant_loss
                 )
         if validation is None or history.errors[-1] == history.best_error:
-            best.load_state_dict(stepper.average.state_dict())
+            self._networks["best"].load_state_dict(average.state_dict())
             history.best_epoch, history.best_done = history.epochs[-1], history.done
-        is_stale = history.done - history.best_done >= recipe.patience
+        is_stale = history.done - history.best_done >= self._recipe.patience
         history.finished = is_stale or history.done >= 1 - 1e-9
-        is_due = history.finished or time.monotonic() - saved_at > _SECONDS_BETWEEN_SNAPSHOTS
-        if is_due and stage.progress.folder:
-            stage.progress.write(file, snapshot.dump(asdict(history), networks, stepper.optimisers))
-            saved_at = time.monotonic()
-    free_tape()
-    network.load_state_dict(best.state_dict())
-    stage.watch(stage.name, history)
-    return history
+
+    def _save_if_due(self) -> None:
+        progress, seconds = self._stage.progress, time.monotonic() - self._saved_at
+        if progress.folder and (self.history.finished or seconds > _SECONDS_BETWEEN_SNAPSHOTS):
+            state = snapshot.dump(asdict(self.history), self._networks, self.stepper.state)
+            progress.write(self._file, state)
+            self._saved_at = time.monotonic()
+
+
+def fit(*runs: Run) -> list[History]:
+    """Train networks of one shape to their ends, in step with each other."""
+    while active := [run for run in runs if not run.history.finished]:
+        steppers = [run.stepper for run in active]
+        steppers[0].take_steps(steppers, [run.begin_step() for run in active])
+        for run in active:
+            run.end_step()
+    return [run.finish() for run in runs]
 
 
 def _strength(loss: float, constant: float) -> float:

@@ -5,23 +5,34 @@ They are not torch.optim's, whose bookkeeping takes longer than the arithmetic f
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
 
+from xf_runtime._backends import METHODS
 from xf_trainer._model import ExcelFormer
 from xf_trainer._settings import Recipe
 
 _BETA1 = 0.9
+MUON_STRIP = 32
 
 
 class Optimiser(ABC):
+    method: ClassVar[int]
+    """What the CPU kernel, which has the same rules, knows it by."""
+
     def __init__(
         self, weights: list[Tensor], rate: float, decay: float = 0.0, beta2: float = 0.0
     ) -> None:
         self.weights, self.rate, self.decay, self.beta2 = weights, rate, decay, beta2
-        self.state = self._first_state()
+
+    @cached_property
+    def state(self) -> list[Tensor]:
         """Changed only in place, so that a snapshot can be copied into it."""
+        return self._first_state()
 
     @abstractmethod
     def _first_state(self) -> list[Tensor]: ...
@@ -30,26 +41,65 @@ class Optimiser(ABC):
     def step(self, gradients: list[Tensor], rate: float) -> None:
         """To be called with autograd off."""
 
+    @classmethod
+    def step_all(
+        cls, optimisers: Sequence[Self], gradients: Sequence[list[Tensor]], factors: Sequence[float]
+    ) -> None:
+        """Step several networks' optimisers of this kind, each at a factor of its own rate."""
+        for optimiser, own, factor in zip(optimisers, gradients, factors, strict=True):
+            optimiser.step(own, optimiser.rate * factor)
+
+    @staticmethod
+    def strips(weight: Tensor) -> tuple[int, int]:
+        """Return how many columns the tensor has for this optimiser, and how many go together."""
+        return 1, 0
+
 
 class Muon(Optimiser):
-    """Momentum whose step is orthogonalised (Jordan et al., 2024), for matrices of one shape."""
+    """Momentum whose step is orthogonalised (Jordan et al., 2024), for matrices of one shape.
 
+    A wide matrix is taken in strips of columns. Whole, it would take longer than its gradient does.
+    """
+
+    method = METHODS.index("muon")
     _MOMENTUM = 0.95
     _QUINTIC = (3.4445, -4.775, 2.0315)
 
     def _first_state(self) -> list[Tensor]:
         return [torch.zeros_like(torch.stack(self.weights))]
 
+    @staticmethod
+    def strips(weight: Tensor) -> tuple[int, int]:
+        width = weight.shape[1]
+        return width, width if width % MUON_STRIP else MUON_STRIP
+
     def step(self, gradients: list[Tensor], rate: float) -> None:
-        x, (momentum,) = torch.stack(gradients), self.state
-        x.lerp_(momentum.lerp_(x, 1 - self._MOMENTUM), self._MOMENTUM)
-        x /= torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True).clamp_(min=1e-12)
-        a, b, c = self._QUINTIC
+        self.step_all([self], [gradients], [rate / self.rate])
+
+    @classmethod
+    def step_all(
+        cls, optimisers: Sequence[Self], gradients: Sequence[list[Tensor]], factors: Sequence[float]
+    ) -> None:
+        directions = []
+        for optimiser, own in zip(optimisers, gradients, strict=True):
+            x, (momentum,) = torch.stack(own), optimiser.state
+            directions.append(x.lerp_(momentum.lerp_(x, 1 - cls._MOMENTUM), cls._MOMENTUM))
+        changes = cls._orthogonalised(torch.cat(directions)).chunk(len(optimisers))
+        for optimiser, change, factor in zip(optimisers, changes, factors, strict=True):
+            rate = optimiser.rate * factor
+            torch._foreach_mul_(optimiser.weights, 1 - rate * optimiser.decay)
+            torch._foreach_add_(optimiser.weights, change.unbind(), alpha=-rate)
+
+    @classmethod
+    def _orthogonalised(cls, matrices: Tensor) -> Tensor:
+        (n, height, width), (_, strip) = matrices.shape, cls.strips(matrices[0])
+        x = matrices.mT.reshape(-1, strip, height)
+        x = x / torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True).clamp_(min=1e-12)
+        a, b, c = cls._QUINTIC
         for _ in range(5):  # Newton-Schulz steps, which draw every singular value toward 1
             gram = torch.bmm(x, x.mT)
             x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-        updated = torch.stack(self.weights).mul_(1 - rate * self.decay).add_(x, alpha=-rate)
-        torch._foreach_copy_(self.weights, updated.unbind())
+        return x.view(n, width, height).mT.contiguous()
 
 
 class SharedAdam(Optimiser):
@@ -58,6 +108,8 @@ class SharedAdam(Optimiser):
     Plain Adam moves every knot of every feature equally fast, signal or noise. Here they move in
     proportion to their gradients.
     """
+
+    method = METHODS.index("shared adam")
 
     def _first_state(self) -> list[Tensor]:
         (table,) = self.weights
@@ -75,6 +127,8 @@ class SharedAdam(Optimiser):
 
 
 class AdamW(Optimiser):
+    method = METHODS.index("adamw")
+
     def _first_state(self) -> list[Tensor]:
         return [*map(torch.zeros_like, 2 * self.weights), self.weights[0].new_zeros(())]
 
@@ -101,9 +155,10 @@ def make_optimisers(network: ExcelFormer, recipe: Recipe) -> list[Optimiser]:
     optimisers: list[Optimiser] = []
     named: dict[str, Tensor] = {name: p for name, p in network.named_parameters() if p.numel()}
     rate, decay, beta2 = recipe.learning_rate, recipe.weight_decay, recipe.beta2
-    if recipe.muon_rate:
-        names = [name for name in named if name.startswith("layers.") and name.endswith(".weight")]
-        optimisers.append(Muon(list(map(named.pop, names)), recipe.muon_rate, decay))
+    for part in ("layers.", "head.blocks."):
+        names = [name for name in named if name.startswith(part) and name.endswith(".weight")]
+        if names and recipe.muon_rate:
+            optimisers.append(Muon(list(map(named.pop, names)), recipe.muon_rate, decay))
     if (increments := named.pop("embedding.increments", None)) is not None:
         optimisers.append(SharedAdam([increments], rate, beta2=beta2))
     matrices = [named.pop(name) for name in list(named) if name.endswith(".weight")]

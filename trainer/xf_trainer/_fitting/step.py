@@ -1,92 +1,103 @@
-"""One step of training. Nothing here waits for the device."""
+"""What a step of training is given, whichever way it is then taken: its rows and its noise."""
 
 import copy
-from collections.abc import Iterator
-from functools import partial
-from itertools import count, islice
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from xf_runtime._base import UNSEEN_CODE, Integers
-from xf_trainer._fitting.optimisers import make_optimisers, rate_factor
+from xf_runtime._base import Integers
 from xf_trainer._fitting.problem import Problem
-from xf_trainer._model import MIXUPS, Examples, ExcelFormer, Inputs
+from xf_trainer._model import MIXUPS, ExcelFormer, Mix, Noise, dropout
 from xf_trainer._settings import Recipe
 
-_UNSEEN_RATE = 0.02
+T = TypeVar("T")
+
+_UNSEEN_RATE = 0.02  # of a category's cells, so that the network learns what to make of a new level
+_UNITS_PER_FEATURE, _MOST_DROPOUT = 3, 0.9  # the blocks' dropout, as a multiple of the features'
+# Drawing noise takes longer than a small network takes to learn from it. So a round draws it for a
+# few batches' rows, and each step takes another window of them.
+_NOISE_BATCHES = 3
+_WINDOW_STRIDE = 7_919  # a prime
 
 
-def batches(
-    problem: Problem, rows: Integers, recipe: Recipe, seed: int, first_step: int
-) -> Iterator[tuple[Tensor, Tensor]]:
-    """Each step's rows, and the share of itself that each keeps in the mixup.
-
-    An epoch depends only on the seed and its number, so a resumed run sees the same batches.
-    """
-    size = min(recipe.batch_size, len(rows))
-    n_batches = len(rows) // size
-    first_epoch, skipped = divmod(first_step, n_batches)
-    for epoch in count(first_epoch):
-        random, shape = np.random.default_rng([seed, epoch]), (n_batches, size)
-        chosen = random.permutation(rows)[: n_batches * size].reshape(shape)
-        shares = random.beta(recipe.mix_alpha, recipe.mix_alpha, shape).astype(np.float32)
-        yield from zip(
-            problem.tensor(chosen[skipped:]), problem.tensor(shares[skipped:]), strict=True
-        )
-        skipped = 0
+class Step(NamedTuple):
+    number: int
+    """Counted from 0."""
+    done: float
+    """The share of the schedule that has passed, at the middle of the step."""
 
 
-class Stepper:
-    def __init__(self, problem: Problem, network: ExcelFormer, recipe: Recipe) -> None:
-        self.network = network
-        self.average = copy.deepcopy(network)
-        self.optimisers = make_optimisers(network, recipe)
+class Stepper(ABC):
+    """Trains one network on the batches of some rows, and keeps a running average of it."""
+
+    state: list[Tensor]
+    """The optimisers'. It is changed only in place, so that a snapshot can be copied into it."""
+
+    def __init__(
+        self, problem: Problem, network: ExcelFormer, recipe: Recipe, rows: Integers, seed: int
+    ) -> None:
+        self.network, self.average = network, copy.deepcopy(network)
         self.random = Generator(problem.positions.device)
-        self.strength = 1.0
-        """The part of the recipe's mixup and feature dropout that is applied."""
-        self._learned = [weight for optimiser in self.optimisers for weight in optimiser.weights]
-        self._weights = list(network.parameters())
-        self._averages = list(self.average.parameters())
-        self._recipe, self._objective = recipe, problem.objective
+        self._problem, self._recipe, self._rows, self._seed = problem, recipe, rows, seed
+        self._size = min(recipe.batch_size, len(rows))
         self._information = problem.tensor(problem.information[list(problem.order)]).float()
 
-    def __call__(self, batch: Examples, shares: Tensor, step: int, done: float) -> Tensor:
-        """Learn from a batch, and return its loss."""
-        loss = self._loss(batch, shares)
-        gradients = iter(torch.autograd.grad(loss, self._learned))
-        factor = rate_factor(self._recipe, done)
-        with torch.no_grad():
-            for optimiser in self.optimisers:
-                own = list(islice(gradients, len(optimiser.weights)))
-                optimiser.step(own, optimiser.rate * factor)
-            # The average is short at first, to forget the initial weights.
-            rate = max(1 - self._recipe.averaging, 9 / (step + 10))
-            torch._foreach_lerp_(self._averages, self._weights, rate)  # type: ignore[arg-type]
-        return loss.detach()
+    @abstractmethod
+    def start_round(self, step: int, strength: float) -> None:
+        """Prepare the steps from this one on, with that part of the recipe's mixup and dropout."""
 
-    def _loss(self, batch: Examples, shares: Tensor) -> Tensor:
-        recipe, inputs, mix = self._recipe, self._forget_levels(batch.inputs), None
+    @classmethod
+    @abstractmethod
+    def take_steps(cls, steppers: Sequence[Self], steps: Sequence[Step]) -> None:
+        """Let each network learn from its next batch."""
+
+    @abstractmethod
+    def round_loss(self) -> float:
+        """Return the mean loss of the steps since `start_round`."""
+
+    def _batches(self, first_step: int, convert: Callable[[Integers], Sequence[T]]) -> Iterator[T]:
+        """An epoch depends only on the seed and its number, so a resumed run has the same ones."""
+        n_batches = len(self._rows) // self._size
+        first_epoch, skipped = divmod(first_step, n_batches)
+        for epoch in count(first_epoch):
+            shuffled = np.random.default_rng([self._seed, epoch]).permutation(self._rows)
+            yield from convert(shuffled[: n_batches * self._size].reshape(n_batches, -1)[skipped:])
+            skipped = 0
+
+    def _draw_noise(self, step: int, strength: float) -> Noise:
+        recipe, net, n_rows = self._recipe, self.network.shape, _NOISE_BATCHES * self._size
+        self.random.manual_seed(self._seed * 2**24 + step)
+
+        def scales(rate: float, *shape: int) -> Tensor:
+            ones = torch.ones(n_rows, *shape, device=self.random.device)
+            return dropout(ones, min(rate, _MOST_DROPOUT), self.random)
+
+        f, rate = len(self._information), strength * recipe.feature_dropout
+        mix = Mix.none(token_scales := scales(rate, f), f, net.d_model)
         if recipe.mix in MIXUPS:
-            draws = torch.rand(len(shares), generator=self.random, device=shares.device)
-            shares = shares.masked_fill(draws >= self.strength * recipe.mix_share, 1)
-            mix = MIXUPS[recipe.mix](shares, self._information, recipe.d_model, self.random)
-        logits = self.network(inputs, mix, self.random, self.strength * recipe.feature_dropout)
-        loss_of = partial(self._objective.losses, logits)
-        if mix is None:
-            return (loss_of(batch.targets) * batch.weights).mean()
-        return mix.losses(loss_of, batch.targets, batch.weights).mean()
-
-    def _forget_levels(self, inputs: Inputs) -> Inputs:
-        """Pass a few cells off as unseen, so that the network learns what to make of one."""
-        codes = inputs.codes
-        if not codes.shape[1]:
-            return inputs
-        hidden = torch.rand(codes.shape, generator=self.random, device=codes.device) < _UNSEEN_RATE
-        return Inputs(
-            inputs.positions,
-            codes.masked_fill(hidden, UNSEEN_CODE),
-            inputs.statistics.masked_fill(hidden, 0),
-            inputs.profiles.masked_fill(hidden[:, self.network.embedding.profiled, None], 0),
+            random = np.random.default_rng([self._seed, step, 1])
+            shares = random.beta(recipe.mix_alpha, recipe.mix_alpha, n_rows).astype(np.float32)
+            shares[random.random(n_rows) >= strength * recipe.mix_share] = 1
+            mix = MIXUPS[recipe.mix](
+                self._problem.tensor(shares), self._information, net.d_model, self.random
+            )
+        return Noise(
+            mix,
+            scales(_UNITS_PER_FEATURE * rate, net.n_blocks, net.d_block),
+            token_scales,
+            scales(_UNSEEN_RATE, self._problem.dataset.schema.n_categories).sign(),
         )
+
+    def _window(self, step: int) -> slice:
+        """Return the rows of the round's noise that this step takes."""
+        start = step * _WINDOW_STRIDE % ((_NOISE_BATCHES - 1) * self._size + 1)
+        return slice(start, start + self._size)
+
+    def _averaging(self, step: int) -> float:
+        """The average is short at first, to forget the initial weights."""
+        return max(1 - self._recipe.averaging, 9 / (step + 10))

@@ -17,7 +17,7 @@ _VALUES_PER_THREAD = 2**16
 
 def threads_for(recipe: Recipe, n_features: int, allowed: int) -> int:
     """Threads that share too little work only wait for each other, above all on a busy machine."""
-    if suits_kernel(recipe):  # which leaves torch only crumbs
+    if suits_kernel(recipe):  # the kernel takes one thread
         return 1
     n_values = recipe.batch_size * n_features * recipe.d_model
     return max(min(n_values // _VALUES_PER_THREAD, allowed), 1)

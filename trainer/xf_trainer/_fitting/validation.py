@@ -7,7 +7,7 @@ from functools import cached_property
 from xf_runtime._base import Integers
 from xf_runtime._monitoring import as_error
 from xf_trainer._fitting.problem import Problem
-from xf_trainer._model import Examples, ExcelFormer
+from xf_trainer._model import Examples, ExcelFormer, predict
 
 _TIE_BREAK = 1e-7
 
@@ -32,7 +32,7 @@ class Validation:
     def judge(self, network: ExcelFormer) -> tuple[float, float]:
         """The loss at the best temperature, and the error that is watched. Lower is better."""
         objective, metric, held = self.problem.objective, self.problem.metric, self.examples
-        logits = network.predict(held.inputs)
+        logits = predict(network, held.inputs)
         loss, temperature = objective.calibrate(logits, held.targets, held.weights)
         if metric is None or not math.isfinite(loss):
             return loss, loss

@@ -5,18 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Generator, Tensor, nn
-from torch.nn import functional
 
 from xf_runtime._base import UNSEEN_CODE, Codes, Flags, Floats, Integers
 from xf_trainer._data import N_KNOTS, Halves, Scaling
 from xf_trainer._model.inputs import Inputs
-from xf_trainer._model.native import table_natively
 
 _N_SLOTS = N_KNOTS + 1
 # A gain and a gap's vector each stand alone, so they must move further than one of the many
 # increments that add up to a number's vector.
-_GAIN_RATE = 3.0
-_MISSING_RATE = 4.0
+GAIN_RATE = 3.0
+MISSING_RATE = 4.0
 _GAP_SPREAD = 3.0
 _NEW_LEVEL_RATE = 50.0  # in an update, which is too gentle for a vector that starts from nothing
 _COMMON_GAP = 30  # rows
@@ -47,23 +45,23 @@ class Embedding(nn.Module):
 
     values: Tensor
     middles: Tensor
-    number_starts: Tensor
+    lookup_rate: Tensor
     code_starts: Tensor
     category_rows: Tensor
     profiled: Tensor
     is_token: Tensor | None
     inherited_numbers: Tensor | None
     inherited_codes: Tensor | None
-    level_rates: Tensor | None
+    level_rates: Tensor
 
     def __init__(self, tables: Tables, d: int, lookup_rate: float, random: Generator) -> None:
         super().__init__()
-        self.tables, self.lookup_rate = tables, lookup_rate
+        self.tables, self.has_lookup = tables, lookup_rate > 0
         self.n_numbers = n_numbers = len(tables.scaling.knots)
         for name, array in (
             ("values", tables.scaling.values),
             ("middles", tables.scaling.middles),
-            ("number_starts", _N_SLOTS * np.arange(n_numbers, dtype=np.int32)),
+            ("lookup_rate", np.array(lookup_rate, np.float32)),
             ("code_starts", tables.code_starts),
             ("category_rows", tables.category_rows),
             ("profiled", tables.profiled),
@@ -73,7 +71,7 @@ class Embedding(nn.Module):
             torch.from_numpy(~tables.bypassed)[:, None, None] if tables.bypassed.any() else None
         )
         self.register_buffer("is_token", is_token, persistent=False)
-        for name in ("inherited_numbers", "inherited_codes", "level_rates"):
+        for name in ("inherited_numbers", "inherited_codes"):
             self.register_buffer(name, None, persistent=False)
         f = n_numbers + len(tables.code_starts)
         self.gated = nn.Parameter(0.5 * torch.randn(4, f, d, generator=random))  # W1, b1, W2, b2
@@ -86,6 +84,7 @@ class Embedding(nn.Module):
                 spreads[:, None, None] * torch.randn(n_numbers, 1, d, generator=random)
             )
             self.levels = nn.Parameter(_first_vectors(tables, d, random))
+            self.register_buffer("level_rates", torch.ones(len(self.levels), 1), persistent=False)
             shape = len(tables.profiled), tables.category_profiles.shape[1], d
             self.projections = nn.Parameter(0.7 * torch.randn(shape, generator=random))
 
@@ -98,45 +97,22 @@ class Embedding(nn.Module):
             tokens.append(self._categories(inputs))
         return torch.cat(tokens) if len(tokens) > 1 else tokens[0]
 
-    def as_lookup(self, inputs: Inputs) -> tuple[Tensor, Tensor, Tensor]:
-        """The same tokens as a table, and slots and fractions [batch, f] at which to read it.
-
-        A category's token depends on its row's statistic, so each row has an entry of its own.
-        """
-        n_rows, n_numbers, d = len(inputs), self.n_numbers, self.gated.shape[2]
-        below = inputs.positions.floor().clamp(max=_N_SLOTS - 2)
-        slots, fractions = below.int() + self.number_starts, inputs.positions - below
-        of_numbers, of_categories = self.gated.split([n_numbers, len(self.code_starts)], 1)
-        gains = self.lookup_rate * torch.exp(_GAIN_RATE * self.log_gains)
-        weights = (
-            of_numbers,
-            self.increments,
-            gains,
-            self.lookup_rate * _MISSING_RATE * self.missing,
-        )
-        table = self._with_inherited(table_natively((self.values, self.middles), weights))
-        table = self._masked(table).view(-1, d)
-        if not (n_categories := len(self.code_starts)):
-            return table, slots, fractions
-        tokens = self._with_levels(
-            table_natively([inputs.statistics.T, self.middles[:0]], [of_categories]), inputs
-        )
-        own = torch.arange(len(table), len(table) + n_categories * n_rows, dtype=torch.int32)
-        return (
-            torch.cat([table, tokens.view(-1, d), table.new_zeros(1, d)]),
-            torch.cat([slots, own.view(-1, n_rows).T], 1),
-            functional.pad(fractions, (0, n_categories)),
+    def forgetting(self, inputs: Inputs, known_levels: Tensor) -> Inputs:
+        """Return the inputs with an unseen code wherever `known_levels` is 0."""
+        is_hidden = known_levels == 0
+        return Inputs(
+            inputs.positions,
+            inputs.codes.masked_fill(is_hidden, UNSEEN_CODE),
+            inputs.statistics.masked_fill(is_hidden, 0),
+            inputs.profiles.masked_fill(is_hidden.index_select(1, self.profiled)[:, :, None], 0),
         )
 
     def _masked(self, of_numbers: Tensor) -> Tensor:
         return of_numbers if self.is_token is None else of_numbers * self.is_token
 
-    def _with_inherited(self, table: Tensor) -> Tensor:
-        return table if self.inherited_numbers is None else table + self.inherited_numbers
-
     def _numbers(self, positions: Tensor) -> Tensor:
         weights, values = self.gated[:, : self.n_numbers], self.values[:, :, None]
-        if not self.lookup_rate:
+        if not self.has_lookup:
             return gated(interpolate(values, positions), weights)
         return interpolate(gated(values, weights) + self.number_offsets(), positions)
 
@@ -144,10 +120,10 @@ class Embedding(nn.Module):
         tokens = gated(
             inputs.statistics.T.contiguous()[:, :, None], self.gated[:, self.n_numbers :]
         )
-        return self._with_levels(tokens, inputs) if self.lookup_rate else tokens
+        return self._with_levels(tokens, inputs) if self.has_lookup else tokens
 
     def _levels(self) -> Tensor:
-        return self.levels if self.level_rates is None else self.levels * self.level_rates
+        return self.levels * self.level_rates
 
     def _with_levels(self, tokens: Tensor, inputs: Inputs) -> Tensor:
         places = (inputs.codes + self.code_starts).T.flatten()
@@ -163,10 +139,9 @@ class Embedding(nn.Module):
         """[n_numbers, N_KNOTS + 1, d]."""
         sums = self.increments.cumsum(1)
         middles = self.middles[:, None, None].expand(-1, 1, sums.shape[2])
-        offsets = (sums - sums.gather(1, middles)) * torch.exp(_GAIN_RATE * self.log_gains)
-        return self._with_inherited(
-            self.lookup_rate * torch.cat([offsets, _MISSING_RATE * self.missing], 1)
-        )
+        offsets = (sums - sums.gather(1, middles)) * torch.exp(GAIN_RATE * self.log_gains)
+        table = self.lookup_rate * torch.cat([offsets, MISSING_RATE * self.missing], 1)
+        return table if self.inherited_numbers is None else table + self.inherited_numbers
 
     def stored(self, number_values: Floats) -> dict[str, Tensor]:
         """The tensors of the model format. The offsets make up for values scaled another way."""
@@ -177,7 +152,7 @@ class Embedding(nn.Module):
             ),
             "category_values": torch.tensor(self.tables.category_values),
         }
-        if self.lookup_rate:
+        if self.has_lookup:
             own, shared = (
                 gated(values[:, :, None], of_numbers)
                 for values in (self.values, self.values.new_tensor(number_values))
@@ -205,10 +180,9 @@ class Embedding(nn.Module):
     def inherit(self, stored: dict[str, Tensor]) -> None:
         """The stored offsets stay as they are, and all that is learned is added to them."""
         self.gated.copy_(stored["gated"])
-        if self.lookup_rate:
+        if self.has_lookup:
             self.inherited_numbers = stored["number_offsets"]
             self.inherited_codes = stored["category_offsets"]
-            self.level_rates = torch.ones(len(self.levels), 1)
             self.level_rates[self.category_rows[stored["is_new"]]] = _NEW_LEVEL_RATE
             for weights in (self.missing, self.levels, self.projections):
                 weights.zero_()

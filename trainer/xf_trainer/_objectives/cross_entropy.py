@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy.optimize import minimize_scalar
+from scipy.special import expit, softmax
 from sklearn.ensemble import HistGradientBoostingClassifier
 from torch import Tensor
 from torch.nn import functional
@@ -37,6 +38,13 @@ class CrossEntropy(Objective):
 
     def losses(self, logits: Tensor, targets: Tensor) -> Tensor:
         return functional.cross_entropy(logits, targets, reduction="none")
+
+    def slopes(self, logits: Floats, targets: NDArray[Any]) -> Floats:
+        shares: Floats = softmax(logits, axis=1)
+        if targets.ndim == 2:
+            return shares - targets
+        shares[np.arange(len(shares)), targets] -= 1
+        return shares
 
     def imitating(self, outputs: Doubles) -> NDArray[Any]:
         return outputs[:, -self.target.outputs.n_logits :].astype(np.float32)
@@ -69,3 +77,6 @@ class BinaryCrossEntropy(CrossEntropy):
 
     def losses(self, logits: Tensor, targets: Tensor) -> Tensor:
         return functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")[:, 0]
+
+    def slopes(self, logits: Floats, targets: NDArray[Any]) -> Floats:
+        return np.asarray(expit(logits) - targets)

@@ -45,6 +45,10 @@ class Deviance(SquaredLoss):
         half: Tensor = (y ** (2 - p) / (2 - p) - y * ((1 - p) * log).exp()) / (1 - p)
         return 2 * (half + ((2 - p) * log).exp() / (2 - p))
 
+    def slopes(self, logits: Floats, targets: NDArray[Any]) -> Floats:
+        p, log = self.target.loss_parameter, logits.clip(-_MOST_LOG, _MOST_LOG)
+        return np.asarray(2 * np.exp((1 - p) * log) * (np.exp(log) - targets) * (log == logits))
+
     def outputs(self, logits: Tensor) -> Floats:
         logs = (logits.cpu().double() + self.centre).clamp(-LARGEST_LOG, LARGEST_LOG)
         return logs.exp().float().numpy()

@@ -49,6 +49,21 @@ class Objective(ABC):
     def losses(self, logits: Tensor, targets: Tensor) -> Tensor:
         """[rows]."""
 
+    def slopes(self, logits: Floats, targets: NDArray[Any]) -> Floats:
+        """Return the gradient of each row's loss by its logits, for the CPU kernel.
+
+        Autograd takes longer than a small step does, so a loss may give a closed form instead.
+        """
+        with torch.enable_grad():
+            leaves = torch.from_numpy(logits).requires_grad_()
+            total = self.losses(leaves, torch.from_numpy(targets)).sum()
+            return torch.autograd.grad(total, leaves)[0].numpy()
+
+    def __init_subclass__(cls) -> None:
+        """Keep a class with a loss of its own from inheriting the gradient of another."""
+        if "losses" in vars(cls) and "slopes" not in vars(cls):
+            cls.slopes = Objective.slopes  # type: ignore[method-assign]
+
     def imitating(self, outputs: Doubles) -> NDArray[Any]:
         """A student's targets, from a teacher's values or probabilities, [rows, n_outputs]."""
         return self.targets(outputs[:, 0])

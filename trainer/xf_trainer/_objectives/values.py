@@ -28,6 +28,9 @@ class SquaredLoss(Objective):
     def losses(self, logits: Tensor, targets: Tensor) -> Tensor:
         return (logits - targets).square()[:, 0]
 
+    def slopes(self, logits: Floats, targets: NDArray[Any]) -> Floats:
+        return 2 * (logits - targets)
+
     def outputs(self, logits: Tensor) -> Floats:
         return (logits.cpu().double() * self.target.scale + self.centre).float().numpy()
 
@@ -49,6 +52,10 @@ class AbsoluteLoss(SquaredLoss):
         """Twice the pinball loss, which at the median is the absolute error."""
         above = targets - logits
         return (above.abs() + above * _tilts(tuple(self.levels), logits.device)).mean(1)
+
+    def slopes(self, logits: Floats, targets: NDArray[Any]) -> Floats:
+        tilts = 2 * np.array(self.levels, np.float32) - 1
+        return np.asarray((np.sign(logits - targets) - tilts) / len(tilts))
 
     def constant_outputs(self, truth: Doubles, weights: Floats) -> Doubles:
         return _quantiles(truth, self.levels, weights)
@@ -89,6 +96,9 @@ class HuberLoss(SquaredLoss):
     def losses(self, logits: Tensor, targets: Tensor) -> Tensor:
         delta = self.target.loss_parameter / self.target.scale
         return functional.smooth_l1_loss(logits, targets, reduction="none", beta=delta)[:, 0]
+
+    def slopes(self, logits: Floats, targets: NDArray[Any]) -> Floats:
+        return ((logits - targets) * (self.target.scale / self.target.loss_parameter)).clip(-1, 1)
 
     def constant_outputs(self, truth: Doubles, weights: Floats) -> Doubles:
         """By iterated reweighting, from the median."""

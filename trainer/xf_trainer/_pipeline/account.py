@@ -31,12 +31,16 @@ def log_columns(dataset: Dataset, verdicts: list[Verdict]) -> None:
     logger.info("Target %s (--task overrides), %s rows.", target.describe(), f"{len(dataset):,}")
 
 
-def log_plan(recipe: Recipe, splits: list[Split], device: torch.device) -> None:
+def log_plan(recipe: Recipe, splits: list[Split], n_features: int, device: torch.device) -> None:
+    net = recipe.architecture(n_features)
     logger.info(
-        "Training %d x ExcelFormer (d = %d, layers = %d) for up to %.3g epochs on %s.",
+        "Training %d x ExcelFormer (d = %d, leading tokens = %d, layers = %d, blocks = %d) "
+        "for up to %.3g epochs on %s.",
         len(splits),
         recipe.d_model,
-        recipe.n_layers,
+        net.n_leading,
+        net.n_layers,
+        net.n_blocks,
         recipe.epochs,
         device.type,
     )

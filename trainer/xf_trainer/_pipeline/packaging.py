@@ -40,7 +40,10 @@ def package(
     else in a temporary folder.
     """
     problem, recipe = ensemble.problem, ensemble.members[0].network.recipe
-    schema, net = problem.dataset.schema, recipe.architecture(len(problem.order), len(ensemble.members))
+    schema, net = (
+        problem.dataset.schema,
+        recipe.architecture(len(problem.order), len(ensemble.members)),
+    )
     learned = _taken(problem.dataset.rows, rows)
     background = make_background(
         schema, net, learned, lambda own: schema.exposed(ensemble.outputs(own), own)
@@ -95,7 +98,7 @@ def _weights(
 
 def outputs_of(network: ExcelFormer, ensemble: Ensemble, card: Card) -> Predict:
     """A model of that one network."""
-    problem, net = ensemble.problem, network.recipe.architecture(len(card.order))
+    problem, net = ensemble.problem, network.shape
     if not net.suits_kernels or why_no_kernel():  # without onnxruntime a graph would be too slow
         return lambda rows: card.schema.exposed(
             problem.objective.outputs(

@@ -15,6 +15,7 @@ import torch
 from xf_runtime._base import (
     BackendError,
     Doubles,
+    GpuMemoryError,
     InputError,
     Integers,
     thread_count,
@@ -106,10 +107,15 @@ def choose_device(name: str) -> torch.device:
 
 def train(loaded: Loaded, progress: Progress, deadline: Deadline) -> Trained:
     # The long stages share out the threads themselves. The rest is quickest on one.
-    with (
-        on_one_thread() if loaded.settings.teacher is None else nullcontext()
-    ):  # it may want them all
-        return _train(loaded, progress, deadline)
+    # A teacher may want them all.
+    with on_one_thread() if loaded.settings.teacher is None else nullcontext():
+        try:
+            return _train(loaded, progress, deadline)
+        except torch.OutOfMemoryError as error:
+            raise GpuMemoryError(
+                "The GPU is out of memory. Stop what else uses it (nvidia-smi lists that), lower "
+                "batch_size, or train with --device cpu."
+            ) from error
 
 
 def _train(loaded: Loaded, progress: Progress, deadline: Deadline) -> Trained:
@@ -148,7 +154,7 @@ def _train(loaded: Loaded, progress: Progress, deadline: Deadline) -> Trained:
     if teacher is None:
         if student:  # one that ends on all the rows needs a teacher that has too
             recipe = replace(recipe, refit=student.refit)
-        log_plan(recipe, splits, device)
+        log_plan(recipe, splits, shape.n_features, device)
         share = 0.6 if settings.distill else 1
         recipes = member_recipes(recipe, settings, len(splits))
         ensemble = train_ensemble(problem, recipes, splits, stage.part(stage.name, share))

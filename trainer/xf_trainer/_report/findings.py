@@ -71,8 +71,7 @@ def _importances(
 ) -> dict[str, float]:
     problem, member = ensemble.problem, ensemble.members[0]
     network, schema = member.held_out_network, problem.dataset.schema
-    f = len(problem.order)
-    operations = len(schema.columns) * network.recipe.architecture(f).products(f)
+    operations = len(schema.columns) * network.shape.products(len(problem.order))
     n_rows = int(np.clip(_SHUFFLING_OPERATIONS / operations, 16, _MOST_SHUFFLED_ROWS))
     rows = random.permutation(member.split[1])[:n_rows]
     original, objective = problem.dataset.rows[rows], problem.objective

@@ -8,6 +8,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+from xf_runtime._base import MAX_FEATURES
 from xf_trainer._settings.settings import Recipe, Settings
 
 HEAD_WIDTH = 16
@@ -18,6 +19,8 @@ _SMALL_CELLS = 250_000
 _MOST_GROWTH = 20
 _MOST_EPOCHS = {"fast": 50, "default": 100, "best": 120, "student": 2_000}
 _UPDATE_LENGTH, _UPDATE_RATE = 0.12, 0.15  # of a fresh run on the same rows
+# Eq. 4 is too small to combine tokens that have not been through the layers.
+_PAPER_HEAD: dict[str, Any] = {"head": "paper", "n_leading": MAX_FEATURES, "n_blocks": 0}
 N_FOLDS = 6  # which keeps two, three or six cores evenly busy
 WIDE = 64  # features
 
@@ -36,6 +39,8 @@ def choose_recipe(settings: Settings, shape: Shape) -> Recipe:
         given["refit"] = False
     if settings.preset == "paper":
         return replace(_paper(shape), **given)
+    if given.get("head") == "paper":
+        given = _PAPER_HEAD | given
     if "d_model" in given:
         n_heads, rest = divmod(given["d_model"], HEAD_WIDTH)
         given.setdefault("n_heads", 1 if rest else n_heads)
@@ -140,7 +145,7 @@ def _paper(shape: Shape) -> Recipe:
         d_model=256,
         n_heads=32,
         n_layers=3,
-        head="paper",
+        **_PAPER_HEAD,
         scaling="quantile",
         lookup=0.0,
         attention_dropout=0.3,

@@ -39,6 +39,7 @@ COLUMN_LISTS = (
     "decreasing",
 )
 SINGLE_COLUMNS = ("weight", "exposure", "split_time", "split_group")
+_MOST_POOLS = 8
 
 
 def _setting(default: Any, rule: Any) -> Any:
@@ -52,9 +53,11 @@ class Recipe:
 
     d_model: int = _setting(32, (int, 8, 1024))
     n_heads: int = _setting(2, (int, 1, 128))
+    n_leading: int = _setting(4, (int, 0, 10**9))
     n_layers: int = _setting(2, (int, 1, 12))
     head: str = _setting("pooled", ("pooled", "paper"))
     d_hidden: int = _setting(128, (int, 8, 4096))
+    n_blocks: int = _setting(1, (int, 0, 12))
     scaling: str = _setting("robust", SCALINGS)
     lookup: float = _setting(0.25, (float, 0, 10))
     mask: bool = _setting(True, (False, True))
@@ -87,19 +90,23 @@ class Recipe:
             raise InputError(f"n_heads must divide d_model; got {self.n_heads} and {self.d_model}.")
 
     def architecture(self, n_features: int, n_members: int = 1) -> Architecture:
+        """Blocks take the pooled sums as they are, if a few of those come to `d_hidden`."""
+        n_leading = min(self.n_leading, n_features)
+        n_pools, rest = divmod(self.d_hidden, self.d_model)
+        is_direct = self.n_blocks > 0 and not rest and n_pools <= _MOST_POOLS
         return Architecture(
             d_model=self.d_model,
             n_heads=self.n_heads,
-            n_layers=self.n_layers,
+            n_layers=self.n_layers if n_leading else 0,
             head="paper" if self.head == "paper" else "pooled",
             has_lookup=self.lookup > 0,
             masked=self.mask,
             n_members=n_members,
-            n_leading=n_features,
-            n_pools=2,
-            has_hidden_layer=True,
-            n_blocks=0,
-            d_block=0,
+            n_leading=n_leading,
+            n_pools=n_pools if is_direct else 2,
+            has_hidden_layer=not is_direct,
+            n_blocks=self.n_blocks,
+            d_block=self.d_hidden if self.n_blocks else 0,
         )
 
 
@@ -216,6 +223,10 @@ class Settings:
         yield (
             (self.increasing or self.decreasing) and head == "paper",
             "--increasing and --decreasing need the pooled head, which the paper's network lacks.",
+        )
+        yield (
+            self.recipe.get("n_blocks") and head == "paper",
+            'n_blocks is for the pooled head. Set head = "pooled", or leave n_blocks out.',
         )
         yield (
             is_update and (self.has_student or self.tune),

@@ -62,7 +62,8 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         categorical, numeric, drop: columns, by name or position, whose kind is not to be inferred.
         max_features: keep so many of the most useful features. By default, past 64 are screened.
         mix: "hidden", "swap" or "none".
-        d_model, n_layers, epochs, batch_size, learning_rate: as in docs/commands.md.
+        d_model, n_leading, n_layers, n_blocks, epochs, batch_size, learning_rate: as in
+            docs/commands.md.
         tune: "mix" or "full", to search the settings in `trials` trials.
         distill: keep a small, fast student of the trained model.
         teacher: an estimator, or a factory of one, whose predictions the network is to learn.
@@ -111,7 +112,9 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         max_features: int | None = None,
         mix: str | None = None,
         d_model: int | None = None,
+        n_leading: int | None = None,
         n_layers: int | None = None,
+        n_blocks: int | None = None,
         epochs: float | None = None,
         batch_size: int | None = None,
         learning_rate: float | None = None,
@@ -150,7 +153,9 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         self.max_features = max_features
         self.mix = mix
         self.d_model = d_model
+        self.n_leading = n_leading
         self.n_layers = n_layers
+        self.n_blocks = n_blocks
         self.epochs = epochs
         self.batch_size = batch_size
         self.learning_rate = learning_rate

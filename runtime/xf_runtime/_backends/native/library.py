@@ -11,9 +11,10 @@ from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from xf_runtime._base import BackendError, quoted
+from xf_runtime._base import BackendError, Floats, quoted
 
 PATH = Path(__file__).with_name("kernel.so")
 VARIANT_VARIABLE = "XF_NATIVE_ISA"
@@ -25,11 +26,26 @@ SIZES = (
     *("looks_up_first_layer", "n_monotone", "exposure"),
 )
 ARRAYS = ("order", "starts", "knots", "weights")
-BATCH_SIZES = ("n_rows", "n_features", "n_layers", "n_heads", "d_model", "keeps_tape")
-BATCH_ROWS = ("slots", "fractions", "own_dimensions", "own_features", "token_scales")
-BATCH_WEIGHTS = ("table", "matrices", "biases", "pools")
-TABLE_SIZES = ("n_features", "n_entries", "d_model")
-TABLE_ARRAYS = ("values", "middles", "gated", "increments", "gains", "missing")
+METHODS = ("adamw", "shared adam", "muon")  # of XfMethod
+_MEMBER_SIZES = (
+    *("n_numbers", "n_categories", "n_leading", "n_layers", "n_heads", "d_model", "n_pools"),
+    *("has_hidden_layer", "d_hidden", "n_blocks", "n_logits", "n_profiled", "d_profile"),
+)
+_MEMBER_ARRAYS = (
+    *("order", "middles", "code_starts", "level_rows", "profiled", "values", "presences", "rates"),
+    *("level_rates", "inherited_numbers", "inherited_codes", "weights"),
+)
+_CACHE_LINE = 16  # floats
+
+
+def aligned_zeros(size: int) -> Floats:
+    """Return floats that start on a cache line, so that no vector of them straddles two."""
+    space = np.zeros(size + _CACHE_LINE, np.float32)
+    return space[-space.ctypes.data // 4 % _CACHE_LINE :][:size]
+
+
+def _fields(kind: type, *names: str) -> list[tuple[str, type]]:
+    return [(name, kind) for name in names]
 
 
 class Array(ctypes.Structure):
@@ -55,7 +71,7 @@ class Matrix(ctypes.Structure):
 
 
 class Network(ctypes.Structure):
-    _fields_ = (*((name, ctypes.c_int64) for name in SIZES), *((name, Array) for name in ARRAYS))
+    _fields_ = (*_fields(ctypes.c_int64, *SIZES), *_fields(Array, *ARRAYS))
 
 
 class Rows(ctypes.Structure):
@@ -67,22 +83,38 @@ class Rows(ctypes.Structure):
     )
 
 
+class Member(ctypes.Structure):
+    _fields_ = (*_fields(ctypes.c_int64, *_MEMBER_SIZES), *_fields(Array, *_MEMBER_ARRAYS))
+
+
 class TrainingRows(ctypes.Structure):
     _fields_ = (
-        *((name, ctypes.c_int64) for name in BATCH_SIZES),
-        *((name, Array) for name in BATCH_ROWS + BATCH_WEIGHTS),
-    )
-
-
-class TableParts(ctypes.Structure):
-    _fields_ = (
-        *((name, ctypes.c_int64) for name in TABLE_SIZES),
-        *((name, Array) for name in TABLE_ARRAYS),
+        ("n_rows", ctypes.c_int64),
+        *_fields(
+            Array, "positions", "codes", "statistics", "profiles", "noise", "hidden", "logits"
+        ),
     )
 
 
 class Gradients(ctypes.Structure):
-    _fields_ = tuple((name, Array) for name in BATCH_WEIGHTS)
+    _fields_ = _fields(Array, "logits", "hidden", "weights")
+
+
+class Rule(ctypes.Structure):
+    _fields_ = (
+        *_fields(ctypes.c_int64, "method", "start", "size", "width", "strip"),
+        *_fields(ctypes.c_double, "rate", "decay"),
+    )
+
+
+class Optimiser(ctypes.Structure):
+    _fields_ = (
+        ("n_steps", ctypes.c_int64),
+        *_fields(ctypes.c_double, "rate_factor", "beta2", "averaging"),
+        *_fields(Array, "weights", "gradients", "averages", "means", "squares", "space"),
+        ("n_rules", ctypes.c_int64),
+        ("rules", ctypes.c_void_p),
+    )
 
 
 @dataclass(frozen=True)
@@ -108,11 +140,10 @@ def load() -> ctypes.CDLL:
         (library.xf_variant_precisions, index, ()),
         (library.xf_scratch_size, index, (Network,)),
         (library.xf_predict, index, (Network, Rows, Array)),
-        (library.xf_space_size, index, (TrainingRows,)),
-        (library.xf_forward, index, (TrainingRows, Array, Array)),
-        (library.xf_backward, index, (TrainingRows, Array, Array, Gradients)),
-        (library.xf_make_table, index, (TableParts, Array)),
-        (library.xf_table_backward, index, (TableParts, Array, TableParts)),
+        (library.xf_space_size, index, (Member, TrainingRows)),
+        (library.xf_forward, index, (Member, TrainingRows, Array)),
+        (library.xf_backward, index, (Member, TrainingRows, Array, Gradients)),
+        (library.xf_update, index, (Optimiser,)),
     ):
         function.restype, function.argtypes = result, [index, *map(pointer, parameters)]
     return library

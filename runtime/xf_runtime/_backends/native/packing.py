@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xf_runtime._backends.native.library import LINKS, NATIVE_PRECISIONS
+from xf_runtime._backends.native.library import LINKS, NATIVE_PRECISIONS, aligned_zeros
 from xf_runtime._base import Doubles, Floats, Integers
 from xf_runtime._format import N_RAMPS, Architecture, Schema
 
@@ -197,8 +197,7 @@ def _panels(linear: _Linear, precision: str) -> Floats:
 def _joined(parts: list[NDArray[Any]]) -> Floats:
     """End to end, each starting on a cache line."""
     ends = np.cumsum([0, *(part.size + -part.size % _CACHE_LINE for part in parts)])
-    space = np.zeros(ends[-1] + _CACHE_LINE, np.float32)
-    joined = space[-space.ctypes.data // 4 % _CACHE_LINE :][: ends[-1]]
+    joined = aligned_zeros(ends[-1])
     for start, part in zip(ends, parts, strict=False):
         joined[start : start + part.size].reshape(part.shape)[...] = part
     return joined

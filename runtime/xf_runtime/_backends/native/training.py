@@ -1,91 +1,111 @@
-"""The kernel's part in training, on numpy arrays, which kernel.h describes."""
+"""The kernel's part in training, on numpy arrays. runtime/kernel/kernel.h describes each of them.
 
-import threading
-from collections.abc import Sequence
+The arguments of a call are put together once, since a small step takes less time than that does.
+"""
+
+import ctypes
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xf_runtime._backends.native import library
-from xf_runtime._backends.native.library import (
-    Array,
-    Gradients,
-    TableParts,
-    TrainingRows,
-    choose_variant,
-)
+from xf_runtime._backends.native.library import Array, Rule, aligned_zeros, choose_variant
 from xf_runtime._base import BackendError, Floats
 
-HEAD_STEP = 16
-"""The kernel trains heads whose width is a multiple of this."""
-
-_spare = threading.local()  # each thread's last tape: new memory would be faulted in at every step
+WIDTH_STEP = 16
+"""The kernel trains networks whose widths are multiples of this, and aligns each tensor to it."""
 
 
-class TablePass:
-    """Makes the embedding table's entries from the arrays of an XfTable, and can go backward."""
+class BatchPass:
+    """Takes batches of `n_rows` rows through one member, and back.
 
-    def __init__(self, given: Sequence[NDArray[Any]], weights: Sequence[Floats]) -> None:
-        """`given` are the values and the middles. Categories have no weights but Eq. 3's."""
-        self._given, self._weights = _dense(given), _dense(weights)
-        self._sizes = (*given[0].shape, weights[0].shape[2])
-        self.result = np.empty(self._sizes, np.float32)
-        _call(library.load().xf_make_table, self._parts(self._weights), Array.of(self.result))
+    The caller fills `inputs`, calls `forward`, and reads `logits` and `hidden`. To learn, it then
+    fills `d_logits`, and calls `backward`.
 
-    def backward(self, change: Floats) -> list[Floats]:
-        """The gradient of each of the weights, given the result's."""
-        (change,), sums = _dense([change]), list(map(np.zeros_like, self._weights))
-        arguments = self._parts(self._weights), Array.of(change), self._parts(sums)
-        _call(library.load().xf_table_backward, *arguments)
-        return sums
-
-    def _parts(self, weights: Sequence[Floats]) -> TableParts:
-        return TableParts(*self._sizes, *map(Array.of, (*self._given, *weights)))
-
-
-class LayersPass:
-    """Takes the arrays of an XfBatch to their pooled sums. With a tape, it can go backward once."""
+    Args:
+        sizes, arrays: the fields of an XfMember. The arrays are read in place at every call.
+        noise_width: that of a row of noise, or 0 if the pass is only to predict.
+    """
 
     def __init__(
         self,
-        n_heads: int,
-        keeps_tape: bool,
-        given: Sequence[NDArray[Any]],
-        weights: Sequence[Floats],
+        sizes: Mapping[str, int],
+        arrays: Mapping[str, NDArray[Any]],
+        n_rows: int,
+        noise_width: int = 0,
     ) -> None:
-        self._given, self._weights = _dense(given), _dense(weights)  # the batch only points to them
-        (n_rows, f), (n_layers, _, d, _) = given[0].shape, weights[1].shape
-        arrays = map(Array.of, (*self._given, *self._weights))
-        self._batch = TrainingRows(n_rows, f, n_layers, n_heads, d, keeps_tape, *arrays)
-        size = library.load().xf_space_size(choose_variant("fp32").index, self._batch)
-        self._space: Floats = vars(_spare).pop("space", np.empty(0, np.float32))
-        if len(self._space) < size:
-            self._space = np.empty(size, np.float32)
-        self.result = np.empty((n_rows, 2 * d), np.float32)
-        _call(library.load().xf_forward, self._batch, Array.of(self._space), Array.of(self.result))
-        if not keeps_tape:
-            _spare.space = self._space
+        def floats(*shape: int) -> Floats:
+            return np.zeros((n_rows, *shape), np.float32)
 
-    def backward(self, change: Floats) -> list[Floats]:
-        (change,), sums = _dense([change]), list(map(np.zeros_like, self._weights))
-        arguments = Array.of(self._space), Array.of(change), Gradients(*map(Array.of, sums))
-        _call(library.load().xf_backward, self._batch, *arguments)
-        _spare.space, self._space = self._space, np.empty(0, np.float32)
-        return sums
+        self.inputs: tuple[NDArray[Any], ...] = (
+            floats(sizes["n_numbers"]),
+            floats(sizes["n_categories"]).view(np.int32),
+            floats(sizes["n_categories"]),
+            floats(sizes["n_profiled"], sizes["d_profile"]),
+        )
+        """The positions, codes, statistics and profiles."""
+        self.hidden, self.logits = floats(sizes["d_hidden"]), floats(sizes["n_logits"])
+        self.d_logits = floats(sizes["n_logits"])
+        self._arrays, self._noise = (
+            dict(arrays),
+            floats(noise_width),
+        )  # the structures point to them
+        self._variant, self._library = choose_variant("fp32").index, library.load()
+        self._member = library.Member(**sizes, **{k: Array.of(v) for k, v in arrays.items()})
+        self._batch = library.TrainingRows(
+            n_rows, *map(Array.of, (*self.inputs, self._noise, self.hidden, self.logits))
+        )
+        size = self._library.xf_space_size(self._variant, self._member, self._batch)
+        self._space = np.empty(max(size, 0), np.float32)
+        self._arguments = (self._variant, self._member, self._batch, Array.of(self._space))
+        self.gradients = aligned_zeros(arrays["weights"].size if noise_width else 0)
+        """Those of the weights, as `backward` leaves them."""
+        self._gradients = library.Gradients(
+            Array.of(self.d_logits), Array(), Array.of(self.gradients)
+        )
+
+    def forward(self, noise: Floats | None = None) -> None:
+        if noise is not None:
+            self._noise, self._batch.noise = noise, Array.of(noise)
+        _check(self._library.xf_forward(*self._arguments))
+
+    def backward(self, d_hidden: Floats | None = None) -> None:
+        """`d_hidden` is the part of the hidden layer's gradient that bypasses the logits."""
+        self._gradients.hidden = Array() if d_hidden is None else Array.of(d_hidden)
+        _check(self._library.xf_backward(*self._arguments, self._gradients))
 
 
-def free_tape() -> None:
-    """This thread's, once it has finished training."""
-    vars(_spare).clear()
+class WeightUpdate:
+    """Steps the optimisers of all of a member's tensors, and their running average, in place."""
+
+    def __init__(
+        self,
+        rules: Sequence[Rule],
+        beta2: float,
+        weights: Floats,
+        gradients: Floats,
+        averages: Floats,
+    ) -> None:
+        self.state = [aligned_zeros(weights.size) for _ in range(2)]
+        """The first and the second moments."""
+        sizes = (2 * (r.size // r.width + r.strip) * r.strip for r in rules)
+        space = np.empty(max(sizes) + WIDTH_STEP, np.float32)
+        self._arrays = (weights, gradients, averages, *self.state, space)
+        self._rules = (Rule * len(rules))(*rules)
+        self._optimiser = library.Optimiser(
+            0, 0, beta2, 0, *map(Array.of, self._arrays), len(rules), ctypes.addressof(self._rules)
+        )
+        self._variant, self._library = choose_variant("fp32").index, library.load()
+
+    def __call__(self, n_steps: int, rate_factor: float, averaging: float) -> None:
+        """`n_steps` counts this one. The averages move the share `averaging` of the way."""
+        own = self._optimiser
+        own.n_steps, own.rate_factor, own.averaging = n_steps, rate_factor, averaging
+        _check(self._library.xf_update(self._variant, own))
 
 
-def _dense(arrays: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
-    return [
-        np.ascontiguousarray(a, np.float32 if a.dtype.kind == "f" else np.int32) for a in arrays
-    ]
-
-
-def _call(function: Any, *arguments: object) -> None:
-    if status := function(choose_variant("fp32").index, *arguments):
+def _check(status: int) -> None:
+    if status:
         raise BackendError(f"The native kernel refused to train, with status {status}.")

@@ -11,7 +11,7 @@ namespace {
 
 // Replaces each of the first `width` values with what `change` makes of it and its index.
 template <int kBlocks, typename Change>
-XF_INLINE void update(Group* values, int64_t width, Change change) {
+XF_INLINE void transform(Group* values, int64_t width, Change change) {
     for (int64_t i = 0; i < width; ++i) {
         for (int b = 0; b < kBlocks; ++b) values[i].token[b] = change(values[i].token[b], i, b);
     }
@@ -26,10 +26,10 @@ XF_APART void add_residual(const Pass& pass, const float* weights, Group* stream
     Group* inner = pass.scratch.spare;
     normalise<Precision>(stream, width, moments_of<kBlocks>(stream, width), words);
     project<Precision, kBlocks>(words, weights, pass.at.inner, inner);
-    update<kBlocks>(inner, width, [](Floats x, int64_t, int) { return x * sigmoid(x); });
+    transform<kBlocks>(inner, width, [](Floats x, int64_t, int) { return x * sigmoid(x); });
     project<Fp32, kBlocks>(inner, weights, pass.at.outer, words);
-    update<kBlocks>(stream, width,
-                    [=](Floats x, int64_t i, int b) { return x + words[i].token[b]; });
+    transform<kBlocks>(stream, width,
+                       [=](Floats x, int64_t i, int b) { return x + words[i].token[b]; });
 }
 
 // Adds to the logits.
@@ -44,7 +44,7 @@ void run_head(const Pass& pass, const Place* places, Group* logits) {
         add_residual<Precision, kBlocks>(pass, weights + at.blocks + j * at.block_size, stream);
     }
     const float slope = weights[at.slope];
-    update<kBlocks>(stream, network.d_hidden, [=](Floats x, int64_t, int) {
+    transform<kBlocks>(stream, network.d_hidden, [=](Floats x, int64_t, int) {
         return minimum(Floats{}, x) * slope + maximum(Floats{}, x);
     });
     Group* own = scratch.own_logits;
@@ -52,8 +52,8 @@ void run_head(const Pass& pass, const Place* places, Group* logits) {
     for (int b = 0; b < kBlocks && network.n_monotone > 0; ++b) {
         add_ramps(network, at, weights, places + b * at.n_features, own, b);
     }
-    update<kBlocks>(logits, network.n_outputs,
-                    [=](Floats x, int64_t i, int b) { return x + own[i].token[b]; });
+    transform<kBlocks>(logits, network.n_outputs,
+                       [=](Floats x, int64_t i, int b) { return x + own[i].token[b]; });
 }
 
 }  // namespace

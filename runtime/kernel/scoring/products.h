@@ -5,8 +5,8 @@
 
 #pragma once
 
-#include "lanes.h"
-#include "layout.h"
+#include "../lanes.h"
+#include "../layout.h"
 
 #if defined(__AVX2__)
 #include <immintrin.h>

@@ -2,8 +2,8 @@
 
 #pragma once
 
-#include "lanes.h"
-#include "layout.h"
+#include "../lanes.h"
+#include "../layout.h"
 
 namespace {
 

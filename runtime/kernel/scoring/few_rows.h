@@ -6,7 +6,7 @@
 
 #pragma once
 
-#include "lanes.h"
+#include "../lanes.h"
 #include "layer.h"
 
 namespace {

@@ -2,8 +2,8 @@
 
 #pragma once
 
-#include "kernel.h"
-#include "lanes.h"
+#include "../kernel.h"
+#include "../lanes.h"
 
 namespace {
 
@@ -104,6 +104,8 @@ template <typename Left>
 XF_INLINE void multiply(Left left, Input right, Extent extent, Input start, Output result) {
     if (extent.n_rows == 8 && extent.width % (int64_t{2} * kLanes) == 0) {  // common in attention
         multiply_rows<4, 2>(left, right, extent, start, result);
+    } else if (kRegisters == 32 && extent.width % (int64_t{4} * kLanes) == 0) {
+        multiply_in_tiles<6, kRegisters / 8>(left, right, extent, start, result);
     } else if (extent.width % (int64_t{2} * kLanes) == 0) {
         multiply_in_tiles<6, 2>(left, right, extent, start, result);
     } else {
@@ -126,6 +128,13 @@ inline void transpose_rows(Input matrix, int64_t n_rows, int64_t width, float fa
     }
 }
 
+// Of a dense matrix whose sizes are multiples of kLanes.
+inline void transpose_matrix(const float* matrix, int64_t height, int64_t width, float* result) {
+    for (int64_t row = 0; row < height; row += kLanes) {
+        transpose_rows({matrix + row * width, width}, kLanes, width, 1, {result + row, height});
+    }
+}
+
 // The sum of the lanes, in each of them.
 template <int kStep = 1>
 XF_INLINE Floats total(Floats x) {
@@ -134,6 +143,13 @@ XF_INLINE Floats total(Floats x) {
     } else {
         return x;
     }
+}
+
+// In each lane. The size is a multiple of kLanes.
+XF_INLINE Floats dot(const float* a, const float* b, int64_t size) {
+    Floats sum = load(a) * load(b);
+    for (int64_t i = kLanes; i < size; i += kLanes) sum += load(a + i) * load(b + i);
+    return total(sum);
 }
 
 XF_INLINE void add_to(float* start, Floats values) { store(start, load(start) + values); }

@@ -4,14 +4,10 @@
 
 #pragma once
 
-#include "lanes.h"
+#include "../lanes.h"
 #include "products.h"
 
 namespace {
-
-constexpr float kLayerNormEpsilon = 1e-5F;
-// 2^-40 is lost in a float's rounding, and its products are never denormal, which would be slow.
-constexpr float kLeastExponent = -40;
 
 template <int kTokens>
 struct Moments {
@@ -52,10 +48,6 @@ XF_INLINE void normalise(const Group* z, int64_t d, Moments<kTokens> moments, Gr
                                 (z[next].token[t] - moments.mean[t]) * moments.scale[t]);
         }
     }
-}
-
-XF_INLINE Floats share_of(Floats score, Floats highest) {
-    return exp2(maximum(score - highest, splat(kLeastExponent)));
 }
 
 // One head's part of the projections. Keys and values are those of the first group of tokens.

@@ -1,87 +1,18 @@
-// The parts of a layer as training runs them, each beside its gradient.
+// DiaM (Eq. 2) for one head of one row, and its gradient: for many tokens, and for a few.
 //
-// A token is a row of d floats, with its dimensions in the lanes. A weight's gradient is then a
-// plain product, and an entry of the embedding table is read and written where it lies.
+// A token of `projected` holds the queries, keys and values, `d` apart.
 
 #pragma once
 
-#include "layer.h"
 #include "matrices.h"
 
 namespace {
 
-// LayerNorm. `scales` gets one over each token's standard deviation.
-inline void normalise_tokens(Input z, int64_t n, int64_t d, Output x, float* scales) {
-    const float share = 1 / static_cast<float>(d);
-    for (int64_t t = 0; t < n; ++t) {
-        Floats sum{};
-        for (int64_t i = 0; i < d; i += kLanes) sum += load(z[t] + i);
-        const Floats mean = total(sum) * share;
-        Floats squares{};
-        for (int64_t i = 0; i < d; i += kLanes) {
-            const Floats centred = load(z[t] + i) - mean;
-            squares += centred * centred;
-            store(x[t] + i, centred);
-        }
-        scales[t] = total(squares)[0] * share + kLayerNormEpsilon;
-    }
-    for (int64_t t = 0; t < n; ++t) scales[t] = 1 / __builtin_sqrtf(scales[t]);
-    for (int64_t t = 0; t < n; ++t) {
-        const float scale = scales[t];
-        for (int64_t i = 0; i < d; i += kLanes) store(x[t] + i, load(x[t] + i) * scale);
-    }
-}
-
-// Adds to dz.
-inline void normalise_backward(Input x, const float* scales, Input dx, int64_t n, int64_t d,
-                               Output dz) {
-    const float share = 1 / static_cast<float>(d);
-    for (int64_t t = 0; t < n; ++t) {
-        Floats mean{};
-        Floats along{};
-        for (int64_t i = 0; i < d; i += kLanes) {
-            mean += load(dx[t] + i);
-            along += load(dx[t] + i) * load(x[t] + i);
-        }
-        mean = total(mean) * share;
-        along = total(along) * share;
-        const float scale = scales[t];
-        for (int64_t i = 0; i < d; i += kLanes) {
-            add_to(dz[t] + i, (load(dx[t] + i) - mean - along * load(x[t] + i)) * scale);
-        }
-    }
-}
-
-// AiuM (Eq. 1): adds tanh(gate) * update to z. A token's gates come before its updates, and are
-// replaced by their tanh.
-inline void gate(Output pairs, int64_t n, int64_t d, Output z) {
-    for (int64_t t = 0; t < n; ++t) {
-        for (int64_t i = 0; i < d; i += kLanes) {
-            const Floats opening = tanh(load(pairs[t] + i));
-            store(pairs[t] + i, opening);
-            add_to(z[t] + i, opening * load(pairs[t] + d + i));
-        }
-    }
-}
-
-inline void gate_backward(Input pairs, Input dz, int64_t n, int64_t d, Output d_pairs) {
-    for (int64_t t = 0; t < n; ++t) {
-        for (int64_t i = 0; i < d; i += kLanes) {
-            const Floats opening = load(pairs[t] + i);
-            const Floats change = load(dz[t] + i);
-            store(d_pairs[t] + i, change * load(pairs[t] + d + i) * (1 - opening * opening));
-            store(d_pairs[t] + d + i, change * opening);
-        }
-    }
-}
-
-// DiaM (Eq. 2) for one head of one row. It takes kLanes queries at a time, one in each lane, so
-// that the softmax runs down the keys.
+// It takes kLanes queries at a time, one in each lane, so that the softmax runs down the keys.
 class Attention {
   public:
     static int64_t scratch_size(int64_t f, int64_t d_head) { return (2 * f + d_head) * kLanes; }
 
-    // A token of `projected` holds the queries, keys and values, `d` apart.
     Attention(Input projected, int64_t f, int64_t d, int64_t d_head, float* scratch)
         : queries_(projected),
           keys_(projected.from(0, d)),
@@ -162,20 +93,79 @@ class Attention {
     float scale_;
 };
 
-// For y = x W^T + b: adds to the gradients of W [width, d] and b, and writes that of x.
-inline void linear_backward(Input x, const float* matrix, Input dy, Extent extent, float* d_matrix,
-                            float* d_bias, Output dx) {
-    const auto [n, d, width] = extent;
-    const Output sums{d_matrix, d};
-    multiply(transposed(dy), x, {width, n, d}, sums, sums);
-    multiply(plain(dy), {matrix, d}, {n, width, d}, kZeros, dx);
-    for (int64_t t = 0; t + 1 < n; t += 2) {
-        for (int64_t i = 0; i < width; i += kLanes) {
-            add_to(d_bias + i, load(dy[t] + i) + load(dy[t + 1] + i));
+constexpr int kMostShortTokens = 4;
+
+// So few queries would leave most lanes empty. Here each share fills a vector, as a factor for one.
+template <int kTokens>
+class ShortAttention {
+  public:
+    ShortAttention(Input projected, int64_t d, int64_t d_head)
+        : projected_(projected),
+          d_(d),
+          d_head_(d_head),
+          scale_(1 / __builtin_sqrtf(static_cast<float>(d_head))) {}
+
+    // Adds to z.
+    XF_INLINE void forward(Output z) const {
+        Floats shares[kTokens][kTokens];
+        share_out(shares);
+        for (int64_t i = 0; i < d_head_; i += kLanes) {
+            for (int q = 0; q < kTokens; ++q) {
+                Floats sum = load(z[q] + i);
+                for (int k = 0; k <= q; ++k) sum += shares[q][k] * load(value(k) + i);
+                store(z[q] + i, sum);
+            }
         }
     }
-    for (int64_t i = 0; i < width && n % 2 != 0; i += kLanes)
-        add_to(d_bias + i, load(dy[n - 1] + i));
-}
+
+    XF_INLINE void backward(Input dz, Output d_projected) const {
+        Floats shares[kTokens][kTokens];
+        Floats changes[kTokens][kTokens];  // of the scores
+        share_out(shares);
+        changes[0][0] = Floats{};
+        for (int q = 1; q < kTokens; ++q) {
+            Floats mean{};
+            for (int k = 0; k <= q; ++k) {
+                changes[q][k] = dot(dz[q], value(k), d_head_) * scale_;
+                mean += shares[q][k] * changes[q][k];
+            }
+            for (int k = 0; k <= q; ++k) changes[q][k] = shares[q][k] * (changes[q][k] - mean);
+        }
+        for (int64_t i = 0; i < d_head_; i += kLanes) {
+            for (int t = 0; t < kTokens; ++t) {
+                Floats sums[3] = {};
+                for (int k = 0; k <= t; ++k) sums[0] += changes[t][k] * load(key(k) + i);
+                for (int q = t; q < kTokens; ++q) {
+                    sums[1] += changes[q][t] * load(projected_[q] + i);
+                    sums[2] += shares[q][t] * load(dz[q] + i);
+                }
+                for (int j = 0; j < 3; ++j) store(d_projected[t] + j * d_ + i, sums[j]);
+            }
+        }
+    }
+
+  private:
+    const float* key(int t) const { return projected_[t] + d_; }
+    const float* value(int t) const { return projected_[t] + 2 * d_; }
+
+    XF_INLINE void share_out(Floats (&shares)[kTokens][kTokens]) const {
+        shares[0][0] = splat(1);
+        for (int q = 1; q < kTokens; ++q) {
+            Floats highest = splat(-__builtin_inff());
+            for (int k = 0; k <= q; ++k) {
+                shares[q][k] = dot(projected_[q], key(k), d_head_) * (scale_ * kLog2E);
+                highest = maximum(highest, shares[q][k]);
+            }
+            Floats sum{};
+            for (int k = 0; k <= q; ++k) sum += shares[q][k] = share_of(shares[q][k], highest);
+            const Floats scale = 1 / sum;
+            for (int k = 0; k <= q; ++k) shares[q][k] *= scale;
+        }
+    }
+
+    Input projected_;
+    int64_t d_, d_head_;
+    float scale_;
+};
 
 }  // namespace

@@ -2,9 +2,9 @@
 
 #pragma once
 
+#include "../lanes.h"
+#include "../layout.h"
 #include "embedding.h"
-#include "lanes.h"
-#include "layout.h"
 
 namespace {
 
