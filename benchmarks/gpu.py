@@ -1,4 +1,4 @@
-"""Each installed GPU backend beside torch, at the default size, on synthetic rows."""
+"""Each installed GPU backend beside torch and nvForest, at the default size, on synthetic rows."""
 
 import importlib.util
 import logging
@@ -13,6 +13,7 @@ import click
 import numpy as np
 import pyarrow as pa
 import torch
+from sklearn.ensemble import HistGradientBoostingClassifier
 
 from benchmarks import synthetic
 from benchmarks.harness import heading, row
@@ -27,6 +28,7 @@ from xf_runtime._format.bundle import Bundle
 
 _HOST_ROWS = 2**21
 _TORCH_BATCHES = (2**12, 2**15)
+_FOREST_ROWS = 2**18
 _N_COMPARED = 2**12
 
 Figures = tuple[float, float, np.ndarray]
@@ -97,6 +99,24 @@ def with_torch(model: synthetic.Model, rows: pa.Table, compiled: bool) -> Figure
         return max((figures(host[:size]) for size in _TORCH_BATCHES), key=lambda found: found[0])
 
 
+def with_nvforest(rows: pa.Table) -> tuple[float, float]:
+    """Rows/s, resident and from the host, of 500 trees as deep as XGBoost's."""
+    import cupy
+    import nvforest
+
+    x, y = np.stack(rows.drop_columns("y").columns, 1, dtype=np.float32), rows["y"].to_numpy()
+    trees = HistGradientBoostingClassifier(
+        learning_rate=0.05, max_iter=500, max_depth=6, max_leaf_nodes=None, early_stopping=False
+    ).fit(x[:5_000], y[:5_000])
+    forest = nvforest.load_from_sklearn(trees, device="gpu", precision="single")
+    resident = cupy.asarray(x[:_FOREST_ROWS])
+    forest, wait = forest.optimize(data=resident), cupy.cuda.Device().synchronize
+    return (
+        rate(lambda: forest.predict_proba(resident), len(resident), wait),
+        rate(lambda: cupy.asnumpy(forest.predict_proba(x)), len(x)),
+    )
+
+
 def peak_operations() -> float:
     """The roofline: these backends read a row once, so only the tensor cores could limit them."""
     x = torch.randn(8192, 8192, device="cuda", dtype=torch.float16)
@@ -114,6 +134,7 @@ def absences() -> dict[str, str]:
         "cuda": "onnxruntime-gpu is not installed" * (not has_cuda_build()),
         "eager torch": no_torch,
         "torch.compile": no_torch or "triton is not installed" * lacks("triton"),
+        "nvForest": "nvforest is not installed" if lacks("nvforest") else "",
     }
 
 
@@ -144,6 +165,9 @@ def main(features: int) -> None:
                 row([name, f"skipped: {absence}", "", "", ""])
                 continue
             try:
+                if name == "nvForest":
+                    row([name, *(f"{own:,.0f}" for own in with_nvforest(rows)), "", ""])
+                    continue
                 resident, from_host, outputs = (
                     with_torch(model, rows, name == "torch.compile")
                     if "torch" in name

@@ -12,13 +12,15 @@ from torch import Tensor, nn
 from xf_runtime._format.card import CARD_FILE, WEIGHTS_FILE
 from xf_runtime._tables import memory
 from xf_runtime._tables.batch import Source, split_table
+from xf_trainer import ExcelFormerClassifier
 from xf_trainer._data import Loaded
 from xf_trainer._data.dataset import Dataset
 from xf_trainer._data.information import mutual_information
 from xf_trainer._data.loading import load
 from xf_trainer._data.splitter import Splitter
-from xf_trainer._fitting.ensemble import Ensemble, train_ensemble
+from xf_trainer._fitting.ensemble import Ensemble
 from xf_trainer._fitting.loop import Stage
+from xf_trainer._fitting.members import train_ensemble
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._model.inputs import Inputs
 from xf_trainer._pipeline.packaging import package
@@ -37,6 +39,12 @@ def table(n_rows: int, n_numbers: int, n_categories: int = 0, seed: int = 0) -> 
     columns |= {f"c{i}": levels.take(random.integers(0, 20, n_rows)) for i in range(n_categories)}
     signal = x[0] * x[1] + np.sin(2 * x[2]) + x.mean(axis=0) + random.normal(0, 0.5, n_rows)
     return pa.table(columns | {"y": (signal > 0).astype(np.int64)})
+
+
+def warm_up() -> None:
+    """Import and load all that a fit needs, so that the next one's time is the fit's alone."""
+    rows = table(300, 3, 1)
+    ExcelFormerClassifier("fast", epochs=1).fit(rows.drop_columns("y"), rows["y"].to_numpy())
 
 
 class TorchModel(nn.Module):
@@ -67,10 +75,11 @@ class Model:
 
     @property
     def operations_per_row(self) -> int:
-        """In the layers' matrix products, two for each multiply and add."""
-        recipe, f = self.ensemble.members[0].network.recipe, len(self.ensemble.problem.order)
-        per_layer = 2 * f * recipe.d_model * (5 * recipe.d_model + 2 * f)
-        return len(self.ensemble.members) * recipe.n_layers * per_layer
+        """In the layers, the pools and the head's blocks: two for each multiply and add."""
+        net, f = self.ensemble.members[0].network.shape, len(self.ensemble.problem.order)
+        k, d = net.n_leading, net.d_model
+        products = net.n_layers * k * d * (5 * d + 2 * k) + net.n_pools * f * d
+        return 2 * len(self.ensemble.members) * (products + 2 * net.n_blocks * net.d_block**2)
 
 
 def dataset(rows: pa.Table) -> Dataset:

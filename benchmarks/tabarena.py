@@ -1,18 +1,29 @@
-"""Our error on TabArena's first split, as a ratio to the published methods'."""
+"""Our error on TabArena's first split beside the published methods', and the cost of a fit.
+
+CatBoost is also run here, at its defaults, for its CPU time.
+"""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
+import multiprocessing
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Any
 
+import catboost
 import click
 import pandas as pd
 from sklearn.metrics import log_loss
 
-from benchmarks.harness import Result, data_argument, heading, remembered, row, run, work_option
+from benchmarks import synthetic
+from benchmarks.harness import Result, data_argument, heading, remembered, row, work_option
 from benchmarks.tables import error
+from xf_trainer import ExcelFormerClassifier, ExcelFormerRegressor
+
+Table = dict[str, Any]
 
 _PEERS = (
     "XGBoost default",
@@ -22,36 +33,56 @@ _PEERS = (
     "RealMLP tuned+ens",
 )
 _SHOWN = _PEERS[2:]
+_MOST_PEER_SECONDS = 60
 
 
-def measure(table: dict[str, Any], data: Path, folder: Path, options: list[object]) -> Result:
+def ours(settings: dict[str, Any], table: Table) -> Any:
+    kind = ExcelFormerRegressor if table["task"] == "regression" else ExcelFormerClassifier
+    return kind(categorical=table["categorical"], threads=1, **settings)
+
+
+def peer(table: Table) -> Any:
+    is_value = table["task"] == "regression"
+    return (catboost.CatBoostRegressor if is_value else catboost.CatBoostClassifier)(
+        cat_features=table["categorical"], thread_count=1, verbose=0, allow_writing_files=False
+    )
+
+
+class Stopwatch:
+    """Stops CatBoost, which takes many minutes over many categories of several classes."""
+
+    def __init__(self) -> None:
+        self._start = time.process_time()
+
+    def after_iteration(self, info: object) -> bool:
+        return time.process_time() - self._start < _MOST_PEER_SECONDS
+
+
+def measure(make: Callable[[Table], Any], table: Table, data: Path) -> Result:
     """With the kinds of column that TabArena declares, as its methods have them."""
-    frame, target = pd.read_parquet(data / table["file"]), table["target"]
-    is_test = frame.pop("fold") == 0
-    folder.mkdir(parents=True, exist_ok=True)
-    training, test, scores = (folder / f"{name}.parquet" for name in ("train", "test", "scores"))
-    frame[~is_test].to_parquet(training, index=False)
-    frame[is_test].to_parquet(test, index=False)
-    kinds = [word for name in table["categorical"] for word in ("--categorical", name)]
-    usage = run(
-        "xf-train", training, "--target", target, "--task", table["task"], *kinds,
-        "--out", folder / "model", "--overwrite", "--resume", *options,
-    )  # fmt: skip
-    run("xf-score", folder / "model", test, "--out", scores)
-    outputs, truth = pd.read_parquet(scores), frame[is_test][target]
-    values = outputs.pop("prediction")
-    if table["task"] == "regression":
-        found = error(truth, values.to_numpy())
+    x = pd.read_parquet(data / table["file"])
+    is_test, y = x.pop("fold") == 0, x.pop(table["target"])
+    if make is peer:  # which takes no gap in a category
+        x[table["categorical"]] = x[table["categorical"]].astype(str).fillna("")
+    if table["task"] != "regression":
+        y = pd.Series(pd.factorize(y, sort=True)[0])
+    model, start = make(table), time.process_time()
+    model.fit(x[~is_test], y[~is_test], **{"callbacks": [Stopwatch()]} if make is peer else {})
+    seconds = time.process_time() - start
+    outputs = getattr(model, "predict_proba", model.predict)(x[is_test])
+    if table["task"] == "multiclass":
+        found = log_loss(y[is_test], outputs, labels=model.classes_)
     else:
-        labels = [name.removeprefix("probability_") for name in outputs]
-        indices, shares = truth.astype(str).map(labels.index).astype(int), outputs.to_numpy()
-        is_binary = table["task"] == "binary"
-        found = (
-            error(indices, shares)
-            if is_binary
-            else log_loss(indices, shares, labels=range(len(labels)))
-        )
-    return {"error": found, "cpu_seconds": usage.cpu_seconds}
+        found = error(y[is_test], outputs)
+    return {"error": found, "cpu_seconds": seconds}
+
+
+def results_of(table: Table, data: Path, work: Path, settings: dict[str, Any]) -> list[Result]:
+    name = " ".join(f"{key}={value}" for key, value in settings.items() if value is not None)
+    return [
+        remembered(work / own / f"{table['name']}.json", partial(measure, make, table, data))
+        for own, make in ((name, partial(ours, settings)), ("CatBoost", peer))
+    ]
 
 
 @click.command(help=__doc__)
@@ -59,45 +90,37 @@ def measure(table: dict[str, Any], data: Path, folder: Path, options: list[objec
 @click.argument("names", nargs=-1, metavar="[TABLE]...")
 @click.option("--preset", default="default", show_default=True)
 @click.option("--teacher", metavar="MODULE:FACTORY", help="As for xf-train.")
-@click.option("--distill", is_flag=True, help="As for xf-train.")
+@click.option("--distill", is_flag=True, default=None, help="As for xf-train.")
+@click.option("--seed", "random_state", default=0, show_default=True)
 @click.option("--jobs", default=2, show_default=True, help="Tables at once, each on one thread.")
 @work_option
-def main(
-    data: Path,
-    names: list[str],
-    preset: str,
-    teacher: str | None,
-    distill: bool,
-    jobs: int,
-    work: Path,
-) -> None:
+def main(data: Path, names: list[str], jobs: int, work: Path, **settings: Any) -> None:
     data /= "tabarena"
     tables = json.loads((data / "manifest.json").read_text())["tables"]
     tables = [table for table in tables if table["name"] in names or not names]
     published = pd.read_csv(data / "published.csv").query("not imputed")
     errors = published.set_index(["dataset", "method"])["error"].to_dict()
 
-    chosen = [preset, *(["--teacher", teacher] if teacher else []), *["--distill"] * distill]
-
-    def result_of(table: dict[str, Any]) -> Result:
-        folder = work / "tabarena" / " ".join(chosen) / table["name"]
-        options = ["--threads", 1, "--preset", *chosen]
-        return remembered(folder / "result.json", partial(measure, table, data, folder, options))
-
-    ratios: dict[str, dict[str, float]] = {peer: {} for peer in _PEERS}
-    heading("Table", "Rows x features", "Error", *_SHOWN, "CPU seconds")
-    with ThreadPoolExecutor(jobs) as pool:
-        for table, result in zip(tables, pool.map(result_of, tables), strict=True):
-            name, ours = table["name"], result["error"]
-            for peer in _PEERS:
-                ratios[peer] |= {name: ours / errors[name, peer]} if (name, peer) in errors else {}
-            shown = (f"{ratios[peer].get(name, float('nan')):.3f}" for peer in _SHOWN)
+    ratios: dict[str, dict[str, float]] = {name: {} for name in _PEERS}
+    costs = []
+    heading("Table", "Rows x features", "Error", *_SHOWN, "CPU seconds", "CatBoost's")
+    take = partial(results_of, data=data, work=work / "tabarena", settings=settings)
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), synthetic.warm_up) as pool:
+        for table, (own, trees) in zip(tables, pool.map(take, tables), strict=True):
+            name = table["name"]
+            for method, found in ratios.items():
+                if (name, method) in errors:
+                    found[name] = own["error"] / errors[name, method]
+            costs.append(own["cpu_seconds"] / trees["cpu_seconds"])
+            figures = (f"{ratios[method].get(name, float('nan')):.3f}" for method in _SHOWN)
+            times = (f"{result['cpu_seconds']:.1f}" for result in (own, trees))
             shape = f"{table['rows']:,} x {table['columns']}"
-            row([name, shape, f"{ours:.4g}", *shown, f"{result['cpu_seconds']:.0f}"])
+            row([name, shape, f"{own['error']:.4g}", *figures, *times])
     heading("Against", "Geometric mean", "Median", "Worst", "Ahead on")
-    for peer, found in ratios.items():
+    for method, found in ratios.items():
         figures = (f"{summary(found.values()):.3f}" for summary in (geometric_mean, median, max))
-        row([peer, *figures, f"{sum(ratio < 1 for ratio in found.values())} of {len(found)}"])
+        row([method, *figures, f"{sum(ratio < 1 for ratio in found.values())} of {len(found)}"])
+    print(f"\nCPU time over CatBoost's: median {median(costs):.2f}, at most {max(costs):.2f}.")
 
 
 if __name__ == "__main__":
