@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -88,7 +88,7 @@ def _losses(steppers: Sequence[TorchStepper], batches: Sequence[Batch]) -> Tenso
         return torch.stack([own._loss(None, b) for own, b in zip(steppers, batches, strict=True)])
     tensors = {name: _stacked([own._tensors[name] for own in steppers]) for name in first._tensors}
     inputs, noise, targets, weights = zip(*batches, strict=True)
-    batch = (
+    batch: Any = (
         *(tuple(map(torch.stack, zip(*part, strict=True))) for part in (inputs, noise)),
         *map(torch.stack, (targets, weights)),
     )

@@ -42,7 +42,7 @@ class CrossEntropy(Objective):
     def slopes(self, logits: Floats, targets: NDArray[Any]) -> Floats:
         shares: Floats = softmax(logits, axis=1)
         if targets.ndim == 2:
-            return shares - targets
+            return np.asarray(shares - targets)
         shares[np.arange(len(shares)), targets] -= 1
         return shares
 

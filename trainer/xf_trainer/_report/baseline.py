@@ -73,7 +73,7 @@ class Baseline:
         x, new = (
             np.hstack([d.rows.numbers, d.rows.codes], dtype=np.float32) for d in (training, held)
         )
-        is_filled = ~np.isnan(x).all(axis=0)
+        is_filled = np.asarray(~np.isnan(x).all(axis=0))
         is_known = np.isin(held.strata(np.arange(len(held))), training.strata(np.arange(len(x))))
         if not is_filled.any() or not is_known.any():
             return None
@@ -98,8 +98,9 @@ class Baseline:
             "y_val": held.truth[is_known],
             "sample_weight_val": held.weights[is_known],
         }
+        weights = training.weights if np.ptp(training.weights) else None  # which is quicker
         for model in models:
-            model.fit(x, training.truth, training.weights, **stopping)
+            model.fit(x, training.truth, weights, **stopping)
         if not held.n_classes:
             return np.sort([model.predict(new) for model in models], axis=0).T
         probabilities = np.zeros((len(held), held.n_classes))

@@ -5,6 +5,7 @@ the same model on a fast machine and on a slow one.
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,14 +14,19 @@ from xf_trainer._settings.settings import Recipe, Settings
 
 HEAD_WIDTH = 16
 
-# Roughly in seconds of one core with AVX2, for a table of up to _SMALL_CELLS.
-_BUDGETS = {"fast": 3.0, "default": 45.0, "best": 450.0, "student": 30.0}
-_SMALL_CELLS = 250_000
-_MOST_GROWTH = 20
-_MOST_EPOCHS = {"fast": 50, "default": 100, "best": 120, "student": 2_000}
-_UPDATE_LENGTH, _UPDATE_RATE = 0.12, 0.15  # of a fresh run on the same rows
+# Roughly in seconds of one core, for a table of up to _SMALL_ROWS by _SMALL_FEATURES.
+_BUDGETS = {"fast": 0.7, "default": 8.5, "best": 120.0, "student": 10.0}
+_SMALL_ROWS, _SMALL_FEATURES = 8_000, 20
+_MOST_GROWTH = 100
+_MOST_EPOCHS = {"fast": 50, "default": 80, "best": 120, "student": 2_000}
+_SCORING_BUDGET = 5.8
+"""Microseconds a row on a core with AVX2: a little less than 500 trees of XGBoost take."""
+_FEWEST_EPOCHS = 4  # for each member, below which fewer and longer runs do better
+_UPDATE_LENGTH, _UPDATE_RATE = 0.5, 0.5  # of a fresh run on three times the new rows
+_FEWEST_UPDATE_ROWS = 4_000
 # Eq. 4 is too small to combine tokens that have not been through the layers.
 _PAPER_HEAD: dict[str, Any] = {"head": "paper", "n_leading": MAX_FEATURES, "n_blocks": 0}
+_BATCH = 128
 N_FOLDS = 6  # which keeps two, three or six cores evenly busy
 WIDE = 64  # features
 
@@ -35,32 +41,39 @@ class Shape:
 def choose_recipe(settings: Settings, shape: Shape) -> Recipe:
     """What the user has set stands, and the rest is sized around it."""
     given = dict(settings.recipe)
-    if settings.quantiles:  # which are calibrated on rows that were not learned from
+    # Quantiles are calibrated on rows that were not learned from, but the latest must be.
+    if settings.quantiles and not settings.split_time:
         given["refit"] = False
     if settings.preset == "paper":
+        given.setdefault("refit", bool(settings.split_time))
         return replace(_paper(shape), **given)
-    if given.get("head") == "paper":
-        given = _PAPER_HEAD | given
-    if "d_model" in given:
-        n_heads, rest = divmod(given["d_model"], HEAD_WIDTH)
-        given.setdefault("n_heads", 1 if rest else n_heads)
-    is_shallow = settings.preset == "fast" or shape.n_features > WIDE
-    recipe = Recipe(
-        n_layers=1 if is_shallow else 2,
-        d_hidden=64 if settings.preset == "fast" else 128,
-        batch_size=_batch_size(shape),
-        folds=N_FOLDS if settings.preset == "best" else 1,
-    )
-    recipe = replace(recipe, **given)
+    given = _completed(given)
+    recipe = replace(_network(settings.preset, shape), **given)
     epochs = _affordable_epochs(settings.preset, recipe, shape) / recipe.folds
     if settings.preset == "default" and recipe.folds == 1:
         # Averaging small networks gains more than lengthening one that has had enough epochs.
-        n_members = 4 if epochs >= 4 * 36 else 2 if epochs >= 2 * 7 else 1
+        n_members = min(_affordable_members(recipe, shape), max(int(epochs / _FEWEST_EPOCHS), 1))
         recipe = replace(recipe, members=given.get("members", n_members))
     elif settings.preset == "best" and epochs >= 2 * 60 and not given.keys() & {"folds", "members"}:
         recipe = replace(recipe, members=2)
     epochs = min(epochs / recipe.members, _MOST_EPOCHS[settings.preset])
     return replace(recipe, epochs=given.get("epochs", round(max(epochs, 1), 1)))
+
+
+def _network(preset: str, shape: Shape) -> Recipe:
+    """A small table is overfitted by a large head, and a large one has use for it."""
+    size = (shape.n_rows >= 2_500) + (shape.n_rows >= 20_000)
+    recipe = Recipe(d_hidden=(64, 96, 128)[size], batch_size=_batch_size(shape))
+    if preset == "fast":
+        return replace(recipe, d_hidden=64, batch_size=_batch_size(shape, smallest=2 * _BATCH))
+    if preset == "best":
+        n_blocks = 2 if size else 1
+        return replace(
+            recipe, d_hidden=(64, 128, 192)[size], n_leading=8, n_blocks=n_blocks, folds=N_FOLDS
+        )
+    if _affordable_members(recipe, shape) < 3:
+        return replace(recipe, d_hidden=min(recipe.d_hidden, 96))
+    return recipe
 
 
 def member_recipes(recipe: Recipe, settings: Settings, n_members: int) -> list[Recipe]:
@@ -83,60 +96,96 @@ def member_recipes(recipe: Recipe, settings: Settings, n_members: int) -> list[R
 
 
 def student_recipe(settings: Settings, shape: Shape) -> Recipe:
-    """A small student has one head: about 1.5 times as fast as two, for about the same error.
+    """A small student is a narrow head alone, which scores about as fast as CatBoost's trees.
 
-    One of `best`, or of the user's teacher without `distill`, is as large as a `default` member.
+    One of `best`, or of the user's teacher without `distill`, is as large as an ordinary network.
     """
-    recipe = Recipe(
+    recipe = replace(
+        _network(settings.preset, shape),
         mix="none",
         feature_dropout=0.0,
         weight_decay=0.01,
         learning_rate=4e-3,
-        batch_size=max(_batch_size(shape), 128),
+        batch_size=max(_batch_size(shape), _BATCH),
         patience=1.0,
-        n_layers=1 if shape.n_features > WIDE or settings.preset == "fast" else 2,
     )
-    budget = "fast" if settings.preset == "fast" and not settings.distill else "default"
+    budget = "student"
     if settings.distill and settings.preset != "best":
-        recipe, budget = replace(recipe, d_model=HEAD_WIDTH, n_heads=1, n_layers=1), "student"
+        recipe = replace(recipe, d_model=HEAD_WIDTH, n_heads=1, n_leading=0, d_hidden=48)
+    elif settings.preset == "fast":
+        budget = "fast"
+    else:
+        recipe = replace(recipe, d_hidden=max(recipe.d_hidden, 128))
     epochs = min(_affordable_epochs(budget, recipe, shape), _MOST_EPOCHS["student"])
     # Where there is a teacher of our own, what the user has set is that teacher's.
-    given = dict(settings.recipe) if settings.teacher is not None else {}
+    given = _completed(settings.recipe) if settings.teacher is not None else {}
     refits = (not settings.distill or settings.preset == "best") and not settings.quantiles
+    refits |= bool(settings.split_time)
     given |= {"members": 1, "folds": 1, "refit": settings.recipe.get("refit", refits)}
     return replace(replace(recipe, epochs=round(max(epochs, 1), 1)), **given)
 
 
-def update_recipe(settings: Settings, shape: Shape, surprise: float) -> Recipe:
-    """A short run for the networks that `settings` describe.
+def update_recipe(settings: Settings, shape: Shape, n_in_an_epoch: int) -> Recipe:
+    """Return a short run for the networks that `settings` describe.
 
-    `surprise` is their loss on the new rows over that on the old. If little has changed, large
-    steps would only make them forget.
+    The rows that stand for the old ones have the earlier model's predictions as their targets,
+    which mixup, dropout or weight decay would smooth again at every update.
+
+    Args:
+        n_in_an_epoch: how many rows that is, with those and the new ones' repeats.
     """
-    fresh, rate = choose_recipe(settings, shape), min(_UPDATE_RATE * max(surprise, 1), 1)
+    n_rows = min(n_in_an_epoch, max(3 * shape.n_rows, _FEWEST_UPDATE_ROWS))
+    fresh = choose_recipe(settings, replace(shape, n_rows=n_rows))
     gentle: dict[str, Any] = {
-        "epochs": round(max(_UPDATE_LENGTH * fresh.epochs, 0.5), 1),
-        "learning_rate": rate * fresh.learning_rate,
-        "muon_rate": rate * fresh.muon_rate,
+        "epochs": round(max(_UPDATE_LENGTH * fresh.epochs * n_rows / n_in_an_epoch, 0.1), 1),
+        "learning_rate": _UPDATE_RATE * fresh.learning_rate,
+        "muon_rate": _UPDATE_RATE * fresh.muon_rate,
         "weight_decay": 0.0,
+        "mix": "none",
+        "feature_dropout": 0.0,
     }
     return replace(fresh, **gentle | dict(settings.recipe))
 
 
-def _batch_size(shape: Shape) -> int:
-    most = 128 if shape.n_features > WIDE else 256
-    if shape.n_rows > 100_000:
-        most *= 2
-    return int(min(max(2 ** round(math.log2(shape.n_rows / 24)), 32), most))
+def _completed(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the user's settings with those that follow from them."""
+    implied = dict(_PAPER_HEAD) if given.get("head") == "paper" else {}
+    if "d_model" in given:
+        n_heads, rest = divmod(given["d_model"], HEAD_WIDTH)
+        implied["n_heads"] = 1 if rest else n_heads
+    return implied | dict(given)
+
+
+def _batch_size(shape: Shape, smallest: int = _BATCH) -> int:
+    """`smallest` holds for a table of middling size. A small one needs more steps than it gives."""
+    most = 512 if shape.n_rows > 200_000 else 256 if shape.n_rows > 20_000 else smallest
+    return int(min(max(2 ** round(math.log2(shape.n_rows / 16)), 32), most))
+
+
+def _affordable_members(recipe: Recipe, shape: Shape) -> int:
+    """Return how many networks can score a row within the budget."""
+    f, (in_layers, in_head) = shape.n_features, _products(recipe, shape)
+    microseconds = 0.011 * f + 0.1 + (1.5 * in_layers + 2.2 * in_head) * 1e-5
+    n_members = int((_SCORING_BUDGET - 0.022 * f) / microseconds)
+    return min(max(n_members, 2), 6 if recipe.d_hidden <= 64 else 4)
+
+
+def _products(recipe: Recipe, shape: Shape) -> tuple[int, int]:
+    """Return how many multiplications a row takes in the layers, and in the head."""
+    net = recipe.architecture(shape.n_features)
+    k, d = net.n_leading, net.d_model
+    in_head = 2 * net.n_blocks * net.d_block**2 + net.has_hidden_layer * 2 * d * recipe.d_hidden
+    return net.n_layers * k * d * (5 * d + 2 * k), in_head
 
 
 def _affordable_epochs(budget: str, recipe: Recipe, shape: Shape) -> float:
-    f, d = shape.n_features, recipe.d_model
-    growth = min(max(shape.n_rows * f / _SMALL_CELLS, 1) ** 0.52, _MOST_GROWTH)
-    per_step = 2.2e-3 + 0.3e-3 * recipe.n_layers + 1e-6 * f * d
-    per_token = recipe.n_layers * d * (6e-9 + 0.4e-9 * d + 0.28e-9 * f)
-    seconds_per_epoch = shape.n_rows * (per_step / recipe.batch_size + f * per_token)
-    return float(_BUDGETS[budget] * growth / seconds_per_epoch)
+    f, d, (in_layers, in_head) = shape.n_features, recipe.d_model, _products(recipe, shape)
+    growth = max(shape.n_rows / _SMALL_ROWS, 1) ** 0.72 * max(f / _SMALL_FEATURES, 1) ** 0.3
+    n_weights = in_head + (5 * d * d * recipe.n_layers if in_layers else 0)
+    per_step = 1.5e-4 + 1e-8 * n_weights + 1e-7 * f * d
+    per_row = 1.6e-9 * f * d + 1e-10 * in_layers + 0.6e-10 * in_head
+    seconds_per_epoch = shape.n_rows * (per_step / recipe.batch_size + per_row)
+    return float(_BUDGETS[budget] * min(growth, _MOST_GROWTH) / seconds_per_epoch)
 
 
 def _paper(shape: Shape) -> Recipe:
@@ -162,5 +211,4 @@ def _paper(shape: Shape) -> Recipe:
         warmup=10 / 500,
         patience=200 / 500,
         averaging=0.0,
-        refit=False,
     )
