@@ -9,7 +9,6 @@ from xf_runtime._format.card import (
     Card,
     Reference,
     damaged,
-    format_for,
     read_model_file,
     sha256,
     too_new,
@@ -33,6 +32,7 @@ from xf_runtime._format.graph_file import (
     PRECISION_KEY,
     PRECISIONS,
     RAW_GRAPH_FILE,
+    RAW_SAMPLE_FILE,
     SOURCE_KEY,
     GraphFile,
     graph_name,
@@ -48,4 +48,5 @@ from xf_runtime._format.outputs import (
     TwoProbabilities,
 )
 from xf_runtime._format.probes import TOLERANCES, Probes
+from xf_runtime._format.provenance import N_BUCKETS, Provenance, Sketch, hash_rows, signed_counts
 from xf_runtime._format.schema import Column, Feature, Schema, Target, years_of

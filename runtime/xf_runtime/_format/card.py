@@ -6,7 +6,8 @@ It is the content of `model.json`, and every exported graph carries a copy.
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,11 +19,12 @@ from xf_runtime._format.crosses import Cross
 from xf_runtime._format.derived import OPERATIONS, Derived
 from xf_runtime._format.outputs import OUTPUTS, Outputs
 from xf_runtime._format.probes import Probes
+from xf_runtime._format.provenance import Provenance, Sketch
 from xf_runtime._format.schema import Column, Schema, Target, years_of
 
 CARD_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 N_RAMPS = 16
 """Of each monotone column, in each member."""
 _FIELDS_ADDED = {
@@ -32,6 +34,7 @@ _FIELDS_ADDED = {
     },
     3: {"direction", "projection", "loss", "loss_parameter", "quantiles", "threshold"},
     4: {"derived"},
+    5: {"time_zone", "spellings", "keeps_rare_levels", "positive", "is_never_negative"},
 }
 
 T = TypeVar("T")
@@ -47,6 +50,8 @@ class Reference:
     code_counts: Sequence[list[int]]
     prediction_edges: Sequence[float]
     prediction_counts: Sequence[int]
+    unseen_shares: Sequence[float] = ()
+    """For each feature, the share of held-out rows in which it was unseen."""
 
 
 @dataclass(frozen=True)
@@ -61,12 +66,24 @@ class Card:
     training: dict[str, Any]
     """Settings, row counts and metrics. For people: scoring reads none of it."""
     weights_sha256: str
-    format_version: int
+    provenance: Provenance = field(default_factory=Provenance)
+    format_version: int = FORMAT_VERSION
     architecture_version: int = ARCHITECTURE_VERSION
 
     @property
     def outputs(self) -> Outputs:
         return self.schema.target.outputs
+
+    @cached_property
+    def usual_unseen_shares(self) -> Sequence[float]:
+        """For each feature. Formats before 5 lack them, and have the most that they could be."""
+        if self.reference.unseen_shares:
+            return self.reference.unseen_shares
+        shares = [float(feature.column.kind == "text") for feature in self.schema.features]
+        for place, made in self.schema.generated.items():
+            if isinstance(made, Cross):
+                shares[place] = min(len(made.keys) / max(self.provenance.n_rows, 1), 1)
+        return shares
 
     @property
     def bytes_per_row(self) -> int:
@@ -79,7 +96,7 @@ class Card:
             name for n, new in _FIELDS_ADDED.items() if n > self.format_version for name in new
         }
         schema = asdict(self.schema, dict_factory=lambda f: {k: v for k, v in f if k not in later})
-        fields = {
+        fields: dict[str, Any] = {
             "format_version": self.format_version,
             "architecture_version": self.architecture_version,
             "schema": schema,
@@ -91,6 +108,11 @@ class Card:
             "training": self.training,
             "weights_sha256": self.weights_sha256,
         }
+        if self.format_version >= 5:
+            fields["provenance"] = asdict(self.provenance)
+        else:
+            del schema["target"]["decimal_comma"], fields["reference"]["unseen_shares"]
+            schema["target"].pop("grouped", None)  # which format 1 has lost already
         return fields | {"sha256": digest(fields)}
 
     def to_text(self) -> str:
@@ -138,16 +160,6 @@ class Card:
         return content
 
 
-def format_for(schema: Schema) -> int:
-    """The oldest that holds it, so that an older runtime refuses only what it would misread."""
-    is_new = (
-        getattr(part, name, None) != getattr(type(part), name, None)
-        for part in (schema.target, *schema.columns)
-        for name in _FIELDS_ADDED[3]
-    )
-    return 4 if schema.derived else 3 if any(is_new) else 2
-
-
 def _read(fields: dict[str, Any], where: object) -> Card:
     def build(kind: type[T], values: dict[str, Any], **parts: Any) -> T:
         if unknown := values.keys() - kind.__annotations__.keys():
@@ -167,9 +179,14 @@ def _read(fields: dict[str, Any], where: object) -> Card:
     derived = tuple(build(Derived, number) for number in schema.get("derived", ()))
     if unknown := {number.operation for number in derived} - OPERATIONS.keys():
         raise too_new(where, f"the operation {quoted(min(unknown))}")
+    provenance = Provenance.of_facts(fields["training"])
+    if stored := fields.get("provenance"):
+        sketch = stored["sketch"] and build(Sketch, stored["sketch"])
+        provenance = build(Provenance, stored, sketch=sketch)
     return build(
         Card,
         fields,
+        provenance=provenance,
         schema=build(
             Schema, schema, columns=columns, target=target, crosses=crosses, derived=derived
         ),
@@ -193,7 +210,7 @@ def _read_format_1(fields: dict[str, Any], where: object) -> Card:
     return replace(card, schema=replace(card.schema, columns=columns, periods_as_text=False))
 
 
-_READERS = {1: _read_format_1, 2: _read, 3: _read, 4: _read}
+_READERS = {1: _read_format_1, 2: _read, 3: _read, 4: _read, 5: _read}
 
 
 def too_new(where: object, what: str) -> ModelError:

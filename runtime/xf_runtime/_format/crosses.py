@@ -30,7 +30,9 @@ class Cross:
         return np.array(self.keys, np.int64)
 
     def codes(self, inputs: Sequence[NDArray[Any]]) -> Codes:
-        keys = keys_of(inputs)
+        return self.codes_of_keys(keys_of(inputs))
+
+    def codes_of_keys(self, keys: Integers) -> Codes:
         places = np.minimum(self._keys.searchsorted(keys), len(self._keys) - 1)
         return np.where(self._keys[places] == keys, FIRST_LEVEL_CODE + places, UNSEEN_CODE).astype(
             np.int32

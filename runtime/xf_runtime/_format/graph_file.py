@@ -17,6 +17,7 @@ from xf_runtime._format.card import CARD_FILE, Card, damaged, read_model_file, s
 
 PRECISIONS = ("fp32", "fp16", "int8")
 RAW_GRAPH_FILE = "model.raw.onnx"
+RAW_SAMPLE_FILE = "model.raw.sample.json"
 CARD_KEY = "excelformer.card"
 PRECISION_KEY = "excelformer.precision"
 SOURCE_KEY = "excelformer.weights_sha256"

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from xf_runtime._base import Doubles, Floats, Integers
 
 Label = str | int | float | bool
-Link = Literal["identity", "softmax", "log", "ordered"]
+Link = Literal["identity", "softmax", "log", "ordered", "ordered from zero"]
 
 _TINY = 1e-36  # about the least probability that every backend can give
 LARGEST_LOG = 75.0
@@ -27,6 +27,8 @@ class Outputs(ABC):
     scale: float
     quantiles: tuple[float, ...]
     threshold: float | None
+    positive: int
+    """The place of the positive one of two classes."""
 
     name: ClassVar[str]
     """Of the graph's output."""
@@ -70,7 +72,7 @@ class Outputs(ABC):
 
     def usual_classes(self, outputs: Floats) -> Integers:
         """Those that are explained unless another is asked for."""
-        return np.full(len(outputs), self.width - 1)
+        return np.full(len(outputs), min(self.positive, self.width - 1))
 
     def error(self, found: NDArray[Any], expected: NDArray[Any]) -> float:
         """The largest, in the unit that tolerances are stated in."""
@@ -101,7 +103,8 @@ class PositiveValues(Values):
 class Quantiles(Values):
     """Each output is the largest of the logits up to its own, so that none can cross."""
 
-    name, link = "quantiles", "ordered"
+    name = "quantiles"
+    link: ClassVar[Link] = "ordered"
 
     @property
     def levels(self) -> list[float]:
@@ -130,6 +133,10 @@ class Quantiles(Values):
         return [*super().arrays(outputs), *map(pa.array, self.values(outputs).T)]
 
 
+class NonNegativeQuantiles(Quantiles):
+    link = "ordered from zero"
+
+
 class Probabilities(Outputs):
     name, link, dtype = "probabilities", "softmax", np.float32
 
@@ -137,7 +144,8 @@ class Probabilities(Outputs):
         """Each row's class, by its place."""
         if self.threshold is None:
             return np.asarray(outputs.argmax(axis=1))
-        return (outputs[:, 1].astype(np.float64) >= self.threshold).astype(np.int64)
+        is_positive = outputs[:, self.positive].astype(np.float64) >= self.threshold
+        return np.where(is_positive, self.positive, 1 - self.positive)
 
     def explained(self, outputs: Floats, classes: Integers) -> Doubles:
         """The log-odds. The other classes are summed, since 1 - p loses its digits near 1."""
@@ -164,6 +172,10 @@ class TwoProbabilities(Probabilities):
     """
 
     spread = (-0.5, 0.5)
+
+    def oriented(self, y_true: Doubles, outputs: NDArray[Any]) -> tuple[Doubles, NDArray[Any]]:
+        """Return class indices and probabilities, turned so that the positive class is second."""
+        return (y_true, outputs) if self.positive else (1 - y_true, outputs[:, ::-1])
 
 
 OUTPUTS: dict[str, type[Outputs]] = {  # by `Target.objective`

@@ -10,10 +10,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xf_runtime._base import FIRST_LEVEL_CODE, Codes, Doubles, Encoded, Flags, Integers, quoted
+from xf_runtime._base import (
+    FIRST_LEVEL_CODE,
+    Codes,
+    Doubles,
+    Encoded,
+    Flags,
+    InputError,
+    Integers,
+    quoted,
+)
 from xf_runtime._format.crosses import Cross
 from xf_runtime._format.derived import Derived
-from xf_runtime._format.outputs import OUTPUTS, Label, Outputs
+from xf_runtime._format.outputs import OUTPUTS, Label, NonNegativeQuantiles, Outputs
 
 
 @dataclass(frozen=True)
@@ -49,6 +58,12 @@ class Column:
     """1 if the prediction may only rise with this number, and -1 if it may only fall."""
     projection: str = field(default="", repr=False)
     """A text's terms and their weights, packed as docs/format.md describes."""
+    time_zone: str | None = None
+    """The zone whose clock its times are on, if training was told one."""
+    spellings: tuple[str, ...] = ()
+    """The other ways in which the training table wrote a category's levels."""
+    keeps_rare_levels: bool = False
+    """Whether the user named it as a category, and so allowed levels of a few rows."""
 
     @property
     def bypasses_layers(self) -> bool:
@@ -85,7 +100,34 @@ class Target:
     """Huber's delta, or a deviance's power."""
     quantiles: tuple[float, ...] = ()
     threshold: float | None = None
-    """The second class is predicted from this probability up. With none, the likelier is."""
+    """The positive class is predicted from this probability up. With none, the likelier is."""
+    positive: int | None = 1
+    """The place of the positive one of two classes, or None if nothing has settled it."""
+    is_never_negative: bool = False
+    """For quantiles: whether no training row was below zero, so that none of them may be."""
+    decimal_comma: bool | None = None
+    grouped: bool = False
+    """Both as for a column. Formats before 5 did not record them."""
+
+    @property
+    def measured_class(self) -> int:
+        """The place of the class that precision, recall and contributions are of."""
+        return 1 if self.positive is None else self.positive
+
+    def with_positive(self, place: int) -> "Target":
+        """Return this target with that positive class, and a threshold that decides as before."""
+        is_turned = self.threshold is not None and place != self.measured_class
+        threshold = math.nextafter(1 - (self.threshold or 0), 2) if is_turned else self.threshold
+        return replace(self, positive=place, threshold=threshold)
+
+    def require_positive(self, purpose: str, option: str) -> None:
+        """Refuse to guess which of two classes `purpose` is about."""
+        if len(self.classes) == 2 and self.positive is None:
+            first, second = map(quoted, self.classes)
+            raise InputError(
+                f"{purpose} could be about either {first} or {second}. "
+                f"Name the class with {option}."
+            )
 
     @property
     def objective(self) -> str:
@@ -98,13 +140,20 @@ class Target:
             f" with the {self.loss} loss": self.loss,
             f" at {', '.join(map(str, self.quantiles))}": self.quantiles,
             f" and a threshold of {self.threshold or 0:.4g}": self.threshold is not None,
+            f" for {quoted((self.classes or [''])[0])}": self.positive == 0,
         }
         return f"{quoted(self.name)}: {self.task}" + "".join(compress(details, details.values()))
 
     @cached_property
     def outputs(self) -> Outputs:
-        return OUTPUTS[self.objective](
-            self.classes, self.origin, self.scale, self.quantiles, self.threshold
+        kind = NonNegativeQuantiles if self.is_never_negative else OUTPUTS[self.objective]
+        return kind(
+            self.classes,
+            self.origin,
+            self.scale,
+            self.quantiles,
+            self.threshold,
+            self.measured_class,
         )
 
 
@@ -162,6 +211,14 @@ class Schema:
             ends = accumulate((len(column.parts) or 1 for column in columns), initial=start)
             spans |= {c.name: slice(*own) for c, own in zip(columns, pairwise(ends), strict=True)}
         return spans
+
+    @cached_property
+    def generated(self) -> dict[int, Derived | Cross]:
+        """The derived numbers and the crosses, by their places among `features`."""
+        first_cross = len(self.features) - len(self.crosses)
+        return dict(
+            [*enumerate(self.derived, self.n_own_numbers), *enumerate(self.crosses, first_cross)]
+        )
 
     @cached_property
     def n_numbers(self) -> int:
