@@ -114,7 +114,8 @@ def predict(card, tensors, numbers, codes):
             exposure = row[0][numbers_where(card, lambda c: c["kind"] == "exposure")].prod()
             results.append(np.exp(mean + tensors["target_mean"]) * exposure)
         elif target["task"] == "regression":
-            results.append(np.maximum.accumulate(mean * target["scale"] + tensors["target_mean"]))
+            values = np.maximum.accumulate(mean * target["scale"] + tensors["target_mean"])
+            results.append(values.clip(0) if target.get("is_never_negative") else values)
         else:
             results.append(softmax(np.array([0, *mean]) if target["task"] == "binary" else mean))
     return np.array(results)

@@ -52,7 +52,7 @@ inline bool has_valid_sizes(const XfNetwork& network) {
            network.d_model % network.n_heads == 0 && has_valid_head(network) &&
            within(network.n_outputs, 1, kMostWidth) &&
            within(network.precision, XF_FP32, XF_INT16) &&
-           within(network.link, XF_IDENTITY, XF_ORDERED) &&
+           within(network.link, XF_IDENTITY, XF_ORDERED_FROM_ZERO) &&
            within(network.n_monotone, 0, network.n_numbers) &&
            within(network.exposure, -1, network.n_numbers - 1) &&
            within(network.looks_up_first_layer, 0, 1);

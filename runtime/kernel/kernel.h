@@ -12,7 +12,7 @@ extern "C" {
 enum XfStatus : uint8_t { XF_OK, XF_BAD_VARIANT, XF_BAD_NETWORK, XF_BAD_ROWS, XF_BAD_SCRATCH };
 enum XfPrecision : uint8_t { XF_FP32, XF_BF16, XF_INT16 };
 enum XfMethod : uint8_t { XF_ADAMW, XF_SHARED_ADAM, XF_MUON };
-enum XfLink : uint8_t { XF_IDENTITY, XF_SOFTMAX, XF_LOG, XF_ORDERED };
+enum XfLink : uint8_t { XF_IDENTITY, XF_SOFTMAX, XF_LOG, XF_ORDERED, XF_ORDERED_FROM_ZERO };
 
 struct XfArray {
     void* data;

@@ -66,7 +66,7 @@ def network(seed):
     if schema.exposure is not None:
         rows.numbers[:, schema.exposure] = random.random(len(rows))
     unused = Reference([], [], [], [], []), Probes(rows[:0], np.zeros(0))
-    card = Card(schema, net, order, (), *unused, {}, "", 3)
+    card = Card(schema, net, order, (), *unused, {}, "")
     expected = reference.predict(card.to_json(), tensors, rows.numbers, rows.codes)
     return Network(fold_tensors(card, tensors), seed % 4 > 0, rows, expected)
 
@@ -100,7 +100,14 @@ def _with_a_job(schema, seed):
     """Monotone numbers, with each link in turn."""
     target = [
         Target("y", "regression", loss="poisson"),
-        Target("y", "regression", scale=2.5, loss="pinball", quantiles=(0.1, 0.2, 0.7, 0.8, 0.9)),
+        Target(
+            "y",
+            "regression",
+            scale=2.5,
+            loss="pinball",
+            quantiles=(0.1, 0.2, 0.7, 0.8, 0.9),
+            is_never_negative=seed % 2 > 0,
+        ),
         Target("y", "binary", (0, 1)),
     ][seed % 3]
     columns = [

@@ -18,7 +18,7 @@ from xf_runtime._format import LARGEST_LOG, N_RAMPS
 D_HEAD = tl.constexpr(16)
 RAMPS = tl.constexpr(N_RAMPS)
 LARGEST = tl.constexpr(LARGEST_LOG)
-SOFTMAX, LOG, ORDERED = map(tl.constexpr, (1, 2, 3))  # as `Link` lists them
+SOFTMAX, LOG, ORDERED, FROM_ZERO = map(tl.constexpr, (1, 2, 3, 4))  # as `Link` lists them
 Block: TypeAlias = tl.tensor
 Pointer: TypeAlias = tl.tensor
 
@@ -181,7 +181,9 @@ def _link(logits: Block, scalars: Pointer, is_output: Block, LINK: tl.constexpr)
     # Adding zero times the logits keeps a NaN, which a minimum or a maximum would drop.
     if LINK == LOG:
         results = tl.exp(tl.minimum(tl.maximum(results, -LARGEST), LARGEST)) + 0 * logits
-    if LINK == ORDERED:
+    if LINK == FROM_ZERO:
+        results = tl.maximum(results, 0.0)
+    if LINK >= ORDERED:
         results = tl.associative_scan(results, 1, _larger) + 0 * logits
     return results
 

@@ -102,7 +102,17 @@ def _ordered(g: Builder, logits: Value, checkpoint: Checkpoint) -> Value:
     return values
 
 
-_LINKS = {"identity": _rescaled, "softmax": _softmax, "log": _exponential, "ordered": _ordered}
+def _ordered_from_zero(g: Builder, logits: Value, checkpoint: Checkpoint) -> Value:
+    return g.op("Max", _ordered(g, logits, checkpoint), g.constant(0, np.float32))
+
+
+_LINKS = {
+    "identity": _rescaled,
+    "softmax": _softmax,
+    "log": _exponential,
+    "ordered": _ordered,
+    "ordered from zero": _ordered_from_zero,
+}
 
 
 def sealed(model: ir.Model, metadata: dict[str, str]) -> bytes:

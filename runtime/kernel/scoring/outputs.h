@@ -66,7 +66,9 @@ inline void apply_link(const XfNetwork& network, Group* logits, int64_t block) {
         if (network.link == XF_LOG) {
             x = minimum(maximum(x, splat(-kLargestLog)), splat(kLargestLog));
             x = exp2(x * kLog2E) + if_not_finite;
-        } else if (network.link == XF_ORDERED && i > 0) {
+        } else if (network.link == XF_ORDERED_FROM_ZERO && i == 0) {
+            x = maximum(x, Floats{}) + if_not_finite;
+        } else if (network.link >= XF_ORDERED && i > 0) {
             x = maximum(x, logits[i - 1].token[block]) + if_not_finite;
         }
     }

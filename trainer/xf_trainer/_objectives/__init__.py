@@ -2,3 +2,4 @@
 
 from xf_trainer._objectives.objective import Objective
 from xf_trainer._objectives.table import OBJECTIVES
+from xf_trainer._objectives.values import effective_count

@@ -14,6 +14,9 @@ from xf_runtime._base import Doubles, Floats
 from xf_runtime._format import Quantiles, Target
 from xf_trainer._objectives.objective import Objective
 
+# A conformal quantile lies on a held-out row. This keeps rounding from putting that row outside it.
+_CLEARANCE = 1e-5
+
 
 class SquaredLoss(Objective):
     loss_name = "squared error / variance"
@@ -29,7 +32,7 @@ class SquaredLoss(Objective):
         return (logits - targets).square()[:, 0]
 
     def slopes(self, logits: Floats, targets: NDArray[Any]) -> Floats:
-        return 2 * (logits - targets)
+        return np.asarray(2 * (logits - targets))
 
     def outputs(self, logits: Tensor) -> Floats:
         return (logits.cpu().double() * self.target.scale + self.centre).float().numpy()
@@ -62,13 +65,13 @@ class AbsoluteLoss(SquaredLoss):
 
     def shift(self, logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
         """Each level is moved outward by a row, as a conformal interval's ends are."""
-        levels = np.array(self.levels)
-        levels = (levels + (2 * levels - 1) / (len(logits) + 1)).clip(0, 1)
+        outward, n_rows = 2 * np.array(self.levels) - 1, effective_count(weights.cpu().numpy())
+        levels = (self.levels + outward / (n_rows + 1)).clip(0, 1)
         residuals = (targets.cpu() - logits.cpu()).numpy().T
         each = (
             _quantiles(*pair, weights.cpu().numpy()) for pair in zip(residuals, levels, strict=True)
         )
-        return torch.tensor(np.array(list(each))).float()
+        return torch.tensor(np.array(list(each)) + _CLEARANCE * np.sign(outward)).float()
 
     def trees(self, **settings: Any) -> list[Any]:
         return [
@@ -87,7 +90,8 @@ class PinballLoss(AbsoluteLoss):
         return self.targets(outputs)[:, 0]
 
     def outputs(self, logits: Tensor) -> Floats:
-        return np.maximum.accumulate(super().outputs(logits), axis=1)
+        ordered = np.maximum.accumulate(super().outputs(logits), axis=1)
+        return ordered.clip(0) if self.target.is_never_negative else ordered
 
 
 class HuberLoss(SquaredLoss):
@@ -98,7 +102,8 @@ class HuberLoss(SquaredLoss):
         return functional.smooth_l1_loss(logits, targets, reduction="none", beta=delta)[:, 0]
 
     def slopes(self, logits: Floats, targets: NDArray[Any]) -> Floats:
-        return ((logits - targets) * (self.target.scale / self.target.loss_parameter)).clip(-1, 1)
+        errors: Floats = (logits - targets) * (self.target.scale / self.target.loss_parameter)
+        return errors.clip(-1, 1)
 
     def constant_outputs(self, truth: Doubles, weights: Floats) -> Doubles:
         """By iterated reweighting, from the median."""
@@ -112,6 +117,11 @@ class HuberLoss(SquaredLoss):
     def trees(self, **settings: Any) -> list[Any]:
         """They have no such loss."""
         return [HistGradientBoostingRegressor("absolute_error", **settings)]
+
+
+def effective_count(weights: NDArray[Any]) -> float:
+    """Return how many rows of equal weight would say as much as these (Kish's formula)."""
+    return float(weights.sum(dtype=np.float64) ** 2 / np.square(weights, dtype=np.float64).sum())
 
 
 @cache
