@@ -11,6 +11,7 @@ from xf_runtime._tables.batch import (
 from xf_runtime._tables.database_table import DatabaseTable
 from xf_runtime._tables.files import read_files
 from xf_runtime._tables.finding import find_files
+from xf_runtime._tables.formulas import Formulas
 from xf_runtime._tables.header import find_column, select_columns, tidy_name
 from xf_runtime._tables.memory import (
     TABLE_NAME,

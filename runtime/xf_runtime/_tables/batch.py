@@ -5,8 +5,10 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from xf_runtime._base import InputError, quoted
 
@@ -21,6 +23,7 @@ class ReadOptions:
     decimal: str | None = None
     encoding: str = "utf-8"
     date_format: str | None = None
+    time_zone: str | None = None
     sheet: str | None = None
     query: str | None = None
     is_spread: bool = False
@@ -37,12 +40,29 @@ class ReadOptions:
                 "--date-format takes a strptime pattern such as %d/%m/%Y; "
                 f"got {quoted(self.date_format)}."
             )
+        if self.time_zone is not None and not _is_zone(self.time_zone):
+            raise InputError(
+                f"--time-zone {quoted(self.time_zone)} is not known. Use a name such as "
+                "America/New_York or UTC, or an offset such as +05:30."
+            )
         try:
             "".encode(codecs.lookup(self.encoding).name)
         except LookupError:
             raise InputError(
                 f"--encoding {quoted(self.encoding)} is not known. Try cp1252 or utf-16."
             ) from None
+
+    def source(self, name: str, **facts: Any) -> "Source":
+        """Return a new source that is spelled so."""
+        return Source(name, self.decimal, self.date_format, self.time_zone, **facts)
+
+
+def _is_zone(name: object) -> bool:
+    try:
+        pc.local_timestamp(pa.array([0], pa.timestamp("s", name)))
+    except (pa.ArrowException, TypeError):
+        return False
+    return bool(name)
 
 
 @dataclass(frozen=True)
@@ -53,6 +73,8 @@ class Request:
     with_others: bool = False
     only_kept: Sequence[str] = ()
     """Those of the names that may be another's column, under the file's own spelling."""
+    optional: Sequence[str] = ()
+    """More columns, which are read if the table has them."""
 
     @classmethod
     def keeping(cls, names: Sequence[str], keep: Sequence[str]) -> "Request":
@@ -67,6 +89,8 @@ class Source:
     decimal: str | None = None
     """The caller's, which overrules all else."""
     date_format: str | None = None
+    time_zone: str | None = None
+    """Where the times that state no zone are."""
     is_whole: bool = False
     """A file, or a table to train on, may show its own way of writing numbers and dates.
 

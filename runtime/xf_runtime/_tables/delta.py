@@ -21,6 +21,8 @@ def read(path: Path, source: Source, request: Request, options: ReadOptions) -> 
     try:
         # Its SQL engine follows more of the protocol than its Arrow dataset does.
         engine = deltalake.QueryBuilder().register("rows", deltalake.DeltaTable(uri))
+        # Read side by side, the files' rows would come in another order each time.
+        engine.execute("SET datafusion.execution.target_partitions = 1").read_all()
         names = pa.RecordBatchReader.from_stream(
             engine.execute("SELECT * FROM rows LIMIT 0")
         ).schema.names

@@ -18,7 +18,7 @@ from xf_runtime._base import (
     StorePath,
     fingerprint,
 )
-from xf_runtime._tables.batch import Batch, ReadOptions, Request, Source
+from xf_runtime._tables.batch import Batch, ReadOptions, Request
 from xf_runtime._tables.finding import format_of, partitions
 from xf_runtime._tables.objects import as_shown
 from xf_runtime._tables.streams import READ_ERRORS
@@ -45,9 +45,7 @@ def read_files(files: Iterable[Place], request: Request, options: ReadOptions) -
             raise InputError(
                 f"--query goes with a database, and a database with --query; got {name}."
             )
-        source = Source(
-            name, options.decimal, options.date_format, is_whole=True, partitions=partitions(path)
-        )
+        source = options.source(name, is_whole=True, partitions=partitions(path))
         with _naming_the_fault(path, name):
             module, function = _READERS[format_of(path)]
             read = getattr(importlib.import_module(f"{__package__}.{module}"), function)

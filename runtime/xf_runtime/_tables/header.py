@@ -4,6 +4,7 @@ import difflib
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -77,6 +78,10 @@ def select_columns(header: Sequence[str], request: Request, where: str) -> dict[
             f"{where} has {len(header):,} columns, past the limit of {MAX_COLUMNS:,}. "
             "Save only the columns that you need."
         )
+    if request.optional:
+        present = set(map(_loose, header))
+        names = [*request.names, *(name for name in request.optional if _loose(name) in present)]
+        request = replace(request, names=list(dict.fromkeys(names)), optional=())
     if not request.with_others:  # the usual case, which a call with one row cannot afford to search
         positions = {cell: i for i, cell in enumerate(header)}
         if _is_tidy(tuple(header)) and positions.keys() >= set(request.names):

@@ -84,7 +84,7 @@ def _standard_output(hold_back: bool) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def open_output(
-    path: Path | DatabaseTable, *, hold_back: bool = False, escape_formulas: bool = False
+    path: Path | DatabaseTable, *, hold_back: bool = False, formulas: Formulas | None = None
 ) -> Iterator[Write]:
     """A function to write tables with. A file takes its name only if the block succeeds.
 
@@ -105,7 +105,7 @@ def open_output(
     with target as raw, compressed(raw, path, "w") as stream, ExitStack() as stack:
         if file_format == "csv":
             delimiter = "\t" if suffixes(path)[0] in (".tsv", ".tab") else ","
-            yield _Delimited(stream, delimiter, Formulas(escape=escape_formulas))
+            yield _Delimited(stream, delimiter, formulas or Formulas())
         elif file_format == "jsonl":
             yield lambda table: _write_json_lines(stream, table)
         else:
