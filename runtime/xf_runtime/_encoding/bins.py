@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from xf_runtime._base import FIRST_LEVEL_CODE, Codes, Floats, Integers
+from xf_runtime._base import FIRST_LEVEL_CODE, MISSING_CODE, UNSEEN_CODE, Codes, Floats, Integers
 
 _DECILES = np.linspace(0.1, 0.9, 9)
 _N_TRACKED_LEVELS = 20
@@ -41,3 +41,12 @@ def count_codes(codes: Codes) -> Integers:
 def fold_tails(counts: Integers) -> Integers:
     """Join the out-of-range bins to their neighbours, as clamping does."""
     return np.array([counts[0], counts[1:3].sum(), *counts[3:-2], counts[-2:].sum()])
+
+
+def tally_numbers(counts: Integers) -> tuple[dict[str, int], Integers]:
+    """Return the report's counts from a number's histogram, and the bins that drift uses."""
+    return {"missing": int(counts[0]), "clamped": int(counts[1] + counts[-1])}, fold_tails(counts)
+
+
+def tally_codes(counts: Integers) -> tuple[dict[str, int], Integers]:
+    return {"missing": int(counts[MISSING_CODE]), "unseen": int(counts[UNSEEN_CODE])}, counts

@@ -11,13 +11,11 @@ from numpy.typing import NDArray
 
 from xf_runtime._base import (
     MAX_LEVELS,
-    MISSING_CODE,
-    UNSEEN_CODE,
     InputError,
-    Integers,
     quoted,
     worded,
 )
+from xf_runtime._encoding.bins import tally_codes
 from xf_runtime._encoding.cells import column_array
 from xf_runtime._encoding.date_text import LIKE_A_DATE
 from xf_runtime._encoding.decimal_marks import shown_mark
@@ -97,7 +95,14 @@ class CategoryEncoder(ColumnEncoder):
                 f"Column {quoted(name)} has {n_levels:,} levels, past the limit of {MAX_LEVELS:,}. "
                 "Group the rare ones, or leave it out with --drop."
             )
-        column = Column(name, cls.kind, levels=tuple(counted["level"].to_pylist()))
+        levels = tuple(counted["level"].to_pylist())
+        column = Column(
+            name,
+            cls.kind,
+            levels=levels,
+            spellings=other_spellings(name, batches, levels),
+            keeps_rare_levels=is_forced,
+        )
         return Verdict(name, column, f"{n_levels:,} levels", 1 - n_present / n_rows)
 
     def encode(self, batch: Batch, repairs: Repairs, *, strict: bool) -> Sequence[NDArray[Any]]:
@@ -107,9 +112,7 @@ class CategoryEncoder(ColumnEncoder):
             repairs[name, "recased"] = n_recased
         return [codes]
 
-    @staticmethod
-    def tally(counts: Integers) -> tuple[dict[str, int], Integers]:
-        return {"missing": int(counts[MISSING_CODE]), "unseen": int(counts[UNSEEN_CODE])}, counts
+    tally = staticmethod(tally_codes)
 
 
 def _count_levels(name: str, batches: Sequence[Batch]) -> pa.Table:
@@ -122,6 +125,13 @@ def _count_levels(name: str, batches: Sequence[Batch]) -> pa.Table:
     totals = pa.concat_tables(parts).group_by("level").aggregate([("count", "sum")])
     totals = totals.rename_columns({"count_sum": "count"})
     return totals.sort_by([("count", "descending"), ("level", "ascending")])
+
+
+def other_spellings(name: str, batches: Sequence[Batch], levels: Sequence[str]) -> tuple[str, ...]:
+    """Return each cell's text that is not itself a level, with 7.0 as Python writes that float."""
+    cells = (column_array(batch, name).unique().drop_null().to_pylist() for batch in batches)
+    written = {str(cell) for some in cells for cell in some if isinstance(cell, str | float)}
+    return tuple(sorted(written.difference(levels)))
 
 
 def _without_gaps(name: str, counted: pa.Table, *, is_forced: bool) -> pa.Table:

@@ -1,32 +1,29 @@
 """Columns of dates, which become an instant and its place in the calendar."""
 
-import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from xf_runtime._base import Doubles, Flags, quoted
+from xf_runtime._base import Doubles, Flags
 from xf_runtime._encoding.cells import CellError, column_array
-from xf_runtime._encoding.date_text import PARTS, has_zone, is_date, parse_dates, split_dates
-from xf_runtime._encoding.kind import CELLS_SAMPLED, MeasureEncoder, Repairs, Verdict
+from xf_runtime._encoding.date_text import PARTS, is_date, parse_dates, split_dates
+from xf_runtime._encoding.kind import CELLS_SAMPLED, MeasureEncoder, Verdict
 from xf_runtime._encoding.levels import as_text
 from xf_runtime._encoding.sentinels import sentinel_instants
 from xf_runtime._encoding.text import blank_missing, flags, is_text, matches
+from xf_runtime._encoding.zones import on_the_columns_clock, with_clock
 from xf_runtime._format import Column, years_of
 from xf_runtime._tables import Batch, Source
 
-logger = logging.getLogger(__name__)
+_LAST_SHORT_YEAR = 2055  # in training, a later one is taken to be of the century before
 
 
 class DateEncoder(MeasureEncoder):
     kind, always_drifts = "date", True
-    _has_warned = False
 
     @staticmethod
     def is_declared(name: str, batches: Sequence[Batch]) -> bool:
@@ -57,29 +54,14 @@ class DateEncoder(MeasureEncoder):
             if name not in batch.source.day_first:
                 with suppress(CellError):
                     parse_dates(column_array(batch, name), Column(name, cls.kind), batch.source)
-        return Column(name, cls.kind, date_format=batches[0].source.date_format)
-
-    def encode(self, batch: Batch, repairs: Repairs, *, strict: bool) -> Sequence[NDArray[Any]]:
-        name, zoned = self.column.name, self.column.zoned
-        if (
-            zoned is not None
-            and not self._has_warned
-            and has_zone(column_array(batch, name)) is (not zoned)
-        ):
-            self._has_warned = True
-            logger.warning(
-                "%s, column %s: %s",
-                batch.source.name,
-                quoted(name),
-                "its times have no zone, as those in training had. They were taken as UTC."
-                if zoned
-                else "its times have a zone, and those in training had none. They were moved to "
-                "UTC: if the model learned local clock times, remove the zone.",
-            )
-        return super().encode(batch, repairs, strict=strict)
+        column = Column(name, cls.kind, date_format=batches[0].source.date_format)
+        return with_clock(replace(column, years=_years_of_short_ones(column, batches)), batches)
 
     def parse(self, array: pa.Array, source: Source) -> tuple[Doubles, Flags | None]:
-        return parse_dates(array, self.column, source)
+        seconds, is_bad = parse_dates(array, self.column, source)
+        if self.column.missing:  # which are named on their own clock
+            seconds = np.where(np.isin(seconds, self.sentinels()), np.nan, seconds)
+        return on_the_columns_clock(seconds, array, self.column, source.time_zone), is_bad
 
     def sentinels(self) -> list[float]:
         return sentinel_instants(self.column.missing)
@@ -92,34 +74,44 @@ class DateEncoder(MeasureEncoder):
 
     def verdict(self, values: Doubles, batches: Sequence[Batch], *, is_forced: bool) -> Verdict:
         name, origin = self.column.name, float(np.median(values).round())
-        varying = [
-            part
-            for part, own in zip(PARTS, split_dates(values, origin, PARTS), strict=True)
-            if part == "instant" or own.min() < own.max()
-        ]
+        varying = varying_parts(values)
         orders = {b.source.day_first[name] for b in batches if name in b.source.day_first}
         day_first = orders.pop() if len(orders) == 1 else None
         column = replace(
             self.column,
             origin=origin,
-            parts=tuple(varying),
+            parts=varying,
             day_first=day_first,
             years=years_of(values),
-            zoned=any(has_zone(column_array(batch, name)) for batch in batches),
         )
-        _warn_of_wrapped_years(column, column_array(batches[0], name))
         return Verdict(name, column, ", ".join(varying))
 
 
-def _warn_of_wrapped_years(column: Column, array: pa.Array) -> None:
-    """With no range to go by, 68 is 2068 and 69 is 1969."""
-    if column.years[-1] > 2055 and is_text(array) and not matches(array, r".*\d{4}.*").any():
-        logger.warning(
-            "The two-digit years of column %s were read as %d to %d. If some are of the century "
-            "before, write all four digits.",
-            quoted(column.name),
-            *column.years,
-        )
+def varying_parts(seconds: Doubles) -> tuple[str, ...]:
+    """Return the instant, and each other part that differs among these times."""
+    values = dict(zip(PARTS, split_dates(seconds, 0, PARTS), strict=True))
+    return tuple(part for part in PARTS if part == "instant" or np.ptp(values[part]) > 0)
+
+
+def _years_of_short_ones(column: Column, batches: Sequence[Batch]) -> tuple[int, ...]:
+    """Return the likeliest range of a column of two-digit years, which starts at their widest gap.
+
+    So 55, 68 and 72 stay together, where the usual rule would make them 2055, 2068 and 1972.
+    """
+    first, years = column_array(batches[0], column.name)[:CELLS_SAMPLED], np.zeros(0, np.int64)
+    if not is_text(first) or matches(first, r".*\d{4}.*").any():
+        return ()
+    for batch in batches:
+        with suppress(CellError):
+            seconds = parse_dates(column_array(batch, column.name), column, batch.source)[0]
+            stamps = seconds[~np.isnan(seconds)].astype("datetime64[s]").astype("datetime64[Y]")
+            years = np.union1d(years, stamps.astype(np.int64) + 1970)
+    if not len(years) or years[-1] <= _LAST_SHORT_YEAR:
+        return ()
+    gaps = np.diff(years, append=years[0] + 100)
+    last = int(years[gaps.argmax()])
+    last -= 100 if last > _LAST_SHORT_YEAR else 0
+    return last - 100 + int(gaps.max()), last
 
 
 def _fits_format(name: str, batch: Batch) -> bool:

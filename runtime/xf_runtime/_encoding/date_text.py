@@ -1,7 +1,7 @@
 """Dates and times: from text or Arrow types to Unix seconds, and from those to features.
 
-A time with a zone is moved to UTC, and one without is taken as it stands. The machine's own zone
-is never consulted.
+A time with a zone is moved to UTC, and one without is taken as it stands, until `zones` puts them
+on one clock. The machine's own zone is never consulted.
 """
 
 import re
@@ -18,10 +18,7 @@ from xf_runtime._encoding.text import (
     blank_missing,
     flags,
     group_numbers,
-    is_text,
-    matches,
     to_numpy,
-    trim,
 )
 from xf_runtime._format import Column
 from xf_runtime._tables import Source
@@ -29,7 +26,6 @@ from xf_runtime._tables import Source
 PARTS = ("instant", "month", "day", "weekday", "hour")
 
 _DAY = 86_400
-_CELLS_ASKED_FOR_A_ZONE = 1_000
 _TICKS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NAMES = [name[:length] for length in (3, 4, 9) for name in _MONTHS.split()]
@@ -153,17 +149,6 @@ def _in_nearest_century(seconds: Doubles, years: Sequence[int]) -> Doubles:
     moved = months + 12 * shifts[abs(options - options.clip(*years)).argmin(axis=1)]
     gained = moved.astype("datetime64[s]") - months.astype("datetime64[s]")
     return np.asarray(seconds + gained.astype(np.float64))
-
-
-def has_zone(array: pa.Array) -> bool | None:
-    """Whether any of the first cells has a time zone. None if they are all missing."""
-    if array.null_count == len(array):
-        return None
-    if not is_text(array):
-        return getattr(array.type, "tz", None) is not None
-    text = blank_missing(trim(array.drop_null()[:_CELLS_ASKED_FOR_A_ZONE])).drop_null()
-    zoned = r"(?i).*\d:\d\d[\d:.,]* ?(?:[ap]m)? ?(?:z|utc|gmt|(?:utc|gmt)?[+-]\d\d(?::?\d\d)?)"
-    return bool(matches(text, zoned).any()) if len(text) else None
 
 
 def _spellings(date_format: str | None) -> list[str]:

@@ -20,11 +20,11 @@ from xf_runtime._base import (
     require_choice,
 )
 from xf_runtime._encoding.cells import CellError, column_array, naming_the_cell
-from xf_runtime._encoding.decimal_marks import settle_marks
+from xf_runtime._encoding.decimal_marks import learn_own_mark, settle_marks
 from xf_runtime._encoding.kind import ColumnEncoder, Repairs
 from xf_runtime._encoding.kinds import KINDS
 from xf_runtime._encoding.levels import Vocabulary, canonical
-from xf_runtime._encoding.number import finite_numbers
+from xf_runtime._encoding.number import frozen_numbers
 from xf_runtime._encoding.sentinels import without_sentinels
 from xf_runtime._encoding.text import blank_missing, flags
 from xf_runtime._format import Column, Schema, too_new
@@ -139,16 +139,41 @@ class Encoder:
         labels = pa.array([str(label) for label in self._schema.target.classes])
         return Vocabulary(canonical(labels, None).to_pylist(), missing_spellings=False)
 
+    @cached_property
+    def target_column(self) -> Column:
+        """A regression's target as training read it, or where that is not known, as the numbers."""
+        target, numbers = self._schema.target, self._schema.numeric
+        has_comma = target.decimal_comma
+        if has_comma is None:
+            has_comma = any(column.decimal_comma for column in numbers)
+        return Column(
+            target.name,
+            "number",
+            decimal_comma=has_comma,
+            grouped=target.grouped,
+            unit=target.unit,
+            as_fraction=target.as_fraction,
+        )
+
+    def _settle_targets_mark(self, batch: Batch) -> None:
+        """Its own cells may show the mark. If they do not, the file's other numbers may."""
+        learn_own_mark(batch, self._schema.target.name)
+        names = set(batch.table.column_names)
+        columns = [e.column for e in self._numeric if e.has_decimal_mark and e.column.name in names]
+        settle_marks(batch, [*columns, self.target_column])
+
     def encode_target(self, batch: Batch) -> Doubles:
         """Values or class indices, with NaN where a row has no target."""
         target = self._schema.target
+        if not target.classes:
+            self._settle_targets_mark(batch)
         batch = replace(batch, table=batch.table.select([target.name]))
         if self._schema.periods_as_text:
             batch = replace(batch, table=spelled_out(batch.table))
         batch = without_sentinels(batch, {target.name: target.missing})
         array = column_array(batch, target.name)
         if not target.classes:
-            return finite_numbers(batch, target.name, target.unit, as_fraction=target.as_fraction)
+            return frozen_numbers(batch, self.target_column)
         codes, _ = self._classes.encode(array, batch.source.decimal)
         unknown = codes == UNSEEN_CODE
         if unknown.any():

@@ -11,9 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from xf_runtime._base import Codes, Doubles, Integers
+from xf_runtime._base import Codes, Doubles, Flags, Integers
+from xf_runtime._encoding.bins import tally_numbers
 from xf_runtime._encoding.cells import column_array
-from xf_runtime._encoding.kind import ColumnEncoder, MeasureEncoder, Repairs, Verdict
+from xf_runtime._encoding.kind import ColumnEncoder, Repairs, Verdict
 from xf_runtime._encoding.levels import as_text
 from xf_runtime._encoding.terms import TERM_BITS, Terms, as_words, terms_of
 from xf_runtime._encoding.text import blank_missing, to_numpy
@@ -61,21 +62,28 @@ class Projection:
         values = self._doubles[0][places]
         return rows, places, values / np.sqrt(np.bincount(rows, values**2))[rows]
 
-    def apply(self, words: pa.Array) -> Doubles:
-        """[n_parts, rows]."""
-        found = np.zeros((len(self.weights), len(words)))
+    def apply(self, words: pa.Array) -> tuple[Doubles, Flags]:
+        """Return the parts, [n_parts, rows], and whether each text is unseen."""
+        found, is_unseen = np.zeros((len(self.weights), len(words))), np.zeros(len(words), np.bool_)
         for terms in terms_of(words):
             rows, places, values = self.entries(terms)
+            is_unseen[terms.span] = is_mostly_unknown(terms, rows)
             for own, weights in zip(found[:, terms.span], self._doubles[1], strict=True):
                 own[:] = np.bincount(rows, values * weights[places], len(own))
-        return found
+        return found, is_unseen
+
+
+def is_mostly_unknown(terms: Terms, known_rows: Integers) -> Flags:
+    """Return whether most of each text's terms are unknown, given the row of each known term."""
+    size = terms.span.stop - terms.span.start
+    return 2 * np.bincount(known_rows, minlength=size) < np.bincount(terms.rows, minlength=size)
 
 
 class TextEncoder(ColumnEncoder):
     """Its parts are the length, and then rows of the projection, named by their number from 1."""
 
     kind = "text"
-    tally = staticmethod(MeasureEncoder.tally)
+    tally = staticmethod(tally_numbers)
 
     def __init__(self, column: Column) -> None:
         super().__init__(column)
@@ -101,5 +109,6 @@ class TextEncoder(ColumnEncoder):
         lengths = to_numpy(pc.utf8_length(words)) - 2.0
         if self._projection is None:
             return [lengths]
-        parts = self._projection.apply(words)[self._rows]
-        return [lengths, *np.where(np.isnan(lengths), np.nan, parts)]
+        parts, is_unseen = self._projection.apply(words)
+        repairs[self.column.name, "unseen"] = int(is_unseen.sum())
+        return [lengths, *np.where(np.isnan(lengths), np.nan, parts[self._rows])]

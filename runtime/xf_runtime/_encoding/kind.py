@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from xf_runtime._base import Doubles, Flags, InputError, Integers
-from xf_runtime._encoding.bins import fold_tails
+from xf_runtime._encoding.bins import tally_numbers
 from xf_runtime._encoding.cells import CellError, column_array, naming_the_cell, number_cells
 from xf_runtime._format import Column
 from xf_runtime._tables import MIXED, Batch, Source
@@ -22,7 +22,10 @@ ODD_SHARE = 0.001
 """So few of a column's cells are mistakes, and never decide its kind."""
 
 Repairs = Counter[tuple[str, str]]
-"""Cells that an encoder had to mend, by column name and by "unparsable" or "recased"."""
+"""Cells that an encoder had to mend, by column name and by "unparsable" or "recased".
+
+A text's encoder also counts its "unseen" cells here.
+"""
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ class Verdict:
     note: str
     missing_share: float = 0.0
     is_id: bool = False
+    is_counter: bool = False
+    """Whether it is a running number, which may be an id or may be a measure of time."""
 
     @property
     def kind(self) -> str:
@@ -119,9 +124,7 @@ class MeasureEncoder(ColumnEncoder):
                 [encoder._values(batch, Counter(), strict) for batch in batches]
             )
         except InputError as error:
-            is_bad_cell = (
-                "--on-bad-value" in error.args[0]
-            )  # and not one that could mean two things
+            is_bad_cell = "--on-bad-value" in error.args[0]  # not one that could mean two things
             advice = " If it stands for a gap, name it with --missing." * is_bad_cell
             advice += " If the column is a category, name it with --categorical."
             raise InputError(error.args[0] + advice) from None
@@ -150,8 +153,4 @@ class MeasureEncoder(ColumnEncoder):
             return np.where(np.isin(values, self.sentinels()), np.nan, values)
         return values
 
-    @staticmethod
-    def tally(counts: Integers) -> tuple[dict[str, int], Integers]:
-        return {"missing": int(counts[0]), "clamped": int(counts[1] + counts[-1])}, fold_tails(
-            counts
-        )
+    tally = staticmethod(tally_numbers)

@@ -28,7 +28,8 @@ from xf_runtime._format import Column
 from xf_runtime._tables import Batch, Source
 
 _ID_NAME = re.compile(
-    r"(?i:(?:^|[\W_])(?:id|uid|uuid|key|index|idx|row_?(?:no|num|number)?|no|nr)(?:$|[\W_]))"
+    r"(?i:(?:^|[\W_])(?:id|uid|uuid)(?:$|[\W_])"
+    r"|(?:^|[\W_])(?:key|index|idx|row_?(?:no|num|number)?|no|nr)\W*$|^order$)"
     r"|[a-z]I[dD]$|^Unnamed: \d+$"
 )
 _SURELY_RUNNING = 100  # rows, in any order
@@ -73,18 +74,27 @@ class NumberEncoder(MeasureEncoder):
         note = _note(self.column, source, cell)
         return f"is not a number{note}. Fix it, or pass --on-bad-value missing."
 
-    def verdict(self, values: Doubles, batches: Sequence[Batch], *, is_forced: bool) -> Verdict:
+    def is_grouped(self, batches: Sequence[Batch]) -> bool:
+        """Return whether any cell has a mark between its thousands."""
         name, decimal = self.column.name, self.column.decimal
         alike = [batch for batch in batches if shown_mark(name, batch.source) == decimal]
         thousands = rf".*\d[{THOUSANDS[decimal]}]\d{{3}}.*"
-        grouped = any(
+        return any(
             contains(text, THOUSANDS[decimal].encode()) and matches(text, thousands).any()
             for text in _texts(name, alike)
         )
-        column = replace(self.column, origin=_origin(values), grouped=grouped)
+
+    def verdict(self, values: Doubles, batches: Sequence[Batch], *, is_forced: bool) -> Verdict:
+        name = self.column.name
+        column = replace(self.column, origin=_origin(values), grouped=self.is_grouped(batches))
         unit = "" if column.as_fraction else column.unit
         note = f"{values.min():.6g} to {values.max():.6g} {unit}".rstrip()
-        return Verdict(name, column, note, is_id=not is_forced and _is_numeric_id(name, values))
+        if is_forced or len(values) < FEWEST_ROWS_FOR_AN_ID or not _are_whole(values):
+            return Verdict(name, column, note)
+        is_id = _is_named_id(name, values)
+        return Verdict(
+            name, column, note, is_id=is_id, is_counter=not is_id and _is_counter(values)
+        )
 
 
 def _texts(name: str, batches: Sequence[Batch]) -> Iterator[pa.Array]:
@@ -106,7 +116,7 @@ def finite_numbers(
 ) -> Doubles:
     """A target or a weight: such a column may have gaps, but nothing in it can be clamped."""
     learn_own_mark(batch, name)
-    array, mark = number_cells(batch, name), shown_mark(name, batch.source)
+    mark = shown_mark(name, batch.source)
     column = Column(
         name,
         "number",
@@ -115,7 +125,13 @@ def finite_numbers(
         grouped=bool(mark),
         as_fraction=as_fraction,
     )
-    with naming_the_cell(batch, name, array):
+    return frozen_numbers(batch, column)
+
+
+def frozen_numbers(batch: Batch, column: Column) -> Doubles:
+    """Return `finite_numbers`, of a column that is read as training read it."""
+    array = number_cells(batch, column.name)
+    with naming_the_cell(batch, column.name, array):
         values, bad = parse_numbers(array, column, batch.source)
         bad = (abs(values) > 1e30) | (False if bad is None else bad)
         if bad.any():
@@ -191,15 +207,21 @@ def _origin(values: Doubles) -> float:
     return float(median) if is_blurred else 0.0
 
 
-def _is_numeric_id(name: str, values: Doubles) -> bool:
-    if len(values) < FEWEST_ROWS_FOR_AN_ID or not (abs(values) < 1e30).all() or (values % 1).any():
-        return False
+def _are_whole(values: Doubles) -> bool:
+    return bool((abs(values) < 1e30).all() and not (values % 1).any())
+
+
+def _is_named_id(name: str, values: Doubles) -> bool:
     if name == "Unnamed: 0":  # a pandas index, which may repeat
         return True
-    if _ID_NAME.search(name):
-        is_rounded = abs(values).min() > 2**53  # so that neighbouring ids look equal
-        return bool(is_rounded) or len(np.unique(values)) >= 0.95 * len(values)
-    # A running number, perhaps filtered or shuffled. So crowded, amounts would often repeat.
+    is_rounded = bool(abs(values).min() > 2**53)  # so that neighbouring ids look equal
+    return bool(_ID_NAME.search(name)) and (
+        is_rounded or len(np.unique(values)) >= 0.95 * len(values)
+    )
+
+
+def _is_counter(values: Doubles) -> bool:
+    """A running number, perhaps filtered or shuffled. So crowded, amounts would often repeat."""
     is_crowded = np.ptp(values) < 2 * len(values) and len(np.unique(values)) > 0.99 * len(values)
     steps = np.diff(values)
     return bool(is_crowded and (len(values) >= _SURELY_RUNNING or abs(np.sign(steps).mean()) == 1))

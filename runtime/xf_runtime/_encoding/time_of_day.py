@@ -11,7 +11,11 @@ from xf_runtime._encoding.date_text import parse_times
 from xf_runtime._encoding.kind import CELLS_SAMPLED, ODD_SHARE, MeasureEncoder, Verdict
 from xf_runtime._encoding.levels import as_text
 from xf_runtime._encoding.text import matches
+from xf_runtime._encoding.zones import on_the_columns_clock, with_clock
+from xf_runtime._format import Column
 from xf_runtime._tables import Batch, Source
+
+_DAY = 86_400
 
 
 class TimeEncoder(MeasureEncoder):
@@ -28,8 +32,13 @@ class TimeEncoder(MeasureEncoder):
                 return False
         return True
 
+    @classmethod
+    def spelling(cls, name: str, batches: Sequence[Batch]) -> Column:
+        return with_clock(Column(name, cls.kind), batches)
+
     def parse(self, array: pa.Array, source: Source) -> tuple[Doubles, Flags | None]:
-        return parse_times(array)
+        seconds, is_bad = parse_times(array)
+        return on_the_columns_clock(seconds, array, self.column, source.time_zone) % _DAY, is_bad
 
     def verdict(self, values: Doubles, batches: Sequence[Batch], *, is_forced: bool) -> Verdict:
         ends = (time.strftime("%H:%M", time.gmtime(end)) for end in (values.min(), values.max()))

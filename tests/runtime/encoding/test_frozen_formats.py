@@ -126,9 +126,10 @@ def test_a_two_digit_year_is_near_the_training_range(cell, pattern):
     assert found[0] == pytest.approx(unix("1950-03-15"), abs=64)
 
 
-def test_two_digit_years_that_wrap_in_training_are_pointed_out(caplog):
-    schema_of({"x": [day.strftime("%d-%b-%y") for day in DAYS.tolist()]})
-    assert "were read as 1969 to 2068" in caplog.text
+def test_two_digit_years_in_training_are_kept_together():
+    cells = [day.strftime("%d-%b-%y") for day in DAYS.tolist()]
+    expected = DAYS.astype("datetime64[s]").astype(np.float64)
+    np.testing.assert_allclose(values(schema_of({"x": cells}), cells), expected, rtol=0, atol=200)
 
 
 @pytest.mark.parametrize("pattern", ["%y-%m-%d", "%Y-%m", "%b-%y", "%B %Y", "%Y%m%dT%H%M", "%m/%Y"])
@@ -146,19 +147,6 @@ def test_dates_in_other_spellings_ask_for_their_pattern(pattern, caplog):
 def test_versions_addresses_and_bands_are_not_dates(cells, caplog):
     assert schema_of({"x": cells * (N // 2)}).columns[0].kind == "category"
     assert not caplog.text
-
-
-@pytest.mark.parametrize("is_zoned", [False, True])
-def test_a_zone_that_comes_or_goes_is_pointed_out(is_zoned, caplog):
-    def stamps(zone):
-        return pa.array(DAYS.astype("datetime64[s]"), pa.timestamp("s", "UTC" if zone else None))
-
-    schema = schema_of({"x": stamps(is_zoned)})
-    for as_text in (False, True):
-        for zone in (is_zoned, not is_zoned):
-            caplog.clear()
-            values(schema, stamps(zone).cast(pa.string()) if as_text else stamps(zone))
-            assert ("UTC" in caplog.text) == (zone != is_zoned)
 
 
 def test_durations_as_they_are_written():
