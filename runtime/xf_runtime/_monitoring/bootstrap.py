@@ -104,15 +104,15 @@ class Bootstrap:
         found = [measures.metrics(dict(zip(terms, own, strict=True))) for own in means.tolist()]
         series = {name: np.array([own[name] for own in found], np.float64) for name in found[0]}
         if measures.is_ranked:
-            series = self._ranking(ranks_of(outputs)) | series
+            series = self._ranking(*ranks_of(target, self._truth, outputs)) | series
         return Judged(
             {k: float(v[0]) for k, v in series.items()},
             {k: v[1:] * (1 if self._size >= _FEWEST_ROWS else np.nan) for k, v in series.items()},
         )
 
-    def _ranking(self, ranks: Integers) -> dict[str, Doubles]:
+    def _ranking(self, classes: Integers, ranks: Integers) -> dict[str, Doubles]:
         """The exact values, and then the draws': in coarser ranks, but moved to centre on those."""
-        classes, shares = self._truth.astype(np.int64), np.linspace(0, 1, _N_STEPS)
+        shares = np.linspace(0, 1, _N_STEPS)
         exact = ranking_metrics(
             *np.bincount(classes * N_RANKS + ranks, self._weights, 2 * N_RANKS).reshape(2, -1)
         )

@@ -28,7 +28,7 @@ class Evaluation:
         for name, terms in self._measures.terms(truth.astype(np.float64), outputs).items():
             self._sums[name] = self._sums.get(name, 0) + float((weights * terms).sum())
         if self._ranked is not None:
-            np.add.at(self._ranked, (truth.astype(np.int64), ranks_of(outputs)), weights)
+            np.add.at(self._ranked, ranks_of(self._measures.target, truth, outputs), weights)
 
     def metrics(self) -> Metrics:
         """The headline metric comes first."""

@@ -11,8 +11,8 @@ from typing import Any, ClassVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from xf_runtime._base import Doubles, Integers
-from xf_runtime._format import Probabilities, Quantiles, Target
+from xf_runtime._base import Doubles, Integers, quoted
+from xf_runtime._format import Probabilities, Quantiles, Target, TwoProbabilities
 
 Metrics = dict[str, float | None]
 """A metric that the rows do not define, such as the AUC of one class, is None."""
@@ -20,6 +20,10 @@ RowTerms = dict[str, NDArray[Any]]
 
 HIGHER_IS_BETTER = ("auc", "average_precision", "accuracy", "precision", "recall", "f1", "r2")
 LOWER_IS_BETTER = ("log_loss", "brier", "rmse", "mae", "huber", "deviance", "pinball")
+ONE_CLASS_METRICS = (
+    *("average_precision", "precision", "recall", "f1"),
+    *("mean_prediction", "mean_actual"),
+)
 
 # Ranks treat log-odds within 1e-4 of each other as ties.
 N_RANKS = 2**19
@@ -132,8 +136,10 @@ class _OfTwoClasses(_OfClasses):
     is_ranked = True
 
     def terms(self, truth: Doubles, outputs: Doubles) -> RowTerms:
-        chosen = cast(Probabilities, self.target.outputs).winners(outputs)
-        return super().terms(truth, outputs) | {
+        kind, terms = cast(TwoProbabilities, self.target.outputs), super().terms(truth, outputs)
+        chosen = kind.winners(outputs) == kind.positive
+        truth, outputs = kind.oriented(truth, outputs)
+        return terms | {
             "brier": np.square(outputs[:, 1] - truth),
             "mean_prediction": outputs[:, 1],
             "mean_actual": truth,
@@ -163,11 +169,12 @@ _MEASURES: dict[str, type[Measures]] = {
 }
 
 
-def ranks_of(outputs: Doubles) -> Integers:
-    """From 0 to N_RANKS - 1, rising with the second class's probability."""
+def ranks_of(target: Target, truth: Doubles, outputs: Doubles) -> tuple[Integers, Integers]:
+    """Return 1 for each row of the positive class, and a rank that rises with its probability."""
+    truth, outputs = cast(TwoProbabilities, target.outputs).oriented(truth, outputs)
     logs = np.log(np.maximum(outputs, _SMALLEST_PROBABILITY))
     share = np.clip((logs[:, 1] - logs[:, 0]) / (2 * _LOGIT_RANGE) + 0.5, 0, 1)
-    return np.asarray(share * (N_RANKS - 1), np.int64)
+    return truth.astype(np.int64), np.asarray(share * (N_RANKS - 1), np.int64)
 
 
 def ranking_metrics(negatives: Doubles, positives: Doubles) -> Metrics:
@@ -190,8 +197,15 @@ def as_error(name: str, value: float | None) -> float:
     return -value if name in HIGHER_IS_BETTER else value
 
 
-def describe_metrics(metrics: Metrics) -> str:
-    return ", ".join(f"{name} {format_number(value)}" for name, value in metrics.items())
+def metric_title(name: str, target: Target) -> str:
+    """Return a metric's name, with the class that it is about if it is about one."""
+    if name in ONE_CLASS_METRICS and len(target.classes) == 2:
+        return f"{name} of {quoted(target.classes[target.measured_class])}"
+    return name
+
+
+def describe_metrics(metrics: Metrics, target: Target) -> str:
+    return ", ".join(f"{metric_title(k, target)} {format_number(v)}" for k, v in metrics.items())
 
 
 def main_metrics(metrics: Metrics, target: Target, watched: str | None = None) -> Metrics:

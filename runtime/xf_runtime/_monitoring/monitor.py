@@ -3,24 +3,27 @@
 import os
 import threading
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from xf_runtime._base import Codes, Encoded, Floats, Integers
-from xf_runtime._encoding import KINDS, Repairs, count_codes, count_numbers
-from xf_runtime._format import Card, Column
+from xf_runtime._encoding import Repairs, count_codes, count_numbers
+from xf_runtime._format import Card
 from xf_runtime._monitoring.drift import count_predictions, psi
+from xf_runtime._monitoring.findings import Findings
+from xf_runtime._monitoring.ranges import Ranges
 
-COUNTS = ("missing", "unseen", "recased", "unparsable", "clamped")
-_Counts = tuple[Integers, Integers, Integers]
+_Counts = tuple[Integers, Integers, Integers, Integers]
 _FEW_ROWS = 16
 _MOST_WAITING = 32  # calls
 
 
 class Monitor:
     def __init__(self, card: Card) -> None:
-        self._schema = card.schema
+        self._card, self._schema, self._ranges = card, card.schema, Ranges(card)
         self._reference = reference = card.reference
         self._number_edges = np.array(reference.number_edges, np.float32).reshape(-1, 11)
         self._prediction_edges = np.array(reference.prediction_edges, np.float32)
@@ -28,6 +31,7 @@ class Monitor:
         self._numbers = count_numbers(nothing.numbers, self._number_edges)
         self._codes = count_codes(nothing.codes)
         self._predictions = np.zeros(len(reference.prediction_counts), np.int64)
+        self._n_far = np.zeros(len(card.schema.numeric), np.int64)
         self._repairs: Repairs = Counter()
         self._waiting: list[tuple[Floats, Codes, Floats]] = []
         self._seconds = 0.0
@@ -53,14 +57,20 @@ class Monitor:
 
     def _count(self, numbers: Floats, codes: Codes, outputs: Floats) -> _Counts:
         return (
-            count_numbers(numbers, self._number_edges),
+            histograms := count_numbers(numbers, self._number_edges),
             count_codes(codes),
             count_predictions(self._schema.target.outputs.central(outputs), self._prediction_edges),
+            self._ranges.count(numbers, histograms),
         )
 
-    def _add(self, counts: _Counts) -> None:
-        for total, new in zip((self._numbers, self._codes, self._predictions), counts, strict=True):
-            total += new
+    @property
+    def _totals(self) -> _Counts:
+        return self._numbers, self._codes, self._predictions, self._n_far
+
+    def _add(self, counts: Sequence[ArrayLike]) -> None:
+        for total, new in zip(self._totals, counts, strict=True):
+            total += np.asarray(new, np.int64).reshape(total.shape)
+        self._ranges.warn(self._n_far, self._numbers)
 
     def _count_waiting(self) -> None:
         if self._waiting:
@@ -75,7 +85,7 @@ class Monitor:
         """Its counts, for another process's monitor to `merge`."""
         with self.lock:
             self._count_waiting()
-            counts = [own.tolist() for own in (self._numbers, self._codes, self._predictions)]
+            counts = [total.tolist() for total in self._totals]
             return {
                 "counts": counts,
                 "repairs": list(self._repairs.items()),
@@ -84,38 +94,19 @@ class Monitor:
 
     def merge(self, other: dict[str, Any]) -> None:
         with self.lock:
-            for total, new in zip(
-                (self._numbers, self._codes, self._predictions), other["counts"], strict=True
-            ):
-                total += np.array(new, np.int64).reshape(total.shape)
+            self._add(other["counts"])
             self._repairs.update({tuple(key): count for key, count in other["repairs"]})
             self._seconds += other["seconds"]
 
     def report(self) -> dict[str, Any]:
         with self.lock:
             self._count_waiting()
+            findings = Findings(self._card, [*self._numbers, *self._codes], self._repairs)
             n_rows = int(self._predictions.sum())
             return {
                 "rows": n_rows,
                 "seconds": self._seconds,
                 "rows_per_second": n_rows / self._seconds if self._seconds else 0.0,
-                "columns": {column.name: self._describe(column) for column in self._schema.columns},
+                "columns": findings.columns(),
                 "prediction_drift": psi(self._reference.prediction_counts, self._predictions),
             }
-
-    def _describe(self, column: Column) -> dict[str, Any]:
-        feature, tally = self._schema.spans[column.name].start, KINDS[column.kind].tally
-        trained = (*self._reference.number_counts, *self._reference.code_counts)[feature]
-        n_numbers = self._schema.n_numbers
-        seen = self._numbers[feature] if feature < n_numbers else self._codes[feature - n_numbers]
-        counts, bins = tally(seen)
-        counts |= {
-            repair: self._repairs[column.name, repair] for repair in ("recased", "unparsable")
-        }
-        counts["missing"] -= counts["unparsable"]
-        drift = psi(tally(np.array(trained))[1], bins)
-        found = {"kind": column.kind, **dict.fromkeys(COUNTS, 0), **counts, "drift": drift}
-        if KINDS[column.kind].always_drifts:  # its values move on, but its share of gaps should not
-            gaps = [np.array([own[0], sum(own[1:])]) for own in (trained, seen)]
-            found["gap_drift"] = psi(*gaps)
-        return found

@@ -1,23 +1,24 @@
 """What each of a few thresholds would do."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xf_runtime._base import Doubles
-from xf_runtime._format import Target
+from xf_runtime._format import Target, TwoProbabilities
 from xf_runtime._monitoring.metrics import Metrics
 
 _SHARES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)  # of the rows that pass
 
 
 def threshold_table(
-    target: Target, truth: Doubles, scores: NDArray[Any], weights: NDArray[Any]
+    target: Target, truth: Doubles, outputs: NDArray[Any], weights: NDArray[Any]
 ) -> list[Metrics]:
-    """For the model's own, and round ones across the second class's `scores`."""
-    scores, weights = scores.astype(np.float64), weights.astype(np.float64)
+    """Return what the model's own threshold does, and round ones for the positive class."""
+    truth, outputs = cast(TwoProbabilities, target.outputs).oriented(truth, outputs)
+    scores, weights = outputs[:, 1].astype(np.float64), weights.astype(np.float64)
     spread = {_rounded(cut) for cut in np.quantile(scores, 1 - np.array(_SHARES)).tolist()}
     table = []
     for cut in sorted({*spread, 0.5 if target.threshold is None else target.threshold}):
