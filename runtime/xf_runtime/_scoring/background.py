@@ -4,6 +4,9 @@ So few rows drawn at random would shift every contribution by their own quirks. 
 column's cells are ranked by their effect on the model, and each equal part of that ranking gives
 its most typical cell. The cells are then put together in the ranks that some real rows have, which
 keeps the columns' correlations, and copies no row.
+
+A derived number or a cross may turn on an exact relation, as when an invoice is paid in full. So
+the columns that one joins take their cells from one row.
 """
 
 import numpy as np
@@ -24,7 +27,8 @@ def make_background(schema: Schema, net: Architecture, rows: Encoded, run: Run) 
     patterns, contexts = random.choice(len(rows), size), rows[random.choice(len(rows), _N_CONTEXTS)]
     background = rows[patterns]
     sample = random.permutation(len(rows))[:_MOST_ROWS]
-    for name, is_own in zip(schema.names, np.eye(n, dtype=np.bool_), strict=True):
+    for is_own in (groups := _related_columns(schema)):
+        name = schema.names[is_own.argmax()]
         evenly = ((np.arange(n_tried) + random.random(n_tried)) * len(sample) / n_tried).astype(int)
         in_order = sample[schema.inputs_of([name], rows)[0][sample].argsort(kind="stable")]
         tried = random.permutation(in_order[evenly])
@@ -36,7 +40,34 @@ def make_background(schema: Schema, net: Architecture, rows: Encoded, run: Run) 
             typical = abs(own - own.mean(axis=1, keepdims=True)).argmin(axis=1)
             tried = tried[parts[np.arange(size), typical][ranks]]
         background = schema.spliced(is_own, rows[tried], background)
-    return background
+    return _blurred(schema, background, run) if len(groups) == 1 < n else background
+
+
+def _related_columns(schema: Schema) -> Flags:
+    """Return [groups, n_columns]: each column, with all that generated features join it to."""
+    groups = np.arange(len(schema.columns))
+    for made in schema.generated.values():
+        joined = groups[[schema.names.index(name) for name in made.columns]]
+        groups[np.isin(groups, joined)] = joined.min()
+    return np.asarray(np.unique(groups)[:, None] == groups)
+
+
+def _blurred(schema: Schema, rows: Encoded, run: Run) -> Encoded:
+    """Return whole real rows, each moved toward one that scores alike, so that none is a copy.
+
+    Amounts that are equal in both rows stay equal.
+    """
+    rows = rows[run(rows)[:, -1].argsort(kind="stable")]
+    crossed = {name for cross in schema.crosses for name in cross.columns}
+    places = [
+        schema.spans[c.name].start for c in schema.numeric if not c.parts and c.name not in crossed
+    ]
+    cells = rows.numbers[:, places].astype(np.float64)
+    neighbours = cells[np.arange(len(rows)) ^ 1]
+    rows.numbers[:, places] = np.where(
+        np.isnan(neighbours), cells, 0.75 * cells + 0.25 * neighbours
+    )
+    return schema.completed(rows)
 
 
 def _effects(schema: Schema, is_own: Flags, rows: Encoded, contexts: Encoded, run: Run) -> Doubles:

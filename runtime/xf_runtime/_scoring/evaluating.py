@@ -1,6 +1,7 @@
 """What `xf-evaluate` does: models and a labelled table in, metrics and their differences out."""
 
 import json
+import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
@@ -20,23 +21,27 @@ from xf_runtime._base import (
     quoted,
     require_choice,
 )
-from xf_runtime._encoding import Encoder, check_for_loss, given_weights
+from xf_runtime._encoding import Encoder, check_direction, check_for_loss, stored_weights
 from xf_runtime._format import Bundle
 from xf_runtime._monitoring import (
     HIGHER_IS_BETTER,
     LOWER_IS_BETTER,
+    ONE_CLASS_METRICS,
     Bootstrap,
     Judged,
     Measures,
     format_number,
+    metric_title,
     threshold_table,
 )
-from xf_runtime._scoring.contenders import Contender, of_columns, of_model
+from xf_runtime._scoring.contenders import OF_LABELS, Contender, of_columns, of_model
 from xf_runtime._scoring.destinations import check_destinations
 from xf_runtime._scoring.groups import group_rows
 from xf_runtime._scoring.options import ScoringOptions
 from xf_runtime._scoring.predictor import Predictor
 from xf_runtime._tables import Batch, Request, find_files, read_files
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +65,8 @@ class _Rows:
     weights: Doubles
     outputs: list[NDArray[Any]]
     groups: dict[str, Integers]
+    weight: str | None
+    """The weights' column."""
 
 
 def run_evaluation(job: EvaluationJob, options: ScoringOptions) -> dict[str, Any]:
@@ -92,18 +99,23 @@ def _predict(
     contenders = [of_model(str(m), p, target) for m, p in zip(job.models, predictors, strict=True)]
     others = [name for predictor in predictors[1:] for name in predictor.columns]
     others += filter(None, [*job.against, job.by, job.weight])
+    stored = [p._bundle.graph.card.provenance.weight for p in predictors if not job.weight]
+    request = Request.keeping([*schema.names, target.name], others)
+    request = replace(request, optional=list(filter(None, stored)))
     parts: list[list[NDArray[Any]]] = []
     keys: list[Batch] = []
-    for batch in read_files(
-        files, Request.keeping([*schema.names, target.name], others), options.reading
-    ):
+    weight_names = set[str | None]()
+    for batch in read_files(files, request, options.reading):
         contenders += [] if parts else of_columns(job.against, schema, batch)
         truth = encoder.encode_target(batch) - target.origin
-        weights = (
-            given_weights(batch, job.weight, ~np.isnan(truth))
-            if job.weight
-            else np.ones(len(truth))
-        )
+        present = (name for name in stored if name in batch.table.column_names)
+        weight_names.add(weight := job.weight or next(present, None))
+        if len(weight_names) > 1:
+            raise InputError(
+                f"{batch.source.name}: some of the files have the weights that the model learned "
+                f"with, {quoted(max(weight_names, key=bool))}, and some do not."
+            )
+        weights = stored_weights(batch, weight, ~np.isnan(truth))
         counts = ~np.isnan(truth) & (weights > 0)
         if target.outputs.link == "log":
             is_exposed = (
@@ -120,7 +132,11 @@ def _predict(
         raise InputError(
             f"{files[0]} has no rows with a value of {quoted(target.name)} to judge by."
         )
-    return contenders, _Rows(truth, weights, outputs, group_rows(job.by, keys) if job.by else {})
+    for contender, found in zip(contenders, outputs, strict=True):
+        if not contender.is_model:
+            check_direction(contender.name, target, truth, found)
+    groups = group_rows(job.by, keys) if job.by else {}
+    return contenders, _Rows(truth, weights, outputs, groups, weight_names.pop())
 
 
 def _findings(job: EvaluationJob, contenders: list[Contender], rows: _Rows) -> dict[str, Any]:
@@ -130,11 +146,22 @@ def _findings(job: EvaluationJob, contenders: list[Contender], rows: _Rows) -> d
     loss = Measures.of(contenders[0].target).loss
     metric = job.metric or (loss if loss in offered else offered[0])
     require_choice("--metric", metric, offered)
+    target = contenders[0].target
+    if job.metric in ONE_CLASS_METRICS:
+        target.require_positive(f"--metric {job.metric}", "--positive")
+    flattered = [c.overlap.complaint(c.name) for c in contenders if c.overlap]
+    violations = list(filter(None, flattered))
+    if job.no_worse:
+        violations += _violations(contenders, judged, metric)
+        if job.metric is None and metric == "accuracy" and len(target.classes) == 2:
+            violations += _violations_in_the_rarer_class(contenders, rows)
+    for complaint in () if job.no_worse else violations:
+        logger.warning("%s.", complaint)
     described = _described(contenders, judged)
     for entry, contender, outputs in zip(described, contenders, rows.outputs, strict=True):
-        if len(contender.target.classes) == 2 and contender.metrics is None:
+        if len(target.classes) == 2 and not contender.gives_labels(outputs):
             entry["thresholds"] = threshold_table(
-                contender.target, rows.truth, outputs[:, 1], rows.weights
+                contender.target, rows.truth, outputs, rows.weights
             )
     groups = [
         {
@@ -145,13 +172,15 @@ def _findings(job: EvaluationJob, contenders: list[Contender], rows: _Rows) -> d
         for name, own in rows.groups.items()
     ]
     return {
-        "target": contenders[0].target.name,
+        "target": target.name,
+        "positive": target.classes[target.measured_class] if len(target.classes) == 2 else None,
+        "weight": rows.weight,
         "rows": len(rows.truth),
         "metric": metric,
         "models": described,
         "by": job.by,
         "groups": groups,
-        "violations": _violations(contenders, judged, metric) if job.no_worse else [],
+        "violations": violations if job.no_worse else [],
     }
 
 
@@ -162,7 +191,8 @@ def _judged(contenders: list[Contender], rows: _Rows, among: slice | Integers) -
         for c, own in zip(contenders, rows.outputs, strict=True)
     )
     return [
-        own.only(c.metrics) if c.metrics else own for c, own in zip(contenders, each, strict=True)
+        found.only(OF_LABELS) if contender.gives_labels(outputs) else found
+        for contender, outputs, found in zip(contenders, rows.outputs, each, strict=True)
     ]
 
 
@@ -182,6 +212,13 @@ def _described(contenders: list[Contender], judged: list[Judged]) -> list[dict[s
     ]
 
 
+def _violations_in_the_rarer_class(contenders: list[Contender], rows: _Rows) -> list[str]:
+    """Never predicting a rare class can beat sound decisions in accuracy, but not in F1."""
+    rarer = int(np.average(rows.truth, weights=rows.weights) < 0.5)
+    turned = [replace(c, target=c.target.with_positive(rarer)) for c in contenders]
+    return _violations(turned, _judged(turned, rows, slice(None)), "f1")
+
+
 def _violations(contenders: list[Contender], judged: list[Judged], metric: str) -> list[str]:
     """The later models are the candidates; or the first is, if it is alone."""
     n_models = sum(contender.is_model for contender in contenders)
@@ -192,7 +229,8 @@ def _violations(contenders: list[Contender], judged: list[Judged], metric: str) 
             ours, theirs = (format_number(judged[k].estimate(metric).value) for k in (i, j))
             relation = "is worse than" if verdict else "cannot be compared with"
             found.append(
-                f"{contenders[i].name} {relation} {contenders[j].name} in {metric}: "
+                f"{contenders[i].name} {relation} {contenders[j].name} in "
+                f"{metric_title(metric, contenders[i].target)}: "
                 f"{ours} against {theirs}"
                 + ". There may be too few rows, or another --metric may do"
                 * (not verdict)

@@ -58,8 +58,9 @@ class Explaining:
 class Explainer:
     """Checks, before any row is read, that the model can give what is asked."""
 
-    def __init__(self, graph: GraphFile, asked: Explaining, run: Run) -> None:
-        schema, self._class = graph.card.schema, None
+    def __init__(self, graph: GraphFile, schema: Schema, asked: Explaining, run: Run) -> None:
+        """`schema` is the graph's, with any positive class that the caller has named."""
+        self._class = None
         if (background := graph.background()) is None:
             raise ModelError(
                 f"{graph.name} has no background to explain against. Give it one, from rows like "
@@ -67,6 +68,8 @@ class Explainer:
             )
         if asked.label is not None:
             self._class = class_of(schema, asked.label, "--label")
+        elif asked.reasons:
+            schema.target.require_positive("--reasons", "--label")
         self.asked, self._kind = asked, schema.target.outputs
         self._shapley = Shapley(schema, background, run, asked.effort)
         self.runs_per_row = self._shapley.runs_per_row

@@ -1,49 +1,125 @@
 """Limits on the rows that were scored, checked against their report."""
 
-from dataclasses import dataclass
+import math
+import numbers
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 from xf_runtime._base import InputError, quoted
+from xf_runtime._format import Schema
+from xf_runtime._tables import find_column
 
 Report = dict[str, Any]
+GivenLimits = float | str | Sequence[float | str] | Mapping[str | None, float] | None
+"""A number, [COL=]NUMBER, a list of those, or a mapping in which None is every other column."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    """One option's limits: for named columns, and for all else."""
+
+    flag: str
+    overall: float | None = None
+    by_column: Mapping[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, flag: str, given: GivenLimits, schema: Schema, most: float) -> "Limits":
+        if isinstance(given, Mapping):
+            pairs = list(given.items())
+        else:
+            items = [given] if isinstance(given, str | numbers.Real) else given or ()
+            pairs = [str(item).rpartition("=")[::2] for item in items]  # type: ignore[misc, union-attr]
+        found: dict[str | None, float] = {}
+        # A column that this model left out may be named, so that a job outlives a retraining.
+        known = list(dict.fromkeys([*schema.names, *schema.table_columns]))
+        for name, value in pairs:
+            key = (
+                known[find_column(name, known, f"{flag} names a column of the model")]
+                if name
+                else None
+            )
+            if found.setdefault(key, limit := _limit(flag, value, most)) != limit:
+                subject = "every column" if key is None else f"column {quoted(key)}"
+                raise InputError(f"{flag} gives two limits for {subject}. Keep one.")
+        return cls(flag, found.pop(None, None), {str(k): v for k, v in found.items()})
+
+    def __bool__(self) -> bool:
+        return self.overall is not None or bool(self.by_column)
+
+    def on(self, columns: Sequence[str]) -> float:
+        """Return the limit on a feature that is made of these columns: the loosest of theirs."""
+        each = (self.by_column.get(name, self.overall) for name in columns)
+        return max((limit for limit in each if limit is not None), default=math.inf)
+
+
+def _limit(flag: str, value: object, most: float) -> float:
+    with suppress(ValueError):
+        if math.isfinite(limit := float(str(value))) and 0 <= limit <= most:  # NaN would pass all
+            return limit
+    wanted = "0 or more" if most == math.inf else f"from 0 to {most:g}"
+    raise InputError(f"{flag} takes a finite number, {wanted}, or COLUMN=NUMBER; got {value!r}.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Gates:
-    max_unseen: float | None = None
-    max_drift: float | None = None
+    max_unseen: GivenLimits = None
+    max_drift: GivenLimits = None
     min_rows: int | None = None
 
-    def __post_init__(self) -> None:
-        for name, limit in vars(self).items():
-            if limit is not None and not limit >= 0:  # a NaN would pass everything
-                raise InputError(f"{name} must be 0 or more; got {limit!r}.")
+    def for_model(self, schema: Schema) -> "ModelGates":
+        """Check the limits, and find the columns that they name."""
+        if self.min_rows is not None and not self.min_rows >= 0:
+            raise InputError(f"--min-rows must be 0 or more; got {self.min_rows!r}.")
+        return ModelGates(
+            Limits.read("--max-unseen", self.max_unseen, schema, 1),
+            Limits.read("--max-drift", self.max_drift, schema, math.inf),
+            self.min_rows,
+        )
+
+
+@dataclass(frozen=True)
+class ModelGates:
+    unseen: Limits
+    drift: Limits
+    min_rows: int | None
 
     def __bool__(self) -> bool:
-        return any(limit is not None for limit in vars(self).values())
+        return bool(self.unseen or self.drift) or self.min_rows is not None
 
     def violations(self, report: Report) -> list[str]:
-        found = []
-        if self.min_rows is not None and report["rows"] < self.min_rows:
-            found.append(
-                f"there are {report['rows']:,} rows, fewer than --min-rows {self.min_rows}"
-            )
-        elif not report["rows"] and self and self.min_rows is None:
+        found, n_rows = [], report["rows"]
+        if self.min_rows is not None and n_rows < self.min_rows:
+            found.append(f"there are {n_rows:,} rows, fewer than --min-rows {self.min_rows}")
+        elif not n_rows and self and self.min_rows is None:
             found.append("there are no rows to judge. --min-rows 0 accepts that")
-        drifts = {
-            f"column {quoted(name)}": column.get("gap_drift", column["drift"])
-            for name, column in report["columns"].items()
-        } | {"the predictions": report["prediction_drift"]}
-        for name, column in report["columns"].items():
-            share = column["unseen"] / max(report["rows"], 1)
-            if self.max_unseen is not None and share > self.max_unseen:
+        subjects = list(_subjects(report))
+        for subject, columns, counts in subjects:
+            if counts.get("excess_unseen", 0) > (limit := self.unseen.on(columns)):
+                share, usual = counts["unseen"] / n_rows, counts["usual_unseen"]
+                beside = f", where {usual:.2%} is usual" if usual else ""
                 found.append(
-                    f"column {quoted(name)}: an unseen level is in {share:.2%} of rows, past "
-                    f"--max-unseen {self.max_unseen:g}"
+                    f"{subject}: an unseen level is in {share:.2%} of rows{beside}, past "
+                    f"--max-unseen {limit:g}"
                 )
-        for subject, drift in drifts.items():
-            if self.max_drift is not None and drift > self.max_drift:
-                found.append(
-                    f"{subject}: drift (PSI) is {drift:.3g}, past --max-drift {self.max_drift:g}"
-                )
-        return found
+        drifts = [
+            (subject, counts.get("gap_drift", counts["drift"]), self.drift.on(columns))
+            for subject, columns, counts in subjects
+        ]
+        drifts.append(("the predictions", report["prediction_drift"], self.drift.on([""])))
+        return found + [
+            f"{subject}: drift (PSI) is {drift:.3g}, past --max-drift {limit:g}"
+            for subject, drift, limit in drifts
+            if drift > limit
+        ]
+
+
+def _subjects(report: Report) -> Iterator[tuple[str, Sequence[str], dict[str, Any]]]:
+    """Yield each column and each generated feature: its name, its columns and its counts."""
+    for name, column in report["columns"].items():
+        yield f"column {quoted(name)}", [name], column
+        for made, counts in column.get("generated", {}).items():
+            if counts["columns"][0] == name and len(counts["columns"]) > 1:
+                parents = " and ".join(map(quoted, counts["columns"]))
+                yield f"{quoted(made)}, made of columns {parents}", counts["columns"], counts

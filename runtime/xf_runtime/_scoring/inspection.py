@@ -36,7 +36,8 @@ def inspect_model(model: Path) -> dict[str, Any]:
         raise damaged(raw, "its checksum does not match", "Run xf-export --raw-inputs again.")
     built = [name for name in ENGINE_BACKENDS if record_path(model, name).exists()]
 
-    schema = card.schema
+    schema, target = card.schema, card.schema.target
+    is_settled = len(target.classes) == 2 and target.positive is not None
     return {
         "format_version": card.format_version,
         "architecture_version": card.architecture_version,
@@ -47,6 +48,7 @@ def inspect_model(model: Path) -> dict[str, Any]:
         "loss": schema.target.loss or None,
         "quantiles": schema.target.quantiles,
         "threshold": schema.target.threshold,
+        "positive": target.classes[target.measured_class] if is_settled else None,
         "columns": [
             {key: value for key, value in asdict(column).items() if key != "projection"}
             for column in schema.columns

@@ -1,6 +1,7 @@
 """What `xf-score` does: files in, one file out, with a report and data-quality limits."""
 
 import json
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, field, replace
@@ -17,10 +18,12 @@ from xf_runtime._base import (
     Place,
     atomic_write,
     in_turn_elsewhere,
+    quoted,
     sync,
 )
-from xf_runtime._format import Bundle
-from xf_runtime._monitoring import Decisions, Evaluation, Totals, main_metrics
+from xf_runtime._encoding import class_of, stored_weights
+from xf_runtime._format import Bundle, Label, Schema
+from xf_runtime._monitoring import Decisions, Evaluation, Totals, describe_metrics, main_metrics
 from xf_runtime._scoring.destinations import check_destinations
 from xf_runtime._scoring.explaining import Explaining
 from xf_runtime._scoring.gates import Gates, Report
@@ -28,6 +31,7 @@ from xf_runtime._scoring.options import ScoringOptions, check_keep, result_field
 from xf_runtime._scoring.predictor import Predictor
 from xf_runtime._tables import (
     DatabaseTable,
+    Formulas,
     Request,
     Write,
     find_files,
@@ -35,6 +39,8 @@ from xf_runtime._tables import (
     output_format,
     read_files,
 )
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +53,9 @@ class ScoringJob:
     keep: Sequence[str] = ()
     report: Path | None = None
     gates: Gates = field(default_factory=Gates)
-    escape_formulas: bool = False
+    escape_formulas: bool | None = None
+    label: Label | None = None
+    """The class to explain, which also settles a threshold's where the model does not."""
     evaluate: bool = False
     explaining: Explaining = field(default_factory=Explaining)
 
@@ -75,21 +83,26 @@ def run_job(job: ScoringJob, options: ScoringOptions, progress: Callable[[int], 
     check_destinations(outputs, job.inputs, read, [job.model])
     check_destinations({"--report": job.report}, [], files, [])
     bundle = Bundle.read(job.model, options.backend, options.precision)
-    keep = check_keep(job.keep, bundle.graph.card.schema, job.explaining)
+    schema, formulas = bundle.graph.card.schema, Formulas(job.escape_formulas)
+    if len(schema.target.classes) == 2 and schema.target.positive is None:
+        options = replace(options, positive=job.label)
+    elif job.label is not None and not job.explaining:
+        _require_positive_label(schema, job.label)
+    options.applied_to(schema, "--label")
+    keep, gates = check_keep(job.keep, schema, job.explaining), job.gates.for_model(schema)
     if isinstance(destination, DatabaseTable):
-        destination.check([*keep, *result_fields(bundle.graph.card.schema, job.explaining).names])
+        destination.check([*keep, *result_fields(schema, job.explaining).names])
     failure = None
     # The report is on disk before the output takes its name, and takes its own only after that.
     with atomic_write(job.report) if job.report else nullcontext() as report_file:
         try:
             with (
-                open_output(
-                    destination, hold_back=bool(job.gates), escape_formulas=job.escape_formulas
-                ) as write,
+                open_output(destination, hold_back=bool(gates), formulas=formulas) as write,
                 Predictor(bundle, options) as predictor,
             ):
                 report = _score(predictor, files, keep, job, write, progress)
-                report["violations"] = violations = job.gates.violations(report)
+                report["escaped"] = dict(formulas.n_escaped)
+                report["violations"] = violations = gates.violations(report)
                 if report_file:
                     report_file.write(json.dumps(report, indent=2).encode() + b"\n")
                     sync(report_file)
@@ -101,7 +114,26 @@ def run_job(job: ScoringJob, options: ScoringOptions, progress: Callable[[int], 
             failure = error  # which the report must live to explain
     if failure:
         raise failure
+    for name, count in formulas.n_escaped.items() if job.escape_formulas is None else ():
+        logger.warning(
+            "Column %s of the output: an apostrophe was put before %s cell(s) that a spreadsheet "
+            "would run as a formula. --no-escape-formulas keeps every byte.",
+            quoted(name),
+            f"{count:,}",
+        )
     return report
+
+
+def _require_positive_label(schema: Schema, label: Label) -> None:
+    """With nothing to explain, a label can only repeat the class that the model has as positive."""
+    if (
+        class_of(schema, label, "--label") != schema.target.positive
+        or len(schema.target.classes) > 2
+    ):
+        raise InputError(
+            "--label is for --explain or --reasons, or for a model whose positive class is not "
+            f"settled. This one's target is {schema.target.describe()}."
+        )
 
 
 def _score(
@@ -115,6 +147,8 @@ def _score(
     schema, is_csv = predictor._schema, output_format(job.destination) == "csv"
     target = schema.target
     request = Request.keeping([*schema.names, *([target.name] if job.evaluate else [])], keep)
+    weight = predictor._bundle.graph.card.provenance.weight if job.evaluate else None
+    request = replace(request, optional=[weight] if weight else [])
     evaluation, n_evaluated = Evaluation(target), 0
     decisions = Decisions(target)
     # Only beside a GPU are there cores to spare for reading and writing.
@@ -132,7 +166,8 @@ def _score(
                 if job.evaluate:
                     truth = predictor._encoder.encode_target(batch) - target.origin
                     known = ~np.isnan(truth)
-                    evaluation.add(truth[known], outputs[known])
+                    weights = stored_weights(batch, weight, known)
+                    evaluation.add(truth[known], outputs[known], weights[known])
                     n_evaluated += int(known.sum())
                 write(
                     predictor._results(
@@ -146,6 +181,7 @@ def _score(
     if job.evaluate:
         report |= {
             "evaluated_rows": n_evaluated,
-            "metrics": main_metrics(evaluation.metrics(), target),
+            "metrics": (metrics := main_metrics(evaluation.metrics(), target)),
+            "metrics_text": describe_metrics(metrics, target),
         }
     return report

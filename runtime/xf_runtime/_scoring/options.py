@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from xf_runtime._backends import BACKEND_CHOICES, SCORING_PRECISIONS, Devices, read_devices
 from xf_runtime._base import Doubles, Floats, InputError, quoted, require_choice
-from xf_runtime._encoding import ON_BAD_VALUE
-from xf_runtime._format import Schema
+from xf_runtime._encoding import ON_BAD_VALUE, class_of
+from xf_runtime._format import Label, Schema
 from xf_runtime._scoring.explaining import Explaining
 from xf_runtime._tables import ReadOptions
 
@@ -26,6 +26,7 @@ class ScoringOptions:
     """Whether "auto" may take one."""
     on_bad_value: str = "error"
     threshold: float | None = None
+    positive: Label | None = None
     reading: ReadOptions = field(default_factory=ReadOptions)
 
     def __post_init__(self) -> None:
@@ -39,13 +40,22 @@ class ScoringOptions:
         ):
             raise InputError(f"--threshold must be a number from 0 to 1; got {self.threshold!r}.")
 
-    def applied_to(self, schema: Schema) -> Schema:
-        """The model's schema, with this threshold in place of its own."""
-        if self.threshold is None:
-            return schema
-        if len((target := schema.target).classes) != 2:
-            raise InputError(f"--threshold is for two classes. The target is {target.describe()}.")
-        return replace(schema, target=replace(target, threshold=float(self.threshold)))
+    def applied_to(self, schema: Schema, option: str = "--positive") -> Schema:
+        """Return the model's schema with this positive class and threshold in place of its own.
+
+        Args:
+            option: the one with which the caller names a class.
+        """
+        target = schema.target
+        for flag, given in (("--threshold", self.threshold), (option, self.positive)):
+            if given is not None and len(target.classes) != 2:
+                raise InputError(f"{flag} is for two classes. The target is {target.describe()}.")
+        if self.positive is not None:
+            target = target.with_positive(class_of(schema, self.positive, option))
+        if self.threshold is not None:
+            target.require_positive("--threshold", option)
+            target = replace(target, threshold=float(self.threshold))
+        return schema if target is schema.target else replace(schema, target=target)
 
     @classmethod
     def from_plain(cls, values: dict[str, Any]) -> "ScoringOptions":

@@ -24,7 +24,7 @@ from xf_runtime._base import (
     thread_count,
 )
 from xf_runtime._encoding import Encoder, Repairs
-from xf_runtime._format import Bundle, Quantiles
+from xf_runtime._format import Bundle, Label, Quantiles
 from xf_runtime._monitoring import Monitor
 from xf_runtime._scoring.explaining import Explainer, Explaining
 from xf_runtime._scoring.on_device import run_on_device
@@ -104,6 +104,8 @@ class Predictor:
         date_format: str | None = None,
         decimal: str | None = None,
         threshold: float | None = None,
+        time_zone: str | None = None,
+        positive: Label | None = None,
     ) -> Self:
         """Load a model's folder or one `.onnx` file, here or in a store, and check its probes.
 
@@ -115,8 +117,12 @@ class Predictor:
             on_bad_value: "error", or "missing" to count an unreadable cell and go on.
             date_format: a strptime pattern for dates that are text, such as "%d/%m/%Y".
             decimal: "." or ",", for numbers that are text. By default, the training file's.
-            threshold: the probability from which the second of two classes is predicted. By
+            threshold: the probability from which the positive one of two classes is predicted. By
                 default, the model's own.
+            time_zone: where the times that state no zone are, such as "Europe/Oslo". It is needed
+                if the table's times have a zone and training's had none, or the other way round.
+            positive: the class that the threshold and explanations are about. By default, the
+                model's own.
         """
         options = ScoringOptions(
             backend=backend,
@@ -125,7 +131,8 @@ class Predictor:
             device_index=read_devices(device_index),
             on_bad_value=on_bad_value,
             threshold=threshold,
-            reading=ReadOptions(date_format=date_format, decimal=decimal),
+            positive=positive,
+            reading=ReadOptions(date_format=date_format, decimal=decimal, time_zone=time_zone),
         )
         return cls(Bundle.read(model, backend, precision), options)
 
@@ -182,7 +189,7 @@ class Predictor:
         Nothing is counted in `report`. If the model has a column named base, ours is `base_`.
 
         Args:
-            label: the class to explain. By default the second of two, or else the predicted one.
+            label: the class to explain. By default the positive one of two, else the predicted one.
             effort: a factor on the work of sampling. Four times as much halves the error.
         """
         asked, base = Explaining(explain=True, label=label, effort=effort), "base"
@@ -243,8 +250,7 @@ class Predictor:
         return f"<Predictor of {self._schema.target.name!r}: {self.task}, {self.backend}>"
 
     def _source(self) -> Source:
-        reading = self._options.reading
-        return Source(TABLE_NAME, reading.decimal, reading.date_format)
+        return self._options.reading.source(TABLE_NAME)
 
     def _read(self, data: Any, keep: Sequence[str] = ()) -> pa.Table:
         schema = self._schema
@@ -279,7 +285,10 @@ class Predictor:
         runner = self._runner
         if (last := self._last_explainer) is None or last.asked != asked:
             last = self._last_explainer = Explainer(
-                self._bundle.graph, asked, lambda rows: runner.checked(runner.run(rows))
+                self._bundle.graph,
+                self._schema,
+                asked,
+                lambda rows: runner.checked(runner.run(rows)),
             )
         return last
 

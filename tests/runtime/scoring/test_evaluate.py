@@ -90,7 +90,9 @@ def test_the_gate_fails_only_a_model_that_is_clearly_worse(models, evaluate, tmp
     table = support.orders("regression", seed=3)
     good, poor = (
         models("regression"),
-        support.save(support.train(table.drop_columns("price")), tmp_path / "m"),
+        support.save(
+            support.train(support.orders("regression").drop_columns("price")), tmp_path / "m"
+        ),
     )
     found = evaluate(table, good, poor, "--no-worse", status=3)
     first, second = found["models"]

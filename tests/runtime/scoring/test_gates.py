@@ -63,17 +63,32 @@ def test_a_row_of_totals_is_pointed_out(run, monkeypatch):
     assert "sum" not in run(table[100:])[0].stderr
 
 
-def test_formulas_are_pointed_out_or_escaped(run):
-    formulas, harmless = (
-        ["=1+1", "+A1", "-2+3", "@SUM(A1)"],
-        ["-1.5", "+47", "-", "-1,200.50", "a=b"],
-    )
-    table = support.with_column(TABLE[:9], "id", formulas + harmless)
-    for options, prefix in (([], ""), (["--escape-formulas"], "'")):
-        result, output = run(table, "--keep", "id", *options)
-        assert result.stderr.count("--escape-formulas") == (not options)
-        kept = [row["id"] for row in csv.DictReader(output.splitlines())]
-        assert kept == [prefix + formula for formula in formulas] + harmless
+@pytest.mark.parametrize(
+    ("options", "n_escaped"), [([], 4), (["--escape-formulas"], 8), (["--no-escape-formulas"], 0)]
+)
+def test_formulas_are_escaped(run, options, n_escaped):
+    calls = ["=1+1", "@SUM(A1)", "+cmd|' /C calc'!A0", "-Sheet1!A1"]
+    cells = [*calls, "@name", "-A12", "+47 555", "-2+3", "-1.5", "+47", "-", "-1,200.50", "a=b"]
+    result, output = run(support.with_column(TABLE[:13], "id", cells), "--keep", "id", *options)
+    assert ("before 4 cell(s)" in result.stderr) == (not options)
+    kept = [row["id"] for row in csv.DictReader(output.splitlines())]
+    assert kept == ["'" + cell for cell in cells[:n_escaped]] + cells[n_escaped:]
+
+
+def test_one_column_may_have_a_limit_of_its_own(run):
+    moved = support.with_column(TABLE, "city", ["Atlantis"] * 200 + TABLE["city"][200:].to_pylist())
+    tight = ("--max-unseen", 0.05, "--max-drift", 0.25)
+    assert run(moved, *tight)[0].exit_code == 3
+    loose = ("--max-unseen", "city=0.4", "--max-drift", "city=9")
+    assert run(moved, *tight, *loose)[0].exit_code == 0
+    assert run(moved, "--max-unseen", 0.9, "--max-unseen", "city=0.3")[0].exit_code == 3
+    assert run(moved, "--max-drift", "town=1")[0].exit_code == 2
+
+
+def test_a_column_in_another_unit_is_pointed_out_even_quietly(run):
+    cents = support.with_column(TABLE, "price", TABLE["price"].to_numpy() * 100)
+    assert '"price" is far outside its training range' in run(cents, "--quiet")[0].stderr
+    assert run(TABLE, "--quiet")[0].stderr == ""
 
 
 def test_a_sentinel_goes_from_the_command_to_every_graph(tmp_path, quick_config):

@@ -1,0 +1,44 @@
+"""Whether a model has learned from the rows that it is being judged on."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from xf_runtime._base import Encoded, Flags
+from xf_runtime._encoding import Encoder
+from xf_runtime._format import N_BUCKETS, Card, hash_rows, signed_counts
+from xf_runtime._tables import Batch
+
+_MOST_LEARNED = 0.2  # of the rows
+_STANDARD_ERRORS = 3.3  # so that fresh rows are suspected once in two thousand times
+
+
+class Overlap:
+    """Gathers a table's rows, to compare with the sketch of a model's training rows.
+
+    Args:
+        target: the name of the table's target, which need not be the model's.
+    """
+
+    def __init__(self, card: Card, target: str) -> None:
+        self._schema = replace(card.schema, target=replace(card.schema.target, name=target))
+        self._sketch, self._encoder = card.provenance.sketch, Encoder(self._schema)
+        self._counts, self._n_rows = np.zeros(N_BUCKETS), 0
+
+    def add(self, batch: Batch, rows: Encoded, is_counted: Flags) -> None:
+        if self._sketch:
+            y_true = self._encoder.encode_target(batch) - self._schema.target.origin
+            self._counts += signed_counts(hash_rows(self._schema, rows, y_true)[is_counted])
+            self._n_rows += int(is_counted.sum())
+
+    def complaint(self, model: str) -> str | None:
+        """Return what is wrong, if the model has clearly learned from over a fifth of the rows."""
+        if not self._sketch or not self._n_rows:
+            return None
+        share, error = self._sketch.share_of(self._counts, self._n_rows)
+        if share <= max(_MOST_LEARNED, _STANDARD_ERRORS * error):
+            return None
+        return (
+            f"{model} has learned from about {min(share, 1):.0%} of these rows, so its figures "
+            "flatter it. Judge it on rows that it has not seen"
+        )
