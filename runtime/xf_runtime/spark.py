@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import threading
 import time
 from collections import Counter
@@ -14,12 +15,13 @@ import pyarrow as pa
 
 from xf_runtime._backends import gpu_backends
 from xf_runtime._base import BackendError, quoted, require_extra
-from xf_runtime._format import Bundle
+from xf_runtime._format import Bundle, Label
 from xf_runtime._monitoring import Monitor
 from xf_runtime._scoring import (
     Explainer,
     Explaining,
     Gates,
+    GivenLimits,
     Predictor,
     ScoringOptions,
     check_keep,
@@ -46,17 +48,23 @@ def score(
     date_format: str | None = None,
     decimal: str | None = None,
     threshold: float | None = None,
+    time_zone: str | None = None,
+    positive: Label | None = None,
     **explaining: Any,
 ) -> Any:
     """A lazy dataframe with the columns that `Predictor.score` gives.
 
     `model` is read here and sent with the job, so executors need no access to its path. They do
     need excelformer. The other arguments are those of `Predictor.load` and `Predictor.score`.
+    `time_zone` is by default the model's if training was given one, and else the session's.
     """
     job = _Job.of(
+        dataframe,
         model,
-        date_format,
-        decimal,
+        date_format=date_format,
+        decimal=decimal,
+        time_zone=time_zone,
+        positive=positive,
         backend=backend,
         precision=precision,
         on_bad_value=on_bad_value,
@@ -68,7 +76,9 @@ def score(
     schema, asked = job.options.applied_to(job.bundle.graph.card.schema), Explaining(**explaining)
     keep = check_keep(keep, schema, asked)
     if asked:
-        Explainer(job.bundle.graph, asked, lambda rows: rows.numbers)  # to fail here, and at once
+        Explainer(
+            job.bundle.graph, schema, asked, lambda rows: rows.numbers
+        )  # to fail here, and at once
     needed, names = job.columns_of(dataframe, keep)
     added = result_fields(schema, asked)
     types = [
@@ -90,20 +100,19 @@ def report(
     dataframe: Any,
     model: str | PathLike[str],
     *,
-    max_unseen: float | None = None,
-    max_drift: float | None = None,
+    max_unseen: GivenLimits = None,
+    max_drift: GivenLimits = None,
     min_rows: int | None = None,
-    date_format: str | None = None,
-    decimal: str | None = None,
     **options: Any,
 ) -> dict[str, Any]:
     """Score the rows now, and return only the report of them all, with the gates' `violations`.
 
     Each task's counts are its result, of which Spark keeps one however often the task is tried. The
-    other arguments are `score`'s.
+    other arguments are `score`'s. A limit may be a mapping from columns, with None for the rest.
     """
-    gates = Gates(max_unseen=max_unseen, max_drift=max_drift, min_rows=min_rows)
-    job, start = _Job.of(model, date_format, decimal, **options), time.perf_counter()
+    job, start = _Job.of(dataframe, model, **options), time.perf_counter()
+    limits = Gates(max_unseen=max_unseen, max_drift=max_drift, min_rows=min_rows)
+    gates = limits.for_model(job.bundle.graph.card.schema)
     needed, names = job.columns_of(dataframe)
 
     def count_partition(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -137,13 +146,23 @@ class _Job:
 
     @classmethod
     def of(
-        cls, model: str | PathLike[str], date_format: str | None, decimal: str | None, **given: Any
+        cls,
+        dataframe: Any,
+        model: str | PathLike[str],
+        *,
+        date_format: str | None = None,
+        decimal: str | None = None,
+        time_zone: str | None = None,
+        **given: Any,
     ) -> "_Job":
         require_extra("spark", "pyspark", purpose="Scoring on Spark")
-        options = ScoringOptions(
-            reading=ReadOptions(date_format=date_format, decimal=decimal), **given
-        )
-        return cls(Bundle.read(model, options.backend, options.precision), options)
+        options = ScoringOptions(**given)
+        bundle = Bundle.read(model, options.backend, options.precision)
+        clocks = [column for column in bundle.graph.card.schema.columns if column.zoned is not None]
+        if time_zone is None and clocks and not any(column.time_zone for column in clocks):
+            time_zone = _zone_name(dataframe.sparkSession.conf.get("spark.sql.session.timeZone"))
+        reading = ReadOptions(date_format=date_format, decimal=decimal, time_zone=time_zone)
+        return cls(bundle, replace(options, reading=reading))
 
     def columns_of(self, dataframe: Any, keep: Sequence[str] = ()) -> tuple[Any, list[str]]:
         """Only those that are needed, and their names. A missing one fails here, not in a task."""
@@ -178,6 +197,13 @@ class _Job:
                     del _loaded[next(iter(_loaded))]
                 _loaded[key] = Predictor(bundle, options)
             return _loaded[key]
+
+
+def _zone_name(java_name: str) -> str:
+    """Java also writes UTC as Z, and an offset as GMT+8."""
+    if found := re.fullmatch(r"(?:GMT|UTC?)?([+-])(\d\d?):?(\d\d)?(?::00)?", java_name):
+        return f"{found[1]}{int(found[2]):02}:{found[3] or '00'}"
+    return "UTC" if java_name in ("Z", "UT") else java_name
 
 
 def _ordinal(address: str) -> int:

@@ -6,6 +6,8 @@ import sys
 from contextlib import ExitStack, nullcontext
 from types import SimpleNamespace
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pyspark
 import pytest
@@ -128,3 +130,18 @@ def test_a_worker_loads_a_model_once_and_does_not_pass_over_its_gpu(model, monke
     resources["gpu"] = SimpleNamespace(addresses=["0"])
     with pytest.raises(BackendError, match="GPU"):
         _Job.of(model, None, None).predictor()
+
+
+def test_times_with_no_zone_are_in_the_sessions(spark, tmp_path):
+    hours = np.arange(0, 4_000, 7)
+    times = np.datetime64("2024-01-01", "s") + hours * 3_600 + 1_800
+    table = pa.table({"at": times, "y": hours % 24 * 1.5})
+    model = support.save(support.train(table, epochs=30), tmp_path)
+    rows = table.drop_columns("y")[:100]
+    spark.conf.set("spark.sql.session.timeZone", "Asia/Tokyo")
+    try:
+        text = spark.createDataFrame(rows.cast(pa.schema({"at": pa.string()})))
+        found = score(text.selectExpr("CAST(at AS TIMESTAMP) AS at").coalesce(1), model).toArrow()
+    finally:
+        spark.conf.unset("spark.sql.session.timeZone")
+    assert found["prediction"].to_pylist() == Predictor.load(model).predict(rows).tolist()

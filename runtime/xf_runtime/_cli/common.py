@@ -1,5 +1,6 @@
 """Exit statuses, logging and options that every command shares."""
 
+import copy
 import logging
 import math
 import os
@@ -19,6 +20,7 @@ from xf_runtime._base import (
     Place,
     path_of,
     place_of,
+    quoted,
     without_secrets,
     worded_for_a_command,
 )
@@ -62,12 +64,29 @@ class Command(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         given = list(args)
         try:
+            self._refuse_repeats(ctx, args)
             return super().parse_args(ctx, args)
         except click.UsageError as error:  # which may quote a misplaced URI
             for word in given:
                 own = word.partition("=")[2] if word.startswith("--") else word
                 error.message = error.message.replace(own, without_secrets(own))  # type: ignore[misc]
             raise
+
+    def _refuse_repeats(self, ctx: click.Context, args: list[str]) -> None:
+        """Click keeps the last value of an option that takes one, and drops the others unsaid."""
+        params = list(map(copy.copy, self.get_params(ctx)))
+        singles = [
+            p for p in params if isinstance(p, click.Option) and not (p.multiple or p.is_flag)
+        ]
+        for option in singles:
+            option.multiple = True
+        parser = click.Command(None, params=params, add_help_option=False).make_parser(ctx)
+        given = parser.parse_args(list(args))[0]
+        for option in singles:
+            values = given.get(str(option.name))
+            if isinstance(values, list) and len(set(values)) > 1:
+                listed = " and ".join(map(quoted, map(without_secrets, dict.fromkeys(values))))
+                raise click.UsageError(f"{option.opts[0]} takes one value, and got {listed}.", ctx)
 
     def invoke(self, ctx: click.Context) -> Any:
         handler = logging.StreamHandler(sys.stderr)
@@ -114,6 +133,7 @@ def reading_options(command: F) -> F:
     """The options that `pop_reading` gathers."""
     for option in (
         click.option("--date-format", metavar="PATTERN", help="For dates, such as %d/%m/%Y."),
+        click.option("--time-zone", metavar="ZONE", help="Where times with no zone are."),
         click.option("--encoding", default="utf-8", show_default=True, help="Of text files."),
         click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
         click.option("--delimiter", metavar="CHAR", help="The separator, or 'tab'."),
@@ -159,7 +179,7 @@ def pop_reading(options: dict[str, Any]) -> ReadOptions:
         delimiter="\t" if delimiter in ("tab", r"\t") else delimiter,
         **{
             name: options.pop(name)
-            for name in ("decimal", "encoding", "date_format", "sheet", "query")
+            for name in ("decimal", "encoding", "date_format", "time_zone", "sheet", "query")
         },
     )
 

@@ -37,7 +37,8 @@ Exit status: 0 done; 2 bad usage, input or model; 3 the gate failed; 1 anything 
     help="Rows with their target.",
 )
 @click.option("--target", metavar="COL", help="Default: the first model's.")
-@click.option("--weight", metavar="COL", help="The column that holds each row's weight.")
+@click.option("--weight", metavar="COL", help="Each row's weight. Default: the model's column.")
+@click.option("--positive", metavar="CLASS", help="Of two classes. Default: the first model's.")
 @click.option("--against", metavar="COL", multiple=True, help="Compare with these predictions too.")
 @click.option("--by", metavar="COL", help="Break the metrics down by group or period.")
 @click.option("--metric", metavar="NAME", help="For --by and --no-worse. Default: the loss.")
@@ -55,7 +56,12 @@ def main(**options: Any) -> None:
 
 
 def _sections(findings: dict[str, Any]) -> Iterator[str]:
-    yield f"On {findings['rows']:,} rows of {quoted(findings['target'])}, with 95% intervals."
+    weighted = f", weighted by {quoted(findings['weight'])}" if findings["weight"] else ""
+    measured = f"{findings['rows']:,} rows of {quoted(findings['target'])}{weighted}"
+    yield f"On {measured}, with 95% intervals."
+    if findings["positive"] is not None:
+        positive = quoted(findings["positive"])
+        yield f"Precision, recall, f1, the means and the thresholds are of {positive}."
     for model in findings["models"]:
         heading = ("metric", "value", "less the first's" * bool(model["differences"]), "")
         lines = [(name, *_cells(model, name)) for name in model["metrics"]]

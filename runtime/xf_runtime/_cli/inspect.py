@@ -61,6 +61,7 @@ def _describe(facts: dict[str, Any]) -> str:
         loss=facts["loss"] or "",
         quantiles=facts["quantiles"],
         threshold=facts["threshold"],
+        positive=None if facts["positive"] is None else facts["classes"].index(facts["positive"]),
     )
     summary = [
         ("target", target.describe()),
@@ -71,8 +72,8 @@ def _describe(facts: dict[str, Any]) -> str:
             f"{network['n_leading']} leading tokens, {network['n_blocks']} blocks",
         ),
         ("training", f"{training['rows']:,} rows, preset {training['preset']}"),
-        (training["measured_on"], describe_metrics(training["metrics"])),
-        ("constant baseline", describe_metrics(training["baseline"])),
+        (training["measured_on"], describe_metrics(training["metrics"], target)),
+        ("constant baseline", describe_metrics(training["baseline"], target)),
         *(
             ("graph", f"{g['file']} ({g['precision']}, {g['sha256'][:12]})")
             for g in facts["graphs"]

@@ -17,7 +17,7 @@ from xf_runtime._cli.common import (
     reading_options,
     scoring_options,
 )
-from xf_runtime._monitoring import COUNTS, describe_metrics
+from xf_runtime._monitoring import COUNTS
 from xf_runtime._scoring import Explaining, Gates, Report, ScoringJob, ScoringOptions, run_job
 
 logger = logging.getLogger(__name__)
@@ -46,23 +46,24 @@ Exit status: 0 done; 2 bad usage, input or model; 3 a gate failed; 1 anything el
     "--threshold",
     type=Amount(0, 1),
     metavar="NUMBER",
-    help="Predict the second class from this probability up. Default: the model's.",
+    help="Predict the positive class from this probability up. Default: the model's.",
 )
 @click.option("--explain", is_flag=True, help="Add each column's contribution to the score.")
 @click.option("--reasons", default=0, metavar="K", help="Add the K columns that raised it most.")
-@click.option("--label", metavar="CLASS", help="The class to explain.")
+@click.option("--label", metavar="CLASS", help="The class to explain, or that a threshold is for.")
 @click.option("--effort", default=1.0, metavar="FACTOR", help="On the work of explaining.")
 @scoring_options
 @click.option("--report", type=PATH, help="Write counts, drift and speed to this JSON file.")
-@click.option("--max-unseen", type=Amount(0, 1), metavar="SHARE", help="Limit on unseen levels.")
-@click.option("--max-drift", type=Amount(0), metavar="PSI", help="Limit on drift from training.")
+@click.option("--max-unseen", metavar="[COL=]SHARE", multiple=True, help="Limit on unseen levels.")
+@click.option("--max-drift", metavar="[COL=]PSI", multiple=True, help="Limit on drift.")
 @click.option(
     "--min-rows", type=click.IntRange(min=0), metavar="N", help="The fewest rows to accept."
 )
 @click.option(
-    "--escape-formulas",
-    is_flag=True,
-    help="In a CSV, put ' before text that starts like a formula.",
+    "--escape-formulas/--no-escape-formulas",
+    default=None,
+    help="In a CSV, put ' before all text that starts like a formula, or none. "
+    "Default: before text that could call something.",
 )
 @click.option("--evaluate", is_flag=True, help="Compare with the input's target column.")
 @reading_options
@@ -74,7 +75,11 @@ def main(**options: Any) -> None:
 
     The output has the kept columns, the prediction, and any probabilities or quantiles.
     """
+    label = options["label"]
+    if not (options["explain"] or options["reasons"]) and options["threshold"] is not None:
+        options["label"] = None  # it is the threshold's class
     options |= {"explaining": pop_fields(Explaining, options), "gates": pop_fields(Gates, options)}
+    options["label"] = label
     job = pop_fields(ScoringJob, options)
     scoring = ScoringOptions(reading=pop_reading(options), **options)
     pa.set_cpu_count(thread_count(scoring.threads))
@@ -104,6 +109,6 @@ def _summary(report: Report) -> str:
         lines.append(f"  and {len(notable) - _MOST_COLUMNS_SHOWN} more columns: see --report")
     lines.append(f"Drift of the predictions (PSI): {report['prediction_drift']:.3f}")
     if "metrics" in report:
-        metrics = describe_metrics(report["metrics"]) or "no metrics"
+        metrics = report["metrics_text"] or "no metrics"
         lines.append(f"On {report['evaluated_rows']:,} rows with a target: {metrics}")
     return "\n".join(lines)
