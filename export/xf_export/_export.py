@@ -24,7 +24,6 @@ from xf_runtime._format import (
     CARD_FILE,
     ENGINES_FOLDER,
     PRECISIONS,
-    RAW_GRAPH_FILE,
     WEIGHTS_FILE,
     Bundle,
     Card,
@@ -61,6 +60,7 @@ def export_model(
     decimal: str | None = None,
     encoding: str = ReadOptions.encoding,
     date_format: str | None = None,
+    time_zone: str | None = None,
     sheet: str | None = None,
     query: str | None = None,
     on_bad_value: str = "error",
@@ -76,12 +76,13 @@ def export_model(
         fused: compile the fused kernel, which is always in fp16.
         gpu_arch: the compute capability to compile it for, such as 90. By default this GPU's.
         max_batch: an engine's largest batch. By default it is sized from the model's width.
-        raw_inputs: also write `model.raw.onnx`, which has one input for each column.
+        raw_inputs: also write `model.raw.onnx`, which has one input for each column, and a sample
+            of its inputs and outputs.
         out: export to a copy of the model in this folder, and leave `model` untouched.
         triton: also add the model, as a new version, to this repository of Triton Inference Server.
         triton_ensemble: as an ensemble around Triton's own TensorRT or ONNX backend.
-        delimiter, decimal, encoding, date_format, sheet, query, on_bad_value: how to read
-            `data`, as for `xf-score`.
+        delimiter, decimal, encoding, date_format, time_zone, sheet, query, on_bad_value: how to
+            read `data`, as for `xf-score`.
     """
     require_choice("precision", precision, PRECISIONS)
     reading = ReadOptions(
@@ -89,6 +90,7 @@ def export_model(
         decimal=decimal,
         encoding=encoding,
         date_format=date_format,
+        time_zone=time_zone,
         sheet=sheet,
         query=query,
     )
@@ -156,7 +158,8 @@ def export_model(
     if folder != source:  # the card comes first: it marks the folder as this model's
         files = {Path(n): read_model_file(source / n) for n in (CARD_FILE, WEIGHTS_FILE)} | files
     if raw_inputs:
-        files[Path(RAW_GRAPH_FILE)] = export_raw_graph(checkpoint, graphs["fp32"])
+        raw_files = export_raw_graph(checkpoint, graphs["fp32"])
+        files |= {Path(name): content for name, content in raw_files.items()}
     engines = [engine.built_from(graphs[engine.record.precision]) for engine in built]
     if fused:
         engines.append(_fused_engine(checkpoint, graphs["fp16"], gpu_arch, max_batch))

@@ -30,7 +30,7 @@ from xf_trainer._pipeline import training as _packaging
 FLOATS = {"float32", "float16"}
 ALLOWED = {
     **dict.fromkeys(
-        ["Gemm", "MatMul", "Softmax", "Tanh", "LeakyRelu", "LayerNormalization"], FLOATS
+        ["Gemm", "MatMul", "Softmax", "Sigmoid", "Tanh", "LeakyRelu", "LayerNormalization"], FLOATS
     ),
     **dict.fromkeys(
         ["ReduceSum", "Transpose", "Slice", "IsNaN", "Min", "Max", "Div", "Sub"], FLOATS
@@ -118,7 +118,7 @@ def test_a_code_out_of_range_is_unseen(models):
 def test_padding_narrow_heads_changes_nothing_but_their_width():
     columns = np.random.default_rng(0).normal(size=(20, 60))
     table = pa.table({f"x{i}": x for i, x in enumerate(columns)} | {"y": columns[0]})
-    trained = support.train(table, d_model=32, n_heads=4, attenuation=1.0, epochs=1)
+    trained = support.train(table, d_model=32, n_heads=4, n_leading=20, attenuation=1.0, epochs=1)
     checkpoint = fold(trained.graph.card, trained.weights)
     tensors = onnx.load_from_string(export_graph(checkpoint, "fp16").content).graph.initializer
     assert [32, 64] in [

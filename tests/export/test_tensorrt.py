@@ -56,8 +56,8 @@ def test_fp16_attention_is_fused(n_heads, caplog):
     f, n_rows = 200, 1_024
     columns = np.random.default_rng(0).normal(size=(f, 30))
     table = pa.table({f"x{i}": x for i, x in enumerate(columns)} | {"y": columns[0]})
-    shape = {"d_model": 32, "n_heads": n_heads, "max_features": f}
-    trained = support.train(table, **shape, epochs=1, time_limit=0.01)
+    shape = {"d_model": 32, "n_heads": n_heads, "n_leading": f, "max_features": f}
+    trained = support.train(table, **shape, epochs=1)
     checkpoint = fold(trained.graph.card, trained.weights)
     caplog.set_level("DEBUG", "xf_runtime")
     n_bytes = {}

@@ -19,6 +19,8 @@ _OPTIONS = (
     "date_format",
     "decimal",
     "threshold",
+    "time_zone",
+    "positive",
 )
 
 

@@ -46,7 +46,10 @@ def export_int8(
     before, after = (values[name] or 0.0 for values in metrics.values())
     growth = after / max(before, 1e-30) - 1
     table = format_table(
-        [(precision, describe_metrics(values)) for precision, values in metrics.items()]
+        [
+            (precision, describe_metrics(values, card.schema.target))
+            for precision, values in metrics.items()
+        ]
     )
     logger.info(
         "On %s rows of %s, %s changes by %+.2f%%:\n%s",

@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from numpy.typing import NDArray
 
 from xf_export._architectures import Checkpoint
 from xf_export._onnx.builder import Builder, Value, as_output
@@ -13,7 +15,15 @@ from xf_export._onnx.network import Network
 from xf_export._onnx.raw_inputs import encode_raw, raw_rows
 from xf_export._onnx.verify import evaluator
 from xf_runtime._base import ModelError
-from xf_runtime._format import RAW_GRAPH_FILE, SOURCE_KEY, TOLERANCES, Column, GraphFile, Quantiles
+from xf_runtime._format import (
+    RAW_GRAPH_FILE,
+    RAW_SAMPLE_FILE,
+    SOURCE_KEY,
+    TOLERANCES,
+    Column,
+    GraphFile,
+    Quantiles,
+)
 
 
 def predict_raw(g: Builder, checkpoint: Checkpoint, source: Callable[[Column], Value]) -> Value:
@@ -37,12 +47,13 @@ def build_raw_graph(checkpoint: Checkpoint) -> ir.Model:
     return g.model(as_output(outputs, name, target.outputs.dtype, target.outputs.width))
 
 
-def export_raw_graph(checkpoint: Checkpoint, exact: GraphFile) -> bytes:
-    """The file's content, if it agrees with `model.onnx` on the probes."""
+def export_raw_graph(checkpoint: Checkpoint, exact: GraphFile) -> dict[str, bytes]:
+    """Return the graph's file and its sample's, if it agrees with `model.onnx` on the probes."""
     card, target = checkpoint.card, checkpoint.card.schema.target
     metadata = {"classes": json.dumps(target.classes), SOURCE_KEY: card.weights_sha256}
     if target.threshold is not None:
         metadata["threshold"] = json.dumps(target.threshold)
+        metadata["positive"] = json.dumps(target.classes[target.measured_class])
     if isinstance(target.outputs, Quantiles):
         metadata["quantiles"] = json.dumps(target.outputs.levels)
     content = sealed(build_raw_graph(checkpoint), metadata)
@@ -53,4 +64,14 @@ def export_raw_graph(checkpoint: Checkpoint, exact: GraphFile) -> bytes:
         raise ModelError(
             f"Nothing was written: {RAW_GRAPH_FILE} is off by {error:.2g} on the probes."
         )
-    return content
+    sample = {
+        "inputs": {name: _plain(cells[:, 0]) for name, cells in feeds.items()},
+        "outputs": outputs.tolist(),
+        "tolerance": TOLERANCES["fp32"] * max(target.scale, float(abs(expected).max())),
+    }
+    return {RAW_GRAPH_FILE: content, RAW_SAMPLE_FILE: json.dumps(sample, allow_nan=False).encode()}
+
+
+def _plain(cells: NDArray[Any]) -> list[Any]:
+    """JSON has no NaN, so a missing number is null."""
+    return [None if cell != cell else cell for cell in cells.tolist()]

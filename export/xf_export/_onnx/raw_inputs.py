@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from xf_export._onnx.builder import Builder, Value
@@ -18,12 +19,12 @@ from xf_runtime._base import (
     InputError,
     quoted,
 )
-from xf_runtime._encoding import KINDS, MISSING_SPELLINGS, split_dates
+from xf_runtime._encoding import KINDS, MISSING_SPELLINGS, Vocabulary, split_dates
 from xf_runtime._format import RADIX, Column, Cross, Derived, Schema
 
 _DAY = 86_400
 _OPERATORS = {"-": "Sub", "/": "Div", "+": "Add", "*": "Mul"}
-_UNSEEN = "\x01 no such level"
+_UNSEEN = "(no such level)"
 
 
 def encode_raw(g: Builder, schema: Schema, source: Callable[[Column], Value]) -> dict[str, Value]:
@@ -62,11 +63,15 @@ def _without_sentinels(g: Builder, x: Value, column: Column) -> Value:
 
 
 def _code(g: Builder, column: Column, text: Value) -> Value:
-    """A level, its usual other spellings and the spellings of a gap are all listed outright."""
+    """Levels, their other spellings in training and the spellings of a gap are listed outright."""
     codes = {level: FIRST_LEVEL_CODE + i for i, level in enumerate(column.levels)}
     for level, code in list(codes.items()):
         if level in ("true", "false"):
             codes |= {level.title(): code, level.upper(): code}
+    written = pa.array(column.spellings, pa.string())
+    codes |= zip(
+        column.spellings, Vocabulary(column.levels).encode(written, None)[0].tolist(), strict=True
+    )
     for spelling in (*MISSING_SPELLINGS, "NaN", "NaT", *column.missing):
         codes = dict.fromkeys((spelling, spelling.upper(), spelling.title()), MISSING_CODE) | codes
     found = g.op(
