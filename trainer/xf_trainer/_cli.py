@@ -64,6 +64,7 @@ Examples:
     metavar="NUMBER|RULE",
     help="For two classes: a probability, f1, balanced-accuracy, precision=P or recall=R.",
 )
+@click.option("--positive", metavar="CLASS", help="Of two classes, the one that is looked for.")
 @click.option("--class-weight", metavar="balanced|LABEL=W,...", help="Weigh classes in the loss.")
 @click.option("--metric", type=click.Choice(METRICS), help="What stopping and tuning watch.")
 @click.option("--split-time", metavar="COL", help="Hold out the latest rows by this column.")

@@ -48,7 +48,7 @@ def cycle(*values):
         ("lap", cycle("21:05", "34:10"), "category", "2 levels"),
         ("order_id", 10**17 + np.arange(N), "left out", "an id"),
         ("customerId", RANDOM.permutation(10**6)[:N], "left out", "an id"),
-        ("n", np.arange(1, N + 1), "left out", "an id"),
+        ("n", np.arange(1, N + 1), "left out", "a running number"),
         ("code", [f"A-{i}" for i in range(N)], "left out", "nearly every row"),
         ("review", [f"it was good on day {i % 150}" for i in range(N)], "left out", "free text"),
         ("same", cycle("x"), "left out", "constant"),

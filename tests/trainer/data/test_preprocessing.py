@@ -77,7 +77,7 @@ def test_a_profile_is_the_count_and_the_shrunk_shares_of_the_classes_without_the
 def test_a_level_that_only_its_own_row_has_looks_unseen():
     table = support.shops(2, 2_000)
     table = support.with_column(table, "shop", ["alone", *table["shop"].to_pylist()[1:]])
-    dataset = support.load(table).dataset
+    dataset = support.load(table, categorical=["shop"]).dataset
     found = Statistics.fit(dataset, np.arange(2_000), seed=0)
     assert not found.profiles_of_rows[0, 0].any()
     assert found.profiles_of_rows[1:, 0, 0].mean() > 0.8

@@ -7,6 +7,7 @@ from xf_trainer._data.earlier import EarlierModel
 from xf_trainer._data.information import mutual_information
 from xf_trainer._data.leaks import warn_of_leaks
 from xf_trainer._data.loading import Loaded, Reader, file_reader, load
+from xf_trainer._data.rare_levels import usual_unseen_shares
 from xf_trainer._data.scaling import N_KNOTS, Scaling
 from xf_trainer._data.selection import select_features
 from xf_trainer._data.splitter import Split, Splitter

@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 from scipy.stats import rankdata
 
 from xf_runtime._base import MAX_FEATURES, Doubles, Encoded, Floats, Integers
-from xf_runtime._format import RADIX, Column, Cross, Schema, keys_of
+from xf_runtime._format import RADIX, Column, Cross, keys_of
 from xf_trainer._data.dataset import Dataset
+from xf_trainer._data.rare_levels import fewest_rows_for
 from xf_trainer._data.scaling import N_KNOTS
 from xf_trainer._data.splitter import Splitter
 from xf_trainer._data.statistics import FEW_CODES
@@ -37,12 +38,31 @@ def add_crosses(dataset: Dataset, rows: Integers, seed: int) -> Dataset:
     schema, crosses, room = dataset.schema, [], _MOST_KEYS
     n_most = min(_MOST_CROSSES, MAX_FEATURES - len(schema.features))
     for names in islice(_useful(dataset, rows, seed), n_most):
-        keys, counts = np.unique(keys_of(schema.inputs_of(names, dataset.rows)), return_counts=True)
-        if len(keys := np.sort(keys[np.argsort(-counts, kind="stable")[: room // 4]])):
+        if len(keys := _common_keys(dataset, names, room // 4)):
             crosses.append(Cross(names, tuple(keys.tolist())))
             room -= len(keys)
     schema = replace(schema, crosses=tuple(crosses))
     return replace(dataset, schema=schema, rows=schema.completed(dataset.rows))
+
+
+def grow_crosses(dataset: Dataset) -> Dataset:
+    """Give an earlier model's crosses the keys that are common among the new rows."""
+    schema, crosses = dataset.schema, []
+    room = _MOST_KEYS - sum(len(cross.keys) for cross in schema.crosses)
+    for cross in schema.crosses:
+        added = np.setdiff1d(_common_keys(dataset, cross.columns, max(room, 0) // 4), cross.keys)
+        crosses.append(replace(cross, keys=tuple(np.union1d(added, cross.keys).tolist())))
+        room -= len(added)
+    schema = replace(schema, crosses=tuple(crosses))
+    return replace(dataset, schema=schema, rows=schema.completed(dataset.rows))
+
+
+def _common_keys(dataset: Dataset, names: tuple[str, ...], most: int) -> Integers:
+    """Return up to `most` of the keys that have enough rows to be stored, rising."""
+    every_key = keys_of(dataset.schema.inputs_of(names, dataset.rows))[dataset.own_rows]
+    keys, counts = np.unique(every_key, return_counts=True)
+    commonest = np.argsort(-counts, kind="stable")[:most]
+    return np.sort(keys[commonest[counts[commonest] >= fewest_rows_for(dataset.schema, names)]])
 
 
 def _useful(dataset: Dataset, rows: Integers, seed: int) -> Iterator[tuple[str, ...]]:
@@ -50,7 +70,7 @@ def _useful(dataset: Dataset, rows: Integers, seed: int) -> Iterator[tuple[str, 
     width = dataset.as_regression(rows[:1]).size
     rows = np.random.default_rng(seed).permutation(rows)[: _MOST_CELLS // width]
     sample, y = dataset.rows[rows], dataset.as_regression(rows).reshape(len(rows), -1)
-    if not (candidates := _candidates(dataset.schema, sample)):
+    if not (candidates := _candidates(dataset, sample)):
         return
     y = rankdata(y, axis=0)  # so that a few large values cannot choose
     y, splitter = y - y.mean(axis=0), Splitter(dataset, seed)
@@ -77,8 +97,9 @@ def _useful(dataset: Dataset, rows: Integers, seed: int) -> Iterator[tuple[str, 
         left -= np.outer(chosen, chosen @ left)
 
 
-def _candidates(schema: Schema, sample: Encoded) -> dict[tuple[str, ...], Integers]:
-    """Each with the rows' keys."""
+def _candidates(dataset: Dataset, sample: Encoded) -> dict[tuple[str, ...], Integers]:
+    """Each with the rows' keys. A key that is too rare to be stored is shared by no two rows."""
+    schema = dataset.schema
     widest = sorted(schema.categorical, key=lambda column: -len(column.levels))[:_MOST_PAIRED]
     groups: list[tuple[Column, ...]] = [
         (column,) for column in schema.numeric if not (column.parts or column.bypasses_layers)
@@ -89,7 +110,8 @@ def _candidates(schema: Schema, sample: Encoded) -> dict[tuple[str, ...], Intege
         keys = keys_of(inputs := schema.inputs_of(names, sample))
         is_whole = len(names) == 2 or np.array_equal(keys == RADIX, np.isnan(inputs[0]))
         if is_whole and len(np.unique(keys)) > (_FEWEST_PAIRS if len(names) == 2 else N_KNOTS):
-            found[names] = keys
+            is_stored = np.isin(keys, _common_keys(dataset, names, _MOST_KEYS))
+            found[names] = np.where(is_stored, keys, keys.min() - 1 - np.arange(len(keys)))
     return found
 
 

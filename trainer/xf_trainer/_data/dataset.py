@@ -1,6 +1,7 @@
 """Encoded rows with their targets and weights."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -31,6 +32,8 @@ class Dataset:
     times: Doubles | None = None
     groups: Integers | None = None
     """What splits must respect, for the training file's rows."""
+    unseen_texts: Mapping[str, float] = field(default_factory=dict)
+    """For each text column, the share of rows that would be unseen, were each held out in turn."""
 
     def __len__(self) -> int:
         return len(self.truth)

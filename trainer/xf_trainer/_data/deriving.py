@@ -12,37 +12,42 @@ from itertools import combinations, islice
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import rankdata
-from sklearn.ensemble import HistGradientBoostingRegressor
 
 from xf_runtime._base import MAX_FEATURES, Doubles, Encoded, Floats, Integers
 from xf_runtime._format import OPERATIONS, Column, Derived, Schema
 from xf_trainer._data.dataset import Dataset
 from xf_trainer._data.splitter import Splitter
-from xf_trainer._data.statistics import Statistics
+from xf_trainer._data.trees import Effort, Ranks, standardised
 
 Bins = NDArray[np.uint8]
 
 _MOST_DERIVED = 8
 _FEWEST_ROWS = 200
 _MOST_CELLS = 12_000  # rows times outputs
-_MOST_OUTPUTS = 4
 _MOST_PAIRED = 64  # numbers, the most informative
 _MOST_FOR_TREES = 128  # features, likewise
 _FEWEST_VALUES = 11  # the network learns what becomes of fewer by itself
 _N_FINALISTS = 300
 _N_EDGES, _EDGE_ROWS = 15, 1_024
 _N_BINS = 2 * _N_EDGES + 2
-_N_FOLDS, _N_TREE_FOLDS, _PRIOR_ROWS = 10, 3, 10
+_N_FOLDS, _PRIOR_ROWS = 10, 10
+_QUICK = Effort(n_folds=2, n_trees=25)
 _LEAST_GAIN = 0.003  # of the variance that is left
 _LUCK = 20  # in rows' variances: what one useless candidate gains once in a thousand tries
 
 
-def add_derived(dataset: Dataset, rows: Integers, information: Doubles, seed: int) -> Dataset:
-    """Only the labels of `rows` choose them. They are few, since each costs what a column does."""
+def add_derived(
+    dataset: Dataset, rows: Integers, information: Doubles, seed: int, *, is_quick: bool = False
+) -> Dataset:
+    """Only the labels of `rows` choose them. They are few, since each is one more to score."""
     n_features = len(information)
     n_most = min(_MOST_DERIVED, n_features, MAX_FEATURES - n_features)
-    derived = tuple(islice(_useful(dataset, rows, information, seed), max(n_most, 0)))
+    derived = tuple(
+        islice(
+            _useful(dataset, rows, information, seed, _QUICK if is_quick else Effort()),
+            max(n_most, 0),
+        )
+    )
     schema = replace(dataset.schema, derived=derived)
     return replace(dataset, schema=schema, rows=schema.completed(dataset.rows))
 
@@ -67,24 +72,32 @@ class _Residuals:
     def without(self, bins: Bins) -> "_Residuals":
         counts = np.bincount(bins) + _PRIOR_ROWS
         left = [own - (np.bincount(bins, own) / counts)[bins] for own in self.values]
-        return replace(self, values=_standardised(np.stack(left)))
+        return replace(self, values=standardised(np.stack(left)))
 
 
-def _useful(dataset: Dataset, rows: Integers, information: Doubles, seed: int) -> Iterator[Derived]:
-    width = min(dataset.as_regression(rows[:1]).size, _MOST_OUTPUTS)
-    rows = np.random.default_rng(seed).permutation(rows)[: _MOST_CELLS // width]
-    schema, sample = dataset.schema, dataset.rows[rows]
+def _useful(
+    dataset: Dataset, rows: Integers, information: Doubles, seed: int, effort: Effort
+) -> Iterator[Derived]:
+    if len(rows) < _FEWEST_ROWS:
+        return
+    ranks, schema = Ranks.sample(dataset, rows, _MOST_CELLS, seed), dataset.schema
+    rows, sample = ranks.rows, dataset.rows[ranks.rows]
     sample = Encoded(np.asfortranarray(sample.numbers), sample.codes)
-    if len(rows) < _FEWEST_ROWS or not (candidates := _candidates(schema, sample, information)):
+    if not (candidates := _candidates(schema, sample, information)):
         return
 
     def bins_of(number: Derived) -> Bins:
         return _binned(number.values(schema.inputs_of(number.columns, sample)))
 
-    left = _residuals(dataset, rows, information, width, seed)
+    splitter = Splitter(dataset, seed)
+    leading = np.sort(np.argsort(-information, kind="stable")[:_MOST_FOR_TREES])
+    missed = ranks.residuals(leading, folds := splitter.fold_numbers(rows, _N_FOLDS), effort, seed)
+    left = _Residuals(standardised(missed), folds, splitter.sources(_N_FOLDS))
     needed = max(_LEAST_GAIN * len(rows), _LUCK + 2 * math.log(len(candidates)))
-    candidates.sort(key=lambda number: -left.gain(bins_of(number)))
-    finalists = {number: bins_of(number) for number in candidates[:_N_FINALISTS]}
+    # A candidate that falls far short now will hardly do better on what the others leave.
+    gains = {number: left.gain(bins_of(number)) for number in candidates}
+    hopeful = sorted((n for n in candidates if gains[n] > needed / 4), key=lambda n: -gains[n])
+    finalists = {number: bins_of(number) for number in hopeful[:_N_FINALISTS]}
     while finalists:
         best = max(finalists, key=lambda number: left.gain(finalists[number]))
         if left.gain(bins := finalists.pop(best)) < needed:
@@ -113,37 +126,6 @@ def _operations(first: Column, second: Column) -> list[str]:
     if first.parts or second.parts:
         return ["-"] if first.parts and second.parts else []
     return ["-", "+"] if first.origin or second.origin else list(OPERATIONS)
-
-
-def _residuals(
-    dataset: Dataset, rows: Integers, information: Doubles, width: int, seed: int
-) -> _Residuals:
-    """What trees that have not seen a row miss of its target's rank."""
-    y, splitter = dataset.as_regression(rows).reshape(len(rows), -1).T, Splitter(dataset, seed)
-    y = _standardised(rankdata(y[np.argsort(-y.var(axis=1), kind="stable")[:width]], axis=1))
-    categories = Statistics.fit(dataset, rows, seed).summaries()[rows]
-    leading = np.sort(np.argsort(-information, kind="stable")[:_MOST_FOR_TREES])
-    x = np.hstack([dataset.rows.numbers[rows], categories])[:, leading]
-    x = np.nan_to_num(rankdata(x, axis=0, nan_policy="omit"))
-    folds = splitter.fold_numbers(rows, _N_FOLDS)
-    trees = HistGradientBoostingRegressor(
-        max_iter=60,
-        learning_rate=0.15,
-        max_leaf_nodes=16,
-        max_bins=63,
-        early_stopping=False,
-        random_state=seed,
-    )
-    left = y.copy()
-    for is_own in (folds % _N_TREE_FOLDS == i for i in range(_N_TREE_FOLDS)):
-        if is_own.any() and not is_own.all():  # groups or times may be too few
-            left[:, is_own] -= [trees.fit(x[~is_own], own[~is_own]).predict(x[is_own]) for own in y]
-    return _Residuals(_standardised(left), folds, splitter.sources(_N_FOLDS))
-
-
-def _standardised(values: Doubles) -> Doubles:
-    values = values - values.mean(axis=1, keepdims=True)
-    return np.asarray(values / (values.std() or 1))
 
 
 def _binned(values: Floats) -> Bins:

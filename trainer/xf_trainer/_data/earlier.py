@@ -1,6 +1,5 @@
-"""The saved model that `--from` continues: its schema is frozen, but for new levels."""
+"""The saved model that `--from` continues: its schema only grows."""
 
-import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -16,36 +15,33 @@ from xf_runtime._base import (
     MAX_FEATURES,
     MAX_LEVELS,
     UNSEEN_CODE,
-    Flags,
     InputError,
     path_of,
     quoted,
 )
 from xf_runtime._encoding import (
     KINDS,
+    PARTS,
     Encoder,
     Repairs,
     Verdict,
     canonical,
+    class_of,
     column_array,
+    other_spellings,
     shown_mark,
+    varying_parts,
 )
-from xf_runtime._format import CARD_FILE, WEIGHTS_FILE, Card, Column, Schema
-from xf_runtime._monitoring import Measures, Metrics
-from xf_runtime._tables import Batch
-from xf_trainer._data.dataset import Dataset
+from xf_runtime._format import CARD_FILE, WEIGHTS_FILE, Card, Column, Schema, years_of
+from xf_runtime._tables import Batch, Request
 from xf_trainer._data.roles import Roles
-from xf_trainer._data.scaling import Scaling
-from xf_trainer._settings import Settings
-
-logger = logging.getLogger(__name__)
+from xf_trainer._settings import Settings, read_threshold
 
 _ARCHITECTURE = (
     *("d_model", "n_heads", "n_leading", "n_layers", "head", "d_hidden", "n_blocks"),
     *("mask", "lookup"),
 )
 _KEPT_UNLESS_GIVEN = ("threshold", "class_weight", "metric")
-_MANY_OUTSIDE = 0.2  # of the rows
 
 
 @dataclass(frozen=True)
@@ -76,14 +72,36 @@ class EarlierModel:
             )
         return cls(card, weights)
 
-    def split_alike(self, settings: Settings) -> Settings:
-        """By the same column as before, unless the settings name one."""
-        if settings.split_time or settings.split_group:
-            return settings
-        facts = self.card.training
-        return replace(
-            settings, split_time=facts.get("split_time"), split_group=facts.get("split_group")
-        )
+    def request(self, asked: Request) -> Request:
+        """Return what to read: the model's columns, and any that had a role in its training."""
+        past = self.card.provenance
+        roles = (past.weight, past.split_time, past.split_group, *past.teacher_columns)
+        return Request([*asked.names, *self.card.schema.names], optional=list(filter(None, roles)))
+
+    def with_roles(self, settings: Settings, header: list[str], where: str) -> Settings:
+        """Give each column the role that it had, unless the settings give that role to another."""
+        past, kept = self.card.provenance, dict[str, Any]()
+        if past.is_weighted and settings.weight is None:
+            if past.weight not in header:
+                column = f", in column {quoted(past.weight)}" if past.weight else ""
+                raise InputError(
+                    f"The model learned from weighted rows{column}, and {where} comes with no "
+                    "weights. Give them with --weight, or in Python as sample_weight."
+                )
+            kept["weight"] = past.weight
+        if not (settings.split_time or settings.split_group):
+            for role in ("split_time", "split_group"):
+                if (name := getattr(past, role)) and name not in header:
+                    flag = f"--{role.replace('_', '-')}"
+                    raise InputError(
+                        f"The model's rows were split by column {quoted(name)}, which {where} "
+                        f"lacks. Add it, or name another with {flag}."
+                    )
+                kept[role] = name
+        # A teacher only guides, so rows that it has not scored can do without.
+        if not settings.teacher_column and set(past.teacher_columns) <= set(header):
+            kept["teacher_column"] = tuple(past.teacher_columns)
+        return replace(settings, **kept)
 
     def continued(self, settings: Settings, roles: Roles) -> Settings:
         """An option may repeat what the model has, so that a job can keep its command."""
@@ -93,15 +111,8 @@ class EarlierModel:
                     f"An update keeps the model's columns, target and networks, and {name} would "
                     "change them. Keep to what it has, or train a new model."
                 )
-        facts, net = self.card.training, self.card.architecture
-        if facts.get("weighted") and settings.weight is None:
-            logger.warning(
-                "The model learned from weighted rows, but these have no weights, so its "
-                "predictions may shift. Give them with --weight, or sample_weight."
-            )
-        kept: dict[str, Any] = {
-            k: facts.get(k) for k in _KEPT_UNLESS_GIVEN if getattr(settings, k) is None
-        }
+        facts, net, past = self.card.training, self.card.architecture, self.card.provenance
+        kept = {k: getattr(past, k) for k in _KEPT_UNLESS_GIVEN if getattr(settings, k) is None}
         return replace(
             settings,
             preset=facts["preset"] if settings.preset == Settings.preset else settings.preset,
@@ -135,9 +146,12 @@ class EarlierModel:
             ("--text", "text"),
         ):
             yield flag, all(columns[n].kind == kind for n in columns.keys() & roles.named(flag))
+        sign = 1 if target.measured_class else -1
+        if settings.positive is not None and schema.monotone:
+            yield "--positive", class_of(schema, settings.positive, "--positive") == target.positive
         for flag, field, value in (
-            ("--increasing", "direction", 1),
-            ("--decreasing", "direction", -1),
+            ("--increasing", "direction", sign),
+            ("--decreasing", "direction", -sign),
             ("--exposure", "kind", "exposure"),
         ):
             yield (
@@ -145,63 +159,57 @@ class EarlierModel:
                 all(getattr(columns.get(n), field, None) == value for n in roles.named(flag)),
             )
 
-    def with_new_levels(self, batches: list[Batch], target: str) -> tuple[Schema, list[Verdict]]:
-        """They follow the old ones, so that every code keeps its meaning."""
-        schema, verdicts = self.card.schema, []
+    def grown(
+        self, batches: list[Batch], target: str, settings: Settings
+    ) -> tuple[Schema, list[Verdict]]:
+        """Return the schema with the new rows' levels and the parts that their dates add."""
+        schema = self.card.schema
         prepared = list(map(Encoder(schema).prepared, batches))
-        for column in schema.columns:
-            new = _unseen_levels(column, prepared) if column.levels else ()
-            if len(column.levels + new) > MAX_LEVELS:
-                raise InputError(f"Column {quoted(column.name)} would pass {MAX_LEVELS:,} levels.")
-            note = f"{len(column.levels):,} levels, and {len(new):,} new" * bool(column.levels)
-            verdicts.append(Verdict(column.name, replace(column, levels=column.levels + new), note))
+        verdicts = [self._grown(column, prepared) for column in schema.columns]
         columns = tuple(verdict.column for verdict in verdicts if verdict.column)
-        return replace(
-            schema, columns=columns, target=replace(schema.target, name=target)
-        ), verdicts
+        changed = replace(schema.target, name=target)
+        rule, is_turned = self.card.provenance.threshold, False
+        if settings.positive is not None and len(changed.classes) == 2:
+            is_turned = class_of(schema, settings.positive, "--positive") != changed.measured_class
+        if settings.threshold is not None and (
+            rule is None or is_turned or read_threshold(rule) != read_threshold(settings.threshold)
+        ):  # the earlier threshold was for another aim
+            changed = replace(changed, threshold=None)
+        return replace(schema, columns=columns, target=changed), verdicts
 
-    def places_in(self, schema: Schema) -> tuple[NDArray[Any], Flags]:
-        """For each of that schema's codes, its place among this model's, and whether it has one.
+    def _grown(self, column: Column, batches: list[Batch]) -> Verdict:
+        if column.kind == "date":
+            return self._with_new_parts(column, batches)
+        if not column.levels:
+            return Verdict(column.name, column, "")
+        new = _unseen_levels(column, batches)  # they follow the old, whose codes keep their meaning
+        if len(levels := column.levels + new) > MAX_LEVELS:
+            raise InputError(f"Column {quoted(column.name)} would pass {MAX_LEVELS:,} levels.")
+        spellings = tuple(
+            sorted({*column.spellings, *other_spellings(column.name, batches, levels)})
+        )
+        note = f"{len(column.levels):,} levels, and {len(new):,} new"
+        return Verdict(column.name, replace(column, levels=levels, spellings=spellings), note)
 
-        A new level takes the place of its column's unseen one.
-        """
-        old, sizes = self.card.schema, schema.code_counts
-        codes = np.arange(sum(sizes)) - np.repeat(schema.code_starts, sizes)
-        is_known = codes < np.repeat(old.code_counts, sizes)
-        return np.repeat(old.code_starts, sizes) + np.where(is_known, codes, UNSEEN_CODE), is_known
+    def _with_new_parts(self, column: Column, batches: list[Batch]) -> Verdict:
+        encoder, place = KINDS[column.kind](column), self.card.schema.spans[column.name].start
+        instants = [encoder.encode(batch, Repairs(), strict=False)[0] for batch in batches]
+        seconds = np.concatenate(instants) + column.origin
+        seconds = seconds[~np.isnan(seconds)]
+        # A part that never varied in training had the same value at every old time.
+        varying = varying_parts(np.append(seconds, self._an_old_time(column, place)))
+        new = [part for part in varying if part not in column.parts]
+        if len(self.card.schema.features) + len(PARTS) > MAX_FEATURES:
+            new = []
+        parts = tuple(part for part in PARTS if part in (*column.parts, *new))
+        years = years_of(np.append(seconds, column.origin)) + column.years
+        grown = replace(column, parts=parts, years=(min(years), max(years)))
+        return Verdict(column.name, grown, ", ".join(parts))
 
-    def member(self, index: int, schema: Schema) -> dict[str, NDArray[Any]]:
-        """Its tensors, with a value, an offset and `is_new` for each of that schema's codes."""
-        prefix, (places, is_known) = f"members.{index}.", self.places_in(schema)
-        own = {k.removeprefix(prefix): v for k, v in self.tensors.items() if k.startswith(prefix)}
-        own["embedding.category_values"] = own["embedding.category_values"][places] * is_known
-        own["embedding.is_new"] = ~is_known
-        if (rows := own.pop("embedding.category_rows", None)) is not None:
-            own["embedding.category_offsets"] = own["embedding.category_offsets"][rows[places]]
-        return own
-
-    def scaling(self) -> Scaling:
-        knots, values = self.tensors["number_knots"], self.tensors["number_values"]
-        middles = abs(values[:, :-1] - values[:, -1:]).argmin(axis=1)
-        return Scaling(knots, values, middles, np.zeros_like(middles))
-
-    def surprise(self, metrics: Metrics) -> float:
-        """Its loss by these metrics, over that which it had when it was trained."""
-        name = Measures.of(self.card.schema.target).loss
-        return (metrics[name] or 0.0) / (self.card.training["metrics"][name] or 1e-30)
-
-    def warn_of_new_ranges(self, dataset: Dataset) -> None:
-        knots, numbers = self.tensors["number_knots"], dataset.rows.numbers
-        shares = ((numbers < knots[:, 0]) | (numbers > knots[:, -1])).mean(axis=0)
-        for column in dataset.schema.numeric:
-            share = shares[dataset.schema.spans[column.name].start]
-            if share > _MANY_OUTSIDE and column.kind not in ("date", "exposure"):
-                logger.warning(
-                    "Column %s is outside the model's range in %.0f%% of the rows, and an update "
-                    "cannot tell such values apart. If that matters, train a new model.",
-                    quoted(column.name),
-                    100 * share,
-                )
+    def _an_old_time(self, column: Column, place: int) -> float:
+        """Return the first time in training, to a quarter hour, since a knot is in float32."""
+        seconds = float(self.tensors["number_knots"][place, 0]) + column.origin
+        return float(round(seconds / 900) * 900)
 
 
 def _unseen_levels(column: Column, batches: list[Batch]) -> tuple[str, ...]:

@@ -11,6 +11,7 @@ from xf_runtime._base import MIN_TRAINING_ROWS, Doubles, Encoded, InputError, qu
 from xf_runtime._encoding import (
     Encoder,
     as_words,
+    check_direction,
     check_for_loss,
     column_array,
     given_outputs,
@@ -41,7 +42,13 @@ def require_rows(n_rows: int, where: str, which: str = "") -> None:
 
 
 def gather(
-    schema: Schema, training: list[Batch], held: list[Batch], roles: Roles, on_bad_value: str
+    schema: Schema,
+    training: list[Batch],
+    held: list[Batch],
+    roles: Roles,
+    on_bad_value: str,
+    *,
+    is_update: bool,
 ) -> Gathered:
     """Empties the lists as it goes, so that the raw table and its encoding never coexist whole."""
     encoder, size = (
@@ -54,7 +61,11 @@ def gather(
     )
     truth, weights, ends, is_used = np.empty(size), np.empty(size), [0], []
     weight, taught = roles.one("--weight"), roles.named("--teacher-column")
-    times = times_of(name, training) if (name := roles.one("--split-time")) else None
+    times = (
+        times_of(name, training, schema if is_update else None)
+        if (name := roles.one("--split-time"))
+        else None
+    )
     groups = groups_of(name, training) if (name := roles.one("--split-group")) else None
     given: list[Doubles] = []
     texts: dict[str, list[pa.Array]] = {
@@ -92,7 +103,8 @@ def gather(
             logger.warning("%s: %s %s.", where, f"{count:,}", what)
         if len(ends) == 1:
             which = " with a target" + " and a weight above zero" * bool(weight)
-            _require_variety(schema, truth[:end], which)
+            if not is_update:  # whose rows may happen to be all of one class
+                _require_variety(schema, truth[:end], which)
             require_rows(end, where, which)
             kept = np.concatenate(is_used)
             times = None if times is None else times[kept]
@@ -111,6 +123,8 @@ def gather(
         times=times,
         groups=groups,
     )
+    if dataset.teacher_outputs is not None:
+        check_direction(taught[0], schema.target, dataset.truth, dataset.teacher_outputs)
     words = {
         name: pa.concat_arrays([a.cast(pa.large_string()) for a in own])
         for name, own in texts.items()

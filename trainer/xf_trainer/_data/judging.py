@@ -38,6 +38,8 @@ def _verdict(name: str, batches: Sequence[Batch], flags: list[str], strict: bool
         return Verdict(name, None, "pandas' index; reset_index() before saving keeps it")
     forced = next(filter(None, map(_FORCED.get, flags)), None)
     verdict = judge(name, batches, forced, strict=strict)
+    if flags:  # the option says what it is for
+        verdict = replace(verdict, is_id=False, is_counter=False)
     for flag in _DIRECTIONS.keys() & flags:
         return _directed(verdict, batches, flag, strict)
     return verdict
@@ -55,7 +57,7 @@ def _directed(verdict: Verdict, batches: Sequence[Batch], flag: str, strict: boo
                 "as numbers, in their order."
             ) from None
     column = verdict.column and replace(verdict.column, direction=_DIRECTIONS[flag])
-    return replace(verdict, column=column, note=f"{verdict.note}; {flag[2:]}", is_id=False)
+    return replace(verdict, column=column, note=f"{verdict.note}; {flag[2:]}")
 
 
 def check_features(schema: Schema, verdicts: list[Verdict], where: str, settings: Settings) -> None:

@@ -8,6 +8,7 @@ from sklearn.metrics import r2_score
 from sklearn.tree import DecisionTreeRegressor
 
 from xf_runtime._base import Doubles, quoted, worded
+from xf_runtime._format import Schema
 from xf_trainer._data.dataset import Dataset
 from xf_trainer._data.splitter import Split
 from xf_trainer._data.statistics import FEW_CODES, Statistics
@@ -17,6 +18,12 @@ logger = logging.getLogger(__name__)
 _N_SUSPECTS = 5
 _FEWEST_ROWS, _MOST_ROWS = 20, 20_000
 _NEARLY_ALL = {"classes": 0.9, "values": 0.98}  # of the variance; a value's ranks'
+
+
+def _subject(schema: Schema, place: int) -> str:
+    if (made := schema.generated.get(place)) is None:
+        return f"Column {quoted(schema.features[place].column.name)}"
+    return f"{quoted(made.name)}, made of {' and '.join(map(quoted, made.columns))},"
 
 
 def warn_of_leaks(dataset: Dataset, split: Split, information: Doubles, seed: int) -> None:
@@ -32,19 +39,25 @@ def warn_of_leaks(dataset: Dataset, split: Split, information: Doubles, seed: in
         return
     means = Statistics.fit(dataset, training, seed).summaries()[rows]
     codes = np.where(np.array(schema.code_counts) <= FEW_CODES, dataset.rows.codes[rows], means)
-    features, explained = [*dataset.rows.numbers[rows].T, *codes.T], dict[str, float]()
+    features, explained = [*dataset.rows.numbers[rows].T, *codes.T], dict[int, float]()
     for i in np.argsort(-information, kind="stable")[:_N_SUSPECTS]:
         x = np.nan_to_num(rankdata(features[i], nan_policy="omit"))[:, None]
         tree = DecisionTreeRegressor(max_leaf_nodes=64, min_samples_leaf=3, random_state=0)
         predicted = tree.fit(x[: len(training)], known).predict(x[len(training) :])
         if (share := r2_score(unknown, predicted, multioutput="variance_weighted")) >= least:
-            explained.setdefault(schema.features[i].column.name, share)
-    for name, share in explained.items():
+            explained[int(i)] = share
+    blamed = list[set[str]]()
+    for place in sorted(explained, key=lambda i: i in schema.generated):  # columns come first
+        made = schema.generated.get(place)
+        columns = set(made.columns) if made else {schema.features[place].column.name}
+        if any(earlier <= columns for earlier in blamed):
+            continue
+        blamed.append(columns)
         logger.warning(
             worded(
-                "Column %s alone predicts the target almost perfectly (R² %.3f on held-out rows). "
+                "%s alone predicts the target almost perfectly (R² %.3f on held-out rows). "
                 "If it is not known until the outcome is, it is a leak: leave it out with --drop."
             ),
-            quoted(name),
-            share,
+            _subject(schema, place),
+            explained[place],
         )

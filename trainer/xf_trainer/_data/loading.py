@@ -9,6 +9,7 @@ from xf_runtime._base import Place
 from xf_runtime._encoding import (
     Verdict,
     learn_marks,
+    plain_positive,
     without_sentinels,
 )
 from xf_runtime._format import Label, Schema
@@ -21,11 +22,14 @@ from xf_runtime._tables import (
     read_files,
     spelled_out,
 )
+from xf_trainer._data.counters import settle_counters
+from xf_trainer._data.crossing import grow_crosses
 from xf_trainer._data.dataset import Dataset
 from xf_trainer._data.earlier import EarlierModel
 from xf_trainer._data.gathering import gather, require_rows
-from xf_trainer._data.goals import weigh_classes, with_goals
+from xf_trainer._data.goals import class_totals, weigh_classes, with_goals
 from xf_trainer._data.judging import check_features, judge_columns
+from xf_trainer._data.rare_levels import pool_rare_levels
 from xf_trainer._data.roles import Roles
 from xf_trainer._data.target import describe_target
 from xf_trainer._data.text_features import project_texts
@@ -45,6 +49,7 @@ class Loaded:
     settings: Settings
     """As they were given or, in an update, with what the earlier model settles."""
     earlier: EarlierModel | None = None
+    class_totals: Sequence[float] = ()
 
 
 def file_reader(inputs: Sequence[Place], options: ReadOptions) -> Reader:
@@ -67,31 +72,63 @@ def load(
     target: str,
     settings: Settings,
     classes: tuple[Label, ...] = (),
+    *,
+    keeps_counters: bool = False,
 ) -> Loaded:
-    """`classes`, if the caller has them already, keep their types and their order."""
+    """Read, judge and encode the rows.
+
+    Args:
+        classes: if the caller has them already, they keep their types and their order.
+        keeps_counters: whether a running number that helps to predict is kept without asking.
+    """
     earlier = None if settings.init_model is None else EarlierModel.read(settings.init_model)
-    settings = earlier.split_alike(settings) if earlier else settings
     roles = Roles.asked(target, settings)
-    wanted = roles.named(*roles.columns) + (earlier.card.schema.names if earlier else [])
-    batches = list(_in_long_batches(training(Request(wanted, with_others=not earlier))))
+    request = Request(roles.named(*roles.columns), with_others=True)
+    batches = list(_in_long_batches(training(earlier.request(request) if earlier else request)))
     header, where = batches[0].table.column_names, batches[0].source.name
-    roles = roles.found_in(header, where)
+    settings = earlier.with_roles(settings, header, where) if earlier else settings
+    roles = Roles.asked(target, settings).found_in(header, where)
     require_rows(sum(len(batch.table) for batch in batches), where)
     batches = [batch for batch in batches if len(batch.table)]
     if earlier:
         settings = earlier.continued(settings, roles)
-        schema, verdicts = earlier.with_new_levels(batches, roles.target)
+        schema, verdicts = earlier.grown(batches, roles.target, settings)
     else:
         schema, verdicts = _new_schema(batches, roles, settings, classes)
     check_features(schema, verdicts, where, settings)
-    schema = replace(schema, target=with_goals(schema.target, settings))
+    schema = replace(schema, target=with_goals(schema, settings))
+    schema = schema if earlier else _toward_the_positive_class(schema)
 
     held = list(validation(Request([*schema.names, *roles.not_features]))) if validation else []
-    gathered = gather(schema, batches, held, roles, settings.on_bad_value)
-    dataset = weigh_classes(gathered.dataset, settings.class_weight)
-    return Loaded(
-        project_texts(dataset, gathered.texts, settings.seed), verdicts, settings, earlier
+    gathered = gather(schema, batches, held, roles, settings.on_bad_value, is_update=bool(earlier))
+    dataset, verdicts = pool_rare_levels(
+        gathered.dataset, verdicts, earlier.card.schema if earlier else None
     )
+    check_features(dataset.schema, verdicts, where, settings)
+    totals = class_totals(dataset, earlier.card.provenance.class_totals if earlier else ())
+    dataset = weigh_classes(dataset, settings.class_weight, totals)
+    if earlier:
+        dataset = grow_crosses(_never_negative_if_still_so(dataset))
+    else:
+        dataset = project_texts(dataset, gathered.texts, settings.seed)
+        dataset, verdicts = settle_counters(
+            dataset, verdicts, settings.seed, may_keep=keeps_counters
+        )
+    return Loaded(dataset, verdicts, settings, earlier, totals.tolist())
+
+
+def _toward_the_positive_class(schema: Schema) -> Schema:
+    """A column's direction is that of the second class, which need not be the positive one."""
+    sign = 1 if schema.target.measured_class else -1
+    columns = (replace(column, direction=sign * column.direction) for column in schema.columns)
+    return replace(schema, columns=tuple(columns))
+
+
+def _never_negative_if_still_so(dataset: Dataset) -> Dataset:
+    target = dataset.schema.target
+    if target.is_never_negative and dataset.truth[dataset.own_rows].min() < 0:
+        target = replace(target, is_never_negative=False)
+    return replace(dataset, schema=replace(dataset.schema, target=target))
 
 
 def _new_schema(
@@ -109,7 +146,9 @@ def _new_schema(
     target = describe_target(roles.target, batches, settings, roles.one("--weight"))
     target = replace(target, missing=sentinels[roles.target])
     if len(classes) == len(target.classes):
-        target = replace(target, classes=classes)
+        target = replace(
+            target, classes=classes, positive=plain_positive(classes) if len(classes) == 2 else 1
+        )
     names = [name for name in header if name not in roles.not_features]
     verdicts = judge_columns(names, batches, roles, strict=settings.on_bad_value == "error")
     columns = tuple(replace(v.column, missing=sentinels[v.name]) for v in verdicts if v.column)

@@ -9,6 +9,8 @@ from xf_runtime._base import Doubles, InputError, Integers, quoted
 from xf_runtime._encoding import (
     KINDS,
     Repairs,
+    Verdict,
+    as_text,
     blank_missing,
     canonical,
     column_array,
@@ -16,11 +18,19 @@ from xf_runtime._encoding import (
     judge,
     shown_mark,
 )
+from xf_runtime._format import Schema
 from xf_runtime._tables import Batch
 
 
-def times_of(name: str, batches: Sequence[Batch]) -> Doubles:
-    verdict = judge(name, batches, None, strict=True)
+def times_of(name: str, batches: Sequence[Batch], stored: Schema | None) -> Doubles | None:
+    """Return each row's time. In an update, whose schema is `stored`, one time gives None."""
+    known = [c for c in stored.numeric if c.name == name] if stored else []
+    verdict = Verdict(name, known[0], "") if known else judge(name, batches, None, strict=True)
+    if (
+        stored
+        and len(pa.concat_arrays([as_text(column_array(b, name)) for b in batches]).unique()) == 1
+    ):
+        return None
     if (column := verdict.column) is None or column.levels:
         raise InputError(
             f"--split-time takes dates or numbers that vary, and column {quoted(name)} is "

@@ -1,4 +1,4 @@
-"""Every split of a dataset's rows: at random, or by time, or with groups kept whole."""
+"""Every split of a dataset's rows: at random, or by time, with groups kept whole, or both."""
 
 import math
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from itertools import cycle, islice, repeat
 import numpy as np
 from sklearn.model_selection import StratifiedKFold
 
-from xf_runtime._base import Doubles, InputError, Integers
+from xf_runtime._base import Doubles, Flags, InputError, Integers
 from xf_trainer._data.dataset import Dataset
 
 Split = tuple[Integers, Integers]
@@ -44,11 +44,35 @@ class Splitter:
             if not len(n_later):
                 raise InputError("--split-time needs rows from two times at least.")
             is_held = times >= starts[1 + abs(np.log(n_later * n_folds / len(rows))).argmin()]
+            if self.dataset.groups is not None:
+                return repeat(self._late_and_apart(is_held, self.dataset.groups))
             return repeat((rows[~is_held], rows[is_held]))
         is_alone = np.bincount(strata(rows))[strata(rows)] == 1  # and so must be taught
         may_be_set_aside = (~is_alone).sum() >= n_folds and self.dataset.groups is None
         shared = rows[~is_alone] if may_be_set_aside else rows
         return cycle((np.setdiff1d(rows, own), own) for _, own in self._folds(shared, n_folds))
+
+    def _late_and_apart(self, is_late: Flags, groups: Integers) -> Split:
+        """Hold out the late rows of some groups, and train on the early rows of the others.
+
+        The groups that are newest go first, until they have half of the late rows.
+        """
+        _, places, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+        n_late, draws = (
+            np.bincount(places, is_late),
+            np.random.default_rng(self.seed).random(len(sizes)),
+        )
+        order = np.lexsort([draws, -(n_late / sizes).round(1)])
+        order = order[n_late[order] > 0]
+        is_apart = n_late == sizes
+        is_apart[order[: n_late[order].cumsum().searchsorted(n_late.sum() / 2) + 1]] = True
+        training = np.flatnonzero(~is_late & ~is_apart[places])
+        if not len(training):
+            raise InputError(
+                "--split-time and --split-group leave no rows to train on: every group that has "
+                "early rows is needed among the late ones. Use one of the two, or --valid."
+            )
+        return training, np.flatnonzero(is_late & is_apart[places])
 
     def folds(self, rows: Integers, n_folds: int) -> list[Split]:
         """For each fold of the sorted `rows`, the others and its own. Groups may be too few."""
@@ -79,12 +103,21 @@ class Splitter:
     def fold_numbers(self, rows: Integers, n_folds: int) -> Integers:
         """Drawn with no regard to the labels, so that a row's fold says nothing of its own."""
         if self.dataset.times is not None:
-            times = self.dataset.times[rows]
-            return np.asarray(np.sort(times).searchsorted(times) * n_folds // len(rows))
+            ranks = np.sort(times := self.dataset.times[rows]).searchsorted(times)
+            if self.dataset.groups is None:
+                return np.asarray(ranks * n_folds // len(rows))
+            # Each period has a fold for either half of the groups.
+            halves = self._dealt(self.dataset.groups[rows], 0 * rows, 2)
+            return np.asarray(2 * (ranks * (n_folds // 2) // len(rows)) + halves)
         if self.dataset.groups is not None:
             return self._dealt(self.dataset.groups[rows], 0 * rows, n_folds)
         return np.random.default_rng(self.seed).permutation(len(rows)) % n_folds
 
     def sources(self, n_folds: int) -> Doubles:
         """[n_folds, n_folds]: for each of those folds, 1 for each that it may learn from."""
-        return 1 - np.eye(n_folds) if self.dataset.times is None else np.tri(n_folds, k=-1)
+        if self.dataset.times is None:
+            return 1 - np.eye(n_folds)
+        if self.dataset.groups is None:
+            return np.tri(n_folds, k=-1)
+        periods, halves = np.divmod(np.arange(n_folds), 2)
+        return np.asarray((periods[:, None] > periods) & (halves[:, None] != halves), np.float64)

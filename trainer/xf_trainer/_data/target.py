@@ -1,7 +1,7 @@
 """The task and the class labels, from the target's column."""
 
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -19,9 +19,11 @@ from xf_runtime._encoding import (
     column_array,
     finite_numbers,
     flags,
+    given_weights,
     holds_numbers,
     is_text,
     matches,
+    plain_positive,
     shown_mark,
 )
 from xf_runtime._format import Label, Target
@@ -54,8 +56,21 @@ def describe_target(
             values = values[_counted(weight, batches)]
         values = values[~np.isnan(values)]
         if task == "regression" or not _look_like_classes(values):
-            return replace(_regression(name, values, settings), unit=unit, as_fraction=as_fraction)
-    classes = _classes(name, batches, is_numeric)
+            return replace(
+                _regression(name, values, settings),
+                unit=unit,
+                as_fraction=as_fraction,
+                decimal_comma=spelling.decimal_comma,
+                grouped=NumberEncoder(spelling).is_grouped(batches),
+            )
+        if _thin_out_as_counts(values) and not settings.is_for_classes:
+            raise InputError(
+                f"The target {quoted(name)} holds whole numbers from {values.min():g} to "
+                f"{values.max():g} that thin out as counts do. If it counts something, pass "
+                "--task regression (or --loss poisson). If they are classes, pass "
+                "--task multiclass."
+            )
+    classes = _classes(name, batches, is_numeric, folds_case=task != "multiclass")
     if len(classes) < 2:
         held = f"only one class, {quoted(classes[0])}" if classes else "no values"
         raise InputError(f"The target {quoted(name)} has {held}. There is nothing to learn.")
@@ -70,7 +85,9 @@ def describe_target(
             f"--task binary needs two classes, but {quoted(name)} has {len(classes)}: "
             f"{', '.join(map(quoted, classes[:10]))}."
         )
-    return Target(name, "binary" if len(classes) == 2 else "multiclass", classes)
+    if len(classes) > 2:
+        return Target(name, "multiclass", classes)
+    return Target(name, "binary", classes, positive=plain_positive(classes))
 
 
 def _refuse_totals(name: str, batches: Sequence[Batch], values: Doubles) -> None:
@@ -88,7 +105,12 @@ def _refuse_totals(name: str, batches: Sequence[Batch], values: Doubles) -> None
 
 
 def _counted(weight: str, batches: Sequence[Batch]) -> Flags:
-    counted: Flags = np.concatenate([finite_numbers(b, weight) for b in batches]) != 0
+    counted: Flags = (
+        np.concatenate(
+            [given_weights(b, weight, np.zeros(len(b.table), np.bool_)) for b in batches]
+        )
+        != 0
+    )
     if not counted.any():
         raise InputError(f"The weight {quoted(weight)} is zero in every row.")
     return counted
@@ -104,6 +126,18 @@ def _look_like_classes(values: Doubles) -> bool:
     in_a_row = levels[-1] - levels[0] + 1 == len(levels)
     is_even = counts.max() <= 5 * counts.min()
     return len(levels) <= 10 or bool(len(levels) <= 30 and in_a_row and is_even)
+
+
+def _thin_out_as_counts(values: Doubles) -> bool:
+    """From 0 or 1 up, the rows fall away after the commonest value, to a small part of its own."""
+    levels, counts = np.unique(values, return_counts=True)
+    if len(levels) < 3 or levels[0] not in (0, 1) or levels[-1] > 3 * len(levels):
+        return False
+    tail = counts[counts.argmax() :]
+    never_rises = (np.diff(tail) <= 2 * np.sqrt(tail[:-1] + tail[1:])).all()  # but by chance
+    # A few counts would go on past a last value that is still common. A few classes end there.
+    peters_out = len(levels) >= 5 or tail[-1] <= max(0.03 * len(values), 5)
+    return bool(len(tail) > 2 and never_rises and peters_out and 8 * tail[-1] <= tail[0])
 
 
 def _regression(name: str, values: Doubles, settings: Settings) -> Target:
@@ -124,19 +158,29 @@ def _regression(name: str, values: Doubles, settings: Settings) -> Target:
         "gamma": 2.0,
         "tweedie": settings.tweedie_power or _TWEEDIE_POWER,
     }
+    # With an origin, the values are too far from zero for a prediction to reach it.
+    origin = mean if abs(mean) > _LARGE_OFFSET * scale and loss not in LOG_LOSSES else 0.0
+    is_never_negative = values.min() >= 0
     return Target(
         name,
         "regression",
-        origin=mean if abs(mean) > _LARGE_OFFSET * scale and loss not in LOG_LOSSES else 0.0,
+        origin=origin,
         scale=scale,
         loss=loss,
         loss_parameter=parameters.get(loss, 0.0),
         quantiles=settings.quantiles,
+        is_never_negative=bool(settings.quantiles and is_never_negative and not origin),
     )
 
 
-def _classes(name: str, batches: Sequence[Batch], is_numeric: bool) -> tuple[Label, ...]:
-    """Each class as it is most often written. Among words, "None" or "NA" is a class like any."""
+def _classes(
+    name: str, batches: Sequence[Batch], is_numeric: bool, *, folds_case: bool
+) -> tuple[Label, ...]:
+    """Each class as it is most often written. Among words, "None" or "NA" is a class like any.
+
+    Args:
+        folds_case: whether Yes, yes, No and NO are two classes. More than two are left as they are.
+    """
     spellings: dict[str, Counter[str]] = {}
     for batch in batches:
         counted = column_array(batch, name).value_counts()
@@ -153,6 +197,10 @@ def _classes(name: str, batches: Sequence[Batch], is_numeric: bool) -> tuple[Lab
                 f"The target {quoted(name)} has more than {MAX_CLASSES:,} classes, which is the "
                 "limit. Group the rare ones or, for a quantity, pass --task regression."
             )
+    folded = defaultdict[str, Counter[str]](Counter)
+    for level, written in spellings.items():
+        folded[level.casefold()] += written
+    spellings = folded if folds_case and len(folded) == 2 else spellings
     labels = sorted(counts.most_common(1)[0][0] for counts in spellings.values())
     _warn_of_suspects(name, labels)
     return _typed(labels)

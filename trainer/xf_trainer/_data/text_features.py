@@ -15,12 +15,14 @@ from sklearn.linear_model import Ridge
 from sklearn.utils.extmath import randomized_svd
 
 from xf_runtime._base import Doubles, Encoded, Flags, Floats
-from xf_runtime._encoding import LENGTH, TERM_BITS, Projection, flags, terms_of
+from xf_runtime._encoding import LENGTH, TERM_BITS, Projection, flags, is_mostly_unknown, terms_of
 from xf_trainer._data.dataset import Dataset
+from xf_trainer._data.rare_levels import FEWEST_ROWS
 from xf_trainer._data.splitter import Splitter
 
 _MOST_TERMS = 100_000
 _MOST_ENTRIES = 15_000_000  # terms of all the rows that are learned from
+_MOST_JUDGED = 5_000
 _N_TOPICS = 4
 _N_FOLDS = 5
 _PENALTY = 2.0
@@ -32,7 +34,7 @@ def project_texts(dataset: Dataset, texts: dict[str, pa.Array], seed: int) -> Da
     for name, words in texts.items():
         if (fitted := _fit(dataset, words, seed)) is None:
             continue
-        (projection, features), schema = fitted, dataset.schema
+        (projection, features, unseen), schema = fitted, dataset.schema
         parts = (LENGTH, *(str(i + 1) for i in range(len(features))))
         columns = tuple(
             replace(c, parts=parts, projection=projection.packed()) if c.name == name else c
@@ -41,12 +43,20 @@ def project_texts(dataset: Dataset, texts: dict[str, pa.Array], seed: int) -> Da
         before, after = np.hsplit(dataset.rows.numbers, [schema.spans[name].stop])
         features[:, np.isnan(before[:, -1])] = np.nan
         rows = Encoded(np.hstack([before, features.T, after], dtype=np.float32), dataset.rows.codes)
-        dataset = replace(dataset, schema=replace(schema, columns=columns), rows=rows)
+        dataset = replace(
+            dataset,
+            schema=replace(schema, columns=columns),
+            rows=rows,
+            unseen_texts={**dataset.unseen_texts, name: unseen},
+        )
     return dataset
 
 
-def _fit(dataset: Dataset, words: pa.Array, seed: int) -> tuple[Projection, Doubles] | None:
-    """With every row's features, [n_parts, rows]. None if no term is in two rows."""
+def _fit(dataset: Dataset, words: pa.Array, seed: int) -> tuple[Projection, Doubles, float] | None:
+    """Return it with every row's features, [n_parts, rows], and the usual share of unseen texts.
+
+    There is none if every term is rare.
+    """
     own, splitter = dataset.own_rows, Splitter(dataset, seed)
     rows = np.random.default_rng(seed).permutation(own[flags(words.is_valid())[own]])
     rows = np.sort(rows[np.cumsum(pc.binary_length(words.take(rows))) <= _MOST_ENTRIES])
@@ -60,11 +70,16 @@ def _fit(dataset: Dataset, words: pa.Array, seed: int) -> tuple[Projection, Doub
 
     topics = randomized_svd(x, min(_N_TOPICS, *x.shape), n_iter=2, random_state=seed)[2]
     both = np.vstack([line(folds >= 0), topics], dtype=np.float16)
-    features = (projection := replace(vocabulary, weights=both)).apply(words)
+    features = (projection := replace(vocabulary, weights=both)).apply(words)[0]
     for fold, sources in enumerate(splitter.sources(_N_FOLDS)):
         held = x[folds == fold] @ line(sources[folds] > 0).T.astype(np.float32)
         features[: y.shape[1], rows[folds == fold]] = held.T
-    return projection, features
+    is_common, n_unseen = np.zeros(2**TERM_BITS, np.bool_), 0  # without any one of its rows
+    is_common[vocabulary.hashes[x.getnnz(axis=0) > FEWEST_ROWS]] = True
+    for terms in terms_of(sample[:_MOST_JUDGED]):
+        n_unseen += is_mostly_unknown(terms, terms.rows[is_common[terms.hashes]]).sum()
+    filled_share = flags(words.is_valid()).mean()
+    return projection, features, float(filled_share * n_unseen / len(sample[:_MOST_JUDGED]))
 
 
 def _line(x: Any, y: Doubles, weights: Floats) -> NDArray[np.float16]:
@@ -87,7 +102,7 @@ def _vocabulary(words: pa.Array) -> Projection | None:
     counts = np.zeros(2**TERM_BITS, np.int32)
     for terms in terms_of(words):
         np.add.at(counts, terms.hashes, np.int32(1))
-    hashes = np.flatnonzero(counts > 1)
+    hashes = np.flatnonzero(counts >= FEWEST_ROWS)
     hashes = np.sort(hashes[np.argsort(-counts[hashes], kind="stable")[:_MOST_TERMS]])
     rarities = (1 + np.log(len(words) / counts[hashes])).astype(np.float16)
     return Projection(hashes, rarities, rarities[None][:0]) if len(hashes) else None

@@ -2,12 +2,13 @@
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
 class Deadline:
     end: float = math.inf
+    started: float = field(default_factory=time.monotonic, compare=False)
 
     @classmethod
     def after(cls, seconds: float | None) -> "Deadline":

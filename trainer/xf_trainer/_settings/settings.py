@@ -54,7 +54,7 @@ class Recipe:
     d_model: int = _setting(32, (int, 8, 1024))
     n_heads: int = _setting(2, (int, 1, 128))
     n_leading: int = _setting(4, (int, 0, 10**9))
-    n_layers: int = _setting(2, (int, 1, 12))
+    n_layers: int = _setting(1, (int, 1, 12))
     head: str = _setting("pooled", ("pooled", "paper"))
     d_hidden: int = _setting(128, (int, 8, 4096))
     n_blocks: int = _setting(1, (int, 0, 12))
@@ -72,7 +72,7 @@ class Recipe:
     adaptive: bool = _setting(True, (False, True))
     epochs: float = _setting(50, (float, 0.001, 1e5))
     batch_size: int = _setting(256, (int, 2, 2**20))
-    learning_rate: float = _setting(3e-3, (float, 1e-8, 10))
+    learning_rate: float = _setting(4e-3, (float, 1e-8, 10))
     muon_rate: float = _setting(0.012, (float, 0, 10))
     weight_decay: float = _setting(0.1, (float, 0, 10))
     beta2: float = _setting(0.95, (float, 0.5, 0.99999))
@@ -80,7 +80,7 @@ class Recipe:
     warmup: float = _setting(0.05, (float, 0, 0.9))
     patience: float = _setting(0.4, (float, 0.01, 1))
     averaging: float = _setting(0.99, (float, 0, 0.9999))
-    members: int = _setting(1, (int, 1, 16))
+    members: int = _setting(1, (int, 1, 320))
     folds: int = _setting(1, (int, 1, 20))
     refit: bool = _setting(True, (False, True))
 
@@ -131,6 +131,8 @@ class Settings:
     class_weight: Any = None
     """These three as `goals` reads them."""
     metric: str | None = _setting(None, METRICS)
+    positive: Any = None
+    """The label of the class that a threshold, a constraint, reasons and metrics are about."""
     split_time: str | None = None
     split_group: str | None = None
     init_model: Any = None
@@ -182,7 +184,7 @@ class Settings:
 
     def _conflicts(self) -> Iterator[tuple[object, str]]:
         is_taught, is_update = self.teacher is not None, self.init_model is not None
-        for_classes = self.threshold is not None or self.class_weight is not None
+        for_classes = self.is_for_classes
         yield (
             is_taught and (self.teacher_column or self.tune),
             "--teacher cannot be combined with --teacher-column or --tune.",
@@ -190,11 +192,11 @@ class Settings:
         yield (
             self.is_for_values and (for_classes or self.task in ("binary", "multiclass")),
             "--loss, --exposure and --quantiles are for a regression, so they cannot go with "
-            "classes, --threshold or --class-weight.",
+            "classes, --threshold, --class-weight or --positive.",
         )
         yield (
             for_classes and self.task == "regression",
-            "--threshold and --class-weight are for classes, not for a regression.",
+            "--threshold, --class-weight and --positive are for classes, not for a regression.",
         )
         yield (
             self.quantiles and (self.loss or self.exposure),
@@ -205,7 +207,7 @@ class Settings:
             "--quantiles cannot be learned from a teacher, which gives one value for each row.",
         )
         yield (
-            self.quantiles and self.recipe.get("refit"),
+            self.quantiles and self.recipe.get("refit") and not self.split_time,
             "--quantiles are calibrated on rows that were not learned from, so refit cannot be on.",
         )
         yield (
@@ -214,11 +216,6 @@ class Settings:
         )
         for name, loss in (("huber_delta", "huber"), ("tweedie_power", "tweedie")):
             yield getattr(self, name) and self.loss != loss, f"{name} is for --loss {loss}."
-        yield (
-            self.split_time and self.split_group,
-            "--split-time and --split-group cannot both hold: a group's rows may be early and "
-            "late. Choose one, or pass your own split as --valid.",
-        )
         head = self.recipe.get("head", "paper" if self.preset == "paper" else "pooled")
         yield (
             (self.increasing or self.decreasing) and head == "paper",
@@ -238,6 +235,13 @@ class Settings:
     def is_for_values(self) -> bool:
         """Whether only a regression could be meant."""
         return bool(self.loss or self.exposure or self.quantiles)
+
+    @property
+    def is_for_classes(self) -> bool:
+        """Whether only classes could be meant."""
+        return any(
+            given is not None for given in (self.threshold, self.class_weight, self.positive)
+        )
 
     @property
     def has_student(self) -> bool:
@@ -266,11 +270,18 @@ class Settings:
         return cls(**given, recipe=recipe)
 
 
+class _Unmerged(Settings):
+    """A file's settings, which may need the command's options to make sense together."""
+
+    def _conflicts(self) -> Iterator[tuple[object, str]]:
+        yield from ()
+
+
 def read_config(path: Path) -> dict[str, Any]:
-    """The settings in a TOML file, checked."""
+    """Return the settings in a TOML file, each checked by itself."""
     try:
         values = tomllib.loads(read_bytes(path).decode("utf-8-sig"))
-        Settings.of(values)
+        _Unmerged.of(values)
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from error
     except InputError as error:
