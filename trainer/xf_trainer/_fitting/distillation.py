@@ -5,19 +5,18 @@ import math
 from dataclasses import replace
 
 import numpy as np
-import torch
 
 from xf_runtime._base import Encoded, Integers
 from xf_trainer._data import Split
 from xf_trainer._fitting.ensemble import Ensemble, Member
 from xf_trainer._fitting.loop import Run, Stage, fit
-from xf_trainer._fitting.members import REFIT_LENGTH, refit_recipe
+from xf_trainer._fitting.members import REFIT_LENGTH, refit_length, refit_recipe, rerun_recipe
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._fitting.teacher import Teach
 from xf_trainer._fitting.threads import threads_for, torch_threads
 from xf_trainer._fitting.validation import Validation
 from xf_trainer._fitting.watcher import watching
-from xf_trainer._model import Examples, ExcelFormer, Inputs, predict
+from xf_trainer._model import Examples, ExcelFormer, predict
 from xf_trainer._settings import Recipe
 
 _ROWS_PER_BLOCK = 2**13
@@ -43,34 +42,50 @@ def distill(
     training, validation = split
     network, examples = problem.start(recipe, training, stage.seed)
     labelled, chosen = _labelled(problem, teach, network, training, stage)
-    judge = Validation.of(problem, validation, examples)
-    held = judge.examples
-    recipe = replace(recipe, epochs=max(recipe.epochs * len(training) / len(chosen), 0.001))
+    held, n_passes = examples[problem.tensor(validation)], recipe.epochs * len(training)
+    recipe = replace(recipe, epochs=max(n_passes / len(chosen), 0.001))
     n_threads = threads_for(recipe, len(problem.order), stage.threads)
-    shares = {stage.name: 1.0} | ({f"{stage.name}-refit": REFIT_LENGTH} if recipe.refit else {})
+    shares = {stage.name: 1.0} | (
+        {f"{stage.name}-refit": refit_length(problem)} if recipe.refit else {}
+    )
     with watching("Distilling", shares) as watch, torch_threads(n_threads):
         stage = replace(stage, watch=watch)
         first = stage.part(stage.name, 1 / sum(shares.values()))
+        judge = Validation.of(problem, split, network, examples)
         (history,) = fit(Run(problem, network, (labelled, chosen), judge, recipe, first))
         held_out_network, logits = network, predict(network, held.inputs)
         if recipe.refit:
             held_out_network, refit = copy.deepcopy(network), stage.part(f"{stage.name}-refit", 1)
+            everything = problem.dataset.own_rows
+            if starts_again := problem.dataset.times is not None:
+                network, examples = problem.start(recipe, everything, stage.seed)
             if teach_all:
-                everything = np.arange(len(examples))
                 labelled, rows = _labelled(problem, teach_all, network, everything, refit)
-            else:  # the rows that the teacher has not seen come with their own labels
-                own = replace(held, targets=problem.objective.mixable(held.targets))
-                n_passes = REFIT_LENGTH * history.best_epoch
-                n_copies = min(len(chosen) / len(training), _MOST_PASSES / n_passes)
-                extra = np.resize(np.arange(len(held)), math.ceil(n_copies * len(held)))
-                rows = np.concatenate([chosen, len(labelled) + extra])
-                labelled = _joined([labelled, own])
-            last = refit_recipe(recipe, history, len(chosen) / len(rows))
+            else:
+                n_copies = min(
+                    len(chosen) / len(training), _MOST_PASSES / (REFIT_LENGTH * history.best_epoch)
+                )
+                labelled, rows = _with_own_labels(problem, (labelled, chosen), held, n_copies)
+            last = (
+                rerun_recipe(recipe, history)
+                if starts_again
+                else refit_recipe(recipe, history, len(chosen) / len(rows))
+            )
             fit(Run(problem, network, (labelled, rows), None, last, refit))
     sample_logits = predict(network, problem.sample(examples))
     return Ensemble.of(
         problem, [Member(network, history, split, held_out_network, logits, sample_logits)]
     )
+
+
+def _with_own_labels(
+    problem: Problem, taught: tuple[Examples, Integers], held: Examples, n_copies: float
+) -> tuple[Examples, Integers]:
+    """Add the rows that the teacher has not seen, with their own labels, so many times each."""
+    labelled, chosen = taught
+    held = replace(held, targets=problem.objective.mixable(held.targets))
+    added = np.resize(np.arange(len(held)), math.ceil(n_copies * len(held)))
+    return Examples.joined(labelled, held), np.concatenate([chosen, len(labelled) + added])
 
 
 def _labelled(
@@ -98,7 +113,7 @@ def _labelled(
         blocks.append(
             Examples(problem.inputs(network, rows), targets, problem.tensor(dataset.weights[own]))
         )
-    labelled, n_real = _joined(blocks), sum(map(len, blocks[: len(real)]))
+    labelled, n_real = Examples.joined(*blocks), sum(map(len, blocks[: len(real)]))
     # Real rows are where the student will be judged, so they come round more often.
     n_repeats = max(n_mixed // (4 * len(training)), 1)
     return labelled, np.concatenate(
@@ -113,9 +128,3 @@ def _swap(rows: Encoded, partners: Encoded, random: np.random.Generator) -> Enco
         for own, other in ((rows.numbers, partners.numbers), (rows.codes, partners.codes))
     )
     return Encoded(numbers, codes)
-
-
-def _joined(blocks: list[Examples]) -> Examples:
-    inputs = Inputs(*map(torch.cat, zip(*(b.inputs.tensors() for b in blocks), strict=True)))
-    targets = torch.cat([block.targets for block in blocks])
-    return Examples(inputs, targets, torch.cat([block.weights for block in blocks]))

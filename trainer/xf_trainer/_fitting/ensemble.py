@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from xf_trainer._data import Dataset, Split
 from xf_trainer._fitting.loop import History
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._model import ExcelFormer, predict
+from xf_trainer._objectives import effective_count
 
 logger = logging.getLogger(__name__)
 
@@ -48,51 +50,73 @@ class Ensemble:
     """For each held-out row, the mean over the members that did not train on it."""
     temperature: float
     bias: Tensor  # [n_logits]
+    held_out_bias: Tensor
+    """The one that goes with the members as they were before any refit."""
 
     @classmethod
     def of(
         cls, problem: Problem, members: list[Member], among: Integers | None = None
     ) -> "Ensemble":
         """Calibrated on the members' validation rows, or only on those `among` some others."""
-        rows, places, counts = np.unique(
-            np.concatenate([member.split[1] for member in members]),
-            return_inverse=True,
-            return_counts=True,
-        )
+        every_row = np.concatenate([member.split[1] for member in members])
+        rows, places, counts = np.unique(every_row, return_inverse=True, return_counts=True)
         every = torch.cat([member.logits.cpu() for member in members])
         sums = torch.zeros(len(rows), every.shape[1]).index_add_(0, torch.from_numpy(places), every)
         logits = sums / torch.from_numpy(counts)[:, None]
         if among is not None:
             is_among = np.isin(rows, among)
             rows, logits = rows[is_among], logits[torch.from_numpy(is_among)]
-        index = problem.tensor(rows)
-        weights = torch.from_numpy(problem.dataset.weights[rows])
-        _, temperature = problem.objective.calibrate(logits, problem.targets()[index], weights)
+        is_known = np.isin(
+            rows, every_row[np.concatenate([problem.could_know(m.split) for m in members])]
+        )
+        is_known |= ~is_known.any()
+        _, temperature = problem.objective.calibrate(
+            logits[torch.from_numpy(is_known)],
+            problem.targets()[problem.tensor(rows[is_known])],
+            torch.from_numpy(problem.dataset.weights[rows[is_known]]),
+        )
+        temperature **= problem.new_share
         bias = torch.tensor(problem.objective.prior) * (1 - 1 / temperature)
-        return cls(problem, members, rows, logits / temperature + bias, temperature, bias)
+        return cls(problem, members, rows, logits / temperature + bias, temperature, bias, bias)
 
     def unbiased(self, rows: Integers) -> "Ensemble":
         """With the bias that suits its training `rows`, or for quantiles the held-out ones."""
-        problem, kind = self.problem, self.problem.objective.bias_rows
-        if kind == "held out":
-            shift = self.held_out_shift()
-            levels = problem.objective.target.quantiles
-            if len(self.held_out) * min(levels[0], 1 - levels[-1]) < _FEWEST_ROWS_IN_A_TAIL:
-                logger.warning(
-                    "%s held-out rows are too few to calibrate these quantiles: do not rely on the "
-                    "outermost ones.",
-                    f"{len(self.held_out):,}",
-                )
+        if self.problem.objective.bias_rows == "held out":
+            shift = held_out_shift = self._conformal_shift()
         else:
-            most = _MOST_ROWS_FOR_A_BIAS if kind == "a sample" else math.inf
-            rows, weights = _sample_of_each_class(problem.dataset, rows, most)
-            logits, targets = (
-                self.logits(problem.dataset.rows[rows]),
-                problem.targets()[problem.tensor(rows)],
+            shift = held_out_shift = self._shift(rows)
+            if self.is_refitted:
+                learned = np.unique(np.concatenate([member.split[0] for member in self.members]))
+                held_out_shift = self.before_refit()._shift(learned)
+        shift, held_out_shift = (self.problem.new_share * s for s in (shift, held_out_shift))
+        return replace(
+            self,
+            bias=self.bias + shift,
+            held_out_bias=self.held_out_bias + held_out_shift,
+            held_out_logits=self.held_out_logits + held_out_shift,
+        )
+
+    def _shift(self, rows: Integers) -> Tensor:
+        problem = self.problem
+        most = _MOST_ROWS_FOR_A_BIAS if problem.objective.bias_rows == "a sample" else math.inf
+        rows, weights = _sample_of_each_class(problem.dataset, rows, most)
+        logits, targets = (
+            self.logits(problem.dataset.rows[rows]),
+            problem.targets()[problem.tensor(rows)],
+        )
+        return problem.objective.shift(logits, targets, torch.from_numpy(weights))
+
+    def _conformal_shift(self) -> Tensor:
+        problem, rows = self.problem, self.held_out
+        targets, weights = problem.targets()[problem.tensor(rows)], problem.dataset.weights[rows]
+        levels, n_rows = problem.objective.target.quantiles, effective_count(weights)
+        if n_rows / problem.new_share * min(levels[0], 1 - levels[-1]) < _FEWEST_ROWS_IN_A_TAIL:
+            logger.warning(
+                "The held-out rows, which count as %s, are too few to calibrate these quantiles "
+                "closely. The outermost ones lie further out to make up for that.",
+                f"{n_rows:,.0f}",
             )
-            shift = problem.objective.shift(logits, targets, torch.from_numpy(weights))
-        held_out_logits = self.held_out_logits + (0 if self.is_refitted else shift)
-        return replace(self, bias=self.bias + shift, held_out_logits=held_out_logits)
+        return problem.objective.shift(self.held_out_logits, targets, torch.from_numpy(weights))
 
     @property
     def is_refitted(self) -> bool:
@@ -100,12 +124,12 @@ class Ensemble:
 
     def before_refit(self) -> "Ensemble":
         members = [replace(m, network=m.held_out_network) for m in self.members]
-        return replace(self, members=members)
+        return replace(self, members=members, bias=self.held_out_bias)
 
-    def held_out_shift(self) -> Tensor:
-        problem, rows = self.problem, self.held_out
-        targets, weights = problem.targets()[problem.tensor(rows)], problem.dataset.weights[rows]
-        return problem.objective.shift(self.held_out_logits, targets, torch.from_numpy(weights))
+    def gain_on_a_constant(self) -> float:
+        """Return the share of a constant's loss on the held-out rows that it does without."""
+        loss_of = partial(self.problem.objective.mean_loss, self.problem.dataset, self.held_out)
+        return 1 - loss_of(self.held_out_outputs()) / max(loss_of(self.constant_outputs()), 1e-300)
 
     def on_cpu(self) -> "Ensemble":
         """It moves the networks. A GPU may multiply in TF32, which is too coarse for probes."""

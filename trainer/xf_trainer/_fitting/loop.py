@@ -62,6 +62,7 @@ class History:
     """The part of the recipe's mixup and feature dropout that is applied at present."""
     finished: bool = False
     planned_steps: int = 0
+    seconds_per_step: float = 0.0
 
     @property
     def pace(self) -> float:
@@ -126,6 +127,7 @@ class Run:
 
     def _end_round(self) -> None:
         history, validation, average = self.history, self._validation, self.stepper.average
+        history.seconds_per_step = self._pace.seconds_per_step
         history.epochs.append(history.step / self._steps_per_epoch)
         history.training_losses.append(_finite(self.stepper.round_loss()))
         if validation is not None:
@@ -179,14 +181,15 @@ class _Pace:
     def __init__(self, n_steps: int, deadline: Deadline) -> None:
         self._n_steps, self._deadline = n_steps, deadline
         self._start, self._n_calls = 0.0, 0
+        self.seconds_per_step = 0.0
 
     def advance(self, done: float) -> float:
         self._n_calls += 1
         if self._n_calls <= 3:  # the first steps are slow, while memory and kernels are set up
             self._start, needed = time.monotonic(), 0.0
         else:
-            seconds_per_step = (time.monotonic() - self._start) / (self._n_calls - 3)
-            needed = (1 - done) * seconds_per_step / max(self._deadline.seconds_left, 1e-9)
+            self.seconds_per_step = (time.monotonic() - self._start) / (self._n_calls - 3)
+            needed = (1 - done) * self.seconds_per_step / max(self._deadline.seconds_left, 1e-9)
         return min(max(1 / self._n_steps, needed), 1 - done)
 
 

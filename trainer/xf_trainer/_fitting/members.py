@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xf_runtime._base import for_each
+from xf_runtime._base import Integers, for_each
 from xf_trainer._data import Split
 from xf_trainer._fitting.ensemble import Ensemble, Member
 from xf_trainer._fitting.loop import History, Run, Stage, fit
@@ -18,11 +18,12 @@ from xf_trainer._fitting.problem import Problem
 from xf_trainer._fitting.threads import threads_for, torch_threads
 from xf_trainer._fitting.validation import Validation
 from xf_trainer._fitting.watcher import watching
-from xf_trainer._model import predict
+from xf_trainer._model import Examples, ExcelFormer, predict
 from xf_trainer._settings import Recipe
 
 REFIT_LENGTH = 0.25  # of the epochs that led to the best round
 _REFIT_RATE = 0.5
+_RERUN_LENGTH = 1.5  # of those epochs too: its rate has fallen to nothing by the end
 _REFIT_REPEATS = 2  # the validation rows have some catching up to do
 
 
@@ -58,7 +59,7 @@ def train_ensemble(
 
     names = [f"{stage.name}-{i + 1}" for i in places]
     shares = dict.fromkeys(names, 1.0)
-    shares |= {f"{name}-refit": REFIT_LENGTH for name in names if recipes[0].refit}
+    shares |= {f"{name}-refit": refit_length(problem) for name in names if recipes[0].refit}
     with watching("Training", shares) as watch:
         for_each(train, range(len(groups)), n_workers, stage.cancelled.set)
     return Ensemble.of(problem, [members[i] for i in places])
@@ -83,31 +84,60 @@ class _Learner:
 
     def __init__(self, problem: Problem, plan: Plan) -> None:
         self.plan, self._problem = plan, problem
-        network, examples = problem.start(plan.recipe, plan.split[0], plan.stage.seed, plan.place)
-        self._network = self._held_out_network = network
-        self._validation = Validation.of(problem, plan.split[1], examples)
-        self._examples = problem.with_teachers_word(examples)
+        self._network, self._examples = self._start(plan.split[0])
+        self._held_out_network = self._network
+        self._held_out = self._examples[problem.tensor(plan.split[1])].inputs
+
+    def _start(self, rows: Integers) -> tuple[ExcelFormer, Examples]:
+        return self._problem.start(self.plan.recipe, rows, self.plan.stage.seed, self.plan.place)
 
     def first_run(self) -> Run:
-        recipe, (training, _), stage, _ = self.plan
-        stage = stage.part(stage.name, 1 / (1 + REFIT_LENGTH * recipe.refit))
-        given = self._examples, training
-        return Run(self._problem, self._network, given, self._validation, recipe, stage)
+        (recipe, split, stage, _), problem = self.plan, self._problem
+        stage = stage.part(stage.name, 1 / (1 + refit_length(problem) * recipe.refit))
+        lessons = problem.lessons(self._network, self._examples, split[0])
+        validation = Validation.of(problem, split, self._network, self._examples)
+        return Run(problem, self._network, lessons, validation, recipe, stage)
 
     def refit(self, history: History) -> Run:
-        recipe, (training, _), stage, _ = self.plan
-        self._held_out_network = copy.deepcopy(self._network)
-        others = np.setdiff1d(np.arange(len(self._examples)), training)
-        rows = np.concatenate([training, *[others] * _REFIT_REPEATS])
-        recipe = refit_recipe(recipe, history, len(training) / len(rows))
-        stage = stage.part(f"{stage.name}-refit", 1)
-        return Run(self._problem, self._network, (self._examples, rows), None, recipe, stage)
+        (recipe, (training, _), stage, _), problem = self.plan, self._problem
+        rows = problem.dataset.own_rows
+        if problem.dataset.times is None:
+            self._held_out_network = copy.deepcopy(self._network)
+            rows = np.concatenate([training, *[np.setdiff1d(rows, training)] * _REFIT_REPEATS])
+            recipe = refit_recipe(recipe, history, len(training) / len(rows))
+        else:
+            self._network, self._examples = self._start(rows)
+            recipe = rerun_recipe(recipe, history)
+        lessons = problem.lessons(self._network, self._examples, rows)
+        return Run(
+            problem, self._network, lessons, None, recipe, stage.part(f"{stage.name}-refit", 1)
+        )
 
     def as_member(self, history: History) -> Member:
         network, held_out = self._network, self._held_out_network
-        logits = predict(held_out, self._validation.examples.inputs)
+        logits = predict(held_out, self._held_out)
         sample_logits = predict(network, self._problem.sample(self._examples))
         return Member(network, history, self.plan.split, held_out, logits, sample_logits)
+
+
+def refit_length(problem: Problem) -> float:
+    """Return about how long a refit takes, beside the run before it.
+
+    The latest rows are unlike the others, and are the most like those to be scored. A short run
+    would not do them justice, so after a split by time the networks start again, on all the rows.
+    """
+    return REFIT_LENGTH if problem.dataset.times is None else 1.0
+
+
+def rerun_recipe(recipe: Recipe, history: History) -> Recipe:
+    """Return the recipe for a run from the start, with no rows to tell it when to stop."""
+    planned = recipe.epochs * min(history.pace, 1)
+    return replace(
+        recipe,
+        epochs=max(min(_RERUN_LENGTH * history.best_epoch, planned), planned / 2, 0.001),
+        mix_share=recipe.mix_share * history.strength,
+        feature_dropout=recipe.feature_dropout * history.strength,
+    )
 
 
 def refit_recipe(recipe: Recipe, history: History, old_share: float) -> Recipe:

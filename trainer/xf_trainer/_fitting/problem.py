@@ -6,12 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from xf_runtime._base import Doubles, Encoded, Integers
+from xf_runtime._base import Doubles, Encoded, Flags, Integers
 from xf_runtime._format import Schema
-from xf_trainer._data import Dataset, EarlierModel, Loaded, Scaling, Statistics, embedding_rows
+from xf_trainer._data import Dataset, Loaded, Scaling, Split, Statistics, embedding_rows
 from xf_trainer._model import Examples, ExcelFormer, Inputs, Tables
 from xf_trainer._objectives import OBJECTIVES, Objective
 from xf_trainer._settings import SCALINGS, Recipe
+from xf_trainer._updating import Memory
 
 _FEWEST_ROWS_FOR_A_VECTOR = 20
 _MOST_VECTORS = 1_000
@@ -32,7 +33,8 @@ class Problem:
     """For every row, on the device that trains."""
     metric: str | None = None
     """What stopping and tuning watch, if not the loss."""
-    earlier: EarlierModel | None = None
+    memory: Memory | None = None
+    """In an update, what is kept of the earlier model."""
 
     @classmethod
     def of(
@@ -42,18 +44,19 @@ class Problem:
         information: Doubles,
         recipe: Recipe,
         device: torch.device,
+        memory: Memory | None = None,
     ) -> "Problem":
         """Fit the scaling to `rows`, or take it and the order from the earlier model."""
-        dataset, earlier, settings = loaded.dataset, loaded.earlier, loaded.settings
+        dataset, settings = loaded.dataset, loaded.settings
         target = dataset.schema.target
         objective = OBJECTIVES[target.objective].fit(
             target, dataset.truth[rows], dataset.weights[rows]
         )
-        if earlier:
-            scalings, order = dict.fromkeys(SCALINGS, earlier.scaling()), earlier.card.order
-            objective = replace(
-                objective, centre=float(earlier.tensors["target_mean"][0]) - target.origin
-            )
+        if memory:
+            inherited = memory.inheritance
+            scalings, order = dict.fromkeys(SCALINGS, inherited.scaling), inherited.order
+            centre = float(inherited.earlier.tensors["target_mean"][0]) - target.origin
+            objective = replace(objective, centre=centre)
         else:
             scalings = {kind: Scaling.fit(dataset.rows.numbers, rows, kind) for kind in SCALINGS}
             order = _order(dataset.schema, information, recipe, settings.seed)
@@ -68,7 +71,7 @@ class Problem:
             objective,
             positions,
             settings.metric,
-            earlier,
+            memory,
         )
 
     def with_threshold(self, threshold: float) -> "Problem":
@@ -85,12 +88,9 @@ class Problem:
         """A new network, and all the rows as it sees them. Statistics come from `rows` alone."""
         dataset = self.dataset
         statistics = Statistics.fit(dataset, rows, seed)
-        if earlier := self.earlier:
-            stored, (_, is_known) = (
-                earlier.member(member, dataset.schema),
-                earlier.places_in(dataset.schema),
-            )
-            n_earlier = is_known * statistics.counts * earlier.card.training["rows"] / len(rows)
+        if memory := self.memory:
+            stored, is_known = memory.inheritance.member(member), memory.inheritance.is_known_code
+            n_earlier = is_known * statistics.counts * memory.n_old_rows / len(rows)
             statistics = statistics.pooled(stored["embedding.category_values"], n_earlier, dataset)
         numbers = [
             feature.column for feature in dataset.schema.features[: dataset.schema.n_numbers]
@@ -111,7 +111,7 @@ class Problem:
         network = ExcelFormer(
             tables, self.order, dataset.schema.target.outputs.n_logits, recipe, seed
         )
-        if earlier:
+        if memory:
             network.inherit(stored)
         inputs = Inputs(
             self.positions,
@@ -122,7 +122,45 @@ class Problem:
         examples = Examples(inputs, self.targets(), self.tensor(dataset.weights))
         return network.to(self.positions.device), examples
 
-    def with_teachers_word(self, examples: Examples) -> Examples:
+    @property
+    def new_share(self) -> float:
+        """How far calibration is believed: in an update, by the new rows' share of all rows."""
+        return self.memory.new_share if self.memory else 1.0
+
+    def could_know(self, split: Split) -> Flags:
+        """Return whether each held-out row is of a class that the network has been taught."""
+        training, held = map(self.dataset.strata, split)
+        is_known = np.isin(held, training) | (self.memory is not None)
+        return np.asarray(is_known | ~is_known.any())
+
+    def lessons(
+        self, network: ExcelFormer, examples: Examples, rows: Integers
+    ) -> tuple[Examples, Integers]:
+        """Return what a network learns from, and which of it, given the dataset's rows to learn."""
+        examples = self._with_teachers_predictions(examples)
+        if (memory := self.memory) is None:
+            return examples, rows
+        old, repeated = self.rehearsed(network, slice(None)), np.tile(rows, memory.n_repeats)
+        targets = self.objective.mixable(examples.targets).expand(-1, old.targets.shape[1])
+        scale = (len(repeated) + len(old)) / (len(rows) + memory.n_old_rows)  # for a mean of 1
+        both = Examples.joined(
+            Examples(examples.inputs, targets, examples.weights * (scale / memory.n_repeats)),
+            Examples(old.inputs, old.targets, old.weights * (scale * memory.n_old_rows)),
+        )
+        return both, np.append(repeated, np.arange(len(examples), len(both)))
+
+    def rehearsed(self, network: ExcelFormer, part: slice) -> Examples:
+        """Return rows like an update's old ones, with the earlier model's predictions as targets.
+
+        Their weights add up to 1.
+        """
+        assert self.memory is not None
+        rows = self.memory.rows[part]
+        taught = self.tensor(self.objective.imitating(self.memory.outputs[part]))
+        weights = self.tensor(np.full(len(rows), 1 / len(rows), np.float32))
+        return Examples(self.inputs(network, rows), taught, weights)
+
+    def _with_teachers_predictions(self, examples: Examples) -> Examples:
         """If the table has a teacher's predictions, each target is halfway to them."""
         if (outputs := self.dataset.teacher_outputs) is None:
             return examples

@@ -62,8 +62,9 @@ def fit_teacher(teacher: Any, dataset: Dataset, rows: Integers) -> Teach:
     target, extra = schema.target, {}
     if np.ptp(weights) and has_fit_parameter(teacher, "sample_weight"):
         extra["sample_weight"] = weights
-    elif np.ptp(weights):
-        logger.warning("The teacher's fit takes no sample_weight, so only the student has them.")
+    elif np.ptp(weights):  # it is given each row about as often as its weight says
+        totals = weights.cumsum(dtype=np.float64)
+        rows = rows[totals.searchsorted((np.arange(len(rows)) + 0.5) * totals[-1] / len(rows))]
     taught, indices = np.unique(dataset.strata(rows), return_inverse=True)
     y = indices if target.classes else dataset.truth[rows] + target.origin
     logger.info("Fitting the teacher, a %s, to %s rows.", type(teacher).__name__, f"{len(rows):,}")

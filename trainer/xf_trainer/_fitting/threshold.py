@@ -1,14 +1,15 @@
-"""Fitting the probability from which the second class is predicted."""
+"""Fitting the probability from which the positive class is predicted."""
 
 import logging
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.metrics import roc_curve
 
-from xf_runtime._base import Doubles, Floats, quoted
+from xf_runtime._base import Doubles, Floats, InputError, quoted
+from xf_runtime._format import TwoProbabilities
 from xf_trainer._fitting.ensemble import Ensemble
 from xf_trainer._settings import ThresholdRule
 
@@ -16,16 +17,25 @@ logger = logging.getLogger(__name__)
 
 
 def with_fitted_threshold(ensemble: Ensemble, rule: ThresholdRule) -> Ensemble:
-    """On the held-out rows, without the classes' weights."""
-    problem, logits = ensemble.problem, ensemble.held_out_logits
-    if ensemble.is_refitted:  # the finished networks' bias was mended, and so must these be
-        logits = logits + ensemble.held_out_shift()
+    """On the held-out rows, without class weights. An update pools it with the earlier one."""
+    problem, target = ensemble.problem, ensemble.problem.objective.target
     truth, weights = problem.dataset.observed(ensemble.held_out)
-    if truth.min() == truth.max():
-        logger.warning("The held-out rows are all of one class, so no threshold was fitted.")
-        return ensemble
-    threshold = choose_threshold(rule, truth, problem.objective.outputs(logits)[:, 1], weights)
-    label = quoted(problem.objective.target.classes[1])
+    truth, outputs = cast(TwoProbabilities, target.outputs).oriented(
+        truth, ensemble.held_out_outputs()
+    )
+    earlier = target.threshold  # which only an update with the same rule has
+    if truth.min() < truth.max():
+        threshold = choose_threshold(rule, truth, outputs[:, 1], weights)
+    elif earlier is None:
+        raise InputError(
+            "The held-out rows are all of one class, so no threshold can be fitted to them. Give "
+            "--threshold as a number, or pass rows of both classes as --valid."
+        )
+    else:
+        threshold = earlier
+    if earlier is not None:
+        threshold = earlier + problem.new_share * (threshold - earlier)
+    label = quoted(target.classes[target.measured_class])
     logger.info(
         "%s is predicted from a probability of %.4g up, for its %s.", label, threshold, rule.name
     )

@@ -6,9 +6,11 @@ from functools import cached_property
 
 from xf_runtime._base import Integers
 from xf_runtime._monitoring import as_error
+from xf_trainer._data import Split
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._model import Examples, ExcelFormer, predict
 
+_MOST_REHEARSED = 2_000
 _TIE_BREAK = 1e-7
 
 
@@ -17,10 +19,16 @@ class Validation:
     problem: Problem
     rows: Integers
     examples: Examples
+    rehearsed: Examples | None = None
+    """In an update, rows like the old ones, on which a network should not have changed."""
 
     @classmethod
-    def of(cls, problem: Problem, rows: Integers, every_example: Examples) -> "Validation":
-        return cls(problem, rows, every_example[problem.tensor(rows)])
+    def of(
+        cls, problem: Problem, split: Split, network: ExcelFormer, every_example: Examples
+    ) -> "Validation":
+        rows = split[1][problem.could_know(split)]
+        rehearsed = problem.rehearsed(network, slice(_MOST_REHEARSED)) if problem.memory else None
+        return cls(problem, rows, every_example[problem.tensor(rows)], rehearsed)
 
     @cached_property
     def constant_loss(self) -> float:
@@ -34,6 +42,9 @@ class Validation:
         objective, metric, held = self.problem.objective, self.problem.metric, self.examples
         logits = predict(network, held.inputs)
         loss, temperature = objective.calibrate(logits, held.targets, held.weights)
+        if metric is None and (old := self.rehearsed) is not None:  # the loss of all the rows
+            old_loss = objective.losses(predict(network, old.inputs), old.targets) @ old.weights
+            return loss, loss + float(old_loss) * (1 / self.problem.new_share - 1)
         if metric is None or not math.isfinite(loss):
             return loss, loss
         outputs = objective.outputs(

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 
@@ -33,3 +34,9 @@ class Examples:
 
     def __getitem__(self, rows: Tensor) -> "Examples":
         return Examples(self.inputs[rows], self.targets[rows], self.weights[rows])
+
+    @classmethod
+    def joined(cls, *parts: "Examples") -> "Examples":
+        tensors = ((*part.inputs.tensors(), part.targets, part.weights) for part in parts)
+        *inputs, targets, weights = map(torch.cat, zip(*tensors, strict=True))
+        return cls(Inputs(*inputs), targets, weights)

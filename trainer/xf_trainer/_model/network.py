@@ -95,7 +95,7 @@ class ExcelFormer(nn.Module):
         if isinstance(self.head, PaperHead):  # calibration may have added one for each class
             parts["head"]["output.bias"] = parts["head"]["output.bias"].mean()[None]
         self.embedding.inherit(parts["embedding"])
-        self.layers.load_state_dict(parts["layers"])
+        self.layers.load_state_dict(parts.get("layers", {}))
         self.head.load_state_dict(parts["head"])
         if self.ramps:
             self.ramps.inherit(parts["ramps"])

@@ -1,0 +1,190 @@
+"""How much of its past an updated model keeps, and the means by which it does.
+
+An update should end about where a fresh fit on the old and the new rows would. So the networks also
+learn the earlier model's predictions for rows like the old ones, and every other fitted quantity is
+pooled with its earlier value. Only if the new rows show that the target has changed do the old ones
+count for less than their number.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from xf_runtime._base import FIRST_LEVEL_CODE, Doubles, Encoded, Floats
+from xf_runtime._encoding import count_numbers, split_dates
+from xf_runtime._format import Reference
+from xf_runtime._monitoring import Measures, count_predictions
+from xf_trainer._data import Dataset
+from xf_trainer._settings import ROBUST_LOSSES
+from xf_trainer._updating.inheritance import Inheritance
+from xf_trainer._updating.rehearsal import draw_old_rows
+
+# The networks would learn a few synthetic rows by heart, and forget what lies between them.
+_REHEARSED_PER_OLD_ROW, _MOST_PER_NEW_ROW = 4, 30
+_FEWEST_REHEARSED, _MOST_CELLS = 4_000, 10_000_000
+_MOST_JUDGED = 50_000
+_STANDARD_ERRORS = 3
+# Where the loss has doubled, the old rows are worth about so many new ones.
+_ROWS_AFTER_A_CHANGE = 30
+_HELD_SHARE = 0.2
+_FORGOTTEN = 0.9  # the new rows' share, past which the earlier histograms are let go
+
+
+@dataclass(frozen=True)
+class Memory:
+    inheritance: Inheritance
+    n_old_rows: float
+    """How many new rows the old ones are worth."""
+    rows: Encoded
+    """Like the old ones."""
+    outputs: Doubles
+    """The earlier model's for those, and for one unit of exposure."""
+
+    @classmethod
+    def of(
+        cls, inheritance: Inheritance, predict: Callable[[Encoded], Floats], seed: int
+    ) -> "Memory":
+        """`predict` is the earlier model."""
+        dataset, schema = inheritance.dataset, inheritance.dataset.schema
+
+        def rates(rows: Encoded) -> Doubles:
+            exposures = schema.exposed(np.ones((len(rows), 1)), rows)
+            return np.asarray(predict(inheritance.as_before(rows)) / exposures)
+
+        n_old_rows = float(inheritance.earlier.card.provenance.n_rows)
+        if not _are_set_apart(inheritance):
+            change = _change(inheritance, rates, seed)
+            n_old_rows /= 1 + n_old_rows * change / _ROWS_AFTER_A_CHANGE
+        n_new_rows = len(dataset.own_rows)
+        most = max(_MOST_PER_NEW_ROW * n_new_rows, _FEWEST_REHEARSED)
+        most = min(most, max(_MOST_CELLS // len(schema.features), n_new_rows))
+        n_rows = np.clip(_REHEARSED_PER_OLD_ROW * n_old_rows, n_new_rows / 10 + 1, most)
+        rows = draw_old_rows(inheritance, int(n_rows), seed)
+        return cls(inheritance, n_old_rows, rows, rates(rows))
+
+    @property
+    def new_share(self) -> float:
+        """How far a quantity that was fitted to the new rows alone is believed."""
+        n_new_rows = len(self.inheritance.dataset.own_rows)
+        return n_new_rows / (n_new_rows + self.n_old_rows)
+
+    @property
+    def n_repeats(self) -> int:
+        """How often an epoch takes each new row, so that they are a third of it."""
+        return max(round(len(self.rows) / 2 / len(self.inheritance.dataset.own_rows)), 1)
+
+    def reference(self, fresh: Reference, learned: Encoded, outputs: Floats) -> Reference:
+        """Return the histograms of the old and the new rows together.
+
+        Args:
+            fresh: those of the new rows, `learned`, alone.
+            outputs: the updated model's, for a sample of them.
+        """
+        if self.new_share > _FORGOTTEN:
+            return fresh
+        card, places = self.inheritance.earlier.card, self.inheritance.feature_places
+        old, odds = card.reference, (1 - self.new_share) / self.new_share
+
+        def pooled(before: list[int], after: np.ndarray) -> list[int]:
+            return list(
+                map(int, (after + np.multiply(before, odds * after.sum() / sum(before))).round())
+            )
+
+        edges, counts = list(fresh.number_edges), list(fresh.number_counts)
+        for i in np.flatnonzero(places[: len(edges)] >= 0).tolist():
+            low, *inner, high = old.number_edges[places[i]]
+            if counts[i][0] < sum(counts[i]):  # there are cells, to have a range
+                low, high = min(low, edges[i][0]), max(high, edges[i][-1])
+            edges[i] = [low, *inner, high]
+            found = count_numbers(learned.numbers[:, [i]], np.array([edges[i]], np.float32))[0]
+            counts[i] = pooled(old.number_counts[places[i]], found)
+        codes = list(fresh.code_counts)  # a cross's bins have moved to make room for its new keys
+        for i in range(len(card.schema.categorical)):
+            codes[i] = pooled(old.code_counts[i], np.array(codes[i]))
+        predicted = count_predictions(outputs, np.array(old.prediction_edges, np.float32))
+        return Reference(
+            edges,
+            counts,
+            codes,
+            old.prediction_edges,
+            pooled(list(old.prediction_counts), predicted),
+        )
+
+    def unseen_shares(self) -> Doubles:
+        """Return each feature's usual share of unseen cells, over the old and the new rows."""
+        dataset, places = self.inheritance.dataset, self.inheritance.feature_places
+        shares = np.append(self.inheritance.earlier.card.usual_unseen_shares, 0)[places]
+        found = (dataset.rows.codes == FIRST_LEVEL_CODE - 1).mean(axis=0)
+        of_codes = shares[dataset.schema.n_numbers :]
+        of_codes += self.new_share * (found - of_codes)
+        return np.asarray(shares)
+
+    def background(self, fresh: Encoded) -> Encoded:
+        """Return a background that has old rows and new ones in their proportions."""
+        tensors, schema = self.inheritance.earlier.tensors, self.inheritance.dataset.schema
+        if "background.numbers" not in tensors:
+            return fresh
+        n_kept = min(round((1 - self.new_share) * len(fresh)), len(tensors["background.numbers"]))
+        rows = replace(fresh, numbers=fresh.numbers.copy(), codes=fresh.codes.copy())
+        places = self.inheritance.feature_places[: schema.n_numbers]
+        rows.numbers[:n_kept] = tensors["background.numbers"][:n_kept, places]
+        rows.codes[:n_kept] = tensors["background.codes"][:n_kept]
+        for column in (column for column in schema.numeric if column.kind == "date"):
+            span = schema.spans[column.name]
+            seconds = rows.numbers[:, span.start].astype(np.float64) + column.origin
+            parts = np.stack(split_dates(seconds, column.origin, column.parts), axis=1)
+            rows.numbers[:, span] = np.where(places[span] < 0, parts, rows.numbers[:, span])
+        return schema.completed(rows)
+
+
+def _are_set_apart(inheritance: Inheritance) -> bool:
+    """Return whether one feature, such as a date, tells most new rows from all the old ones.
+
+    If so, the model can learn the one without unlearning the other, however much they differ.
+    """
+    dataset, knots = inheritance.dataset, inheritance.earlier.tensors["number_knots"]
+    schema, numbers = inheritance.earlier.card.schema, inheritance.as_before(dataset.rows).numbers
+    shares = ((numbers < knots[:, 0]) | (numbers > knots[:, -1])).mean(axis=0)
+    shares[[i for i, f in enumerate(schema.features) if f.column.bypasses_layers]] = 0
+    is_known = inheritance.is_known_code[dataset.rows.codes + dataset.schema.code_starts]
+    of_levels = 1 - is_known[:, : len(schema.categorical)].mean(axis=0)
+    return bool((np.append(shares, of_levels) > 0.5).any())
+
+
+def _change(inheritance: Inheritance, rates: Callable[[Encoded], Doubles], seed: int) -> float:
+    """Return the share by which the earlier model's loss has risen, beyond what chance explains."""
+    dataset, provenance = inheritance.dataset, inheritance.earlier.card.provenance
+    rows = np.random.default_rng(seed).permutation(dataset.own_rows)[:_MOST_JUDGED]
+    measures, outputs = Measures.of(dataset.schema.target), rates(dataset.rows[rows])
+    y_true, weights = dataset.observed(rows)
+    losses = measures.terms(y_true, dataset.exposed(outputs, rows))[measures.loss]
+    before = (provenance.metrics.get(measures.loss) or np.inf) ** (
+        2 if measures.loss == "rmse" else 1
+    )
+    mean, error = _mean(losses, weights, _HELD_SHARE * provenance.n_rows)
+    rise = (mean - _STANDARD_ERRORS * error) / max(before, 1e-300) - 1
+    return max(rise, _bias(dataset, rows, outputs, provenance.n_rows), 0.0)
+
+
+def _bias(dataset: Dataset, rows: np.ndarray, outputs: Doubles, n_old_rows: int) -> float:
+    """Return the share of the squared error that is a clear shift in the mean."""
+    if dataset.schema.target.loss in ROBUST_LOSSES:  # which do not predict the mean
+        return 0.0
+    y_true = dataset.truth[rows, None]
+    residuals = outputs - (y_true == np.arange(dataset.n_classes) if dataset.n_classes else y_true)
+    # A class that happens to be absent leaves no spread, so the model's own is used as well.
+    floors = (outputs * (1 - outputs)).mean(axis=0) / len(rows) if dataset.n_classes else [0.0]
+    shift = 0.0
+    for column, floor in zip(residuals.T, floors, strict=True):
+        mean, error = _mean(column, dataset.weights[rows], n_old_rows)
+        shift += max(mean**2 - _STANDARD_ERRORS**2 * max(error**2, floor), 0)
+    return shift / max(float(np.square(residuals).sum(axis=1).mean()), 1e-300)
+
+
+def _mean(values: Doubles, weights: np.ndarray, n_other_rows: float) -> tuple[float, float]:
+    """Return the weighted mean, and the standard error of its difference from another sample's."""
+    shares = weights / weights.sum(dtype=np.float64)
+    mean = float(shares @ values)
+    variance = float(shares @ np.square(values - mean))
+    return mean, (variance * (float(shares @ shares) + 1 / max(n_other_rows, 1))) ** 0.5
