@@ -13,6 +13,7 @@ from tests import support
 from tests.support import invoke, refusal, succeed
 from xf_runtime import Predictor
 from xf_trainer._fitting import loop
+from xf_trainer._pipeline import training
 from xf_trainer._settings import presets
 from xf_trainer._workspace import Workspace, open_workspace
 
@@ -62,12 +63,12 @@ def test_overwriting_needs_the_flag_and_keeps_the_users_files(arguments, model):
     (model / "notes.txt").write_text("mine")
     (model / "model.fp16.onnx").write_text("stale")
     before = contents(model)
-    assert "--overwrite" in refusal("xf-train", *arguments, "--out", model)
+    assert "--overwrite" in refusal("xf-train", *arguments[:-1], model)
     assert "missing column" in refusal(
-        "xf-train", *arguments, "--out", model, "--overwrite", "--target", "z"
+        "xf-train", *arguments[:2], "z", "--out", model, "--overwrite"
     )
     assert contents(model) == before
-    succeed("xf-train", *arguments, "--out", model, "--overwrite")
+    succeed("xf-train", *arguments[:-1], model, "--overwrite")
     assert contents(model)["model.onnx"] != before["model.onnx"]
     assert contents(model)["notes.txt"] == b"mine"
     assert "model.fp16.onnx" not in contents(model)
@@ -75,10 +76,8 @@ def test_overwriting_needs_the_flag_and_keeps_the_users_files(arguments, model):
 
 def test_folders_that_are_not_ours_are_left_alone(arguments, out, orders_csv):
     (orders_csv.parent / "model.json").write_text('{"format": "another tool\'s"}')
-    assert "not a model" in refusal(
-        "xf-train", *arguments, "--out", orders_csv.parent, "--overwrite"
-    )
-    assert "not a model" in refusal("xf-train", *arguments, "--out", orders_csv, "--overwrite")
+    assert "not a model" in refusal("xf-train", *arguments[:-1], orders_csv.parent, "--overwrite")
+    assert "not a model" in refusal("xf-train", *arguments[:-1], orders_csv, "--overwrite")
     notes = out.with_name("orders.partial") / "notes.txt"
     notes.parent.mkdir(parents=True)
     notes.write_text("mine")
@@ -134,7 +133,7 @@ def test_resuming_gives_the_model_of_an_unbroken_run(
 ):
     with monkeypatch.context() as patch:
         whole = count_steps(patch)
-        succeed("xf-train", *arguments, *options, "--out", tmp_path / "unbroken")
+        succeed("xf-train", *arguments[:-1], tmp_path / "unbroken", *options)
     with monkeypatch.context() as patch:
         count_steps(patch, stop_at=len(whole) * 6 // 10)
         assert "--resume" in invoke("xf-train", *arguments, *options).stderr
@@ -155,7 +154,7 @@ def test_resuming_gives_the_model_of_an_unbroken_run(
 def test_a_killed_run_leaves_the_old_model_and_can_be_resumed(arguments, quick_config, model):
     before = contents(model)
     quick_config.write_text('preset = "fast"\nepochs = 10000\nthreads = 1\ndevice = "cpu"')
-    arguments = [*arguments, "--out", model, "--overwrite"]
+    arguments = [*arguments[:-1], model, "--overwrite"]
     with subprocess.Popen(support.command_line("xf-train", *arguments)) as process:
         while process.poll() is None and not list(model.parent.glob("*.partial/progress/*.state")):
             time.sleep(0.1)
@@ -184,8 +183,14 @@ def test_tuning_leaves_what_the_user_set(arguments, out):
     assert training_facts(out)["recipe"]["mix"] == "none"
 
 
+def test_a_run_that_was_refused_for_lack_of_time_leaves_nothing_in_the_way(arguments):
+    assert "no better than a constant" in refusal("xf-train", *arguments, "--time-limit", 0.01)
+    assert "Resuming" not in succeed("xf-train", *arguments, "--resume").stderr
+
+
 def test_resuming_does_not_reopen_a_search_that_time_had_ended(arguments, monkeypatch):
     options = ["--tune", "full", "--trials", 9, "--resume"]
+    monkeypatch.setattr(training, "check_pace", Mock())
     with monkeypatch.context() as patch:
         patch.setattr(Workspace, "publish", Mock(side_effect=KeyboardInterrupt))
         assert (

@@ -6,7 +6,7 @@ import pytest
 
 from tests import support
 from xf_export import _onnx, export_model
-from xf_runtime import ModelError, Predictor
+from xf_runtime import InputError, ModelError, Predictor
 from xf_trainer._workspace import open_workspace
 
 
@@ -47,11 +47,15 @@ def test_a_model_that_a_kill_left_aside_is_put_back(model, orders_csv):
 
 
 def test_the_card_says_what_a_time_limit_left(caplog):
-    facts = support.train(support.orders(), epochs=500, time_limit=0.01).graph.card.training
-    assert facts["planned_epochs"] == 500
-    assert facts["recipe"]["epochs"] == pytest.approx(facts["epochs_run"][0])
-    assert facts["steps"][0] < 50
-    assert "of the 500 epochs planned" in caplog.text
+    facts = support.train(support.orders(), epochs=100_000, time_limit=3).graph.card.training
+    assert facts["planned_epochs"] == 100_000
+    assert facts["recipe"]["epochs"] < 50_000
+    assert "of the 1e+05 epochs planned" in caplog.text
+
+
+def test_a_time_limit_that_leaves_nothing_learned_is_refused():
+    with pytest.raises(InputError, match=r"no better than a constant.*about [\d,]+ seconds"):
+        support.train(support.orders(), epochs=500, time_limit=0.01)
 
 
 def test_a_failed_export_or_report_does_not_lose_the_training(

@@ -27,6 +27,7 @@ from xf_runtime._format import (
     ENGINES_FOLDER,
     PRECISIONS,
     RAW_GRAPH_FILE,
+    RAW_SAMPLE_FILE,
     WEIGHTS_FILE,
     graph_name,
     sha256,
@@ -37,7 +38,7 @@ logger = logging.getLogger(__name__)
 REPORT_FILE = "report.html"
 _MARKER = "xf-train.lock"
 _ASIDE = "replaced"
-_OURS = {CARD_FILE, WEIGHTS_FILE, REPORT_FILE, ENGINES_FOLDER, RAW_GRAPH_FILE}
+_OURS = {CARD_FILE, WEIGHTS_FILE, REPORT_FILE, ENGINES_FOLDER, RAW_GRAPH_FILE, RAW_SAMPLE_FILE}
 _OURS |= set(map(graph_name, PRECISIONS))
 
 
@@ -55,6 +56,11 @@ class Progress:
     def write(self, name: str, content: bytes) -> None:
         if self.folder is not None:
             write_bytes(self.folder / name, content)
+
+    def discard(self) -> None:
+        """Forget a run that would only end the same way if it were resumed."""
+        if self.folder:
+            shutil.rmtree(self.folder, ignore_errors=True)
 
     def belongs_to(self, run: dict[str, object]) -> None:
         """Record which run this is, or refuse if the snapshots are another's."""

@@ -1,13 +1,12 @@
 """What training tells the user."""
 
 import logging
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from xf_runtime._base import Integers, format_table
+from xf_runtime._base import Integers, format_table, printable
 from xf_runtime._encoding import Verdict
 from xf_runtime._format import GraphFile
 from xf_runtime._monitoring import Decisions, describe_metrics
@@ -47,29 +46,31 @@ def log_plan(recipe: Recipe, splits: list[Split], n_features: int, device: torch
 
 
 def log_results(facts: dict[str, Any], ensemble: Ensemble, seconds: float) -> None:
+    target = ensemble.problem.objective.target
     lines = [("ExcelFormer", facts["metrics"]), ("constant baseline", facts["baseline"])]
     for key, name in (("teacher", "teacher"), ("earlier", "before the update")):
         if key in facts:
             lines.insert(0, (name, facts[key]["metrics"]))
     logger.info(
-        "Trained in %.0f s. Metrics, %s (%s rows):\n%s",
+        "Trained in %.0f s. Metrics, %s (%s rows, %s):\n%s",
         seconds,
         facts["measured_on"],
         f"{facts['measured_rows']:,}",
-        format_table([(name, describe_metrics(metrics)) for name, metrics in lines]),
+        printable(facts["split"]),
+        format_table([(name, describe_metrics(metrics, target)) for name, metrics in lines]),
     )
     if facts["recipe"]["refit"]:
-        logger.info("After they were measured, the model learned from those rows too.")
-    objective, outputs = ensemble.problem.objective, ensemble.held_out_outputs()
-    loss_of = partial(objective.mean_loss, ensemble.problem.dataset, ensemble.held_out)
-    if loss_of(outputs) >= loss_of(ensemble.constant_outputs()):
+        logger.info(
+            "Those are the figures before a last refit, in which it learned those rows too."
+        )
+    if ensemble.gain_on_a_constant() <= 0:
         logger.warning("The model is no better than a constant on the held-out rows.")
     if facts["metrics"].get(metric := facts.get("metric"), 0) is None:
         logger.warning(
             "The held-out rows do not define %s, so the loss was watched instead.", metric
         )
-    decisions = Decisions(objective.target)
-    decisions.add(outputs)
+    decisions = Decisions(target)
+    decisions.add(ensemble.held_out_outputs())
     decisions.warn("held-out rows")
 
 

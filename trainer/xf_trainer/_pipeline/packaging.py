@@ -20,11 +20,12 @@ from xf_runtime._format import (
     Card,
     GraphFile,
     Probes,
-    format_for,
+    Provenance,
     sha256,
 )
 from xf_runtime._monitoring import fit_reference
 from xf_runtime._scoring import make_background
+from xf_trainer._data import usual_unseen_shares
 from xf_trainer._fitting import Ensemble
 from xf_trainer._model import ExcelFormer
 from xf_trainer._pipeline.probes import probe_rows
@@ -32,7 +33,12 @@ from xf_trainer._report import Predict
 
 
 def package(
-    ensemble: Ensemble, rows: Integers, facts: dict[str, Any], seed: int, rescue: Path | None = None
+    ensemble: Ensemble,
+    rows: Integers,
+    facts: dict[str, Any],
+    seed: int,
+    rescue: Path | None = None,
+    provenance: Provenance | None = None,
 ) -> tuple[GraphFile, bytes]:
     """The graph, which carries the card, and the content of the weights' file.
 
@@ -48,6 +54,13 @@ def package(
     background = make_background(
         schema, net, learned, lambda own: schema.exposed(ensemble.outputs(own), own)
     )
+    outputs = ensemble.sample_outputs()
+    reference = fit_reference(learned, outputs)
+    if memory := problem.memory:
+        background, unseen = memory.background(background), memory.unseen_shares()
+        reference = memory.reference(reference, learned, outputs)
+    else:
+        unseen = usual_unseen_shares(problem.dataset, ensemble.members[0].split)
     weights = _weights(ensemble, [member.network for member in ensemble.members], background)
 
     probes = probe_rows(problem.dataset.schema, problem.scaling, seed)
@@ -56,11 +69,11 @@ def package(
         architecture=net,
         order=problem.order,
         mutual_information=tuple(problem.information.tolist()),
-        reference=fit_reference(learned, ensemble.sample_outputs()),
+        reference=replace(reference, unseen_shares=unseen.round(6).tolist()),
         probes=Probes(probes, problem.dataset.schema.exposed(ensemble.outputs(probes), probes)),
         training=facts,
         weights_sha256=sha256(weights),
-        format_version=format_for(problem.dataset.schema),
+        provenance=provenance or Provenance(),
     )
     try:
         return export_graph(fold(card, weights), "fp32"), weights

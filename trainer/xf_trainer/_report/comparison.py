@@ -40,6 +40,6 @@ def compare(target: Target, findings: Findings) -> Comparison:
         )
         beside = ours if len(among) == len(truth) else paired.judge(target, outputs[among])
     thresholds = (
-        threshold_table(target, truth, outputs[:, 1], weights) if len(target.classes) == 2 else []
+        threshold_table(target, truth, outputs, weights) if len(target.classes) == 2 else []
     )
     return Comparison(ours, constant, len(truth), trees, beside, len(among), thresholds)

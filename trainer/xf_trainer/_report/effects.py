@@ -33,13 +33,13 @@ class Effects:
 def measure_effects(graph: GraphFile, run: Predict, findings: Findings) -> Effects:
     card, rows, schema = graph.card, findings.sample, graph.card.schema
     kind, n_runs = card.outputs, _OPERATIONS / card.architecture.products(len(card.order))
-    explainer = Explainer(graph, Explaining(explain=True, effort=0.25), run)
+    explainer = Explainer(graph, schema, Explaining(explain=True, effort=0.25), run)
     n_rows = min(int(n_runs / explainer.runs_per_row), _MOST_ROWS) if findings.seconds_left else 0
     explained = rows[: n_rows if n_rows >= 10 else 0]
     contributions = explainer(explained, run(rows[: max(n_rows, 1)])[: len(explained)])[:, 1:]
     contexts = rows[: int(np.clip(n_runs / _N_LEADING / _N_POINTS / 4, 2, _N_CONTEXTS))]
     classes = (
-        [1]
+        [schema.target.measured_class]
         if len(kind.classes) == 2
         else np.argsort(-np.array(card.reference.prediction_counts))[:4].tolist()
     )

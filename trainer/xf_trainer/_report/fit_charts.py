@@ -1,5 +1,6 @@
 """Pictures of the predictions against the truth, on held-out rows."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from sklearn.metrics import confusion_matrix, precision_recall_curve, roc_curve
 
 from xf_runtime._base import Doubles, Flags
-from xf_runtime._format import Quantiles, Target
+from xf_runtime._format import Quantiles, Target, TwoProbabilities
 from xf_trainer._report.drawing import ACCENT, FAINT, INK, Panel, shortened
 from xf_trainer._report.findings import Findings
 
@@ -19,6 +20,10 @@ _MOST_POINTS = 20_000
 
 
 def fit_panels(findings: Findings, target: Target) -> list[Panel]:
+    if isinstance(kind := target.outputs, TwoProbabilities):  # the charts are of the second class
+        truth, outputs = kind.oriented(findings.truth, findings.outputs)
+        findings = replace(findings, truth=truth, outputs=outputs)
+        target = replace(target, classes=target.classes[:: 1 if kind.positive else -1])
     values = {"Calibration": _calibration, "Residuals": _residuals}
     if target.quantiles:
         charts = {
