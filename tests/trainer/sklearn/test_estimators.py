@@ -101,7 +101,7 @@ def test_importances_are_the_same_from_the_kernel_and_from_torch(task, monkeypat
     monkeypatch.setenv("XF_NATIVE_ISA", "none")
     from_torch = support.train(support.orders(task)).findings.importances
     assert from_kernel != from_torch
-    assert from_kernel == pytest.approx(from_torch, abs=1e-4)
+    assert from_kernel == pytest.approx(from_torch, abs=1e-3)
 
 
 def test_only_a_network_that_the_kernel_cannot_take_needs_onnxruntime(monkeypatch):

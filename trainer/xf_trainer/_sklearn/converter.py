@@ -76,8 +76,9 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
 def _winners(g: Builder, probabilities: Value, kind: Outputs) -> Value:
     if kind.threshold is None:
         return g.op("ArgMax", probabilities, axis=1, keepdims=0)
-    second = g.cast(g.op("Gather", probabilities, g.constant(1, np.int64), axis=1), np.float64)
-    return g.cast(g.op("GreaterOrEqual", second, g.constant(kind.threshold, np.float64)), np.int64)
+    positive = g.op("Gather", probabilities, g.constant(kind.positive, np.int64), axis=1)
+    sides = g.cast(positive, np.float64), g.constant(kind.threshold, np.float64)
+    return g.cast(g.op("GreaterOrEqual" if kind.positive else "Less", *sides), np.int64)
 
 
 def _source(g: Builder, operator: Any, outer: dict[Value, str]) -> Callable[[Column], Value]:

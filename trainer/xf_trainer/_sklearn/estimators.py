@@ -18,8 +18,16 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 
 from xf_runtime._backends import why_no_kernel
-from xf_runtime._base import MIN_TRAINING_ROWS, Doubles, InputError, path_of, require_extra
-from xf_runtime._encoding import Encoder
+from xf_runtime._base import (
+    MIN_TRAINING_ROWS,
+    Doubles,
+    InputError,
+    path_of,
+    quoted,
+    require_extra,
+    worded,
+)
+from xf_runtime._encoding import Encoder, Verdict
 from xf_runtime._format import CARD_FILE, WEIGHTS_FILE, Bundle, Label, Probabilities
 from xf_runtime._scoring import Predictor, ScoringOptions
 from xf_runtime._tables import (
@@ -47,7 +55,7 @@ from xf_trainer._sklearn.frames import Frame, unused_name
 from xf_trainer._tracking import logging_run
 from xf_trainer._workspace import Progress, open_workspace
 
-Columns = Sequence[str | int] | None
+Columns = Sequence[str | int] | str | int | slice | Callable[[Any], Any] | None
 _PRIVATE_STATE = ("_predictor", "_frame", "_weights", "_files")
 
 
@@ -59,7 +67,8 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
     Args:
         preset: "fast", "default", "best" or "paper".
         random_state: the seed. With the same seed and threads, fits are the same.
-        categorical, numeric, drop: columns, by name or position, whose kind is not to be inferred.
+        categorical, numeric, drop: columns whose kind is not to be inferred. These and the other
+            choices of columns take whatever scikit-learn's ColumnTransformer does.
         max_features: keep so many of the most useful features. By default, past 64 are screened.
         mix: "hidden", "swap" or "none".
         d_model, n_leading, n_layers, n_blocks, epochs, batch_size, learning_rate: as in
@@ -72,6 +81,7 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         device: where to train: "auto", "cpu" or "cuda". Prediction is on the CPU.
         threads: by default, all the cores that are allowed.
         date_format: a strptime pattern for dates that are text.
+        time_zone: where the times that state no zone are, such as "Europe/Oslo".
         decimal: "." or ",", for numbers that are text. By default, as the cells show in `fit`.
         missing: values that stand for a gap, each in every column or as "column=value".
         on_bad_value: "error", or "missing" to take a cell that cannot be read as a gap.
@@ -81,6 +91,7 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         exposure: for the last three, the column of X to which a prediction is in proportion.
         quantiles: the levels that `predict_quantiles` gives. `predict` then gives the median.
         threshold: a probability, "f1", "balanced-accuracy", "precision=0.8" or "recall=0.9".
+        positive: of two classes, the one that a threshold, a constraint and metrics are about.
         class_weight: "balanced", or a weight for each label.
         metric: what stopping and tuning watch, such as "auc". By default, the loss.
         split_time, split_group: the column of X whose latest rows are held out, or whose groups
@@ -127,6 +138,7 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         device: str | None = None,
         threads: int | None = None,
         date_format: str | None = None,
+        time_zone: str | None = None,
         decimal: str | None = None,
         missing: Sequence[str | float] | None = None,
         on_bad_value: str | None = None,
@@ -137,6 +149,7 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         exposure: str | int | None = None,
         quantiles: Sequence[float] | str | None = None,
         threshold: float | str | None = None,
+        positive: Label | None = None,
         class_weight: Mapping[Any, float] | str | None = None,
         metric: str | None = None,
         split_time: str | int | None = None,
@@ -168,6 +181,7 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         self.device = device
         self.threads = threads
         self.date_format = date_format
+        self.time_zone = time_zone
         self.decimal = decimal
         self.missing = missing
         self.on_bad_value = on_bad_value
@@ -178,6 +192,7 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         self.exposure = exposure
         self.quantiles = quantiles
         self.threshold = threshold
+        self.positive = positive
         self.class_weight = class_weight
         self.metric = metric
         self.split_time = split_time
@@ -189,6 +204,8 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
     def __getstate__(self) -> dict[str, Any]:
         """Only public names, plain values and the saved model, which any later release opens."""
         state = {name: value for name, value in vars(self).items() if name not in _PRIVATE_STATE}
+        if isinstance(earlier := self.init_model, _ExcelFormer) and earlier is not self:
+            state["init_model"] = earlier._without_its_past()
         if hasattr(self, "_predictor"):
             state["model"] = (self._files(), self._predictor, asdict(self._frame))
         return state
@@ -206,9 +223,21 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_clone__(self) -> Self:
         """A model to continue from must stay fitted."""
-        copy: Self = super().__sklearn_clone__()
+        copy: Self = BaseEstimator.__sklearn_clone__(self._without_its_past())
         copy.init_model = self.init_model
         return copy
+
+    def _without_its_past(self) -> Self:
+        """Return a shallow copy with no `init_model`, which may lead back through many others."""
+        copy = object.__new__(type(self))
+        copy.__dict__ = vars(self) | {"init_model": None}
+        return copy
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the parameters, without those of `init_model`, which may be this estimator."""
+        found: dict[str, Any] = BaseEstimator.get_params(self._without_its_past(), deep)
+        earlier = self.init_model
+        return found | {"init_model": self._without_its_past() if earlier is self else earlier}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -233,7 +262,7 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         is_weighted = sample_weight is not None or sample_weight_val is not None
         weight = unused_name(None, "sample_weight", [*frame.names, target]) if is_weighted else None
         y = self._check_y(y)
-        settings, reading = self._settings(frame, weight), self._reading()
+        settings, reading = self._settings(X, frame, weight), self._reading()
         recipe = choose_recipe(settings, Shape(max(len(table), 1), len(frame.names)))
         if why_no_kernel() or not (settings.has_student or recipe.architecture(1).suits_kernels):
             require_extra("cpu", "onnxruntime", purpose="Predicting with this network")
@@ -248,7 +277,7 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
                         f"{name} has {len(table)} rows, but {column} is {values.shape}."
                     )
                 table = table.append_column(column, to_column(values))
-            source = Source(name, reading.decimal, reading.date_format, is_whole=True)
+            source = reading.source(name, is_whole=True)
             source.stored_index = stored_index(X.schema) if isinstance(X, pa.Table) else frozenset()
             return lambda request: split_table(to_table(table, request), source)
 
@@ -258,10 +287,11 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
             validation = reader("X_val", held, self._check_y(y_val), sample_weight_val)
         deadline = Deadline.after(settings.time_limit)
         training = reader("X", table, y, sample_weight)
-        loaded = load(training, validation, target, settings, self._labels(y))
+        loaded = load(training, validation, target, settings, self._labels(y), keeps_counters=True)
         with logging_run(settings) as log:
             self._adopt(trained := train(loaded, Progress(), deadline), frame, y, settings)
             log(trained, {})
+        _warn_of_columns(trained.findings.verdicts, settings)
         return self
 
     def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> None:
@@ -289,20 +319,25 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         return ()
 
     def _reading(self) -> ReadOptions:
-        return ReadOptions(decimal=self.decimal, date_format=self.date_format)
+        return ReadOptions(
+            decimal=self.decimal, date_format=self.date_format, time_zone=self.time_zone
+        )
 
-    def _settings(self, frame: Frame, weight: str | None) -> Settings:
+    def _settings(self, X: Any, frame: Frame, weight: str | None) -> Settings:
         """`config` fills in for each argument that is left at its default."""
         values, defaults = self.get_params(deep=False), type(self)().get_params(deep=False)
         config = dict(values.pop("config") or {})
-        del values["date_format"], values["decimal"]
+        del values["date_format"], values["decimal"], values["time_zone"]
         values["seed"], defaults["seed"] = values.pop("random_state"), defaults["random_state"]
         if not isinstance(values["seed"], numbers.Integral):
             values["seed"] = config.get("seed", check_random_state(values["seed"]).randint(2**31))
         for name in COLUMN_LISTS:
-            values[name] = None if values[name] is None else frame.named(values[name])
+            values[name] = None if values[name] is None else frame.named(values[name], X)
         for name in values.keys() & SINGLE_COLUMNS:
-            values[name] = None if values[name] is None else frame.named(values[name])[0]
+            if values[name] is not None:
+                if len(names := frame.named(values[name], X)) != 1:
+                    raise InputError(f"{name} takes one column; got {len(names)}.")
+                values[name] = names[0]
         if values["quantiles"] is not None:
             values["quantiles"] = read_quantiles(values["quantiles"])
         if isinstance(earlier := values["init_model"], _ExcelFormer):
@@ -340,6 +375,22 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
     def _matched(self, X: Any) -> Any:
         check_is_fitted(self)
         return self._frame.match(X, self)
+
+
+def _warn_of_columns(verdicts: list[Verdict], settings: Settings) -> None:
+    """Fitting logs nothing by default, so this is where a user learns what became of X."""
+    named = {*settings.drop, settings.split_group}
+    notes = [
+        f"{quoted(v.name)} was left out ({v.note})"
+        if v.column is None
+        else f"{quoted(v.name)} was kept, though it is a running number (--drop leaves it out)"
+        for v in verdicts
+        if v.name not in named and (v.column is None or v.is_counter)
+    ]
+    if notes:
+        warnings.warn(
+            worded(f"Of the columns of X, {'; '.join(notes)}."), UserWarning, stacklevel=3
+        )
 
 
 class ExcelFormerClassifier(ClassifierMixin, _ExcelFormer):  # type: ignore[misc]

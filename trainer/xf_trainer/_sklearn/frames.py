@@ -4,6 +4,7 @@ import numbers
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,15 @@ import pyarrow as pa
 from sklearn.utils.validation import check_array
 
 from xf_runtime._base import InputError
-from xf_runtime._tables import Request, is_records, named_columns, tidy_name, to_column, to_table
+from xf_runtime._tables import (
+    Request,
+    find_column,
+    is_records,
+    named_columns,
+    tidy_name,
+    to_column,
+    to_table,
+)
 
 _EVERY_COLUMN = Request([], with_others=True)
 
@@ -58,13 +67,38 @@ class Frame:
             )
         return table.rename_columns(self.names)
 
-    def named(self, columns: Sequence[str | int] | str | int) -> list[str]:
-        names = []
-        for column in [columns] if isinstance(columns, str | int | np.integer) else columns:
-            if isinstance(column, numbers.Integral) and not 0 <= int(column) < len(self.names):
-                raise InputError(f"There is no column {column}: X has {len(self.names)}.")
-            names.append(str(column) if isinstance(column, str) else self.names[column])
-        return names
+    def named(self, columns: Any, data: Any) -> list[str]:
+        """Return the names of a choice of `data`'s columns, as ColumnTransformer understands it."""
+        columns = columns(data) if callable(columns) else columns
+        if isinstance(columns, slice):
+            return self._sliced(columns)
+        items = (
+            list(columns) if np.iterable(columns) and not isinstance(columns, str) else [columns]
+        )
+        if items and all(isinstance(item, bool | np.bool_) for item in items):
+            if len(items) != len(self.names):
+                raise InputError(
+                    f"A mask of {len(items)} columns does not fit X, which has {len(self.names)}."
+                )
+            return list(compress(self.names, items))
+        return [self._name(item) for item in items]
+
+    def _name(self, column: Any) -> str:
+        if isinstance(column, str):
+            return str(column)
+        if isinstance(column, bool | np.bool_) or not isinstance(column, numbers.Integral):
+            raise InputError(f"A column is chosen by its name or its position; got {column!r}.")
+        if not -len(self.names) <= int(column) < len(self.names):
+            raise InputError(f"There is no column {column}: X has {len(self.names)}.")
+        return self.names[column]
+
+    def _sliced(self, columns: slice) -> list[str]:
+        """A slice of names includes its end, as it does in pandas."""
+        start, stop = (
+            find_column(end, self.names, "X") + past if isinstance(end, str) else end
+            for end, past in ((columns.start, 0), (columns.stop, 1))
+        )
+        return self.names[start : stop : columns.step]
 
 
 def unused_name(wish: object, fallback: str, taken: Sequence[str]) -> str:
