@@ -48,7 +48,6 @@ def test_a_class_that_is_never_predicted_is_pointed_out_until_a_threshold_mends_
     table, held = rare(3_000, 0), rare(2_000, 1)
     plain = support.train(table)
     assert '"yes" is never predicted' in caplog.text
-    assert plain.graph.card.format_version == 2
     pq.write_table(held, tmp_path / "held.parquet")
     command = (
         "xf-score",
@@ -68,7 +67,6 @@ def test_a_class_that_is_never_predicted_is_pointed_out_until_a_threshold_mends_
     recall = metrics.recall_score(held["y"], predicted, pos_label="yes")
     assert 0.7 <= recall < 0.72
     assert trained.graph.card.training["metrics"]["recall"] == pytest.approx(recall)
-    assert trained.graph.card.format_version == 3
 
 
 def test_a_threshold_survives_a_pickle_and_needs_two_classes(models):

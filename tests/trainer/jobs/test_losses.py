@@ -125,4 +125,4 @@ def test_the_metrics_of_quantiles(models, tmp_path):
 
 def test_too_few_rows_for_a_quantile_are_pointed_out(caplog):
     support.train(spreading(400, 0), quantiles=[0.1, 0.99], epochs=0.1)
-    assert "80 held-out rows are too few" in caplog.text
+    assert "which count as 80, are too few" in caplog.text

@@ -36,7 +36,8 @@ from xf_trainer._settings import presets
         ("--class-weight yes", "yes=5,no=1"),
         ("--class-weight maybe=2", '"maybe"'),
         ("--metric rmse", "Use auc"),
-        ("--split-time placed --split-group city", "cannot both hold"),
+        ("--positive maybe", '"maybe"'),
+        ("--target age", "--target takes one value"),
         ("--split-group y", "both --target and --split-group"),
         ("--increasing age --decreasing age", "both --increasing and --decreasing"),
         ("--increasing age --preset paper", "pooled head"),
@@ -69,10 +70,9 @@ def test_every_backend_and_precision_gives_what_the_equations_do(copy_of, job):
         assert card.outputs.error(found, expected) < tolerance
 
 
-def test_an_older_runtime_refuses_only_what_is_new(models, monkeypatch):
-    new, old = models("claims"), models("binary")
+def test_an_older_runtime_refuses_a_newer_format(models, monkeypatch):
+    new, old = models("binary"), support.ROOT / "tests/compatibility/format-2/binary"
     monkeypatch.setattr(card_module, "FORMAT_VERSION", 2)
-    assert "direction" not in (old / "model.json").read_text()
     assert Predictor.load(old).task == "binary"
     with pytest.raises(ModelError, match="newer than this release"):
         Predictor.load(new)

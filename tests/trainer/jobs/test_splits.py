@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests import support
 from xf_runtime import InputError
 from xf_trainer._data import Splitter, Statistics
-from xf_trainer._fitting import ensemble
+from xf_trainer._pipeline import plans
 
 
 def keyed(keys):
@@ -62,8 +62,8 @@ def test_a_groups_own_labels_reach_neither_its_statistic_nor_the_metrics():
 
 @pytest.mark.parametrize("by_time", [False, True])
 def test_best_keeps_to_the_one_split_that_there_is(by_time, monkeypatch):
-    splits, train = [], ensemble.train_member
-    monkeypatch.setattr(ensemble, "train_member", lambda *a: splits.append(a[2]) or train(*a))
+    splits, train = [], plans.train_ensemble
+    monkeypatch.setattr(plans, "train_ensemble", lambda *a: splits.extend(a[2]) or train(*a))
     table = support.orders().sort_by("placed")
     if by_time:
         support.train(table, preset="best", folds=2, epochs=1, split_time="placed")
@@ -99,3 +99,32 @@ def test_a_column_that_gives_the_target_away_is_named(task, caplog):
     )
     assert caplog.text.count("alone predicts") == 1
     assert '"refund" alone predicts' in caplog.text
+
+
+def test_a_derived_number_that_gives_the_target_away_is_named_once(caplog):
+    before, paid = np.random.default_rng(0).lognormal(5, 1, 2_000), np.arange(2_000) % 4 == 0
+    support.train(pa.table({"before": before, "after": before * (1 - paid / 50), "y": paid}))
+    assert caplog.text.count('made of "before" and "after", alone predicts') == 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_held_out_rows_are_both_later_and_of_other_groups(seed):
+    random = np.random.default_rng(seed)
+    day, customer = random.integers(0, 300, 900), random.integers(0, 60, 900)
+    table = keyed(day).append_column("customer", [customer])
+    dataset = support.load(table, split_time="key", split_group="customer").dataset
+    training, held = Splitter(dataset, seed).hold_out()
+    assert day[training].max() < day[held].min()
+    assert not set(customer[training]) & set(customer[held])
+    assert len(held) > 60
+    assert len(training) > 350
+
+
+def test_a_model_split_by_time_knows_the_latest_rows_and_their_new_class():
+    x, day = np.random.default_rng(0).normal(size=1_500), np.arange(1_500) // 3
+    y = np.where((day >= 420) & (x > 0.5), "upgraded", np.where(x < -0.5, "returned", "kept"))
+    table = pa.table({"x": x, "day": day, "y": y})
+    trained = support.train(table, split_time="day", epochs=30)
+    assert (support.predictor_of(trained).predict(table) == y)[day >= 430].mean() > 0.9
+    assert trained.graph.card.training["temperature"] < 2
+    assert trained.graph.card.training["split"] == 'the latest by "day"'
