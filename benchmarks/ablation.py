@@ -12,6 +12,9 @@ from xf_trainer import ExcelFormerClassifier, ExcelFormerRegressor
 
 CHANGES = {
     "nothing": "",
+    "no leading tokens": "n_leading = 0",
+    "every token leading": "n_leading = 1000",
+    "no block": "n_blocks = 0",
     "no mask": "mask = false",
     "random feature order": 'order = "random"',
     "no attenuation": "attenuation = 1.0",

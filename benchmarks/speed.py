@@ -1,11 +1,15 @@
 """Scoring speed on one core: the native kernel beside onnxruntime and boosted trees.
 
-Ours is timed from raw Arrow rows through `Predictor`. The trees are given ready-made arrays.
+Ours is timed from raw Arrow rows through `Predictor`, with the models that the presets choose for a
+table of typical length. The trees are given ready-made arrays.
 """
 
+import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
 import catboost
 import click
@@ -22,12 +26,15 @@ from xf_export import export_model
 from xf_runtime import Predictor
 from xf_runtime._backends.native import library
 from xf_runtime._backends.onnx_runtime import cpu_session
+from xf_runtime._format import Card
+from xf_trainer import ExcelFormerClassifier
 
-_FEATURES = (8, 28, 54)
-_OPERATIONS_PER_TIMING = 2e10  # in the kernel. onnxruntime, which is slower, gets a quarter.
-_N_ROUNDS = 15
+_FEATURES, _WIDE = (8, 28, 54), 200
+_MODELS: dict[str, dict[str, Any]] = {"default": {}, "student": {"distill": True}}
+_WIDE_MODELS: dict[str, dict[str, Any]] = {"default": {}, "unscreened": {"max_features": _WIDE}}
+_N_ROUNDS = 9
 _N_TREES = 500
-_TREE_ROWS = 50_000
+_N_ROWS, _ONNX_ROWS, _PAPER_ROWS = 40_000, 4_000, 100
 
 Work = dict[str, tuple[Callable[[], object], int]]
 
@@ -52,76 +59,101 @@ def products() -> Work:
     }
 
 
-def trees(model: synthetic.Model, n_features: int) -> Work:
-    training = synthetic.table(5_000, n_features)
-    x, y = model.positions(training), training["y"].to_numpy()
-    rows = model.positions(synthetic.table(_TREE_ROWS, n_features, seed=1))
+def trees(rows: pa.Table) -> Work:
+    training = synthetic.table(5_000, rows.num_columns - 1)
+    x, y, new = synthetic.matrix(training), training["y"].to_numpy(), synthetic.matrix(rows)
     xgb = xgboost.XGBClassifier(n_estimators=_N_TREES, learning_rate=0.05, n_jobs=1).fit(x, y)
     cat = catboost.CatBoostClassifier(
         _N_TREES, border_count=32, verbose=0, allow_writing_files=False
     ).fit(x, y)
     return {
-        "XGBoost": (partial(xgb.predict_proba, rows), len(rows)),
-        "CatBoost": (partial(cat.predict_proba, rows, thread_count=1), len(rows)),
+        "XGBoost": (partial(xgb.predict_proba, new), len(new)),
+        "CatBoost": (partial(cat.predict_proba, new, thread_count=1), len(new)),
     }
 
 
-def scoring(folder: Path, rows: pa.Table, backend: str, precision: str, threads: int = 1) -> tuple:
-    predictor = Predictor.load(folder, backend, precision, threads)
+def scoring(folder: Path, rows: pa.Table, variant: str = "", **options: Any) -> tuple:
+    with patch.dict(os.environ, {library.VARIANT_VARIABLE: variant}):
+        predictor = Predictor.load(folder, **{"threads": 1} | options)
     return partial(predictor.predict_proba, rows), len(rows)
 
 
-def measure(folder: Path, size: str, n_features: int) -> Result:
-    training = synthetic.table(160 if size == "paper" else 2_000, n_features)
-    model = synthetic.model(folder, training, size)
-    n_rows = int(_OPERATIONS_PER_TIMING / model.operations_per_row)
-    rows = synthetic.table(n_rows, n_features, seed=1)
-    work = products() | {"cpu": scoring(folder, rows[: n_rows // 4], "cpu", "fp32")}
-    if size == "paper":
-        pq.write_table(training, folder / "rows.parquet")
-        export_model(folder, precision="int8", data=folder / "rows.parquet")
-        work["int8"] = scoring(folder, rows[: n_rows // 4], "cpu", "int8")
-    else:
-        for precision in library.choose_variant("fp32").precisions:
-            work[precision] = scoring(folder, rows, "native", precision)
-        twice = pa.concat_tables([rows] * 2)
-        work["two threads"] = scoring(folder, twice, "native", "fp32", threads=2)
-        work |= trees(model, n_features)
+def variants() -> list[library.Variant]:
+    """The one that is chosen by default, and AVX2 if that is another."""
+    first, *others = library.variants()
+    return [first, *(variant for variant in others if variant.name == "avx2")]
+
+
+def measure(folder: Path, n_features: int) -> Result:
+    training, rows = (synthetic.table(synthetic.TYPICAL_ROWS, n_features, seed=s) for s in (0, 1))
+    rows = pa.concat_tables([rows] * (_N_ROWS // len(rows))).combine_chunks()
+    work, models = products() | trees(rows), {}
+    for name, settings in (_WIDE_MODELS if n_features == _WIDE else _MODELS).items():
+        fitted = ExcelFormerClassifier(epochs=1, **settings)
+        fitted.fit(training.drop_columns("y"), training["y"].to_numpy())
+        fitted.save(own := folder / name, overwrite=True)
+        card = Card.read(own)
+        models[name] = {
+            "members": card.architecture.n_members,
+            "features": len(card.schema.features),
+            "operations": synthetic.operations_per_row(
+                card.architecture, len(card.schema.features)
+            ),
+        }
+        work[f"{name} cpu"] = scoring(own, rows[:_ONNX_ROWS], backend="cpu")
+        work[f"{name} two threads"] = scoring(own, pa.concat_tables([rows] * 2), threads=2)
+        for variant in variants():
+            for precision in variant.precisions:
+                options = {} if precision == "fp32" else {"precision": precision}
+                work[f"{name} {variant.name} {precision}"] = scoring(
+                    own, rows, variant.name, **options
+                )
     with threadpool_limits(1):
         rates = best_rates(work, _N_ROUNDS)
-    peak = max(rates.pop("numpy"), rates.pop("onnxruntime"))
-    return rates | {"peak": peak, "operations": model.operations_per_row}
+    return rates | {"peak": max(rates["numpy"], rates["onnxruntime"]), "models": models}
+
+
+def measure_paper(folder: Path, n_features: int) -> Result:
+    training = synthetic.table(160, n_features)
+    synthetic.model(folder, training, "paper")
+    pq.write_table(training, folder / "rows.parquet")
+    export_model(folder, precision="int8", data=folder / "rows.parquet")
+    rows = training[:_PAPER_ROWS]
+    work = {p: scoring(folder, rows, backend="cpu", precision=p) for p in ("fp32", "int8")}
+    return best_rates(work, _N_ROUNDS)
 
 
 @click.command(help=__doc__)
 @work_option
 def main(work: Path) -> None:
-    variant, results = library.choose_variant("fp32"), {}
-    for size in ("default", "student", "paper"):
-        for n_features in _FEATURES:
-            folder = work / "speed" / f"{size}-{n_features}-{variant.name}"
-            take = partial(measure, folder, size, n_features)
-            results[size, n_features] = remembered(folder / "result.json", take)
-    peak = max(found["peak"] for found in results.values())
-    print(f"Instructions: {variant.name}. Matrix products: {peak / 1e9:.0f} GFLOP/s.")
-    ours = {key: found for key, found in results.items() if key[0] != "paper"}
+    def results(take: Callable[[Path, int], Result], widths: tuple[int, ...]) -> dict[int, Result]:
+        folders = {n: work / "speed" / f"{take.__name__}-{n}" for n in widths}
+        return {n: remembered(f / "result.json", partial(take, f, n)) for n, f in folders.items()}
 
-    names = ("cpu", *variant.precisions, "XGBoost", "CatBoost")
-    heading("Model", "Features", *names)
-    for key, found in ours.items():
-        row([*key, *(f"{found[name]:,.0f}" for name in names)])
+    by_width = results(measure, (*_FEATURES, _WIDE))
+    lines = [(name, n, found) for n, found in by_width.items() for name in found["models"]]
+    lines.sort(key=lambda line: line[0] == "student")
+    print(f"Matrix products: {max(f['peak'] for f in by_width.values()) / 1e9:.0f} GFLOP/s.")
 
-    pairs = [(precision, "cpu") for precision in variant.precisions]
-    pairs += [("fp32", "XGBoost"), ("fp32", "CatBoost"), ("two threads", "fp32")]
-    heading("Model", "Features", *map(" / ".join, pairs), "Share of peak")
-    for key, found in ours.items():
-        share = found["fp32"] * found["operations"] / found["peak"]
-        row([*key, *(f"{found[a] / found[b]:.2f}" for a, b in pairs), f"{share:.0%}"])
+    natives, peers = [f"{variant.name} fp32" for variant in variants()], ("XGBoost", "CatBoost")
+    heading("Model", "Columns", "Features", "Networks", "cpu", *natives, *peers)
+    for name, n, found in lines:
+        rates = [found[f"{name} {way}"] for way in ("cpu", *natives)] + [found[p] for p in peers]
+        model = found["models"][name]
+        row([name, n, model["features"], model["members"], *(f"{rate:,.0f}" for rate in rates)])
 
-    heading("Model", "Features", "cpu", "cpu, int8")
-    for n_features in _FEATURES:
-        found = results["paper", n_features]
-        row(["paper", n_features, f"{found['cpu']:,.0f}", f"{found['int8']:,.0f}"])
+    pairs = [(way, peer) for peer in peers for way in natives]
+    pairs += [(f"{v.name} {p}", f"{v.name} fp32") for v in variants() for p in v.precisions[1:]]
+    pairs += [("two threads", natives[0])]
+    heading("Model", "Columns", *map(" / ".join, pairs), "Share of peak")
+    for name, n, found in lines:
+        own = {key.removeprefix(f"{name} "): rate for key, rate in found.items()}
+        share = own[natives[0]] * found["models"][name]["operations"] / found["peak"]
+        row([name, n, *(f"{own[a] / own[b]:.2f}" for a, b in pairs), f"{share:.0%}"])
+
+    heading("Model", "Columns", "cpu", "cpu, int8")
+    for n, found in results(measure_paper, _FEATURES).items():
+        row(["paper", n, f"{found['fp32']:,.0f}", f"{found['int8']:,.0f}"])
 
 
 if __name__ == "__main__":

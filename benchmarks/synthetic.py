@@ -9,6 +9,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
+from xf_runtime._format import Architecture
 from xf_runtime._format.card import CARD_FILE, WEIGHTS_FILE
 from xf_runtime._tables import memory
 from xf_runtime._tables.batch import Source, split_table
@@ -24,7 +25,7 @@ from xf_trainer._fitting.members import train_ensemble
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._model.inputs import Inputs
 from xf_trainer._pipeline.packaging import package
-from xf_trainer._settings.presets import Shape, choose_recipe, student_recipe
+from xf_trainer._settings.presets import Shape, choose_recipe
 from xf_trainer._settings.settings import Settings
 
 TYPICAL_ROWS = 20_000
@@ -41,10 +42,17 @@ def table(n_rows: int, n_numbers: int, n_categories: int = 0, seed: int = 0) -> 
     return pa.table(columns | {"y": (signal > 0).astype(np.int64)})
 
 
-def warm_up() -> None:
-    """Import and load all that a fit needs, so that the next one's time is the fit's alone."""
-    rows = table(300, 3, 1)
-    ExcelFormerClassifier("fast", epochs=1).fit(rows.drop_columns("y"), rows["y"].to_numpy())
+def matrix(rows: pa.Table) -> np.ndarray:
+    """The features of a table of numbers, as trees take them."""
+    return np.stack(rows.drop_columns("y").columns, 1, dtype=np.float32)
+
+
+def warm_up(folder: Path | None = None) -> None:
+    """Load all that a fit needs, and with a folder all that its report does, before any timing."""
+    rows, fitted = table(300, 3, 1), ExcelFormerClassifier("fast", epochs=1)
+    fitted.fit(rows.drop_columns("y"), rows["y"].to_numpy())
+    if folder:
+        fitted.save(folder, overwrite=True)
 
 
 class TorchModel(nn.Module):
@@ -75,11 +83,16 @@ class Model:
 
     @property
     def operations_per_row(self) -> int:
-        """In the layers, the pools and the head's blocks: two for each multiply and add."""
-        net, f = self.ensemble.members[0].network.shape, len(self.ensemble.problem.order)
-        k, d = net.n_leading, net.d_model
-        products = net.n_layers * k * d * (5 * d + 2 * k) + net.n_pools * f * d
-        return 2 * len(self.ensemble.members) * (products + 2 * net.n_blocks * net.d_block**2)
+        network, problem = self.ensemble.members[0].network, self.ensemble.problem
+        shape = replace(network.shape, n_members=len(self.ensemble.members))
+        return operations_per_row(shape, len(problem.order))
+
+
+def operations_per_row(net: Architecture, n_features: int) -> int:
+    """In the layers, the pools and the head's blocks: two for each multiply and add."""
+    k, d = net.n_leading, net.d_model
+    products = net.n_layers * k * d * (5 * d + 2 * k) + net.n_pools * n_features * d
+    return 2 * net.n_members * (products + 2 * net.n_blocks * net.d_block**2)
 
 
 def dataset(rows: pa.Table) -> Dataset:
@@ -91,20 +104,11 @@ def dataset(rows: pa.Table) -> Dataset:
 def model(
     folder: Path, rows: pa.Table, preset: str, epochs: float = 1, device: str = "cpu"
 ) -> Model:
-    """`preset` may also be "student", for a network of that size."""
-    is_student = preset == "student"
-    settings = Settings.of(
-        {"preset": None if is_student else preset, "epochs": epochs, "refit": False}
-    )
+    settings = Settings.of({"preset": preset, "epochs": epochs, "refit": False})
     loaded = dataset(rows)
     training, validation = Splitter(loaded, seed=0).hold_out()
     information = mutual_information(loaded, training, seed=0)
-    shape = Shape(TYPICAL_ROWS, len(information))
-    recipe = (
-        replace(student_recipe(Settings(distill=True), shape), epochs=epochs)
-        if is_student
-        else choose_recipe(settings, shape)
-    )
+    recipe = choose_recipe(settings, Shape(TYPICAL_ROWS * 4 // 5, len(information)))
     problem = Problem.of(
         Loaded(loaded, [], settings), training, information, recipe, torch.device(device)
     )
