@@ -14,18 +14,25 @@ from xf_runtime import Predictor
 from xf_runtime._format import Card
 from xf_runtime._format.card import FORMAT_VERSION
 
-TINY = {"d_model": 16, "d_hidden": 8, "n_layers": 1, "epochs": 6}
+TINY = {"d_model": 8, "epochs": 6}
+MODELS = {
+    "binary-blocks": ("binary", {"d_hidden": 24, "n_leading": 3, "n_blocks": 2, "members": 2}),
+    "multiclass-head-alone": ("multiclass", {"d_hidden": 12, "n_leading": 0}),
+    "intervals-no-blocks": ("intervals", {"d_hidden": 8, "n_leading": 2, "n_blocks": 0}),
+    "decisions": ("decisions", {"d_hidden": 16, "positive": "no"}),
+}
 
 
 def main():
     root = Path(__file__).with_name(f"format-{FORMAT_VERSION}")
     root.mkdir()
-    rows = support.invoices(n_rows=24, seed=5).drop_columns("y")
-    rows = support.with_column(rows, "paid", [None, 0, *rows["paid"].to_pylist()[2:]])
+    rows = support.with_extras(support.dirty_orders(24)).drop_columns("y")
     pyarrow.csv.write_csv(rows, root / "rows.csv")
-    folder = support.save(support.train(support.invoices(3), **TINY), root / "invoices")
-    assert Card.read(folder).format_version == FORMAT_VERSION
-    expected = {folder.name: Predictor.load(folder).score(rows).to_pydict()}
+    expected = {}
+    for name, (kind, settings) in MODELS.items():
+        folder = support.save(support.trained_for(kind, **TINY, **settings), root / name)
+        assert Card.read(folder).format_version == FORMAT_VERSION
+        expected[name] = Predictor.load(folder).score(rows).to_pydict()
     (root / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
 
 
