@@ -167,7 +167,7 @@ def _affordable_members(recipe: Recipe, shape: Shape) -> int:
     f, (in_layers, in_head) = shape.n_features, _products(recipe, shape)
     microseconds = 0.011 * f + 0.1 + (1.5 * in_layers + 2.2 * in_head) * 1e-5
     n_members = int((_SCORING_BUDGET - 0.022 * f) / microseconds)
-    return min(max(n_members, 2), 6 if recipe.d_hidden <= 64 else 4)
+    return min(max(n_members, 2), 8 if recipe.d_hidden <= 64 else 4)
 
 
 def _products(recipe: Recipe, shape: Shape) -> tuple[int, int]:
