@@ -38,7 +38,9 @@ _MOST_PEER_SECONDS = 60
 
 def ours(settings: dict[str, Any], table: Table) -> Any:
     kind = ExcelFormerRegressor if table["task"] == "regression" else ExcelFormerClassifier
-    return kind(categorical=table["categorical"], threads=1, **settings)
+    given = dict(settings)
+    declared = None if given.pop("undeclared") else table["categorical"]
+    return kind(categorical=declared, threads=1, **given)
 
 
 def peer(table: Table) -> Any:
@@ -78,7 +80,9 @@ def measure(make: Callable[[Table], Any], table: Table, data: Path) -> Result:
 
 
 def results_of(table: Table, data: Path, work: Path, settings: dict[str, Any]) -> list[Result]:
-    name = " ".join(f"{key}={value}" for key, value in settings.items() if value is not None)
+    name = " ".join(
+        f"{key}={value}" for key, value in sorted(settings.items()) if value is not None
+    )
     return [
         remembered(work / own / f"{table['name']}.json", partial(measure, make, table, data))
         for own, make in ((name, partial(ours, settings)), ("CatBoost", peer))
@@ -91,6 +95,7 @@ def results_of(table: Table, data: Path, work: Path, settings: dict[str, Any]) -
 @click.option("--preset", default="default", show_default=True)
 @click.option("--teacher", metavar="MODULE:FACTORY", help="As for xf-train.")
 @click.option("--distill", is_flag=True, default=None, help="As for xf-train.")
+@click.option("--undeclared", is_flag=True, default=None, help="Name no column as a category.")
 @click.option("--seed", "random_state", default=0, show_default=True)
 @click.option("--jobs", default=2, show_default=True, help="Tables at once, each on one thread.")
 @work_option
