@@ -27,6 +27,7 @@ from xf_runtime._encoding.units import PERCENT, units_of
 from xf_runtime._format import Column
 from xf_runtime._tables import Batch, Source
 
+_TIME_NAME = re.compile(r"(?i)(?:hour|day|week|month|quarter|year|period|time)s?[\W_]+[a-z]+\.?")
 _ID_NAME = re.compile(
     r"(?i:(?:^|[\W_])(?:id|uid|uuid)(?:$|[\W_])"
     r"|(?:^|[\W_])(?:key|index|idx|row_?(?:no|num|number)?|no|nr)\W*$|^order$)"
@@ -215,6 +216,8 @@ def _is_named_id(name: str, values: Doubles) -> bool:
     if name == "Unnamed: 0":  # a pandas index, which may repeat
         return True
     is_rounded = bool(abs(values).min() > 2**53)  # so that neighbouring ids look equal
+    if _TIME_NAME.fullmatch(name):  # week_no counts time, and is judged as any counter is
+        return False
     return bool(_ID_NAME.search(name)) and (
         is_rounded or len(np.unique(values)) >= 0.95 * len(values)
     )

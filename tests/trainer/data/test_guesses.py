@@ -22,6 +22,8 @@ def test_a_counter_that_helps_is_asked_about_and_one_that_does_not_is_left_out()
     trend = pa.table({"weeks": WEEK, "x": X, "y": X + WEEK / 100})
     with pytest.raises(InputError, match=r'"weeks" is a running number.*numeric.*drop'):
         support.load(trend)
+    with pytest.raises(InputError, match='"week_no" is a running number'):
+        support.load(trend.rename_columns({"weeks": "week_no"}))
     assert support.load(trend, numeric=["weeks"]).dataset.schema.names == ["weeks", "x"]
     assert support.load(trend.rename_columns({"weeks": "Order"})).dataset.schema.names == ["x"]
     assert support.load(support.with_column(trend, "y", X + NOISE)).dataset.schema.names == ["x"]
@@ -43,10 +45,16 @@ def test_counts_are_not_taken_for_classes(mean):
     assert support.load(table, loss="poisson").dataset.schema.target.task == "regression"
 
 
-@pytest.mark.parametrize("shares", [[0.5, 0.44, 0.06], [0.25] * 4, [0.1, 0.2, 0.3, 0.3, 0.1]])
+@pytest.mark.parametrize(
+    "shares",
+    [[0.5, 0.44, 0.06], [0.22, 0.39, 0.29, 0.07, 0.03], [0.25] * 4, [0.1, 0.2, 0.3, 0.3, 0.1]],
+)
 def test_ordinary_numbered_classes_need_no_option(shares):
-    y = np.random.default_rng(1).choice(len(shares), 800, p=shares)
-    assert support.load(pa.table({"x": X, "y": y})).dataset.schema.target.task == "multiclass"
+    y = np.random.default_rng(1).choice(len(shares), 2_400, p=shares)
+    assert (
+        support.load(pa.table({"x": np.tile(X, 3), "y": y})).dataset.schema.target.task
+        == "multiclass"
+    )
 
 
 def test_a_threshold_and_reasons_are_about_the_class_that_is_named(tmp_path):

@@ -135,9 +135,11 @@ def _thin_out_as_counts(values: Doubles) -> bool:
         return False
     tail = counts[counts.argmax() :]
     never_rises = (np.diff(tail) <= 2 * np.sqrt(tail[:-1] + tail[1:])).all()  # but by chance
-    # A few counts would go on past a last value that is still common. A few classes end there.
-    peters_out = len(levels) >= 5 or tail[-1] <= max(0.03 * len(values), 5)
-    return bool(len(tail) > 2 and never_rises and peters_out and 8 * tail[-1] <= tail[0])
+    if len(tail) < 3 or not never_rises or 8 * tail[-1] > tail[0]:
+        return False
+    # A short scale of grades ends at a value that is still common, where counts would go on.
+    n_expected_next = tail[-1] ** 2 / tail[-2]
+    return bool(len(levels) > 6 or n_expected_next < 6)
 
 
 def _regression(name: str, values: Doubles, settings: Settings) -> Target:
