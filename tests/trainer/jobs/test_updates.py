@@ -163,3 +163,27 @@ def test_an_estimator_continues_another_on_rows_that_lack_a_class():
     assert second._predictor._bundle.graph.card.training["split_time"] == "placed"
     assert second.classes_.tolist() == ["high", "low", "mid"]
     assert second.score(frame[y != "mid"], y[y != "mid"]) > 0.9
+
+
+def test_a_threshold_does_not_pass_to_the_other_class(tmp_path):
+    table = support.orders()
+    support.save(support.train(table, threshold=0.2, epochs=1), tmp_path)
+    with pytest.raises(InputError, match='threshold is for "yes"'):
+        support.load(table, init_model=tmp_path, positive="no")
+    target = support.load(
+        table, init_model=tmp_path, positive="no", threshold=0.8
+    ).dataset.schema.target
+    assert (target.positive, target.threshold) == (0, 0.8)
+
+
+def test_a_zone_can_be_given_after_the_fit_or_stored_by_an_update():
+    times = np.datetime64("2024-01-01", "s") + np.arange(300) * 7 * 3_600
+    naive, y = pa.table({"at": times}), np.arange(300) * 7 % 24 * 1.5
+    zoned = pa.table({"at": pa.array(times - 9 * 3_600, pa.timestamp("s", "UTC"))})
+    model = ExcelFormerRegressor("fast", epochs=2).fit(naive, y)
+    with pytest.raises(InputError, match="time_zone"):
+        model.predict(zoned)
+    expected = model.predict(naive)
+    np.testing.assert_array_equal(model.set_params(time_zone="Asia/Tokyo").predict(zoned), expected)
+    model.set_params(init_model=model).fit(zoned, y).set_params(time_zone=None)
+    np.testing.assert_array_equal(model.predict(zoned), model.predict(naive))

@@ -111,6 +111,8 @@ class EarlierModel:
                     f"An update keeps the model's columns, target and networks, and {name} would "
                     "change them. Keep to what it has, or train a new model."
                 )
+        if self._turns_positive(settings):
+            self._check_turning(settings)
         facts, net, past = self.card.training, self.card.architecture, self.card.provenance
         kept = {k: getattr(past, k) for k in _KEPT_UNLESS_GIVEN if getattr(settings, k) is None}
         return replace(
@@ -120,6 +122,27 @@ class EarlierModel:
             recipe={**settings.recipe, **self.shape, "members": net.n_members, "folds": 1},
             **kept,
         )
+
+    def _turns_positive(self, settings: Settings) -> bool:
+        schema = self.card.schema
+        if settings.positive is None or len(schema.target.classes) != 2:
+            return False
+        return class_of(schema, settings.positive, "--positive") != schema.target.measured_class
+
+    def _check_turning(self, settings: Settings) -> None:
+        """Refuse to let what was asked of one class pass to the other."""
+        target = self.card.schema.target
+        was = quoted(target.classes[target.measured_class])
+        if self.card.schema.monotone:
+            raise InputError(
+                f"The model's monotone constraints are about {was}, so an update cannot make "
+                "another class positive. Leave --positive out, or train a new model."
+            )
+        if target.threshold is not None and settings.threshold is None:
+            raise InputError(
+                f"The model's threshold is for {was}, and --positive names the other class. Give "
+                "--threshold anew for that one, or leave --positive out."
+            )
 
     def _agreements(self, settings: Settings, roles: Roles) -> Iterator[tuple[str, bool]]:
         schema = self.card.schema
@@ -147,8 +170,6 @@ class EarlierModel:
         ):
             yield flag, all(columns[n].kind == kind for n in columns.keys() & roles.named(flag))
         sign = 1 if target.measured_class else -1
-        if settings.positive is not None and schema.monotone:
-            yield "--positive", class_of(schema, settings.positive, "--positive") == target.positive
         for flag, field, value in (
             ("--increasing", "direction", sign),
             ("--decreasing", "direction", -sign),
@@ -168,9 +189,7 @@ class EarlierModel:
         verdicts = [self._grown(column, prepared) for column in schema.columns]
         columns = tuple(verdict.column for verdict in verdicts if verdict.column)
         changed = replace(schema.target, name=target)
-        rule, is_turned = self.card.provenance.threshold, False
-        if settings.positive is not None and len(changed.classes) == 2:
-            is_turned = class_of(schema, settings.positive, "--positive") != changed.measured_class
+        rule, is_turned = self.card.provenance.threshold, self._turns_positive(settings)
         if settings.threshold is not None and (
             rule is None or is_turned or read_threshold(rule) != read_threshold(settings.threshold)
         ):  # the earlier threshold was for another aim
@@ -179,6 +198,8 @@ class EarlierModel:
 
     def _grown(self, column: Column, batches: list[Batch]) -> Verdict:
         if column.kind == "date":
+            if column.zoned is False and not column.time_zone:  # its clock now has a name
+                column = replace(column, time_zone=batches[0].source.time_zone)
             return self._with_new_parts(column, batches)
         if not column.levels:
             return Verdict(column.name, column, "")

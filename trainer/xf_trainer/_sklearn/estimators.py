@@ -4,7 +4,7 @@ import numbers
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache
 from os import PathLike
 from typing import Any, Self, cast
@@ -374,6 +374,12 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
 
     def _matched(self, X: Any) -> Any:
         check_is_fitted(self)
+        # A message may advise another way of reading, which `set_params` can give with no new fit.
+        options = self._predictor._options
+        wanted = replace(options, reading=self._reading())
+        wanted = replace(wanted, on_bad_value=self.on_bad_value or options.on_bad_value)
+        if wanted != options:
+            self._predictor = Predictor(self._predictor._bundle, wanted)
         return self._frame.match(X, self)
 
 
