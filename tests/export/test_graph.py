@@ -183,3 +183,9 @@ def test_int8_is_refused_when_it_costs_accuracy(model, orders_csv, monkeypatch):
     monkeypatch.setattr(_network, "_LARGEST_WEIGHT", 0.4)
     assert "limit is 1%" in refusal("xf-export", model, "--precision", "int8", "--data", orders_csv)
     assert not (model / "model.int8.onnx").exists()
+
+
+def test_int8_is_refused_where_there_is_nothing_to_quantise(orders_csv, tmp_path):
+    trained = support.train(support.orders(), n_leading=0, n_blocks=0, epochs=1)
+    words = (support.save(trained, tmp_path / "m"), "--precision", "int8", "--data", orders_csv)
+    assert "has neither" in support.refusal("xf-export", *words)

@@ -35,6 +35,8 @@ def export_int8(
         raise InputError(
             f"{data} has {len(truth)} rows with a target; judging int8 takes {_FEWEST_ROWS}."
         )
+    if not (card.architecture.n_layers or card.architecture.n_blocks):
+        raise InputError("int8 is for layers and blocks, and this model has neither. Keep to fp32.")
     model = build_graph(checkpoint, "int8", _ranges(checkpoint, rows[:_CALIBRATION_ROWS]))
     # The graph must carry its own answers to the probes, so it is first run without checking them.
     draft = CpuBackend(Bundle(to_file(model, card, "int8")), n_threads=1, device_index=0)
