@@ -180,7 +180,10 @@ class Encoder:
             unknown &= flags(blank_missing(canonical(array, None)).is_valid())
             with naming_the_cell(batch, target.name, array):
                 if unknown.any():
-                    raise CellError(int(unknown.argmax()), "is not a class that the model knows.")
+                    row, complaint = int(unknown.argmax()), "is not a class that the model knows."
+                    if str(array[row]).startswith("'"):
+                        complaint += " If xf-score escaped it, score with --no-escape-formulas."
+                    raise CellError(row, complaint)
         return np.where(codes < FIRST_LEVEL_CODE, np.nan, codes - FIRST_LEVEL_CODE)
 
 

@@ -1,5 +1,6 @@
 """Limits on the rows that were scored, checked against their report."""
 
+import logging
 import math
 import numbers
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,6 +11,8 @@ from typing import Any
 from xf_runtime._base import InputError, quoted
 from xf_runtime._format import Schema
 from xf_runtime._tables import find_column
+
+logger = logging.getLogger(__name__)
 
 Report = dict[str, Any]
 GivenLimits = float | str | Sequence[float | str] | Mapping[str | None, float] | None
@@ -36,10 +39,14 @@ class Limits:
         known = list(dict.fromkeys([*schema.names, *schema.table_columns]))
         for name, value in pairs:
             key = (
-                known[find_column(name, known, f"{flag} names a column of the model")]
+                known[find_column(name, known, f"{flag} names a column of the training table")]
                 if name
                 else None
             )
+            if key is not None and key not in schema.names:
+                logger.warning(
+                    "%s limits nothing in %s, which the model left out.", flag, quoted(key)
+                )
             if found.setdefault(key, limit := _limit(flag, value, most)) != limit:
                 subject = "every column" if key is None else f"column {quoted(key)}"
                 raise InputError(f"{flag} gives two limits for {subject}. Keep one.")

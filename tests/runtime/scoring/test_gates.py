@@ -83,6 +83,7 @@ def test_one_column_may_have_a_limit_of_its_own(run):
     assert run(moved, *tight, *loose)[0].exit_code == 0
     assert run(moved, "--max-unseen", 0.9, "--max-unseen", "city=0.3")[0].exit_code == 3
     assert run(moved, "--max-drift", "town=1")[0].exit_code == 2
+    assert "which the model left out" in run(moved, "--max-drift", "id=1")[0].stderr
 
 
 def test_a_column_in_another_unit_is_pointed_out_even_quietly(run):
