@@ -125,11 +125,11 @@ def test_a_worker_loads_a_model_once_and_does_not_pass_over_its_gpu(model, monke
         lambda: SimpleNamespace(cpus=lambda: 1, resources=resources.copy),
     )
     support.succeed("xf-export", model, "--fused", "--gpu-arch", 90)
-    first, second = (_Job.of(model, None, None).predictor() for _ in range(2))
+    first, second = (_Job.of(None, model, time_zone="UTC").predictor() for _ in range(2))
     assert (first is second, first.report()["threads"]) == (True, 1)
     resources["gpu"] = SimpleNamespace(addresses=["0"])
     with pytest.raises(BackendError, match="GPU"):
-        _Job.of(model, None, None).predictor()
+        _Job.of(None, model, time_zone="UTC").predictor()
 
 
 def test_times_with_no_zone_are_in_the_sessions(spark, tmp_path):
