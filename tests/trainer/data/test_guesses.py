@@ -31,7 +31,7 @@ def test_a_counter_that_helps_is_asked_about_and_one_that_does_not_is_left_out()
 
 def test_an_estimator_keeps_such_a_counter_and_lists_what_it_left_out():
     frame = pd.DataFrame({"weeks": WEEK, "x": X, "same": 1, "row_id": WEEK + 5})
-    with pytest.warns(UserWarning, match='"weeks" was kept.*"same" was left out.*"row_id"') as said:
+    with pytest.warns(UserWarning, match='Kept.*"weeks".*Left out.*"same".*"row_id"') as said:
         model = ExcelFormerRegressor(**QUICK).fit(frame, X + WEEK / 100)
     assert len(said) == 1
     assert model.score(frame, X + WEEK / 100) > 0.95

@@ -23,11 +23,9 @@ from xf_runtime._base import (
     Doubles,
     InputError,
     path_of,
-    quoted,
     require_extra,
-    worded,
 )
-from xf_runtime._encoding import Encoder, Verdict
+from xf_runtime._encoding import Encoder
 from xf_runtime._format import CARD_FILE, WEIGHTS_FILE, Bundle, Label, Probabilities
 from xf_runtime._scoring import Predictor, ScoringOptions
 from xf_runtime._tables import (
@@ -52,6 +50,7 @@ from xf_trainer._settings import (
     read_quantiles,
 )
 from xf_trainer._sklearn.frames import Frame, unused_name
+from xf_trainer._sklearn.notices import warn_of_columns
 from xf_trainer._tracking import logging_run
 from xf_trainer._workspace import Progress, open_workspace
 
@@ -291,7 +290,7 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         with logging_run(settings) as log:
             self._adopt(trained := train(loaded, Progress(), deadline), frame, y, settings)
             log(trained, {})
-        _warn_of_columns(trained.findings.verdicts, settings)
+        warn_of_columns(trained.findings.verdicts, settings)
         return self
 
     def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> None:
@@ -381,22 +380,6 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         if wanted != options:
             self._predictor = Predictor(self._predictor._bundle, wanted)
         return self._frame.match(X, self)
-
-
-def _warn_of_columns(verdicts: list[Verdict], settings: Settings) -> None:
-    """Fitting logs nothing by default, so this is where a user learns what became of X."""
-    named = {*settings.drop, settings.split_group}
-    notes = [
-        f"{quoted(v.name)} was left out ({v.note})"
-        if v.column is None
-        else f"{quoted(v.name)} was kept, though it is a running number (--drop leaves it out)"
-        for v in verdicts
-        if v.name not in named and (v.column is None or v.is_counter)
-    ]
-    if notes:
-        warnings.warn(
-            worded(f"Of the columns of X, {'; '.join(notes)}."), UserWarning, stacklevel=3
-        )
 
 
 class ExcelFormerClassifier(ClassifierMixin, _ExcelFormer):  # type: ignore[misc]
