@@ -126,7 +126,7 @@ def student_recipe(settings: Settings, shape: Shape) -> Recipe:
 
 
 def update_recipe(settings: Settings, shape: Shape, n_in_an_epoch: int) -> Recipe:
-    """Return a short run for the networks that `settings` describe.
+    """Return a run for the networks that `settings` describe.
 
     The rows that stand for the old ones have the earlier model's predictions as their targets,
     which mixup, dropout or weight decay would smooth again at every update.
@@ -135,9 +135,13 @@ def update_recipe(settings: Settings, shape: Shape, n_in_an_epoch: int) -> Recip
         n_in_an_epoch: how many rows that is, with those and the new ones' repeats.
     """
     n_rows = min(n_in_an_epoch, max(3 * shape.n_rows, _FEWEST_UPDATE_ROWS))
-    fresh = choose_recipe(settings, replace(shape, n_rows=n_rows))
+    fresh = choose_recipe(settings, shape := replace(shape, n_rows=n_rows))
+    epochs = fresh.epochs
+    if settings.preset == "default":  # a network that shares its budget with many would forget
+        affordable = _affordable_epochs("default", fresh, shape) / min(fresh.members, 2)
+        epochs = min(affordable, _MOST_EPOCHS["default"])
     gentle: dict[str, Any] = {
-        "epochs": round(max(_UPDATE_LENGTH * fresh.epochs * n_rows / n_in_an_epoch, 0.1), 1),
+        "epochs": round(max(_UPDATE_LENGTH * epochs * n_rows / n_in_an_epoch, 0.1), 1),
         "learning_rate": _UPDATE_RATE * fresh.learning_rate,
         "muon_rate": _UPDATE_RATE * fresh.muon_rate,
         "weight_decay": 0.0,
