@@ -1,5 +1,6 @@
 """What each part earns: `fast` with one thing changed, on validation rows, over three seeds."""
 
+import re
 import tomllib
 from pathlib import Path
 
@@ -55,7 +56,7 @@ def _error(table: Table, setting: str, seed: int, work: Path) -> float:
         ).fit(x, y, X_val=held, y_val=truth)
         return {"error": error(truth, (model.predict if is_value else model.predict_proba)(held))}
 
-    name = f"{table.name} {setting.partition(' ')[0]} {seed}.json"
+    name = f"{table.name} {'-'.join(re.findall(r'[a-z_0-9]+', setting))} {seed}.json"
     return remembered(work / "ablation" / name, measure)["error"]
 
 

@@ -18,10 +18,21 @@ _KNOWN = ["date", "sched_dep_time", "sched_arr_time", "carrier", "origin", "dest
 _JOBS = {"arr_delay": [*_KNOWN, "dep_delay"], "air_time": _KNOWN}
 
 
-def measure(flights: pd.DataFrame, target: str, folder: Path) -> Result:
+def split(flights: pd.DataFrame, target: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     rows = flights.dropna(subset=target).groupby("month").sample(_ROWS_PER_MONTH, random_state=0)
     is_test = rows.groupby("month").cumcount() % 4 == 0
-    training, test, columns = rows[~is_test], rows[is_test], _JOBS[target]
+    return rows[~is_test], rows[is_test]
+
+
+def measure_plain(flights: pd.DataFrame, target: str) -> Result:
+    """Fit afresh with no generated features, since an update cannot add those."""
+    (training, test), columns = split(flights, target), _JOBS[target]
+    model = ExcelFormerRegressor(config={"crosses": False}).fit(training[columns], training[target])
+    return {"year": error(test[target], model.predict(test[columns]))}
+
+
+def measure(flights: pd.DataFrame, target: str, folder: Path) -> Result:
+    (training, test), columns = split(flights, target), _JOBS[target]
     models: dict[str, ExcelFormerRegressor] = {}
     for _, month in training.groupby("month"):
         models["updated"] = ExcelFormerRegressor(init_model=models.get("updated"))
@@ -43,13 +54,16 @@ def measure(flights: pd.DataFrame, target: str, folder: Path) -> Result:
 def main(path: str, work: Path) -> None:
     flights = pd.read_csv(path)
     flights["date"] = pd.to_datetime(flights[["year", "month", "day"]])
-    heading("Target", "Fresh RMSE", "Updated / fresh", "In December", "MB: first, updated, fresh")
+    ratios = "Updated / fresh", "In December", "With no generated features"
+    heading("Target", "Fresh RMSE", *ratios, "MB: first, updated, fresh")
     for target in _JOBS:
         folder = work / "updates" / target
         found = remembered(folder / "result.json", partial(measure, flights, target, folder))
-        ratios = (f"{found['updated'][p] / found['fresh'][p]:.3f}" for p in ("year", "December"))
+        plain = remembered(folder / "plain.json", partial(measure_plain, flights, target))
+        pairs = (found["fresh"], "year"), (found["fresh"], "December"), (plain, "year")
+        figures = (f"{found['updated'][period] / peer[period]:.3f}" for peer, period in pairs)
         sizes = (f"{found[name]['megabytes']:.2f}" for name in ("first", "updated", "fresh"))
-        row([target, f"{found['fresh']['year']:.4g}", *ratios, ", ".join(sizes)])
+        row([target, f"{found['fresh']['year']:.4g}", *figures, ", ".join(sizes)])
 
 
 if __name__ == "__main__":
