@@ -18,8 +18,8 @@ _MOST_CLASSES = 30
 _MOST_QUANTILES = 5
 _N_BINS = 255
 _SHAPES = (
-    {"max_leaf_nodes": 6, "learning_rate": 0.1},
-    {"max_leaf_nodes": 31, "learning_rate": 0.07, "max_features": 0.6},
+    {"max_leaf_nodes": 6, "learning_rate": 0.15},
+    {"max_leaf_nodes": 31, "learning_rate": 0.1, "max_features": 0.6},
 )
 
 
