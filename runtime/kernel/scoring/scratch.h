@@ -52,7 +52,7 @@ void for_each_part(const XfNetwork& network, const Layout& at, Scratch& scratch,
 
 template <typename Element>
 int64_t floats_in(const Element* /*part*/, int64_t length) {
-    return round_up(length * int64_t{sizeof(Element) / sizeof(float)}, kCacheLine);
+    return round_up(length * int64_t{sizeof(Element)} / int64_t{sizeof(float)}, kCacheLine);
 }
 
 inline int64_t scratch_size(const XfNetwork& network) {
