@@ -100,11 +100,8 @@ def _update(prepared: Prepared) -> Fitted:
     prepared = replace(prepared, information=inheritance.information)
     recipe, rows, splits, problem = _planned(prepared, recipe, memory)
     fitted = _trained(prepared, problem, recipe, rows, splits)
-    held = loaded.dataset.rows[fitted.ensemble.held_out]
-    exposures = loaded.dataset.schema.exposed(np.ones((len(held), 1)), held)
-    return replace(
-        fitted, rivals=fitted.rivals | {"earlier": predict(inheritance.as_before(held)) / exposures}
-    )
+    before = inheritance.earlier_rates(predict, loaded.dataset.rows[fitted.ensemble.held_out])
+    return replace(fitted, rivals=fitted.rivals | {"earlier": before})
 
 
 def _distil(prepared: Prepared) -> Fitted:

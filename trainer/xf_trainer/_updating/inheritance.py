@@ -1,5 +1,6 @@
 """An earlier model's tensors, fitted to a schema that has new levels, ranges and parts of dates."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -57,6 +58,11 @@ class Inheritance:
         return Encoded(
             numbers, self._code_places[0][rows.codes + new.code_starts] - old.code_starts
         )
+
+    def earlier_rates(self, predict: Callable[[Encoded], Floats], rows: Encoded) -> Doubles:
+        """Return the outputs of `predict`, the earlier model, for one unit of exposure."""
+        exposures = self.dataset.schema.exposed(np.ones((len(rows), 1)), rows)
+        return np.asarray(predict(self.as_before(rows)) / exposures)
 
     @cached_property
     def order(self) -> tuple[int, ...]:

@@ -8,6 +8,7 @@ count for less than their number.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -47,11 +48,7 @@ class Memory:
     ) -> "Memory":
         """`predict` is the earlier model."""
         dataset, schema = inheritance.dataset, inheritance.dataset.schema
-
-        def rates(rows: Encoded) -> Doubles:
-            exposures = schema.exposed(np.ones((len(rows), 1)), rows)
-            return np.asarray(predict(inheritance.as_before(rows)) / exposures)
-
+        rates = partial(inheritance.earlier_rates, predict)
         n_old_rows = float(inheritance.earlier.card.provenance.n_rows)
         if not _are_set_apart(inheritance):
             change = _change(inheritance, rates, seed)
