@@ -65,7 +65,7 @@ def _network(preset: str, shape: Shape) -> Recipe:
     size = (shape.n_rows >= 2_500) + (shape.n_rows >= 20_000)
     recipe = Recipe(d_hidden=(64, 96, 128)[size], batch_size=_batch_size(shape))
     if preset == "fast":
-        return replace(recipe, d_hidden=64, batch_size=_batch_size(shape, smallest=2 * _BATCH))
+        return replace(recipe, d_hidden=64, batch_size=_batch_size(shape, usual=2 * _BATCH))
     if preset == "best":
         n_blocks = 2 if size else 1
         return replace(
@@ -105,7 +105,6 @@ def student_recipe(settings: Settings, shape: Shape) -> Recipe:
         mix="none",
         feature_dropout=0.0,
         weight_decay=0.01,
-        learning_rate=4e-3,
         batch_size=max(_batch_size(shape), _BATCH),
         patience=1.0,
     )
@@ -160,9 +159,9 @@ def _completed(given: Mapping[str, Any]) -> dict[str, Any]:
     return implied | dict(given)
 
 
-def _batch_size(shape: Shape, smallest: int = _BATCH) -> int:
-    """`smallest` holds for a table of middling size. A small one needs more steps than it gives."""
-    most = 512 if shape.n_rows > 200_000 else 256 if shape.n_rows > 20_000 else smallest
+def _batch_size(shape: Shape, usual: int = _BATCH) -> int:
+    """`usual` is for a table of middling size. A small one gets less, to have enough steps."""
+    most = 512 if shape.n_rows > 200_000 else 256 if shape.n_rows > 20_000 else usual
     return int(min(max(2 ** round(math.log2(shape.n_rows / 16)), 32), most))
 
 
