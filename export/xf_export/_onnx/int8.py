@@ -7,7 +7,7 @@ import numpy as np
 
 from xf_export._architectures import Checkpoint
 from xf_export._onnx.graph import activations_graph, build_graph, to_file
-from xf_runtime._backends import CpuBackend, Runner
+from xf_runtime._backends import CpuBackend, Runner, cpu_session
 from xf_runtime._base import (
     Doubles,
     Encoded,
@@ -72,11 +72,7 @@ def export_int8(
 
 def _ranges(checkpoint: Checkpoint, rows: Encoded) -> list[tuple[float, float]]:
     """The lowest and highest value of each quantised tensor."""
-    import onnxruntime
-
-    session = onnxruntime.InferenceSession(
-        activations_graph(checkpoint), providers=["CPUExecutionProvider"]
-    )
+    session = cpu_session(activations_graph(checkpoint))
     ends = np.array(
         [
             [(x.min(), x.max()) for x in session.run(None, rows[start : start + 16].inputs())]

@@ -3,6 +3,7 @@
 import importlib.util
 import io
 import logging
+import os
 import platform
 import threading
 from collections.abc import Iterator
@@ -24,17 +25,22 @@ _CUDA_CHUNK_BYTES = 2**29
 _CUDA = "CUDAExecutionProvider"
 
 
+def _import_onnxruntime() -> Any:
+    """Import it with its telemetry off. It would otherwise report each use to its makers."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    return importlib.import_module("onnxruntime")
+
+
 def has_cuda_build() -> bool:
     try:
-        import onnxruntime
+        onnxruntime = _import_onnxruntime()
     except ImportError:  # absent or broken, which must not stop the native backend
         return False
     return _CUDA in onnxruntime.get_available_providers()
 
 
 def _options() -> Any:
-    import onnxruntime
-
+    onnxruntime = _import_onnxruntime()
     options = onnxruntime.SessionOptions()
     # Each thread runs whole chunks. That scales better than splitting every small operator, and
     # a session with no threads of its own survives a fork.
@@ -44,8 +50,7 @@ def _options() -> Any:
 
 
 def cpu_session(content: bytes) -> Any:
-    import onnxruntime
-
+    onnxruntime = _import_onnxruntime()
     return onnxruntime.InferenceSession(content, _options(), ["CPUExecutionProvider"])
 
 
@@ -75,8 +80,7 @@ class CpuBackend:
 
 
 def cuda_session(content: bytes, device_index: int) -> Any:
-    import onnxruntime
-
+    onnxruntime = _import_onnxruntime()
     options = _options()
     # Left to itself, onnxruntime answers a missing GPU with a working CPU session.
     options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
