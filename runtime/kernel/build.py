@@ -9,7 +9,6 @@ import os
 import platform
 import subprocess
 import sys
-import sysconfig
 import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -46,9 +45,23 @@ def architecture() -> str:
 
 def host() -> str:
     """This machine, as Zig names its targets."""
-    systems = {"darwin": "macos", "win32": "windows-gnu"}
+    systems = {"darwin": "macos.11.0", "win32": "windows-gnu"}
     linux = "linux-gnu.2.17" if platform.libc_ver()[0] == "glibc" else "linux-musl"
     return f"{architecture()}-{systems.get(sys.platform, linux)}"
+
+
+def platform_tag(target: str) -> str:
+    """Return the wheel's tag for a kernel that was compiled for one of Zig's targets.
+
+    Python's own tag describes Python's build, which on macOS may be for two processors, or for a
+    minor version that pip does not match.
+    """
+    machine, _, system = target.partition("-")
+    if system.startswith("macos"):
+        return f"macosx_11_0_{'arm64' if machine == 'aarch64' else machine}"
+    if system == "windows-gnu":
+        return "win_arm64" if machine == "aarch64" else "win_amd64"
+    return f"{'manylinux_2_17' if system == 'linux-gnu.2.17' else 'linux'}_{machine}"
 
 
 def compile_kernel(out: Path, target: str, linking: Sequence[str] = ("-shared",)) -> None:
@@ -82,10 +95,7 @@ class KernelHook(BuildHookInterface):  # type: ignore[type-arg]
             self._folder = tempfile.TemporaryDirectory()
             compile_kernel(library := Path(self._folder.name, "kernel.so"), host())
             build_data["force_include"][str(library)] = IN_PACKAGE
-            system = sysconfig.get_platform().replace("-", "_").replace(".", "_")
-            if host().endswith("gnu.2.17"):
-                system = f"manylinux_2_17_{architecture()}"
-            build_data |= {"pure_python": False, "tag": f"py3-none-{system}"}
+            build_data |= {"pure_python": False, "tag": f"py3-none-{platform_tag(host())}"}
 
 
 if __name__ == "__main__":
