@@ -9,7 +9,10 @@ RUN python -m venv /opt/excelformer && /opt/excelformer/bin/pip install "/source
 
 FROM python:3.12-slim
 COPY --from=build /opt/excelformer /opt/excelformer
-ENV PATH=/opt/excelformer/bin:$PATH NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# GKE has no container toolkit. It mounts the driver at /usr/local/nvidia, for the image to find.
+ENV PATH=/opt/excelformer/bin:/usr/local/nvidia/bin:$PATH \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64:/usr/local/nvidia/lib \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 1000
 WORKDIR /work
 ENTRYPOINT ["xf-score"]
