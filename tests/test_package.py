@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import zipfile
 
 import pyarrow.csv
 import pytest
+from packaging import tags
 
 import xf_export
 import xf_runtime
@@ -103,9 +105,39 @@ assert state() == before, (before, state())
     subprocess.run([sys.executable, "-c", script, orders_csv], check=True)
 
 
+def test_onnxruntime_starts_no_telemetry(models, orders_csv, tmp_path):
+    """Its uploader would keep a session's file in the temporary folder."""
+    (temporary := tmp_path / "temporary").mkdir()
+    environment = {k: v for k, v in os.environ.items() if k not in ("CI", "ORT_DISABLE_TELEMETRY")}
+    arguments = (models("binary"), orders_csv, "--out", tmp_path / "out.csv", "--backend", "cpu")
+    command = support.command_line("xf-score", *arguments)
+    subprocess.run(command, env=environment | {"TMPDIR": str(temporary)}, check=True)
+    assert not list(temporary.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("target", "accepted"),
+    [
+        ("aarch64-macos.11.0", tags.mac_platforms((14, 2), "arm64")),
+        ("x86_64-macos.11.0", tags.mac_platforms((11, 0), "x86_64")),
+    ],
+)
+def test_pip_accepts_the_tag_of_a_wheel_for_macos(target, accepted):
+    tag = runpy.run_path(ROOT / "runtime" / "kernel" / "build.py")["platform_tag"](target)
+    assert tag in set(accepted)
+    assert "universal" not in tag
+
+
 def test_the_public_names():
     assert [sorted(package.__all__) for package in (xf_runtime, xf_export, xf_trainer)] == [
-        ["BackendError", "ExcelFormerError", "InputError", "ModelError", "Predictor"],
+        [
+            "BackendError",
+            "ExcelFormerError",
+            "InputError",
+            "ModelError",
+            "Predictor",
+            "ServiceError",
+        ],
         ["export_model"],
         ["ExcelFormerClassifier", "ExcelFormerRegressor"],
     ]

@@ -9,9 +9,9 @@ import numpy as np
 from xf_export._onnx import with_background
 from xf_runtime._base import (
     MIN_TRAINING_ROWS,
+    BackendError,
     Doubles,
     Encoded,
-    ExcelFormerError,
     InputError,
     ModelError,
     Place,
@@ -60,6 +60,6 @@ def given_background(folder: Path, background: Encoded) -> tuple[list[GraphFile]
         with suppress(ModelError):
             graphs.append(with_background(GraphFile.read(folder, precision), background))
     for backend in ENGINE_BACKENDS:
-        with suppress(ExcelFormerError):
+        with suppress(BackendError, ModelError):
             engines.append(EngineFile.read(folder, backend))
     return graphs, engines

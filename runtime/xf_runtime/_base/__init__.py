@@ -20,11 +20,14 @@ from xf_runtime._base.errors import (
     InputError,
     ModelError,
     NoDeviceError,
+    ServiceError,
     gpu_failure,
+    is_out_of_memory,
     printable,
     quoted,
     require_choice,
     require_extra,
+    require_version,
 )
 from xf_runtime._base.forks import fork_gate
 from xf_runtime._base.leftovers import finally_undone, undo_everything
@@ -39,12 +42,15 @@ from xf_runtime._base.limits import (
     MAX_TITLE_ROWS,
     MAX_TOTAL_LEVELS,
     MIN_TRAINING_ROWS,
+    Waits,
 )
 from xf_runtime._base.old_pybind import OldPybind
-from xf_runtime._base.places import Database, Place, path_of, place_of, without_secrets
+from xf_runtime._base.places import Database, Place, path_of, place_of
+from xf_runtime._base.secrets import redacted, without_secrets
 from xf_runtime._base.storage import (
     STANDARD_STREAM,
     atomic_write,
+    files_in,
     files_under,
     fingerprint,
     locked,
@@ -56,8 +62,10 @@ from xf_runtime._base.storage import (
     scratch_folder,
     settle_replacement,
     sync,
+    temporary_file,
+    unwritable,
     write_bytes,
 )
-from xf_runtime._base.stores import StorePath
+from xf_runtime._base.stores import StorePath, remembering_listings
 from xf_runtime._base.threads import for_each, in_turn_elsewhere, overlapped, thread_count
 from xf_runtime._base.wording import worded, worded_for_a_command

@@ -1,14 +1,22 @@
 """The errors that users can cause and mend."""
 
+import errno
 import importlib.util
 import re
 from collections.abc import Collection
 
 from xf_runtime._base.wording import worded
 
+_NO_MEMORY = (
+    "can't allocate memory|[Cc]annot allocate memory|bad_alloc|Failed to allocate memory"
+    "|can't start new thread|Failed to launch worker thread|failed to map segment"
+)
+
 
 class ExcelFormerError(Exception):
     """The root of every error that these packages raise on purpose."""
+
+    exit_status = 2
 
     def __str__(self) -> str:
         return worded(super().__str__())
@@ -33,9 +41,32 @@ class NoDeviceError(BackendError):
 class GpuMemoryError(BackendError):
     """The GPU has too little free memory."""
 
+    exit_status = 1
+
+
+class ServiceError(ExcelFormerError):
+    """A store, a database or a server has failed, or stayed busy. The run may succeed later."""
+
+    exit_status = 1
+
 
 class DataQualityError(ExcelFormerError):
     """The scored rows, or a model, failed a gate that the user set."""
+
+    exit_status = 3
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Return whether an error, or its cause, is the host's lack of memory.
+
+    torch, onnxruntime and Python's threads each raise their own kind, and tell only in words.
+    """
+    if error is None or isinstance(error, GpuMemoryError):
+        return False
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+        return True
+    is_said = not isinstance(error, ExcelFormerError) and re.search(_NO_MEMORY, str(error))
+    return bool(is_said) or is_out_of_memory(error.__cause__)
 
 
 def gpu_failure(message: str) -> BackendError:
@@ -56,6 +87,16 @@ def require_extra(extra: str, *modules: str, purpose: str) -> None:
                 f"{purpose} needs {module}, which is not installed. "
                 f'Install excelformer with the extra "[{extra}]".'
             )
+
+
+def require_version(package: str, lowest: str, *, fault: str) -> None:
+    """Refuse a version that gives wrong results. It may have been installed without our extra."""
+    from importlib import metadata
+
+    installed = metadata.version(package)
+    found, needed = ([*map(int, re.findall(r"\d+", text))] for text in (installed, lowest))
+    if found < needed:
+        raise BackendError(f"{package} {installed} {fault}. Install {package} {lowest} or later.")
 
 
 def require_choice(name: str, value: object, choices: Collection[object]) -> None:

@@ -1,4 +1,4 @@
-"""Sizes past which input is refused at once. docs/inputs.md lists them for users."""
+"""Sizes past which input is refused at once, and how long we wait. The manual lists them."""
 
 MAX_COLUMNS = 20_000
 MAX_FEATURES = 1_000
@@ -10,3 +10,10 @@ MAX_ROW_BYTES = 2**24
 MAX_TITLE_ROWS = 100
 MAX_EMPTY_CELLS = 4_000_000  # of a sheet, past those that its filled ones account for
 MIN_TRAINING_ROWS = 10
+
+
+class Waits:
+    """How long passing trouble is waited out, in seconds."""
+
+    store: float = 30
+    lock: float = 60

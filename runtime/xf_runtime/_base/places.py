@@ -5,14 +5,14 @@ import re
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from urllib.parse import unquote
 
+from xf_runtime._base.buckets import SCHEMES
 from xf_runtime._base.errors import InputError
-from xf_runtime._base.stores import STORES, StorePath
+from xf_runtime._base.secrets import without_secrets
+from xf_runtime._base.stores import StorePath
 
 _URL = re.compile(r"([a-z][a-z0-9+.:-]*[a-z0-9]):(?:/+(.*)|$)", re.IGNORECASE | re.DOTALL)
-_IN_USER = re.compile(r"(\w:/+[^:/\s]*):(.*)@", re.IGNORECASE)
-_IN_PARAMETERS = re.compile(r"(?<=password=)(?:'[^']*'|[^&\s]*)", re.IGNORECASE)
+_ACCOUNT_FIRST = re.compile(r"^(\w+\.(?:blob|dfs)\.[\w.]+)/([^/]+)")
 DATABASES = {"sqlite": "sqlite", "postgresql": "postgresql", "postgres": "postgresql"}
 
 
@@ -28,25 +28,8 @@ class Database:
     def file(self) -> Path | None:
         return Path(self.uri.removeprefix("sqlite:///")) if self.kind == "sqlite" else None
 
-    def redacted(self, message: str) -> str:
-        """A driver may quote the URI, or a piece of it that it could not parse."""
-        found = _IN_PARAMETERS.findall(self.uri)
-        found += [own for _, own in _IN_USER.findall(_IN_PARAMETERS.sub("", self.uri))]
-        secrets = {form for secret in found for form in (secret, unquote(secret))}
-        pieces = {
-            piece for secret in secrets for piece in re.split("[@/:?]", secret) if len(piece) > 2
-        }
-        for secret in sorted(filter(None, secrets | pieces), key=len, reverse=True):
-            message = message.replace(secret, "***")
-        return message
-
 
 Place = Path | Database
-
-
-def without_secrets(url: str) -> str:
-    """A password may be in the user's part or among the parameters."""
-    return re.sub(r"\?\w+=.*", "", _IN_USER.sub(r"\1@", _IN_PARAMETERS.sub("", url)))
 
 
 def place_of(given: "str | PathLike[str] | Database") -> Place:
@@ -60,7 +43,7 @@ def place_of(given: "str | PathLike[str] | Database") -> Place:
     shown = without_secrets(f"{scheme}://{rest}")
     if scheme in DATABASES and isinstance(given, str):
         return Database(DATABASES[scheme], scheme + given[len(scheme) :])
-    if scheme not in STORES:
+    if scheme not in SCHEMES:
         raise InputError(
             f"{shown} is a URL of a kind that cannot be used. Files may be local, or at s3://, "
             "gs:// or abfs://; a database may be at postgresql:// or sqlite:///."
@@ -68,8 +51,10 @@ def place_of(given: "str | PathLike[str] | Database") -> Place:
     if not rest or re.search(r"^[^/]*:|\?\w+=", rest):
         raise InputError(
             f"{shown} must be a bucket and a name, with no key or parameters. Give those in the "
-            "store's usual variables, such as AWS_ACCESS_KEY_ID and AWS_ENDPOINT_URL."
+            "store's usual variables, such as AWS_ACCESS_KEY_ID or AZURE_STORAGE_SAS_TOKEN."
         )
+    if SCHEMES[scheme] is SCHEMES["abfs"]:
+        rest = _ACCOUNT_FIRST.sub(r"\2@\1", rest)
     return StorePath(f"{scheme}:/{rest}")
 
 

@@ -1,5 +1,6 @@
 """Every file is found, opened and replaced here. What is written appears whole or not at all."""
 
+import errno
 import glob
 import os
 import re
@@ -25,23 +26,28 @@ from xf_runtime._base.stores import StorePath
 STANDARD_STREAM = Path("-")
 _DRAFT = re.compile(r"\..+\.[0-9a-f]{8}\.partial")
 _SECONDS_TO_LOCK = 0.1
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _STORE_BUFFER = 2**23
 
 
-def fingerprint(path: Path) -> tuple[int, ...] | None:
-    """What changes when a file is written or replaced. A pipe has none."""
+def fingerprint(path: Path, *, as_listed: bool = False) -> tuple[int, ...] | None:
+    """Return what changes when a file is written or replaced. A pipe has nothing.
+
+    Args:
+        as_listed: take an object's from the listing that found it, which saves a request.
+    """
     if isinstance(path, StorePath):
-        return (found := path.status()).size, found.mtime_ns
+        return (path.listed if as_listed else None) or path.entry()
     if path == STANDARD_STREAM or not path.is_file():
         return None
     status = path.stat()
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def open_stream(path: Path) -> BufferedReader:
-    """A file, a pipe or standard input, to be read from start to end."""
+def open_stream(path: Path, *, to_seek: bool = False) -> BufferedReader:
+    """Open a file, a pipe or standard input, to be read from start to end unless `to_seek`."""
     if isinstance(path, StorePath):
-        return BufferedReader(open_for_arrow(path), _STORE_BUFFER)
+        return BufferedReader(path.open_for_arrow() if to_seek else path.stream(), _STORE_BUFFER)
     is_standard = path == STANDARD_STREAM
     return open(sys.stdin.fileno() if is_standard else path, "rb", closefd=not is_standard)
 
@@ -49,17 +55,22 @@ def open_stream(path: Path) -> BufferedReader:
 def open_for_arrow(path: Path) -> pa.NativeFile:
     """A file in which Arrow can seek and read without the GIL."""
     if isinstance(path, StorePath):
-        with path.reaching() as (system, name):
-            return system.open_input_file(name)
+        return path.open_for_arrow()
     return pa.OSFile(str(path))
 
 
 def read_bytes(path: Path, limit: int = -1) -> bytes:
     if isinstance(path, StorePath):
-        with open_for_arrow(path) as stored, path.reaching():
-            return bytes(stored.read(None if limit < 0 else limit))
+        return path.read(limit)
     with open_stream(path) as file:
         return file.read(limit)
+
+
+def files_in(folder: Path, pattern: str) -> list[Path]:
+    """Return the files directly in a folder whose names match a glob."""
+    if isinstance(folder, StorePath):
+        return list(folder.files_in(pattern))
+    return [path for path in folder.glob(pattern) if path.is_file()]
 
 
 def files_under(folder: Path) -> list[Path]:
@@ -67,7 +78,7 @@ def files_under(folder: Path) -> list[Path]:
     from pyarrow import fs
 
     if isinstance(folder, StorePath):
-        return sorted(path for path, is_file in folder.listing(recursive=True).items() if is_file)
+        return sorted(path for path in folder.glob("**/*") if path.is_file())
     root = folder.resolve()
     entries = fs.LocalFileSystem().get_file_info(fs.FileSelector(str(root), recursive=True))
     paths = (Path(entry.path) for entry in entries if entry.is_file)
@@ -121,11 +132,10 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         raise InputError(f"{path} is a folder. Name a file to write.")
     if isinstance(path, StorePath):
         require_bucket(path)
-        # Arrow cannot abandon an upload: closing it, even after a failure, would publish it.
-        with scratch_folder() as folder:
-            with (folder / "object").open("wb") as spool:
-                yield spool
-            path.upload(folder / "object")
+        with temporary_file() as spool:
+            yield spool
+            spool.seek(0)
+            path.upload(spool)
         return
     if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
         with path.open("wb") as stream:
@@ -140,7 +150,7 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
             _clear_abandoned(final)
             file = draft.open("xb")
         except OSError as error:
-            raise InputError(f"{path} cannot be written: {error.strerror}.") from error
+            raise unwritable(path, error) from error
         stack.enter_context(locked(draft))
         try:
             yield file
@@ -157,8 +167,31 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
                 file.close()
 
 
+@contextmanager
+def temporary_file() -> Iterator[BinaryIO]:
+    """Yield a file with no name, which no other user can open and no kill can leave behind."""
+    try:
+        with tempfile.TemporaryFile() as file:
+            yield file
+    except OSError as error:
+        if error.errno in _NO_ROOM:
+            error.filename = error.filename or tempfile.gettempdir()
+        raise
+
+
+def unwritable(path: Path, error: OSError) -> Exception:
+    """Return the error for a path that could not be made: the user's, unless the disk failed."""
+    if error.errno in (*_NO_ROOM, errno.EIO):
+        return OSError(error.errno, error.strerror, str(path))
+    return InputError(f"{path} cannot be written: {error.strerror}.")
+
+
 def require_bucket(path: StorePath) -> None:
-    if not (bucket := StorePath(*path.parts[:2])).exists():
+    """Refuse a path whose bucket is known to be absent."""
+    bucket, is_absent = StorePath(*path.parts[:2]), False
+    with suppress(InputError):  # a role may have rights on the objects, and none on the bucket
+        is_absent = not bucket.exists()
+    if is_absent:
         raise InputError(f"{path} cannot be written: there is no {bucket}.")
 
 

@@ -1,41 +1,49 @@
-"""Paths in object stores, through Arrow's file systems, which find the usual credentials."""
+"""Paths in object stores."""
 
 import errno
-import os
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import partial
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import BinaryIO
 
 import pyarrow as pa
 
-from xf_runtime._base.errors import InputError, quoted
+from xf_runtime._base.buckets import FOLDER, Bucket, Entry, open_bucket
+from xf_runtime._base.errors import InputError, ServiceError, quoted
+from xf_runtime._base.secrets import redacted
 
-STORES = ("s3", "gs", "abfs", "abfss")
 _WILDCARDS = frozenset("*?[")
+_MOST_LISTED_APART = 3  # of the folders that a glob matches. More take one listing of their parent.
+_LARGEST_FETCHED_WHOLE = 2**23
+
+_Folders = dict[tuple[str, ...], dict[str, Entry]]
+"""From the parts of each folder to what is directly in it, by name."""
+
+_remembered: ContextVar[_Folders] = ContextVar("remembered")
 
 
-@lru_cache(maxsize=16)
-def _file_system(root: str, process: int, settings: tuple[tuple[str, str], ...]) -> tuple[Any, str]:
-    """One for each process and environment: it holds connections, and has read its settings."""
-    from pyarrow import fs
-
+@contextmanager
+def remembering_listings() -> Iterator[None]:
+    """Within the block, one recursive listing answers all later questions about what it covers."""
+    token = _remembered.set(_remembered.get({}))
     try:
-        system, path = fs.FileSystem.from_uri(root)
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{root} cannot be reached: {error}") from error
-    return system, path.rstrip("/")
+        yield
+    finally:
+        _remembered.reset(token)
 
 
 class StorePath(type(Path())):  # type: ignore[misc]
-    """As a path, s3://bucket/key has the parts "s3:", "bucket" and "key".
+    """A path such as s3://bucket/key, whose parts are "s3:", "bucket" and "key".
 
     It answers the few questions that we ask of any path. The operating system is never given it.
     """
+
+    listed: Entry | None = None
+    """What the listing that found this object said of it."""
 
     def __str__(self) -> str:
         return str(super().__str__()).replace("\\", "/").replace(":/", "://", 1)
@@ -43,85 +51,143 @@ class StorePath(type(Path())):  # type: ignore[misc]
     def __fspath__(self) -> str:
         raise InputError(f"{self} is in an object store, and this must be a local path.")
 
+    @property
+    def key(self) -> str:
+        return "/".join(self.parts[2:])
+
     @contextmanager
-    def reaching(self, action: str = "read") -> Iterator[tuple[Any, str]]:
-        """Its file system, and its name there."""
-        scheme, bucket, *key = self.parts
-        settings = tuple(
-            item for item in os.environ.items() if item[0].startswith(("AWS_", "AZURE_", "GOOGLE_"))
-        )
-        system, root = _file_system(f"{scheme}//{bucket}", os.getpid(), settings)
+    def reaching(self, action: str = "read") -> Iterator[Bucket]:
+        """Yield its bucket, and turn the client's errors into ours."""
+        bucket = open_bucket(self.parts[0].removesuffix(":"), self.parts[1])
         try:
-            yield system, "/".join([root, *key])
+            yield bucket
         except FileNotFoundError:
             raise FileNotFoundError(errno.ENOENT, "No such object", str(self)) from None
-        except (pa.ArrowException, OSError) as error:
-            raise InputError(f"{self} cannot be {action}: {error}") from error
+        except Exception as error:
+            if (is_refusal := bucket.is_refusal(error)) is None:
+                raise
+            kind = InputError if is_refusal else ServiceError
+            raise kind(f"{self} cannot be {action}: {redacted(error)}") from None
 
-    def status(self) -> Any:
-        with self.reaching() as (system, name):
-            return system.get_file_info(name)
+    def entry(self) -> Entry | None:
+        """Ask what is at this path now, unless a remembered listing covers it."""
+        if len(self.parts) < 2:  # above the bucket
+            return None
+        if (siblings := _recall(self.parts[:-1])) is not None:
+            return siblings.get(self.name)
+        if _recall(self.parts):
+            return FOLDER
+        with self.reaching() as bucket:
+            return bucket.entry(self.key)
 
     def exists(self) -> bool:
-        return len(self.parts) > 1 and self.status().type.name != "NotFound"
+        return (self.listed or self.entry()) is not None
 
     def is_file(self) -> bool:
-        return len(self.parts) > 2 and bool(self.status().is_file)
+        return bool(self.key) and (self.listed or self.entry()) not in (None, FOLDER)
 
     def is_dir(self) -> bool:
-        return len(self.parts) > 1 and self.status().type.name == "Directory"
+        return (self.listed or self.entry()) == FOLDER
 
     def resolve(self) -> "StorePath":
         return self
 
-    def listing(self, *, recursive: bool) -> dict["StorePath", bool]:
-        """What is under it, and whether each is a file."""
-        from pyarrow import fs
-
-        if len(self.parts) < 2 or self.is_file():
-            return {}
-        with self.reaching() as (system, name):
-            entries = system.get_file_info(fs.FileSelector(name, True, recursive))
-        for entry in entries:
-            if "//" in entry.path:
-                raise InputError(
-                    f"{self} holds {quoted(entry.path)}, whose // cannot be read. Rename it."
-                )
-        return {self / entry.path[len(name) + 1 :]: entry.is_file for entry in entries}
-
     def iterdir(self) -> Iterator["StorePath"]:
-        return iter(self.listing(recursive=False))
+        with remembering_listings():
+            self._list_tree()
+            return iter(self._children())
 
     def glob(self, pattern: str) -> Iterator["StorePath"]:
         parts = PurePosixPath(pattern).parts
-        fixed = len(list(takewhile(_WILDCARDS.isdisjoint, parts[:-1])))
-        folder, rest = self.joinpath(*parts[:fixed]), parts[fixed:]
-        found = folder.listing(recursive=len(rest) > 1 or rest == ("**",))
-        return (path for path in found if _matches(path.parts[len(folder.parts) :], rest))
+        n_fixed = len(list(takewhile(_WILDCARDS.isdisjoint, parts[:-1])))
+        with remembering_listings():
+            return iter(list(self.joinpath(*parts[:n_fixed])._matches(parts[n_fixed:])))
+
+    def files_in(self, pattern: str) -> list["StorePath"]:
+        """Return the objects directly in this folder that match. It never lists more than that."""
+        return [p for p in self._children() if p.listed != FOLDER and fnmatchcase(p.name, pattern)]
+
+    def open_for_arrow(self) -> pa.NativeFile:
+        """Open the object. A small one is fetched at once, which takes the fewest requests."""
+        if (entry := self.listed or self.entry()) and entry.size <= _LARGEST_FETCHED_WHOLE:
+            return pa.BufferReader(self.read())
+        with self.reaching() as bucket:
+            return bucket.open(self.key)
+
+    def stream(self) -> pa.NativeFile:
+        with self.reaching() as bucket:
+            return bucket.stream(self.key)
+
+    def read(self, limit: int = -1) -> bytes:
+        """Return the object's first bytes, or all of them."""
+        with self.reaching(), self.stream() as stream:
+            if limit >= 0:
+                return bytes(stream.read(limit))
+            return b"".join(iter(partial(stream.read, _LARGEST_FETCHED_WHOLE), b""))
+
+    def upload(self, file: BinaryIO) -> None:
+        with self.reaching("written") as bucket:
+            bucket.upload(self.key, file)
 
     def unlink(self) -> None:
-        with self.reaching("removed") as (system, name):
-            system.delete_file(name)
+        with self.reaching("removed") as bucket:
+            bucket.delete(self.key)
 
-    def upload(self, local: Path) -> None:
-        """S3 and Google show an object only once its last part is in. Azure shows it at once."""
-        # Arrow publishes even a stream that is dropped, so Ctrl-C must not reach this thread.
-        with ThreadPoolExecutor(1) as pool:
-            pool.submit(self._upload, local).result()
+    def _matches(self, patterns: Sequence[str]) -> Iterator["StorePath"]:
+        first, *rest = patterns
+        with self.reaching() as bucket:
+            if first == "**" or not bucket.lists_folders:
+                self._list_tree()
+        if first == "**":
+            yield from self._matches(rest) if rest else [self]
+            for child in self._children():
+                if child.listed == FOLDER:
+                    yield from child._matches(patterns)
+                elif not rest:
+                    yield child
+            return
+        found = [child for child in self._children() if fnmatchcase(child.name, first)]
+        folders = [child for child in found if child.listed == FOLDER]
+        for folder in [self] if len(folders) > _MOST_LISTED_APART else folders:
+            folder._list_tree()
+        yield from (path for folder in folders for path in folder._matches(rest)) if rest else found
 
-    def _upload(self, local: Path) -> None:
-        with self.reaching("written") as (system, name), pa.memory_map(str(local)) as file:
-            draft = f"{name.removesuffix(self.name)}.{local.parent.name}.partial"
-            is_drafted, content = self.parts[0].startswith("abfs"), file.read_buffer()
-            with system.open_output_stream(draft if is_drafted else name, compression=None) as out:
-                out.write(content)
-            if is_drafted:
-                system.move(draft, name)
+    def _children(self) -> list["StorePath"]:
+        if (entries := _recall(self.parts)) is None:
+            entries = {name: e for name, e in self._listing(recursive=False).items() if name}
+        children = [self / name for name in entries]
+        for child, entry in zip(children, entries.values(), strict=True):
+            child.listed = entry
+        return children
+
+    def _list_tree(self) -> None:
+        """Remember all that is under this folder. Folders are inferred from the objects' keys."""
+        if _recall(self.parts) is not None:
+            return
+        tree: _Folders = {self.parts: {}}
+        for name, entry in self._listing(recursive=True).items():
+            if entry != FOLDER:
+                if "" in (names := name.split("/")):
+                    raise InputError(
+                        f"{self} holds {quoted(name)}, whose // cannot be read. Rename it."
+                    )
+                for depth, part in enumerate(names[:-1]):
+                    tree.setdefault((*self.parts, *names[:depth]), {})[part] = FOLDER
+                tree.setdefault((*self.parts, *names[:-1]), {}).setdefault(names[-1], entry)
+        _remembered.get().update(tree)
+
+    def _listing(self, *, recursive: bool) -> dict[str, Entry]:
+        if len(self.parts) < 2:
+            return {}
+        with self.reaching() as bucket:
+            found = bucket.listing(self.key, recursive=recursive)
+        prefix = f"{self.key}/" if self.key else ""
+        return {k.removeprefix(prefix): entry for k, entry in found.items() if k.startswith(prefix)}
 
 
-def _matches(names: Sequence[str], patterns: Sequence[str]) -> bool:
-    if not patterns:
-        return not names
-    if patterns[0] == "**":
-        return any(_matches(names[i:], patterns[1:]) for i in range(len(names) + 1))
-    return bool(names) and fnmatchcase(names[0], patterns[0]) and _matches(names[1:], patterns[1:])
+def _recall(folder: tuple[str, ...]) -> dict[str, Entry] | None:
+    """Return what is in a folder, if a remembered listing covers it."""
+    known = _remembered.get({})
+    if any(folder[:depth] in known for depth in range(2, len(folder) + 1)):
+        return known.get(folder, {})
+    return None

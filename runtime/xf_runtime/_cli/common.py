@@ -14,10 +14,9 @@ import click
 
 from xf_runtime._backends import BACKEND_CHOICES, SCORING_PRECISIONS
 from xf_runtime._base import (
-    DataQualityError,
     ExcelFormerError,
-    GpuMemoryError,
     Place,
+    is_out_of_memory,
     path_of,
     place_of,
     quoted,
@@ -101,16 +100,19 @@ class Command(click.Command):
     def _with_exit_status(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except GpuMemoryError as error:
-            raise _failure(str(error), 1) from error
-        except ExcelFormerError as error:
-            raise _failure(str(error), 3 if isinstance(error, DataQualityError) else 2) from error
         except BrokenPipeError as error:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # exiting flushes again
             raise _failure("The output's reader closed the pipe before the end.", 1) from error
-        except OSError as error:
-            where = f"{error.filename}: " if error.filename else ""
-            raise _failure(f"{where}{error.strerror or error}", 1) from error
+        except Exception as error:
+            if is_out_of_memory(error):
+                advice = "Give the job more, or use fewer rows, columns or --threads."
+                raise _failure(f"The machine is out of memory. {advice}", 1) from error
+            if isinstance(error, ExcelFormerError):
+                raise _failure(str(error), error.exit_status) from error
+            if isinstance(error, OSError):
+                where = f"{error.filename}: " if error.filename else ""
+                raise _failure(f"{where}{error.strerror or error}", 1) from error
+            raise
 
 
 def _failure(message: str, status: int) -> click.ClickException:

@@ -1,26 +1,45 @@
 """A Delta table's present rows, as its log selects them."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
+from urllib.parse import quote
 
 import pyarrow as pa
 
-from xf_runtime._base import InputError, StorePath, require_extra
+from xf_runtime._base import (
+    InputError,
+    ServiceError,
+    StorePath,
+    Waits,
+    redacted,
+    require_extra,
+    require_version,
+)
 from xf_runtime._tables.batch import Batch, ReadOptions, Request, Source
 from xf_runtime._tables.columnar import as_batches
-from xf_runtime._tables.database import identifier
+from xf_runtime._tables.databases import identifier
 from xf_runtime._tables.header import select_stored
+
+_OUTAGE = r"status code: (?:5\d\d|429|408)|HTTP error|error sending request|timed out"
 
 
 def read(path: Path, source: Source, request: Request, options: ReadOptions) -> Iterator[Batch]:
     source.name = str(path := path.parent)
-    uri = str(path) if isinstance(path, StorePath) else path.resolve().as_uri()
     require_extra("delta", "deltalake", purpose=f"Reading the Delta table {path}")
+    require_version("deltalake", "1.6.6", fault="can return deleted rows, and drop others")
     import deltalake
 
+    if isinstance(path, StorePath):
+        with path.reaching() as bucket:
+            uri, settings = bucket.for_deltalake(quote(path.key))
+        settings = settings | {"retry_timeout": f"{Waits.store}s"}
+    else:
+        uri, settings = path.resolve().as_uri(), {}
     try:
+        table = deltalake.DeltaTable(uri, storage_options=settings)
         # Its SQL engine follows more of the protocol than its Arrow dataset does.
-        engine = deltalake.QueryBuilder().register("rows", deltalake.DeltaTable(uri))
+        engine = deltalake.QueryBuilder().register("rows", table)
         # Read side by side, the files' rows would come in another order each time.
         engine.execute("SET datafusion.execution.target_partitions = 1").read_all()
         names = pa.RecordBatchReader.from_stream(
@@ -34,5 +53,8 @@ def read(path: Path, source: Source, request: Request, options: ReadOptions) -> 
             f.with_type(pa.string()) if f.type == pa.string_view() else f for f in stream.schema
         )
         yield from as_batches(stream.cast(plain), plain, chosen, source)
-    except deltalake.exceptions.DeltaError as error:
-        raise InputError(f"The Delta table {path} cannot be read: {error}") from error
+    except MemoryError:
+        raise
+    except (deltalake.exceptions.DeltaError, OSError, pa.ArrowException) as error:
+        kind = ServiceError if re.search(_OUTAGE, str(error)) else InputError
+        raise kind(f"The Delta table {path} cannot be read: {redacted(error)}") from None

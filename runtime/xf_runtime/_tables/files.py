@@ -3,7 +3,7 @@
 import importlib
 import logging
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 import pyarrow as pa
@@ -33,7 +33,7 @@ _READERS = {
     "jsonl": ("json_lines", "read"),
     "xlsx": ("workbook", "read"),
     "delta": ("delta", "read"),
-    "database": ("database", "read"),
+    "database": ("databases", "read"),
 }
 
 
@@ -58,13 +58,16 @@ def read_files(files: Iterable[Place], request: Request, options: ReadOptions) -
 
 @contextmanager
 def _naming_the_fault(path: Place, name: str) -> Iterator[None]:
-    if isinstance(path, Database):  # whose reader names its own
+    if isinstance(path, Database) or format_of(path) == "delta":  # whose readers name their own
         yield
         return
-    before = fingerprint(path)
+    before = fingerprint(path, as_listed=True)
     changed = InputError(f"{name} changed while it was read. Run again once it is complete.")
     try:
-        yield
+        with path.reaching() if isinstance(path, StorePath) else nullcontext():
+            yield
+    except MemoryError:  # Arrow's is also among the READ_ERRORS
+        raise
     except PermissionError as error:
         raise InputError(f"{name} cannot be read: permission denied.") from error
     except (InputError, *READ_ERRORS) as error:
@@ -72,8 +75,6 @@ def _naming_the_fault(path: Place, name: str) -> Iterator[None]:
             raise changed from error
         if isinstance(error, InputError):
             raise
-        if isinstance(path, StorePath) and isinstance(error, OSError):
-            raise InputError(f"{name} cannot be read: {error}") from error
         raise InputError(
             f"{name} is damaged, truncated, or not in the format that its name says: "
             f"{str(error).splitlines()[0] if str(error) else type(error).__name__}"

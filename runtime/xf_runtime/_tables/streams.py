@@ -80,6 +80,9 @@ class _Unclosed(io.RawIOBase):
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream
 
+    def writable(self) -> bool:
+        return True
+
     def write(self, data: Any) -> int:
         return self._stream.write(data)
 
@@ -96,7 +99,8 @@ def _only_member(archive: zipfile.ZipFile, path: Path) -> IO[bytes]:
 
 @contextmanager
 def open_text(path: Path, name: str, encoding: str) -> Iterator[IO[str]]:
-    with open_stream(path) as raw, compressed(raw, path, "r") as stream:
+    is_archive = suffixes(path)[1] == ".zip"
+    with open_stream(path, to_seek=is_archive) as raw, compressed(raw, path, "r") as stream:
         if stream is raw:
             _refuse_other_formats(raw.peek(), name)
         try:

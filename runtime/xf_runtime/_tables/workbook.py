@@ -43,7 +43,7 @@ class _Sheet:
 
 def read(path: Path, source: Source, request: Request, options: ReadOptions) -> Iterator[Batch]:
     try:
-        with open_stream(path) as file, CalamineWorkbook.from_filelike(file) as book:
+        with open_stream(path, to_seek=True) as file, CalamineWorkbook.from_filelike(file) as book:
             sheet = _choose(book, path, source, request, options.sheet)
     except CalamineError as error:
         raise InputError(f"{path} is damaged, locked, or not a workbook: {error}") from error
@@ -106,7 +106,7 @@ def _choose(
 
 def _open(book: CalamineWorkbook, path: Path, name: str, request: Request) -> _Sheet:
     try:
-        with open_stream(path) as file:
+        with open_stream(path, to_seek=True) as file:
             survey = survey_sheet(file, name)
         n_cells = survey.n_rows * survey.n_columns
         if n_cells > MAX_EMPTY_CELLS + _MOST_EMPTY_PER_FILLED * survey.n_filled:

@@ -10,7 +10,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from xf_runtime._base import BackendError, Doubles, GpuMemoryError, InputError, thread_count
+from xf_runtime._base import (
+    BackendError,
+    Doubles,
+    GpuMemoryError,
+    InputError,
+    gpu_failure,
+    thread_count,
+)
 from xf_runtime._format import CARD_FILE, WEIGHTS_FILE, GraphFile
 from xf_trainer._data import (
     Loaded,
@@ -75,7 +82,10 @@ def train(loaded: Loaded, progress: Progress, deadline: Deadline) -> Trained:
     with on_one_thread() if loaded.settings.teacher is None else nullcontext():
         try:
             return _train(loaded, progress, deadline)
-        except torch.OutOfMemoryError as error:
+        except RuntimeError as error:  # CUDA's libraries do not raise torch's OutOfMemoryError
+            is_cuda = isinstance(gpu_failure(str(error)), GpuMemoryError) and "CU" in str(error)
+            if not (is_cuda or isinstance(error, torch.OutOfMemoryError)):
+                raise
             raise GpuMemoryError(
                 "The GPU is out of memory. Stop what else uses it (nvidia-smi lists that), lower "
                 "batch_size, or train with --device cpu."
