@@ -2,13 +2,15 @@
 
 import json
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, field, replace
-from itertools import groupby
+from functools import cached_property
+from itertools import chain, groupby
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from xf_runtime._base import (
     STANDARD_STREAM,
@@ -27,13 +29,15 @@ from xf_runtime._monitoring import Decisions, Evaluation, Totals, describe_metri
 from xf_runtime._scoring.destinations import check_destinations
 from xf_runtime._scoring.explaining import Explaining
 from xf_runtime._scoring.gates import Gates, Report
-from xf_runtime._scoring.options import ScoringOptions, check_keep, result_fields
+from xf_runtime._scoring.options import ScoringOptions, check_keep, example_results
 from xf_runtime._scoring.predictor import Predictor
 from xf_runtime._tables import (
+    Batch,
     DatabaseTable,
     Formulas,
     Request,
     Write,
+    as_shown,
     find_files,
     open_output,
     output_format,
@@ -59,10 +63,10 @@ class ScoringJob:
     evaluate: bool = False
     explaining: Explaining = field(default_factory=Explaining)
 
-    @property
+    @cached_property
     def destination(self) -> Path | DatabaseTable:
         if isinstance(self.out, Database) and self.table is not None:
-            return DatabaseTable(self.out, self.table, self.append)
+            return DatabaseTable(self.out, self.table, self.append, self.gates.min_rows == 0)
         if isinstance(self.out, Database) or self.table is not None or self.append:
             raise InputError(
                 "A database as --out needs --table, and --table and --append need a database."
@@ -91,7 +95,8 @@ def run_job(job: ScoringJob, options: ScoringOptions, progress: Callable[[int], 
     options.applied_to(schema, "--label")
     keep, gates = check_keep(job.keep, schema, job.explaining), job.gates.for_model(schema)
     if isinstance(destination, DatabaseTable):
-        destination.check([*keep, *result_fields(schema, job.explaining).names])
+        kept = dict.fromkeys(keep, pa.nulls(0))  # whose types show only once the input is read
+        destination.check(pa.table(kept | example_results(schema, job.explaining, 0)))
     failure = None
     # The report is on disk before the output takes its name, and takes its own only after that.
     with atomic_write(job.report) if job.report else nullcontext() as report_file:
@@ -102,7 +107,8 @@ def run_job(job: ScoringJob, options: ScoringOptions, progress: Callable[[int], 
             ):
                 report = _score(predictor, files, keep, job, write, progress)
                 report["escaped"] = dict(formulas.n_escaped)
-                report["violations"] = violations = gates.violations(report)
+                violations = gates.violations(report) or _table_violations(destination, report)
+                report["violations"] = violations
                 if report_file:
                     report_file.write(json.dumps(report, indent=2).encode() + b"\n")
                     sync(report_file)
@@ -122,6 +128,24 @@ def run_job(job: ScoringJob, options: ScoringOptions, progress: Callable[[int], 
             f"{count:,}",
         )
     return report
+
+
+def _table_violations(table: Path | DatabaseTable, report: Report) -> list[str]:
+    if report["rows"] or not isinstance(table, DatabaseTable) or table.append or table.may_empty:
+        return []
+    refusal = f"there are no rows to replace those of {table}. --min-rows 0 empties it"
+    return [refusal] if table.has_rows() else []
+
+
+def _checked_against(
+    table: DatabaseTable, batches: Iterator[Batch], keep: list[str], job: ScoringJob, schema: Schema
+) -> Iterator[Batch]:
+    """Return the batches, once it is sure that the table can hold the results of the first."""
+    first = next(batches)
+    kept = {name: as_shown(first.table[name]) for name in keep}
+    table.origins = first.source.database_types
+    table.check(pa.table(kept | example_results(schema, job.explaining, len(first.table))))
+    return chain([first], batches)
 
 
 def _require_positive_label(schema: Schema, label: Label) -> None:
@@ -154,9 +178,12 @@ def _score(
     # Only beside a GPU are there cores to spare for reading and writing.
     is_spread = predictor._runner.device == "gpu" and predictor._threads > 1
     reading = replace(predictor._options.reading, is_spread=is_spread)
+    batches = read_files(files, request, reading)
+    if isinstance(job.destination, DatabaseTable):
+        batches = _checked_against(job.destination, batches, keep, job, schema)
     with (
         in_turn_elsewhere(write) if is_spread else nullcontext(write) as write,
-        closing(predictor._stream(read_files(files, request, reading), job.explaining)) as stream,
+        closing(predictor._stream(batches, job.explaining)) as stream,
     ):
         for _, of_one_file in groupby(stream, lambda scored: id(scored.batch.source)):
             totals = Totals(schema)

@@ -88,8 +88,15 @@ def result_arrays(
     return dict(zip(kind.columns + explaining.columns(schema), arrays, strict=True))
 
 
+def example_results(schema: Schema, explaining: Explaining, n_rows: int) -> dict[str, pa.Array]:
+    """Return made-up results, with each class in turn and every digit that a score can have."""
+    width = schema.target.outputs.width
+    is_chosen = np.arange(n_rows)[:, None] % width == np.arange(width)
+    outputs = np.where(is_chosen, 2 / 3, 1e-30 / 3).astype(np.float32)
+    values = np.full((n_rows, 1 + len(schema.columns)), 1 / 3)
+    return result_arrays(schema, explaining, outputs, values)
+
+
 def result_fields(schema: Schema, explaining: Explaining) -> pa.Schema:
-    """Their names and types."""
-    outputs = np.zeros((0, schema.target.outputs.width), np.float32)
-    arrays = result_arrays(schema, explaining, outputs, np.zeros((0, 1 + len(schema.columns))))
-    return pa.table(arrays).schema
+    """Return the names and types of the results' columns, less the kept ones."""
+    return pa.table(example_results(schema, explaining, 0)).schema

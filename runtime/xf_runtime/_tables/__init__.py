@@ -8,7 +8,7 @@ from xf_runtime._tables.batch import (
     rows_per_batch,
     split_table,
 )
-from xf_runtime._tables.database_table import DatabaseTable
+from xf_runtime._tables.databases import DatabaseTable
 from xf_runtime._tables.files import read_files
 from xf_runtime._tables.finding import find_files
 from xf_runtime._tables.formulas import Formulas

@@ -104,6 +104,8 @@ class Source:
     """The columns in which pandas kept its index."""
     percent_columns: frozenset[str] = frozenset()
     """Those of a sheet that show 12.5% and hold 0.125."""
+    database_types: dict[str, str] = field(default_factory=dict)
+    """PostgreSQL's types for the columns that come from it as text, such as numeric."""
     semicolons: bool = False
     empty_rows: int = 0
 

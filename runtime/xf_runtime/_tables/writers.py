@@ -7,7 +7,6 @@ import json
 import os
 import shutil
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout
 from functools import partial
@@ -22,11 +21,11 @@ from xf_runtime._base import (
     STANDARD_STREAM,
     InputError,
     atomic_write,
-    open_for_arrow,
     quoted,
-    scratch_folder,
+    temporary_file,
 )
-from xf_runtime._tables.database_table import DatabaseTable
+from xf_runtime._tables.databases import DatabaseTable
+from xf_runtime._tables.durations import durations_as_text
 from xf_runtime._tables.finding import FORMATS, TEXT_FORMATS
 from xf_runtime._tables.formulas import Formulas
 from xf_runtime._tables.streams import compressed, suffixes
@@ -71,7 +70,7 @@ def _standard_output(hold_back: bool) -> Iterator[IO[bytes]]:
     try:
         with (
             _ours_alone() as stream,
-            tempfile.TemporaryFile() if hold_back else nullcontext(stream) as spool,
+            temporary_file() if hold_back else nullcontext(stream) as spool,
         ):
             yield spool
             if hold_back:
@@ -91,14 +90,8 @@ def open_output(
     Standard output cannot be taken back, so with `hold_back` it gets nothing until then.
     """
     if isinstance(path, DatabaseTable):
-        # The transaction then is short, and cannot wait for a lock that our own query holds.
-        with scratch_folder() as folder:
-            with open_output(spool := folder / "results.arrow") as write:
-                yield write
-            with open_for_arrow(spool) as stored:
-                file = pa.ipc.open_file(stored)
-                pieces = map(file.get_batch, range(file.num_record_batches))
-                path.write(pa.RecordBatchReader.from_batches(file.schema, pieces))
+        with _spooled(path) as write:
+            yield write
         return
     file_format = output_format(path)
     target = _standard_output(hold_back) if path == STANDARD_STREAM else atomic_write(path)
@@ -110,6 +103,22 @@ def open_output(
             yield lambda table: _write_json_lines(stream, table)
         else:
             yield _Columnar(stream, file_format, stack)
+
+
+@contextmanager
+def _spooled(table: DatabaseTable) -> Iterator[Write]:
+    """Results wait in a temporary file until the last, so that the transaction is short."""
+    with temporary_file() as spool:
+        with ExitStack() as stack:
+            columnar = _Columnar(spool, "arrow", stack)
+
+            def write(rows: pa.Table) -> None:
+                table.storable(rows)  # to refuse a value as soon as it shows
+                columnar(rows)
+
+            yield write
+        file = pa.ipc.open_file(spool)
+        table.write(file.schema, map(file.get_batch, range(file.num_record_batches)))
 
 
 class _Delimited:
@@ -163,6 +172,8 @@ def _printable(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """A column in a type that Arrow can write to CSV, with booleans as Python spells them."""
     if pa.types.is_boolean(column.type):
         return pc.if_else(column, "True", "False")
+    if pa.types.is_duration(column.type):  # Arrow would write a count, and not its unit
+        return durations_as_text(column)
     if pa.types.is_nested(column.type) or isinstance(column.type, pa.BaseExtensionType):
         text = [v if v is None else _json(v).strip('"') for v in column.to_pylist()]
         return pa.chunked_array([text], pa.string())

@@ -165,6 +165,15 @@ def test_a_full_disk(models, orders_csv, out, name):
     assert_untouched(out)
 
 
+@pytest.mark.parametrize("suffix", [".parquet", ".arrow", ".csv.zst", ".csv.zip", ".jsonl.gz"])
+def test_a_disk_that_fills_before_the_last_batch(models, large_csv, out, monkeypatch, suffix):
+    monkeypatch.setattr("xf_runtime._tables.writers._Columnar._GROUP_BYTES", 1)
+    (full := out.with_suffix(suffix)).symlink_to("/dev/full")
+    ended = support.invoke("xf-score", models("binary"), large_csv, "--out", full, "--keep", "id")
+    assert (ended.exit_code, ended.stderr.count("\n")) == (1, 1), ended.stderr
+    assert "No space left" in ended.stderr
+
+
 def test_a_closed_pipe(models, large_csv):
     command = command_line("xf-score", models("binary"), large_csv, "--out", "-")
     with subprocess.Popen(
@@ -245,3 +254,23 @@ def test_metadata_that_is_wrong_under_a_right_checksum(model, whole, broken):
     graph.write_bytes(seal(graph.read_bytes().replace(whole, broken)))
     with pytest.raises(ModelError, match="metadata cannot be read"):
         Predictor.load(graph)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        MemoryError(),
+        pa.ArrowMemoryError("malloc of size 64 failed"),
+        RuntimeError("[ONNXRuntimeError] : 6 : RUNTIME_EXCEPTION : std::bad_alloc"),
+        RuntimeError("can't start new thread"),
+    ],
+    ids=repr,
+)
+def test_a_lack_of_memory_is_one_line(models, orders_csv, out, monkeypatch, error):
+    def fail(*arguments):
+        raise error
+
+    monkeypatch.setattr("xf_runtime._tables.delimited.read", fail)
+    ended = support.invoke("xf-score", models("binary"), orders_csv, "--out", out)
+    assert (ended.exit_code, ended.stderr.count("\n")) == (1, 1)
+    assert "out of memory" in ended.stderr

@@ -239,3 +239,14 @@ def test_labels_come_back_as_written(tmp_path, orders_csv, labels):
     support.save(support.train(support.with_column(TABLE, "y", y), epochs=1), tmp_path / "model")
     scores = succeed("xf-score", tmp_path / "model", orders_csv, "--out", "-").stdout
     assert set(pd.read_csv(io.StringIO(scores), dtype=str)["prediction"]) <= set(labels)
+
+
+def test_a_kept_duration_has_its_unit_in_a_csv(models, tmp_path):
+    waits = pa.array([0, 90_061_500, -1, None, 600_000], pa.duration("ms"))
+    pq.write_table(
+        support.orders()[:5].append_column("wait", waits), rows := tmp_path / "a.parquet"
+    )
+    out = tmp_path / "out.csv.zst"
+    support.succeed("xf-score", models("binary"), rows, "--keep", "wait", "--out", out)
+    written = pd.read_csv(pa.input_stream(out))["wait"]
+    assert pa.array(pd.to_timedelta(written), pa.duration("ms")).equals(waits)

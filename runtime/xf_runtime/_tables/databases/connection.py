@@ -1,0 +1,52 @@
+"""Connecting to a database, and telling its refusals from its outages."""
+
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow as pa
+
+from xf_runtime._base import Database, InputError, ServiceError, redacted, require_extra
+from xf_runtime._tables.batch import Batch, ReadOptions, Request, Source
+from xf_runtime._tables.databases.dialect import Dialect
+from xf_runtime._tables.databases.postgresql import PostgreSQL
+from xf_runtime._tables.databases.sqlite import SQLite
+
+DIALECTS: dict[str, Dialect] = {"postgresql": PostgreSQL(), "sqlite": SQLite()}
+
+
+@contextmanager
+def connected(database: Database, *, to_write: bool) -> Iterator[Any]:
+    """Yield a cursor. A transaction that the block leaves open is rolled back."""
+    dialect, driver = DIALECTS[database.kind], f"adbc_driver_{database.kind}"
+    require_extra(database.kind, driver, purpose=f"Using {database}")
+    connect = importlib.import_module(f"{driver}.dbapi").connect
+    with (
+        explaining(database, f"{database} cannot be {'written' if to_write else 'read'}"),
+        connect(dialect.uri(database, to_write=to_write), autocommit=True) as connection,
+        connection.cursor() as cursor,
+    ):
+        dialect.start(cursor)
+        yield cursor
+
+
+@contextmanager
+def explaining(database: Database, failure: str) -> Iterator[None]:
+    """Turn the driver's errors into ours, with `failure` before the driver's words."""
+    from adbc_driver_manager import Error
+
+    try:
+        yield
+    except MemoryError:
+        raise
+    except (Error, OSError, pa.ArrowException) as error:
+        kind = ServiceError if DIALECTS[database.kind].is_outage(error) else InputError
+        raise kind(f"{failure}: {redacted(error, database.uri)}") from None
+
+
+def read(
+    database: Database, source: Source, request: Request, options: ReadOptions
+) -> Iterator[Batch]:
+    with connected(database, to_write=False) as cursor:
+        yield from DIALECTS[database.kind].read(cursor, str(options.query), source, request)

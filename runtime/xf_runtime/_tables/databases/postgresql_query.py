@@ -1,0 +1,113 @@
+"""Reading a query's rows from PostgreSQL, each value exactly or not at all."""
+
+import re
+import uuid
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from xf_runtime._base import InputError, quoted
+from xf_runtime._tables.batch import Batch, Request, Source
+from xf_runtime._tables.columnar import as_batches
+from xf_runtime._tables.header import select_stored
+
+# Whatever may hold a semicolon that ends nothing, and the words after which $ and ' are plain.
+_TOKEN = re.compile(
+    r"""--[^\n\r]*|/\*|[eE]'(?:[^'\\]|\\.|'')*+'|'[^']*'|"[^"]*"|(\$\w*\$).*?\1|\w[\w$]*|;""",
+    re.DOTALL,
+)
+_COMMENT_EDGE = re.compile(r"/\*|\*/")
+_READ_AS_TEXT = ("numeric", "uuid")
+_INTERVAL = np.dtype([("months", "<i4"), ("days", "<i4"), ("nanoseconds", "<i8")])
+
+
+def read_query(cursor: Any, query: str, source: Source, request: Request) -> Iterator[Batch]:
+    cursor.execute("BEGIN READ ONLY")
+    described = cursor.adbc_execute_schema(query)  # which refuses several statements, and runs none
+    query = f"{without_terminator(query)}\n"  # the driver puts it in COPY (...)
+    places = select_stored(described.names, request, source)
+    types = dict(zip(places, _type_names(cursor, query, described, places.values()), strict=True))
+    cursor.adbc_statement.set_options(**{"adbc.postgresql.batch_size_hint_bytes": str(2**22)})
+    cursor.execute(query)
+    stream = cursor.fetch_record_batch()
+    fields = {name: stream.schema.field(i) for name, i in places.items()}
+    source.database_types = {name: kind for name, kind in types.items() if kind in _READ_AS_TEXT}
+    source.marks |= {name: "." for name, kind in types.items() if kind == "numeric"}
+
+    def plain(columns: Iterable[pa.Array]) -> pa.RecordBatch:
+        arrays = map(partial(_plain, source), fields, types.values(), columns)
+        return pa.record_batch(list(arrays), list(fields))
+
+    empty = plain(pa.nulls(0, field.type) for field in fields.values())
+    pieces = (plain(piece.select(list(places.values())).columns) for piece in stream)
+    yield from as_batches(pieces, empty.schema, {name: name for name in fields}, source)
+
+
+def without_terminator(statement: str) -> str:
+    """Return one valid statement without its semicolons, and without what follows them."""
+    position, start = 0, 0
+    has_begun = False
+    while token := _TOKEN.search(statement, position):
+        position, depth = token.end(), int(token[0] == "/*")
+        if token[0] == ";":
+            if has_begun:
+                return statement[start : token.start()]
+            start = position
+        has_begun |= not token[0].startswith(("--", "/*", ";"))
+        while depth and (edge := _COMMENT_EDGE.search(statement, position)):  # comments nest
+            position, depth = edge.end(), depth + (1 if edge[0] == "/*" else -1)
+    return statement[start:]
+
+
+def _type_names(cursor: Any, query: str, schema: pa.Schema, places: Iterable[int]) -> list[str]:
+    """Return PostgreSQL's types of some columns, without running the query.
+
+    Arrow's do not tell a numeric from text, nor money from a count of cents.
+    """
+    names = ", ".join(f"c{i}" for i in range(len(schema)))
+    types = ", ".join(f"pg_typeof(coalesce(c{i}, NULL))::text" for i in places)  # not a domain's
+    no_rows = f"SELECT * FROM excelformer_query AS rows({names}) LIMIT 0"
+    cursor.execute(
+        f"WITH excelformer_query AS ({query}) "
+        f"SELECT {types} FROM (SELECT) AS one LEFT JOIN ({no_rows}) AS rows ON true"
+    )
+    return list(cursor.fetchall()[0])
+
+
+def _plain(source: Source, column_name: str, name: str, column: pa.Array) -> pa.Array:
+    """Return a numeric as its text, with every digit. Refuse what ADBC would pass on wrongly.
+
+    Args:
+        name: that of the column's type.
+    """
+    cells = getattr(column, "storage", column)
+    where = f"{source.name}, column {quoted(column_name)}"
+    if name == "uuid":
+        texts = [cell and str(uuid.UUID(bytes=cell)) for cell in cells.to_pylist()]
+        return pa.array(texts, pa.string())
+    if name == "money" or (cells is not column and pa.types.is_binary(cells.type)):
+        raise InputError(
+            f"{where}: the type {name} cannot be read. CAST it to text or numeric in --query."
+        )
+    if pa.types.is_interval(cells.type):
+        return _durations(cells, where)
+    if pa.types.is_date32(cells.type) or pa.types.is_timestamp(cells.type):
+        ticks = cells.view(pa.int32() if cells.type == pa.date32() else pa.int64()).fill_null(0)
+        if (abs(ticks.to_numpy().astype(float)) > 2 ** (cells.type.bit_width - 2)).any():
+            raise InputError(f"{where} holds 'infinity', which is no date. Use NULLIF in --query.")
+    return cells
+
+
+def _durations(intervals: pa.Array, where: str) -> pa.Array:
+    is_null = intervals.is_null().to_numpy(zero_copy_only=False)
+    content = intervals.buffers()[1] or b""
+    parts = np.frombuffer(content, _INTERVAL, len(intervals), 16 * intervals.offset)
+    if parts["months"][~is_null].any():
+        raise InputError(
+            f"{where} holds months, which have no fixed length. Use EXTRACT(epoch ...) in --query."
+        )
+    microseconds = parts["days"] * np.int64(86_400 * 10**6) + parts["nanoseconds"] // 1_000
+    return pa.array(microseconds, pa.duration("us"), mask=is_null)
