@@ -30,6 +30,7 @@ from xf_runtime._format import (
     EngineFile,
     GraphFile,
     graph_name,
+    model_path,
     read_model_file,
 )
 from xf_runtime._scoring import make_background
@@ -123,7 +124,7 @@ def export_model(
         with_background,
     )
 
-    source = path_of(model)
+    source = model_path(model)
     checkpoint = read_checkpoint(source)
     folder = source if out is None else _check_copy(path_of(out), checkpoint.card)
     if (kept := background_in(source)) is not None:
@@ -172,7 +173,8 @@ def export_model(
         from xf_export._engines import add_to_repository
 
         bundle = Bundle(graphs[precision], {e.record.backend: e for e in engines[len(built) :]})
-        add_to_repository(path_of(triton), source.resolve().name, bundle, graphs, triton_ensemble)
+        name = path_of(model).resolve().name
+        add_to_repository(path_of(triton), name, bundle, graphs, triton_ensemble)
     return folder / graph_name(precision)
 
 

@@ -13,13 +13,13 @@ from filelock import FileLock, Timeout
 from xf_runtime._base import (
     InputError,
     StorePath,
-    files_under,
     finally_undone,
     locked,
     read_bytes,
     replace_folder,
     require_bucket,
     settle_replacement,
+    unwritable,
     write_bytes,
 )
 from xf_runtime._format import (
@@ -31,6 +31,7 @@ from xf_runtime._format import (
     WEIGHTS_FILE,
     graph_name,
     sha256,
+    upload_model,
 )
 
 logger = logging.getLogger(__name__)
@@ -92,7 +93,7 @@ class Workspace:
             _check_destination(out, self._overwrite)
             dropped = sorted(name for name in _OURS - files.keys() if (out / name).exists())
             if isinstance(out, StorePath):
-                _upload(out, files, dropped)
+                upload_model(out, files, _OURS)
             else:
                 shutil.rmtree(new := self._partial / "model", ignore_errors=True)
                 for name, content in files.items():
@@ -104,15 +105,6 @@ class Workspace:
                 ", ".join(dropped),
             )
         shutil.rmtree(self._partial / "progress", ignore_errors=True)
-
-
-def _upload(out: StorePath, files: dict[str, bytes], dropped: list[str]) -> None:
-    """A store cannot swap a folder. Each file is whole, and a reader refuses a mixture."""
-    for path in files_under(out):
-        if path.relative_to(out).parts[0] in dropped:
-            path.unlink()
-    for name in sorted(files, key=lambda name: (name == CARD_FILE, name.endswith(".onnx"))):
-        write_bytes(out / name, files[name])
 
 
 @contextmanager
@@ -135,7 +127,7 @@ def open_workspace(folder: Path, *, overwrite: bool, resume: bool = False) -> It
     except Timeout:
         raise InputError(f"Another xf-train is writing {folder}.") from None
     except OSError as error:
-        raise InputError(f"{folder} cannot be written: {error.strerror}.") from error
+        raise unwritable(folder, error) from error
     workspace = Workspace(out, partial, overwrite)
 
     def tidy() -> None:

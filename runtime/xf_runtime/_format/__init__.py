@@ -50,3 +50,4 @@ from xf_runtime._format.outputs import (
 from xf_runtime._format.probes import TOLERANCES, Probes
 from xf_runtime._format.provenance import N_BUCKETS, Provenance, Sketch, hash_rows, signed_counts
 from xf_runtime._format.schema import Column, Feature, Schema, Target, years_of
+from xf_runtime._format.uploads import INCOMING_FOLDER, model_path, upload_model

@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 
-from xf_runtime._base import BackendError, ExcelFormerError, path_of
+from xf_runtime._base import BackendError, InputError, ModelError
 from xf_runtime._format.engine_file import ENGINE_BACKENDS, EngineFile, record_path
 from xf_runtime._format.graph_file import PRECISIONS, GraphFile, graph_name
+from xf_runtime._format.uploads import model_path
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Bundle:
 
     @classmethod
     def read(cls, model: str | PathLike[str], backend: str, precision: str | None) -> "Bundle":
-        model = path_of(model)
+        model = model_path(model)
         # A precision with no graph of its own is made from the fp32 one by its backend.
         stored = precision if precision in (None, *PRECISIONS) else "fp32"
         bundle = cls(GraphFile.read(model, stored), precision=precision)
@@ -28,7 +29,7 @@ class Bundle:
             if name == backend or (backend == "auto" and record_path(model, name).exists()):
                 try:
                     bundle.engines[name] = _engine(model, name, precision)
-                except ExcelFormerError as error:
+                except (BackendError, ModelError, InputError) as error:
                     if name == backend:
                         raise
                     bundle.unusable[name] = str(error)

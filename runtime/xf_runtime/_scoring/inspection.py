@@ -16,6 +16,7 @@ from xf_runtime._format import (
     GraphFile,
     damaged,
     graph_name,
+    model_path,
     record_path,
     seal,
 )
@@ -23,6 +24,7 @@ from xf_runtime._format import (
 
 def inspect_model(model: Path) -> dict[str, Any]:
     """Facts about a model, ready for JSON. Every file is read, so damage raises an error."""
+    model = model_path(model)
     precisions = [p for p in PRECISIONS if (model / graph_name(p)).exists()]
     graphs = [GraphFile.read(model, precision) for precision in precisions]
     if (model / CARD_FILE).exists():

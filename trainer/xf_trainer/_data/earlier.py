@@ -16,7 +16,6 @@ from xf_runtime._base import (
     MAX_LEVELS,
     UNSEEN_CODE,
     InputError,
-    path_of,
     quoted,
 )
 from xf_runtime._encoding import (
@@ -32,7 +31,7 @@ from xf_runtime._encoding import (
     shown_mark,
     varying_parts,
 )
-from xf_runtime._format import CARD_FILE, WEIGHTS_FILE, Card, Column, Schema, years_of
+from xf_runtime._format import CARD_FILE, WEIGHTS_FILE, Card, Column, Schema, model_path, years_of
 from xf_runtime._tables import Batch, Request
 from xf_trainer._data.roles import Roles
 from xf_trainer._settings import Settings, read_threshold
@@ -64,7 +63,7 @@ class EarlierModel:
         if isinstance(model, Mapping):
             card, weights = Card.parse(model[CARD_FILE], "init_model"), model[WEIGHTS_FILE]
         elif isinstance(model, str | PathLike):
-            card = Card.read(folder := path_of(model))
+            card = Card.read(folder := model_path(model))
             weights = card.read_weights(folder)
         else:
             raise InputError(
