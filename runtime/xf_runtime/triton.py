@@ -89,8 +89,11 @@ class _Model(ABC):
 class Scoring(_Model):
     """Raw columns to the columns of `xf-score`."""
 
+    precision: str | None = None
+    """The one that this version was exported in. The configuration's overrules it."""
+
     def _load(self, device_index: int) -> None:
-        settings: dict[str, Any] = dict(self._settings)
+        settings: dict[str, Any] = {"precision": self.precision} | self._settings
         for name, number in (("threads", int), ("threshold", float)):
             settings[name] = number(settings[name]) if name in settings else None
         known = inspect.signature(Predictor.load).parameters

@@ -77,14 +77,7 @@ def scoring_config(bundle: Bundle) -> Message:
     """An input is optional to Triton, so that it is we who say which column is missing."""
     tensors = interface(bundle.graph.card.schema)
     tensors["input"] = [own | {"optional": True} for own in tensors["input"]]
-    given = {
-        "precision": ""
-        if bundle.engines or bundle.graph.precision == "fp32"
-        else bundle.graph.precision
-    }
-    parameters = [
-        {"key": name, "value": {"string_value": given.get(name, "")}} for name in _OPTIONS
-    ]
+    parameters = [{"key": name, "value": {"string_value": ""}} for name in _OPTIONS]
     return _in_python(tensors, _MOST_ROWS) | {"parameters": parameters}
 
 

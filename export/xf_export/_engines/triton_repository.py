@@ -1,6 +1,7 @@
 """Adding a model to a repository of Triton Inference Server, which may be serving it meanwhile."""
 
 import logging
+import os
 import re
 import shutil
 from functools import partial
@@ -8,11 +9,21 @@ from pathlib import Path
 
 from xf_export._engines.triton_config import as_text, ensemble_configs, interface, scoring_config
 from xf_runtime._base import InputError, finally_undone, locked, read_bytes, write_bytes
-from xf_runtime._format import CARD_FILE, Bundle, GraphFile, graph_name, sha256
+from xf_runtime._format import (
+    CARD_FILE,
+    ENGINE_BACKENDS,
+    PRECISIONS,
+    Bundle,
+    GraphFile,
+    graph_name,
+    sha256,
+)
 
 logger = logging.getLogger(__name__)
 
 _CONFIG = "config.pbtxt"
+_DRAFT = ".xf-export.partial"
+_PARAMETER = re.compile(r'key:\s*"(\w+)"[\s,]*value[\s:]*\{\s*string_value:\s*"(\w*)"')
 
 
 def add_to_repository(
@@ -24,6 +35,8 @@ def add_to_repository(
     tensors = as_text(interface(bundle.graph.card.schema))
     mark = f"# xf-export {'ensemble' if as_ensemble else 'model'} {sha256(tensors.encode())[:16]}\n"
     with locked(repository):
+        for draft in _draft_folders(repository):  # that a killed export has left
+            shutil.rmtree(draft, ignore_errors=True)
         if folder.exists() and not (
             (folder / _CONFIG).is_file() and mark.encode() in read_bytes(folder / _CONFIG)
         ):
@@ -37,7 +50,11 @@ def add_to_repository(
 def _add_version(folder: Path, mark: str, bundle: Bundle, graphs: dict[str, GraphFile]) -> None:
     """A configuration that is there stays, with whatever has been tuned in it."""
     files = {graph_name(own): graph.content for own, graph in graphs.items()} | bundle.files()
-    files["model.py"] = _loader("Scoring")
+    # The configuration is shared by all the versions, so each states its own precision.
+    is_chosen = not bundle.engines and bundle.graph.precision != "fp32"
+    files["model.py"] = _loader("Scoring", bundle.graph.precision if is_chosen else None)
+    if folder.exists():
+        _require_loadable(folder / _CONFIG, bundle, graphs)
     last = max((int(path.name) for path in folder.glob("[0-9]*") if path.name.isdigit()), default=0)
     paths = {folder / str(last) / name: content for name, content in files.items()}
     if all(path.exists() and read_bytes(path) == content for path, content in paths.items()):
@@ -69,8 +86,27 @@ def _add_ensemble(folder: Path, mark: str, bundle: Bundle, graphs: dict[str, Gra
         _publish_model(folder, mark + as_text(ensemble), {".keep": b""})
 
 
-def _loader(kind: str) -> bytes:
-    return f"from xf_runtime.triton import {kind} as TritonPythonModel  # noqa: F401\n".encode()
+def _require_loadable(config: Path, bundle: Bundle, graphs: dict[str, GraphFile]) -> None:
+    """Refuse a version that lacks the graph or the engine that the configuration asks for."""
+    absent = {"precision": set(PRECISIONS) - graphs.keys()}
+    absent["backend"] = set(ENGINE_BACKENDS) - bundle.engines.keys()
+    for name, value in _PARAMETER.findall(re.sub("#.*", "", read_bytes(config).decode())):
+        if value in absent.get(name, ()):
+            raise InputError(
+                f'{config} sets {name} to "{value}", which this export does not have, so Triton '
+                'could not load it. Export with that, or set it to "" to let each version choose.'
+            )
+
+
+def _loader(kind: str, precision: str | None = None) -> bytes:
+    lines = [f"from xf_runtime.triton import {kind} as TritonPythonModel  # noqa: F401"]
+    if precision:
+        lines = [
+            f"from xf_runtime.triton import {kind}\n\n",
+            f"class TritonPythonModel({kind}):",
+            f'    precision = "{precision}"',
+        ]
+    return "\n".join([*lines, ""]).encode()
 
 
 def _publish_model(folder: Path, config: str, first_version: dict[str, bytes]) -> None:
@@ -78,12 +114,28 @@ def _publish_model(folder: Path, config: str, first_version: dict[str, bytes]) -
     _publish(folder.parent, folder, files | {_CONFIG: config.encode()})
 
 
+def _draft_folders(repository: Path) -> list[Path]:
+    """Return where a draft may be written, and then be renamed into the repository. Best first.
+
+    Triton takes every folder of its repository for a model, even a hidden one, and does not start
+    if one fails. Within a model it passes over folders that are not numbers.
+    """
+    root = repository.resolve()
+    beside = [] if root.is_mount() else [root.with_name(f".{root.name}{_DRAFT}")]
+    in_models = [config.with_name(_DRAFT) for config in sorted(root.glob(f"[!.]*/{_CONFIG}"))]
+    return [
+        draft
+        for draft in (*beside, *in_models, root / _DRAFT)
+        if os.access(draft.parent, os.W_OK) and draft.parent.stat().st_dev == root.stat().st_dev
+    ]
+
+
 def _publish(repository: Path, folder: Path, files: dict[str, bytes]) -> None:
-    """Whole, from a hidden folder that Triton does not look at."""
-    remove = partial(shutil.rmtree, draft := repository / ".xf-export.partial", ignore_errors=True)
-    remove()
+    """Make a folder appear whole."""
+    draft = next(iter(_draft_folders(repository)), repository / _DRAFT)
+    remove = partial(shutil.rmtree, draft, ignore_errors=True)
     with finally_undone(remove):
         for name, content in files.items():
             write_bytes(draft / name, content)
-        draft.rename(folder)
+        shutil.move(draft, folder)  # which copies if a bind mount lies between them
     logger.info("Wrote %s", folder)
