@@ -1,10 +1,9 @@
 """An MLflow flavour. The model is stored as its own files, with no pickle."""
 
 import os
-import platform
-import re
 import shutil
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import metadata
@@ -16,13 +15,22 @@ from xf_runtime._base import (
     InputError,
     ModelError,
     path_of,
+    quoted,
     read_bytes,
     require_extra,
     scratch_folder,
     write_bytes,
 )
-from xf_runtime._format import ENGINES_FOLDER, WEIGHTS_FILE, GraphFile, Schema, graph_name
+from xf_runtime._format import (
+    ENGINES_FOLDER,
+    WEIGHTS_FILE,
+    GraphFile,
+    Schema,
+    graph_name,
+    model_path,
+)
 from xf_runtime._scoring import Explaining, Predictor, result_fields
+from xf_runtime._tables import Request, to_table
 
 __all__ = ["load_model", "log_model", "save_model"]
 
@@ -42,7 +50,7 @@ def save_model(
     path: str | PathLike[str],
     *,
     pip_requirements: Sequence[str] | None = None,
-    mlflow_model: Any = None,
+    **options: Any,
 ) -> None:
     """Write an MLflow model to the new, local folder `path`.
 
@@ -50,47 +58,37 @@ def save_model(
         model: a model's folder, which is copied with its engines; one `.onnx` file; or a fitted
             estimator.
         pip_requirements: in place of this release of excelformer, as for a wheel of your own.
-        mlflow_model: MLflow's own description, when it is the caller.
+        options: those of `mlflow.pyfunc.save_model`, such as `input_example` and `metadata`.
     """
     require_extra("mlflow", "mlflow", "pandas", purpose="Saving for MLflow")
     import mlflow
-    import yaml
 
     if (folder := path_of(path)).exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} exists, and is not empty. Name a new folder.")
     with scratch_folder() as scratch:
-        draft = scratch / "draft"
-        _copy(model, draft / _FOLDER)
-        graph = GraphFile.read(_scored_in(draft / _FOLDER))
-        is_native = graph.precision == "fp32" and graph.has_kernel_tensors
-        extras = "mlflow" if is_native else "mlflow,cpu"
-        own = f"excelformer[{extras}]=={metadata.version('excelformer')}"
-        requirements = (
-            [own, f"mlflow=={mlflow.__version__}"] if pip_requirements is None else pip_requirements
+        _copy(model, scratch / _FOLDER)
+        graph = GraphFile.read(_scored_in(scratch / _FOLDER))
+        if pip_requirements is None and not options.get("conda_env"):
+            is_native = graph.precision == "fp32" and graph.has_kernel_tensors
+            extras = "mlflow" if is_native else "mlflow,cpu"
+            pip_requirements = [
+                f"excelformer[{extras}]=={metadata.version('excelformer')}",
+                f"mlflow=={mlflow.__version__}",
+                *(options.pop("extra_pip_requirements", None) or ()),
+            ]
+        described = options.pop("mlflow_model", None) or mlflow.models.Model()
+        described.add_flavor(FLAVOR_NAME, data=f"data/{_FOLDER}")
+        mlflow.pyfunc.save_model(
+            str(scratch / "draft"),
+            loader_module=__name__,
+            data_path=str(scratch / _FOLDER),
+            mlflow_model=described,
+            signature=options.pop("signature", None) or _signature(graph.card.schema),
+            input_example=_as_example(options.pop("input_example", None)),
+            pip_requirements=pip_requirements and list(pip_requirements),
+            **options,
         )
-        (draft / "requirements.txt").write_text("".join(f"{line}\n" for line in requirements))
-        python = platform.python_version()
-        environments = {
-            "python_env.yaml": {
-                "python": python,
-                "build_dependencies": ["pip"],
-                "dependencies": ["-r requirements.txt"],
-            },
-            "conda.yaml": {
-                "channels": ["conda-forge"],
-                "dependencies": [f"python={python}", "pip", {"pip": list(requirements)}],
-            },
-        }
-        for name, content in environments.items():
-            (draft / name).write_text(yaml.safe_dump(content))
-        described = mlflow_model or mlflow.models.Model()
-        described.signature = _signature(graph.card.schema)
-        described.add_flavor(FLAVOR_NAME, data=_FOLDER, format_version=graph.card.format_version)
-        mlflow.pyfunc.add_to_model(
-            described, __name__, _FOLDER, conda_env="conda.yaml", python_env="python_env.yaml"
-        )
-        described.save(str(draft / "MLmodel"))
-        shutil.copytree(draft, folder, dirs_exist_ok=True)
+        shutil.copytree(scratch / "draft", folder, dirs_exist_ok=True)
 
 
 def log_model(model: Any, name: str = "model", **options: Any) -> Any:
@@ -108,12 +106,14 @@ def load_model(uri: str | PathLike[str], **options: Any) -> Predictor:
     """From a path, or a URI such as models:/churn@live. `options` are those of `Predictor.load`."""
     require_extra("mlflow", "mlflow", purpose="Loading from MLflow")
     from mlflow.artifacts import download_artifacts
+    from mlflow.models import Model
 
     with scratch_folder() as scratch:
-        folder = Path(download_artifacts(os.fspath(uri), dst_path=str(scratch))) / _FOLDER
-        if not any(folder.glob("*.onnx")):
+        folder = Path(download_artifacts(os.fspath(uri), dst_path=str(scratch)))
+        flavors = Model.load(folder).flavors if (folder / "MLmodel").exists() else {}
+        if FLAVOR_NAME not in flavors:
             raise ModelError(f"{uri} is not a model of the {FLAVOR_NAME} flavour.")
-        return Predictor.load(_scored_in(folder), **options)
+        return Predictor.load(_scored_in(folder / flavors[FLAVOR_NAME]["data"]), **options)
 
 
 def _copy(model: Any, folder: Path) -> None:
@@ -124,7 +124,7 @@ def _copy(model: Any, folder: Path) -> None:
         raise InputError(
             f"A model is a folder, an .onnx file or an estimator; got {type(model).__name__}."
         )
-    graph = GraphFile.read(source := path_of(model))
+    graph = GraphFile.read(source := model_path(model))
     files = {graph_name(graph.precision): graph.content}
     for pattern in ("model.*", WEIGHTS_FILE, f"{ENGINES_FOLDER}/*") if source.is_dir() else ():
         files |= {
@@ -138,29 +138,46 @@ def _scored_in(folder: Path) -> Path:
     return folder if (folder / graph_name("fp32")).exists() else next(folder.glob("*.onnx"))
 
 
-def _signature(schema: Schema) -> Any:
-    """Inputs may have any type, since MLflow would refuse integers for a float, and we take both.
+def _as_example(rows: Any) -> Any:
+    """Return any table as a pandas dataframe, which is the one kind that MLflow stores as rows."""
+    if rows is None or hasattr(rows, "iloc"):
+        return rows
+    return to_table(rows, Request([], with_others=True)).to_pandas()
 
-    But codes such as 007 must be text, or its reader of CSV would drop their zeros.
-    """
+
+def _signature(schema: Schema) -> Any:
+    """Inputs may have any type: MLflow refuses integers for a float, and categories for text."""
     from mlflow.models import ModelSignature
     from mlflow.types import schema as types
 
     outputs = result_fields(schema, Explaining())
     return ModelSignature(
-        types.Schema(
-            [
-                types.ColSpec(
-                    "string"
-                    if any(re.fullmatch(r"0\d+", own) for own in c.levels)
-                    else types.AnyType(),
-                    c.name,
-                )
-                for c in schema.columns
-            ]
-        ),
-        types.Schema([types.ColSpec(_TYPES[str(own.type)], own.name) for own in outputs]),
+        types.Schema([types.ColSpec(types.AnyType(), name) for name in schema.names]),
+        types.Schema([types.ColSpec(_TYPES[str(field.type)], field.name) for field in outputs]),
     )
+
+
+def _with_leading_zeros(frame: Any, schema: Schema) -> Any:
+    """Return a dataframe with the zeros that MLflow's reader of CSV drops from codes like 007."""
+    for column in schema.columns:
+        cells = frame.get(column.name)
+        if cells is None or cells.dtype.kind not in "iuf":
+            continue
+        spellings = defaultdict(list)
+        for level in filter(str.isdecimal, column.levels):
+            spellings[int(level)].append(level)
+        padded = {n: texts for n, texts in spellings.items() if texts != [str(n)]}
+        for number in filter(padded.__contains__, cells.dropna().unique()):
+            if len(padded[number]) > 1:
+                raise InputError(
+                    f"Column {quoted(column.name)}: the number {number:.0f} could be "
+                    f"{' or '.join(map(quoted, padded[number]))}. Send it as text, in JSON."
+                )
+        if padded:
+            codes = {number: texts[0] for number, texts in padded.items()}
+            texts = cells.map(lambda cell, codes=codes: codes.get(cell, str(cell)), "ignore")
+            frame = frame.assign(**{column.name: texts})
+    return frame
 
 
 @dataclass(frozen=True)
@@ -171,10 +188,12 @@ class _PyFunc:
         from mlflow import MlflowException
 
         try:
-            scores = self.predictor.score(data).to_pandas()
+            is_frame = hasattr(data, "iloc")
+            rows = _with_leading_zeros(data, self.predictor._schema) if is_frame else data
+            scores = self.predictor.score(rows).to_pandas()
         except InputError as error:  # so that a server answers 400
             raise MlflowException.invalid_parameter_value(str(error)) from error
-        return scores.set_axis(data.index) if hasattr(data, "iloc") else scores
+        return scores.set_axis(data.index) if is_frame else scores
 
     def get_raw_model(self) -> Predictor:
         return self.predictor

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
-from xf_runtime._base import BackendError, require_extra, scratch_folder
+from xf_runtime._base import BackendError, ServiceError, redacted, require_extra, scratch_folder
 from xf_trainer._settings import Settings
 from xf_trainer._workspace import REPORT_FILE
 
@@ -26,10 +26,15 @@ def logging_run(settings: Settings) -> Iterator[Log]:
     import mlflow
 
     try:
-        with nullcontext() if mlflow.active_run() else mlflow.start_run():
+        # A run's parameters cannot change, so each fit after its first gets a run within it.
+        active = mlflow.active_run()
+        is_free = active and "objective" not in mlflow.get_run(active.info.run_id).data.params
+        with nullcontext() if is_free else mlflow.start_run(nested=bool(active)):
             yield _log
     except mlflow.MlflowException as error:
-        raise BackendError(f"MLflow failed: {error}") from error
+        is_outage = error.get_http_status_code() >= 429
+        kind = ServiceError if is_outage else BackendError
+        raise kind(f"MLflow failed: {redacted(error, mlflow.get_tracking_uri())}") from None
 
 
 def _log(trained: "Trained", files: dict[str, bytes]) -> None:
@@ -39,8 +44,14 @@ def _log(trained: "Trained", files: dict[str, bytes]) -> None:
     card, now = trained.graph.card, int(1000 * time.time())
     facts, target = card.training, card.schema.target
     asked = {name: value for name, value in facts.items() if isinstance(value, str | int)}
+    params = asked | facts["recipe"] | {"target": target.name, "objective": target.objective}
+    run_id = mlflow.active_run().info.run_id
+    taken = mlflow.get_run(run_id).data.params  # by the caller, whose values stay
     mlflow.log_params(
-        asked | facts["recipe"] | {"target": target.name, "objective": target.objective}
+        {
+            f"excelformer.{name}" if taken.get(name, str(value)) != str(value) else name: value
+            for name, value in params.items()
+        }
     )
     points = [
         Metric(f"{name}_loss/network_{i + 1}", loss, now, step)
@@ -54,7 +65,7 @@ def _log(trained: "Trained", files: dict[str, bytes]) -> None:
     points += [
         Metric(name, value, now, 0) for name, value in facts["metrics"].items() if value is not None
     ]
-    mlflow.MlflowClient().log_batch(mlflow.active_run().info.run_id, points)
+    mlflow.MlflowClient().log_batch(run_id, points)
     if files:
         from xf_runtime.mlflow import log_model
 
