@@ -155,7 +155,7 @@ class _Job:
         time_zone: str | None = None,
         **given: Any,
     ) -> "_Job":
-        require_extra("spark", "pyspark", purpose="Scoring on Spark")
+        require_extra("spark", "pandas", purpose="Scoring on Spark")
         options = ScoringOptions(**given)
         bundle = Bundle.read(model, options.backend, options.precision)
         clocks = [column for column in bundle.graph.card.schema.columns if column.zoned is not None]
