@@ -6,21 +6,32 @@ KERNEL := runtime/xf_runtime/_backends/native/kernel.so
 INTEGRATION := build/integration
 LOWEST := build/lowest
 PIP_INSTALL := pip install --quiet --no-compile --constraint constraints.txt
-PYTEST := pytest -n 2 --dist loadfile --ignore tests/integration
+PYTEST := pytest -n 2 --dist loadfile --ignore tests/integration --ignore tests/stores
+PYTEST_STORES := pytest -n 2 tests/stores
+AZURITE := build/azurite/start
 CPP := $(wildcard runtime/kernel/*.h runtime/kernel/*/*.h runtime/kernel/*.cpp tests/kernel/*.cpp)
 TIDY_FLAGS := -std=c++17 -Iruntime/kernel -DXF_VARIANT=xf_plain -DXF_LANES=8 -DXF_GROUP=3
 
 # Compiling the few modules that are used, as they are imported, is quicker than compiling them all.
 export PYTHONDONTWRITEBYTECODE :=
 
-.PHONY: test test-integration test-lowest check-python check-cpp demo gpu-check example bench-setup
+.PHONY: test test-stores servers test-integration test-lowest check-python check-cpp demo gpu-check example bench-setup
 
 test: $(VENV)/dev.stamp $(KERNEL)
 	$(MAKE) --jobs 2 --no-print-directory check-python check-cpp
 	$(BIN)/$(PYTEST)
 
+test-stores: $(VENV)/stores.stamp $(KERNEL) servers
+	$(BIN)/$(PYTEST_STORES)
+
+servers: $(AZURITE)
+	.ci/packages pg_ctlcluster=postgresql
+
+$(AZURITE): .ci/azurite
+	.ci/azurite $(@D)
+
 test-integration: $(INTEGRATION)/stamp
-	.ci/packages java=default-jre-headless pg_ctlcluster=postgresql cc=gcc
+	.ci/packages java=default-jre-headless cc=gcc
 	$(INTEGRATION)/bin/pytest tests/integration
 
 # Only the server is wanted of pytriton, and onnxruntime-gpu would overwrite the other build.
@@ -30,11 +41,12 @@ $(INTEGRATION)/stamp: pyproject.toml constraints.txt
 	$(INTEGRATION)/bin/$(PIP_INSTALL) --no-deps --upgrade --target $(INTEGRATION)/apart nvidia-pytriton onnxruntime-gpu
 	@touch $@
 
-test-lowest:
+test-lowest: servers
 	$(PYTHON) -m venv $(LOWEST)
 	$(PYTHON) tests/lowest.py > $(LOWEST)/constraints.txt
-	$(LOWEST)/bin/$(PIP_INSTALL) --constraint $(LOWEST)/constraints.txt --editable '.[$(EXTRAS_dev)]'
+	$(LOWEST)/bin/$(PIP_INSTALL) --constraint $(LOWEST)/constraints.txt --editable '.[$(EXTRAS_dev),dev-stores]'
 	$(LOWEST)/bin/$(PYTEST)
+	$(LOWEST)/bin/$(PYTEST_STORES)
 
 check-python:
 	$(BIN)/ruff check .
@@ -67,6 +79,7 @@ bench-setup: $(VENV)/bench.stamp
 
 EXTRAS_demo := train,cpu
 EXTRAS_dev := dev,cpu,trt-rtx
+EXTRAS_stores := dev-stores,cpu
 EXTRAS_bench := train,cpu,bench
 
 $(VENV)/%.stamp: pyproject.toml constraints.txt | $(BIN)/python

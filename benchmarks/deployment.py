@@ -9,7 +9,6 @@ import threading
 import time
 from pathlib import Path
 
-import boto3
 import click
 import numpy as np
 import pyarrow as pa
@@ -19,8 +18,9 @@ from adbc_driver_sqlite import dbapi as sqlite
 
 from benchmarks import synthetic
 from benchmarks.harness import heading, row, run, work_option
-from tests.integration import servers
+from tests import servers
 from tests.integration.triton_client import crowd, inputs_of
+from tests.stores.emulators import Emulators
 from xf_export import export_model
 from xf_runtime import Predictor
 
@@ -32,16 +32,13 @@ def sources(model: Path, folder: Path) -> None:
     heading(
         "From and to", "Rows/s", "Of local Parquet", *(f"Peak MB at {n:,} rows" for n in _SIZES)
     )
-    with servers.s3() as environment, servers.postgresql() as uri:
-        os.environ.update(environment)
-        bucket, file = (
-            boto3.resource("s3").create_bucket(Bucket="lake"),
-            folder.resolve() / "rows.db",
-        )
+    with Emulators() as emulators, servers.postgresql() as uri:
+        store, file = emulators.get("s3"), folder.resolve() / "rows.db"
+        os.environ.update(store.settings(store.url))
         usages: dict[str, list] = {}
         for n_rows in _SIZES:
             pq.write_table(table := synthetic.table(n_rows, 22, 6), folder / "rows.parquet", 2**17)
-            bucket.upload_file(str(folder / "rows.parquet"), "rows.parquet")
+            store.bucket.upload_file(str(folder / "rows.parquet"), "rows.parquet")
             for driver, address in ((postgresql, uri), (sqlite, str(file))):
                 with driver.connect(address) as connection, connection.cursor() as cursor:
                     cursor.adbc_ingest("today", table, "replace")

@@ -14,6 +14,8 @@ lowest = {}
 for requirement in chain(project["dependencies"], *project["optional-dependencies"].values()):
     if found := re.match(r"([\w-]+)(?:\[.*\])?>=([\d.]+)", requirement):
         lowest.setdefault(*found.groups())
+# The tests' MLflow server must match the client, and has no upper bounds on what later broke it.
+lowest |= {"mlflow": lowest["mlflow-skinny"], "sqlalchemy": "2.0.*", "starlette": "0.*"}
 sys.stdout.writelines(
     f"{name}=={own}\n" for name, own in lowest.items() if name not in _AS_THEY_ARE
 )

@@ -13,8 +13,7 @@ import pyspark
 import pytest
 from pyspark.sql import SparkSession
 
-from tests import support
-from tests.integration import servers
+from tests import servers, support
 from xf_runtime import BackendError, InputError, Predictor
 from xf_runtime.spark import _Job, _ordinal, report, score
 

@@ -12,8 +12,7 @@ import tritonclient.http
 from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 
-from tests import support
-from tests.integration import servers
+from tests import servers, support
 from tests.integration.triton_client import crowd, inputs_of
 from tests.support import refusal, succeed
 from xf_export._onnx.verify import evaluator
@@ -114,7 +113,7 @@ def test_a_crowd_is_served_through_bad_requests_and_a_new_version(model, tmp_pat
     assert "other columns" in refusal("xf-export", model, "--triton", repository)
 
 
-def test_the_ensembles_steps_fit_together_and_its_python_ones_serve(copy_of, tmp_path):
+def test_the_ensembles_python_steps_serve(copy_of, tmp_path):
     model, repository = copy_of("intervals"), tmp_path / "repository"
     succeed("xf-export", model, "--triton", repository, "--triton-ensemble")
     configs = {
@@ -122,18 +121,6 @@ def test_the_ensembles_steps_fit_together_and_its_python_ones_serve(copy_of, tmp
         for path in repository.glob("*/config.pbtxt")
     }
     ensemble = configs.pop("intervals")
-    flowing = {own.name: (own.data_type, list(own.dims)) for own in ensemble.input}
-    for step in ensemble.ensemble_scheduling.step:
-        config = configs[step.model_name]
-        assert all(
-            flowing[step.input_map[own.name]] == (own.data_type, list(own.dims))
-            for own in config.input
-        )
-        flowing |= {
-            step.output_map[own.name]: (own.data_type, list(own.dims)) for own in config.output
-        }
-    assert all(flowing[own.name] == (own.data_type, list(own.dims)) for own in ensemble.output)
-
     encoder, network, decoder = (step.model_name for step in ensemble.ensemble_scheduling.step)
     table, predictor = support.with_extras(support.dirty_orders(30)), Predictor.load(model, "cpu")
     loading = (

@@ -53,22 +53,6 @@ def running(command, is_ready, **options):
 
 
 @contextmanager
-def s3():
-    """The environment that leads to it, and to nowhere else."""
-    url = f"http://127.0.0.1:{(port := free_port())}"
-    command = [BIN / "moto_server", "--host", "127.0.0.1", "--port", port]
-    with running(command, lambda: answers(url), stderr=subprocess.DEVNULL):
-        yield {
-            "AWS_ENDPOINT_URL": url,
-            "AWS_ACCESS_KEY_ID": "testing",
-            "AWS_SECRET_ACCESS_KEY": "hush-hush",
-            "AWS_DEFAULT_REGION": "us-east-1",
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "AWS_ALLOW_HTTP": "true",
-        }
-
-
-@contextmanager
 def postgresql():
     """Its URI."""
     programs, port = max(Path("/usr/lib/postgresql").glob("*/bin")), free_port()
