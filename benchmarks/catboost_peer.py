@@ -12,8 +12,8 @@ from sklearn.model_selection import train_test_split
 from benchmarks.harness import Result, data_argument, heading, remembered, row, run, work_option
 from benchmarks.tables import Table, error, manifest, scored_error, tables
 from xf_runtime._tables.batch import ReadOptions
-from xf_trainer._data import Splitter
-from xf_trainer._data.loading import file_reader, load
+from xf_trainer._dataset.splitter import Splitter
+from xf_trainer._reading.loading import file_reader, read_table
 from xf_trainer._settings.presets import N_FOLDS
 from xf_trainer._settings.settings import Settings
 
@@ -90,7 +90,7 @@ def raw(data: Path, work: Path) -> None:
 
 def measure_bagged(table: Table) -> Result:
     readers = (file_reader([table.path(split)], ReadOptions()) for split in ("train", "valid"))
-    dataset = load(*readers, table.target, Settings()).dataset
+    dataset = read_table(*readers, table.target, Settings()).dataset
     x, y = (
         pd.concat(parts) for parts in zip(table.read("train"), table.read("valid"), strict=True)
     )

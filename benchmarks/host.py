@@ -12,10 +12,13 @@ from benchmarks import synthetic
 from benchmarks.harness import best_rates, heading, row, work_option
 from xf_runtime._backends import runner
 from xf_runtime._backends.table import Entry
-from xf_runtime._base import Encoded, Floats, thread_count
-from xf_runtime._format import Bundle
-from xf_runtime._scoring import ScoringJob, ScoringOptions, run_job
-from xf_runtime._tables import ReadOptions, Request, read_files
+from xf_runtime._base.arrays import Encoded, Floats
+from xf_runtime._base.threads import thread_count
+from xf_runtime._format.bundle import Bundle
+from xf_runtime._scoring.job import ScoringJob, run_job
+from xf_runtime._scoring.options import ScoringOptions
+from xf_runtime._tables.batch import ReadOptions, Request
+from xf_runtime._tables.files import read_files
 
 _N_ROWS = 2_000_000
 

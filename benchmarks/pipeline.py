@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 from benchmarks import synthetic
 from benchmarks.harness import best_rates, heading, row, run, work_option
 from xf_runtime import Predictor
-from xf_runtime._encoding.encoder import Encoder
 from xf_runtime._format.card import Card
 from xf_runtime._monitoring.monitor import Monitor
+from xf_runtime._schema.encoder import Encoder
 from xf_runtime._scoring.job import ScoringJob, run_job
 from xf_runtime._scoring.options import ScoringOptions
 from xf_runtime._tables.batch import ReadOptions, Request, Source, split_table

@@ -29,7 +29,7 @@ def main(data: Path, names: list[str], work: Path) -> None:
             )(x)
         exact = outputs.pop("fp32")
         for precision, found in outputs.items():
-            differences = np.abs(found - exact) / Card.read(model).schema.target.scale
+            differences = np.abs(found - exact) / Card.read(model).schema.task.scale
             figures = f"{differences.mean():.0e}", f"{differences.max():.0e}"
             row([table.name, precision, *figures, f"{error(y, found) / error(y, exact):.4f}"])
 

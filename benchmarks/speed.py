@@ -26,7 +26,7 @@ from xf_export import export_model
 from xf_runtime import Predictor
 from xf_runtime._backends.native import library
 from xf_runtime._backends.onnx_runtime import cpu_session
-from xf_runtime._format import Card
+from xf_runtime._format.card import Card
 from xf_trainer import ExcelFormerClassifier
 
 _FEATURES, _WIDE = (8, 28, 54), 200

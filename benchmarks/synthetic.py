@@ -9,24 +9,24 @@ import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
-from xf_runtime._format import Architecture
+from xf_runtime._format.architecture import Architecture
 from xf_runtime._format.card import CARD_FILE, WEIGHTS_FILE
 from xf_runtime._tables import memory
 from xf_runtime._tables.batch import Source, split_table
 from xf_trainer import ExcelFormerClassifier
-from xf_trainer._data import Loaded
-from xf_trainer._data.dataset import Dataset
-from xf_trainer._data.information import mutual_information
-from xf_trainer._data.loading import load
-from xf_trainer._data.splitter import Splitter
+from xf_trainer._dataset.dataset import Dataset
+from xf_trainer._dataset.splitter import Splitter
+from xf_trainer._features.information import mutual_information
+from xf_trainer._fitting.curriculum import Curriculum
 from xf_trainer._fitting.ensemble import Ensemble
 from xf_trainer._fitting.loop import Stage
 from xf_trainer._fitting.members import train_ensemble
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._model.inputs import Inputs
-from xf_trainer._pipeline.packaging import package
+from xf_trainer._reading.loading import Table, read_table
 from xf_trainer._settings.presets import Shape, choose_recipe
 from xf_trainer._settings.settings import Settings
+from xf_trainer._stages.package import package_model
 
 TYPICAL_ROWS = 20_000
 """A size is what its preset would choose for a table of so many rows."""
@@ -96,7 +96,7 @@ def operations_per_row(net: Architecture, n_features: int) -> int:
 
 
 def dataset(rows: pa.Table) -> Dataset:
-    return load(
+    return read_table(
         lambda r: split_table(memory.to_table(rows, r), Source("table")), None, "y", Settings()
     ).dataset
 
@@ -110,15 +110,19 @@ def model(
     information = mutual_information(loaded, training, seed=0)
     recipe = choose_recipe(settings, Shape(TYPICAL_ROWS * 4 // 5, len(information)))
     problem = Problem.of(
-        Loaded(loaded, [], settings), training, information, recipe, torch.device(device)
+        Table("table", loaded, [], settings, information=information),
+        training,
+        recipe,
+        torch.device(device),
     )
     ensemble = train_ensemble(
         problem,
         [recipe] * recipe.members,
         [(training, validation)] * recipe.members,
         Stage("timing", 0),
+        Curriculum(),
     )
-    graph, weights = package(ensemble := ensemble.on_cpu(), training, {}, seed=0)
+    graph, weights = package_model(ensemble := ensemble.on_cpu(), training, {}, seed=0)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / CARD_FILE).write_text(graph.card.to_text())
     (folder / WEIGHTS_FILE).write_bytes(weights)

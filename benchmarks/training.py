@@ -20,13 +20,14 @@ from benchmarks import synthetic
 from benchmarks.harness import Result, best_rates, heading, remembered, row, work_option
 from xf_trainer import ExcelFormerClassifier
 from xf_trainer._cli import main as xf_train
-from xf_trainer._data import Loaded
 from xf_trainer._fitting.kernel_step import KernelStepper
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._fitting.step import Step, Stepper
 from xf_trainer._fitting.threads import torch_threads
 from xf_trainer._fitting.torch_step import TorchStepper
-from xf_trainer._settings import Settings, Shape, choose_recipe
+from xf_trainer._reading.loading import Table
+from xf_trainer._settings.presets import Shape, choose_recipe
+from xf_trainer._settings.settings import Settings
 
 _N_ROWS, _N_STEPS = 8_000, 16
 _RUNS = {(10_000, 20): ("fast", "default"), (100_000, 30): ("default",)}
@@ -49,8 +50,14 @@ def compare_steps() -> None:
     )
     for n_features in (8, 28, 54):
         recipe, rows = choose_recipe(Settings(), Shape(_N_ROWS, n_features)), np.arange(_N_ROWS)
-        loaded = Loaded(synthetic.dataset(synthetic.table(_N_ROWS, n_features)), [], Settings())
-        problem = Problem.of(loaded, rows, np.ones(n_features), recipe, torch.device("cpu"))
+        loaded = Table(
+            "table",
+            synthetic.dataset(synthetic.table(_N_ROWS, n_features)),
+            [],
+            Settings(),
+            information=np.ones(n_features),
+        )
+        problem = Problem.of(loaded, rows, recipe, torch.device("cpu"))
         steppers = []
         for kind in (TorchStepper, KernelStepper):
             network, examples = problem.start(recipe, rows, seed=0)

@@ -144,23 +144,36 @@ def invoices(n_classes=0, n_rows=2_500, seed=0):
     )
 
 
-def load(table, validation=None, **settings):
-    from xf_trainer._data import loading
+def read(table, validation=None, **settings):
+    from xf_trainer._reading.loading import read_table
     from xf_trainer._settings.settings import Settings
 
     held = None if validation is None else reader(validation)
-    return loading.load(reader(table), held, "y", Settings.of(settings))
+    return read_table(reader(table), held, "y", Settings.of(settings))
+
+
+def prepared(table, *more_steps, split=None):
+    """The table after the steps that settle its columns, and any more. All its rows may choose."""
+    from xf_trainer._features import steps
+    from xf_trainer._features.step import Context
+
+    first = steps.FRESH_STEPS[: steps.FRESH_STEPS.index(steps.MeasureInformation)]
+    context = Context(split or (table.dataset.main_rows,) * 2)
+    chosen = [*first, steps.MeasureInformation, *more_steps] if more_steps else first
+    return steps.settle_features(table, context, steps.UPDATE_STEPS if table.earlier else chosen)
+
+
+def load(table, validation=None, **settings):
+    return prepared(read(table, validation, **settings))
 
 
 def train(table, validation=None, **settings):
-    from xf_trainer._pipeline import training as _training
+    from xf_trainer import _training
     from xf_trainer._settings.deadline import Deadline
-    from xf_trainer._settings.settings import Settings
     from xf_trainer._workspace import Progress
 
-    chosen = Settings.of(QUICK | settings)
-    loaded = load(table, validation, **(QUICK | settings))
-    return _training.train(loaded, Progress(), Deadline.after(chosen.time_limit))
+    found = read(table, validation, **(QUICK | settings))
+    return _training.train(found, Progress(), Deadline.after(found.settings.time_limit))
 
 
 def save(trained, folder):

@@ -41,7 +41,7 @@ def expected():
 
 @pytest.mark.parametrize("kind", ["csv", "parquet", "xlsx", "sqlite"])
 def test_the_commands_agree_with_an_estimator(kind, expected, tmp_path, quick_config, monkeypatch):
-    monkeypatch.setattr("xf_trainer._pipeline.training.render", lambda *_: "")
+    monkeypatch.setattr("xf_trainer._training.render", lambda *_: "")
     table, model = written(as_people_spell_it(), kind, tmp_path), tmp_path / "model"
     options = ("--target", "y", "--weight", "w", "--config", quick_config, "--out", model)
     support.succeed("xf-train", *table, *options)

@@ -6,8 +6,8 @@ import click
 
 from xf_export._export import export_model
 from xf_runtime._cli import PATH, TABLE, Command, pop_reading, reading_options
-from xf_runtime._encoding import ON_BAD_VALUE
 from xf_runtime._format import PRECISIONS
+from xf_runtime._schema import ON_BAD_VALUE
 
 _EXAMPLES = """\b
 Examples:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from xf_export._onnx import with_background
 from xf_runtime._base import (
     MIN_TRAINING_ROWS,
     BackendError,
@@ -16,9 +15,10 @@ from xf_runtime._base import (
     ModelError,
     Place,
 )
-from xf_runtime._encoding import Encoder
-from xf_runtime._format import ENGINE_BACKENDS, PRECISIONS, EngineFile, GraphFile, Schema
+from xf_runtime._format import ENGINE_BACKENDS, PRECISIONS, EngineFile, GraphFile
+from xf_runtime._schema import Encoder, Schema
 from xf_runtime._tables import ReadOptions, Request, find_files, read_files
+from xf_runtime._tasks import is_labelled
 
 _MOST_ROWS = 20_000
 
@@ -28,13 +28,13 @@ def sample_rows(
 ) -> tuple[Encoded, Doubles]:
     """Drawn evenly from the whole file, which may be sorted. Rows with a target come first."""
     encoder, random = Encoder(schema, on_bad_value), np.random.default_rng(0)
-    request = Request([*schema.names, *[schema.target.name] * with_target])
+    request = Request([*schema.names, *[schema.task.target] * with_target])
     kept: Sequence[np.ndarray] = []
     for batch in read_files(find_files([data]), request, reading):
         rows = encoder.encode(batch)[0]
-        truth = encoder.encode_target(batch) if with_target else np.zeros(len(rows))
-        draws = random.random(len(rows)) + np.isnan(truth)
-        new: list[np.ndarray] = [draws, rows.numbers, rows.codes, truth - schema.target.origin]
+        truth = encoder.read_targets(batch) if with_target else np.zeros((len(rows), 1))
+        draws = random.random(len(rows)) + ~is_labelled(truth)
+        new: list[np.ndarray] = [draws, rows.numbers, rows.codes, truth]
         joined = [np.concatenate(pair) for pair in zip(kept, new, strict=True)] if kept else new
         lowest_draws = np.argsort(joined[0])[:_MOST_ROWS]
         kept = [part[lowest_draws] for part in joined]
@@ -53,13 +53,19 @@ def background_in(folder: Path) -> Encoded | None:
     return None
 
 
-def given_background(folder: Path, background: Encoded) -> tuple[list[GraphFile], list[EngineFile]]:
-    """The folder's graphs with that background, and the engines that were built from them."""
-    graphs, engines = [], []
+def stored_graphs(folder: Path) -> dict[str, GraphFile]:
+    """Return the graphs that the folder holds whole, by precision."""
+    graphs = {}
     for precision in PRECISIONS:
         with suppress(ModelError):
-            graphs.append(with_background(GraphFile.read(folder, precision), background))
+            graphs[precision] = GraphFile.read(folder, precision)
+    return graphs
+
+
+def stored_engines(folder: Path) -> list[EngineFile]:
+    """Return the engines that belong to the folder's graphs."""
+    engines = []
     for backend in ENGINE_BACKENDS:
         with suppress(BackendError, ModelError):
             engines.append(EngineFile.read(folder, backend))
-    return graphs, engines
+    return engines

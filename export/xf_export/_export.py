@@ -12,6 +12,7 @@ from xf_runtime._base import (
     ModelError,
     NoDeviceError,
     locked,
+    opt,
     path_of,
     place_of,
     read_bytes,
@@ -19,7 +20,6 @@ from xf_runtime._base import (
     require_extra,
     write_bytes,
 )
-from xf_runtime._encoding import ON_BAD_VALUE
 from xf_runtime._format import (
     CARD_FILE,
     ENGINES_FOLDER,
@@ -33,6 +33,7 @@ from xf_runtime._format import (
     model_path,
     read_model_file,
 )
+from xf_runtime._schema import ON_BAD_VALUE
 from xf_runtime._scoring import make_background
 from xf_runtime._tables import ReadOptions
 
@@ -99,11 +100,17 @@ def export_model(
     is_int8 = precision == "int8"
     for is_wrong, complaint in (
         (is_int8 and (trt or fused), "int8 is for the CPU only. For a GPU, use fp16."),
-        (is_int8 and data is None, "int8 needs --data: real rows, with their target."),
-        (triton_ensemble and triton is None, "--triton-ensemble needs --triton REPO."),
-        (triton_ensemble and fused, "The fused kernel runs only in the plain --triton model."),
-        (gpu_arch is not None and not fused, "--gpu-arch is for the kernel. Add --fused."),
-        (max_batch is not None and not (trt or fused), "--max-batch is for --trt or --fused."),
+        (is_int8 and data is None, f"int8 needs {opt.data}: real rows, with their target."),
+        (triton_ensemble and triton is None, f"{opt.triton_ensemble} needs {opt.triton} REPO."),
+        (triton_ensemble and fused, f"The fused kernel runs only in the plain {opt.triton} model."),
+        (
+            gpu_arch is not None and not fused,
+            f"{opt.gpu_arch} is for the kernel. Add {opt.fused(True)}.",
+        ),
+        (
+            max_batch is not None and not (trt or fused),
+            f"{opt.max_batch} is for {opt.trt(True)} or {opt.fused(True)}.",
+        ),
     ):
         if is_wrong:
             raise InputError(complaint)
@@ -115,7 +122,7 @@ def export_model(
     library = installed_library() if trt else None
 
     from xf_export._architectures import read_checkpoint
-    from xf_export._data import background_in, given_background, sample_rows
+    from xf_export._data import background_in, sample_rows, stored_engines, stored_graphs
     from xf_export._onnx import (
         export_graph,
         export_int8,
@@ -129,11 +136,8 @@ def export_model(
     folder = source if out is None else _check_copy(path_of(out), checkpoint.card)
     if (kept := background_in(source)) is not None:
         checkpoint = replace(checkpoint, background=kept)
-    card, graphs, built = (
-        checkpoint.card,
-        {"fp32": export_graph(checkpoint, "fp32")},
-        list[EngineFile](),
-    )
+    card = checkpoint.card
+    graphs = {"fp32": export_graph(checkpoint, "fp32")}
     if data is not None:
         rows, truth = sample_rows(
             card.schema, place_of(data), reading, on_bad_value, with_target=is_int8
@@ -142,37 +146,41 @@ def export_model(
             background = make_background(
                 card.schema, card.architecture, rows, run_in_chunks(graphs["fp32"])
             )
-            checkpoint, (others, built) = (
-                replace(checkpoint, background=background),
-                given_background(folder, background),
-            )
-            graphs = {
-                graph.precision: graph
-                for graph in (*others, with_background(graphs["fp32"], background))
-            }
+            checkpoint = replace(checkpoint, background=background)
+            graphs = stored_graphs(folder) | graphs
+            graphs = {name: with_background(graph, background) for name, graph in graphs.items()}
         if is_int8:
             graphs["int8"] = export_int8(checkpoint, graphs["fp32"], rows, truth, place_of(data))
     if precision == "fp16" or fused:
         graphs["fp16"] = export_graph(checkpoint, "fp16")
 
-    files = {Path(graph_name(own)): graph.content for own, graph in graphs.items()}
+    files = {Path(graph_name(name)): graph.content for name, graph in graphs.items()}
     if folder != source:  # the card comes first: it marks the folder as this model's
         files = {Path(n): read_model_file(source / n) for n in (CARD_FILE, WEIGHTS_FILE)} | files
     if raw_inputs:
         raw_files = export_raw_graph(checkpoint, graphs["fp32"])
         files |= {Path(name): content for name, content in raw_files.items()}
-    engines = [engine.built_from(graphs[engine.record.precision]) for engine in built]
+    # The weights are the same, so an engine still holds for a graph that has been written again.
+    built = [
+        engine.built_from(graph)
+        for engine in stored_engines(folder)
+        if (graph := graphs.get(engine.record.precision))
+        and graph.sha256 != engine.record.graph_sha256
+    ]
+    engines = []
     if fused:
         engines.append(_fused_engine(checkpoint, graphs["fp16"], gpu_arch, max_batch))
     if library:
         engines.append(_tensorrt_engine(library, graphs[precision], max_batch, folder, files))
     with locked(folder):  # as training does while it replaces the folder
         _require_unchanged(source, checkpoint.card)
-        _write(folder if out is None else _check_copy(folder, checkpoint.card), files, engines)
+        _write(
+            folder if out is None else _check_copy(folder, checkpoint.card), files, built + engines
+        )
     if triton is not None:
         from xf_export._engines import add_to_repository
 
-        bundle = Bundle(graphs[precision], {e.record.backend: e for e in engines[len(built) :]})
+        bundle = Bundle(graphs[precision], {e.record.backend: e for e in engines})
         name = path_of(model).resolve().name
         add_to_repository(path_of(triton), name, bundle, graphs, triton_ensemble)
     return folder / graph_name(precision)
@@ -202,7 +210,7 @@ def _write(folder: Path, files: dict[Path, bytes], engines: list[EngineFile]) ->
         for engine in engines:
             logger.info("Wrote %s", engine.write(folder))
     except InputError as error:
-        raise InputError(f"{error} Pass --out DIR to export to a copy elsewhere.") from error
+        raise InputError(f"{error} Pass {opt.out} DIR to export to a copy elsewhere.") from error
 
 
 def _fused_engine(

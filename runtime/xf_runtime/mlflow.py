@@ -21,14 +21,8 @@ from xf_runtime._base import (
     scratch_folder,
     write_bytes,
 )
-from xf_runtime._format import (
-    ENGINES_FOLDER,
-    WEIGHTS_FILE,
-    GraphFile,
-    Schema,
-    graph_name,
-    model_path,
-)
+from xf_runtime._format import ENGINES_FOLDER, WEIGHTS_FILE, GraphFile, graph_name, model_path
+from xf_runtime._schema import Schema
 from xf_runtime._scoring import Explaining, Predictor, result_fields
 from xf_runtime._tables import Request, to_table
 

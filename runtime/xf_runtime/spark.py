@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from xf_runtime._backends import gpu_backends
 from xf_runtime._base import BackendError, quoted, require_extra
-from xf_runtime._format import Bundle, Label
+from xf_runtime._format import Bundle
 from xf_runtime._monitoring import Monitor
 from xf_runtime._scoring import (
     Explainer,
@@ -28,6 +28,7 @@ from xf_runtime._scoring import (
     result_fields,
 )
 from xf_runtime._tables import ReadOptions, Request, select_columns
+from xf_runtime._tasks import Label
 
 __all__ = ["report", "score"]
 

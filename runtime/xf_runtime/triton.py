@@ -1,6 +1,5 @@
 """What Triton Inference Server's Python backend runs. `xf-export --triton` sets it up."""
 
-import inspect
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -15,9 +14,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from xf_runtime._base import InputError, ModelError, OldPybind
-from xf_runtime._encoding import Encoder
 from xf_runtime._format import Card
-from xf_runtime._scoring import Explaining, Predictor, result_arrays
+from xf_runtime._schema import Encoder
+from xf_runtime._scoring import TEXT_OPTIONS, Explaining, Predictor, result_arrays
 from xf_runtime._tables import TABLE_NAME, Batch, Request, Source, to_table
 
 __all__ = ["Decoding", "Encoding", "Scoring"]
@@ -93,12 +92,8 @@ class Scoring(_Model):
     """The one that this version was exported in. The configuration's overrules it."""
 
     def _load(self, device_index: int) -> None:
-        settings: dict[str, Any] = {"precision": self.precision} | self._settings
-        for name, number in (("threads", int), ("threshold", float)):
-            settings[name] = number(settings[name]) if name in settings else None
-        known = inspect.signature(Predictor.load).parameters
-        chosen = {name: value for name, value in settings.items() if name in known}
-        chosen["device_index"] = device_index
+        given = {k: TEXT_OPTIONS[k](v) for k, v in self._settings.items() if k in TEXT_OPTIONS}
+        chosen: dict[str, Any] = {"precision": self.precision, "device_index": device_index} | given
         self._predictor = Predictor.load(self._folder, **chosen)
 
     def _serve(self, tensors: Tensors) -> Tensors:

@@ -11,15 +11,13 @@ import pyarrow.csv
 
 from tests import support
 from xf_runtime import Predictor
-from xf_runtime._format import Card
-from xf_runtime._format.card import FORMAT_VERSION
+from xf_runtime._format.card import Card
+from xf_runtime._format.migrations import FORMAT_VERSION
 
 TINY = {"d_model": 8, "epochs": 6}
 MODELS = {
-    "binary-blocks": ("binary", {"d_hidden": 24, "n_leading": 3, "n_blocks": 2, "members": 2}),
-    "multiclass-head-alone": ("multiclass", {"d_hidden": 12, "n_leading": 0}),
-    "intervals-no-blocks": ("intervals", {"d_hidden": 8, "n_leading": 2, "n_blocks": 0}),
-    "decisions": ("decisions", {"d_hidden": 16, "positive": "no"}),
+    "claims": ("claims", {"d_hidden": 8, "n_leading": 2}),
+    "decisions": ("decisions", {"d_hidden": 8, "n_leading": 2, "positive": "no"}),
 }
 
 
@@ -31,7 +29,7 @@ def main():
     expected = {}
     for name, (kind, settings) in MODELS.items():
         folder = support.save(support.trained_for(kind, **TINY, **settings), root / name)
-        assert Card.read(folder).format_version == FORMAT_VERSION
+        assert Card.read(folder).stored["format_version"] == FORMAT_VERSION
         expected[name] = Predictor.load(folder).score(rows).to_pydict()
     (root / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
 

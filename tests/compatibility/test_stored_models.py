@@ -1,6 +1,8 @@
 """A model saved by a release opens, whole, in every later one."""
 
 import json
+import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +10,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.support import succeed
-from xf_runtime._format.card import FORMAT_VERSION, Card
+from xf_runtime._format.card import Card
+from xf_runtime._format.engine_file import EngineFile, EngineRecord
+from xf_runtime._format.graph_file import GraphFile
+from xf_runtime._format.migrations import FORMAT_VERSION
 
 HERE = Path(__file__).parent
 GRAPHS = sorted(HERE.glob("*/*/*.onnx"))
@@ -69,4 +74,29 @@ def test_stored_weights_export_again(folder, tmp_path):
 def test_format_1_gains_the_years_of_its_dates_and_keeps_its_checksum():
     card = Card.read(folder := next(HERE.glob("kernel-1/*/model.json")).parent)
     assert [column.years for column in card.schema.columns if column.parts] == [(2022, 2023)]
-    assert card.to_json()["sha256"].encode() in (folder / "model.onnx").read_bytes()
+    assert card.to_json() == json.loads((folder / "model.json").read_text())
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=name)
+def test_a_migrated_card_is_whole_in_the_newest_format(folder):
+    card = Card.read(folder)
+    rewritten = Card.parse(replace(card).to_text().encode(), "the copy")
+    assert rewritten.stored["format_version"] == FORMAT_VERSION
+    assert (rewritten.schema, rewritten.provenance) == (card.schema, card.provenance)
+    assert len(card.reference.unseen_shares) == len(card.schema.features)
+    assert card.provenance.network.d_model == card.architecture.d_model
+    assert card.provenance.n_rows == card.training["rows"]
+
+
+@pytest.mark.parametrize("stored", ["kernel-1/multiclass-bagged", "format-2/binary"])
+def test_exporting_an_old_folder_leaves_its_card_and_its_engines_valid(tmp_path, stored):
+    folder = shutil.copytree(HERE / stored, tmp_path / "model")
+    card, graph = (folder / "model.json").read_bytes(), GraphFile.read(folder)
+    built = {"library": "tensorrt", "library_version": "10", "gpu": None, "gpu_arch": None}
+    record = EngineRecord(
+        backend="tensorrt", graph_sha256=graph.sha256, precision="fp32", max_batch=8, **built
+    )
+    EngineFile(record, b"plan").write(folder)
+    succeed("xf-export", folder)
+    assert (folder / "model.json").read_bytes() == card
+    assert EngineFile.read(folder, "tensorrt").content == b"plan"

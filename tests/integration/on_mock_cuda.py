@@ -15,9 +15,10 @@ from tests import support
 from tests.integration.mock_cuda import DRIVER, MockCuda, imported_by
 from tests.integration.servers import APART
 from xf_runtime import BackendError, InputError, ModelError, Predictor
-from xf_runtime._backends import cuda_session
 from xf_runtime._backends.gpu.dlpack import _contents
-from xf_runtime._format import Card, GraphFile
+from xf_runtime._backends.onnx_runtime import cuda_session
+from xf_runtime._format.card import Card
+from xf_runtime._format.graph_file import GraphFile
 
 os.environ["TRITON_INTERPRET"] = "1"
 
@@ -57,7 +58,7 @@ def interpret_launches(mock, model):
     """The kernel runs in Triton's interpreter, on the very buffers that the launch points to."""
     import torch
 
-    from xf_export._architectures import read_checkpoint
+    from xf_export._architectures.folding import read_checkpoint
     from xf_export._engines.fused import pack_fused
     from xf_export._engines.fused_kernel import excelformer
 
@@ -96,7 +97,7 @@ def fused(folder, *models):
                 support.outputs(own, table) for own in (predictor, Predictor.load(model, "cpu"))
             )
             assert predictor.backend == "fused"
-            assert Card.read(model).outputs.error(found, expected) < 3e-3
+            assert Card.read(model).task.error(found, expected) < 3e-3
     del mock.open["copies to the host"]
     assert (mock.faults, mock.memory, +mock.open) == ([], {}, {})
 

@@ -11,7 +11,7 @@ import pytest
 from tests import support
 from tests.integration.servers import APART
 from xf_export import export_model
-from xf_runtime._format import Card
+from xf_runtime._format.card import Card
 
 EVERY_OUTPUT = (*support.TASKS, *support.JOBS)
 
@@ -33,7 +33,7 @@ def test_several_gpus_and_arrays_that_stay_on_one(tmp_path):
     model = support.save(
         support.train(pa.table({"a": x[0], "b": x[1], "c": x[2], "y": x[0] > x[2]})), tmp_path / "m"
     )
-    assert Card.read(model).schema.derived
+    assert Card.read(model).schema.generated
     export_model(model, fused=True, gpu_arch=90, max_batch=32)
     scenario("several_and_resident", tmp_path, model)
 

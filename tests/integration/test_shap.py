@@ -18,7 +18,7 @@ def test_they_are_shaps(n_columns, tolerance):
     def log_odds(rows):
         return np.diff(np.log(predictor.predict_proba(rows).astype(float)))[:, 0]
 
-    assert trained.graph.card.schema.derived  # which must follow their columns
+    assert trained.graph.card.schema.generated  # which must follow their columns
     background = trained.graph.background().numbers[:, :n_columns]
     expected = shap.ExactExplainer(log_odds, background)(x[:10])
     base, *found = predictor.explain(x[:10]).columns

@@ -7,11 +7,13 @@ import pyarrow as pa
 import torch
 
 from tests import support
-from xf_trainer._data import Loaded
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._fitting.torch_step import TorchStepper
-from xf_trainer._model import Examples, ExcelFormer, PackedNetwork
-from xf_trainer._settings import Recipe, Settings
+from xf_trainer._model.inputs import Examples
+from xf_trainer._model.native import PackedNetwork
+from xf_trainer._model.network import ExcelFormer
+from xf_trainer._reading.loading import Table
+from xf_trainer._settings.settings import Recipe, Settings
 
 SEEDS = range(14)
 
@@ -49,8 +51,8 @@ class Case:
 def problem_of(table, recipe, **settings):
     dataset = support.load(table, **settings).dataset
     information = np.random.default_rng(0).random(len(dataset.schema.features))
-    loaded = Loaded(dataset, [], Settings())
-    return Problem.of(loaded, np.arange(len(table)), information, recipe, torch.device("cpu"))
+    loaded = Table("table", dataset, [], Settings(), information=information)
+    return Problem.of(loaded, np.arange(len(table)), recipe, torch.device("cpu"))
 
 
 def random_case(seed):

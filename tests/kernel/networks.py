@@ -12,10 +12,16 @@ from xf_export._architectures.native import kernel_tensors
 from xf_runtime._backends.native import packing
 from xf_runtime._backends.native.packing import pack_network
 from xf_runtime._base.arrays import Encoded
+from xf_runtime._cells.column import Column
 from xf_runtime._format.architecture import Architecture
 from xf_runtime._format.card import Card, Reference
 from xf_runtime._format.probes import Probes
-from xf_runtime._format.schema import Column, Schema, Target
+from xf_runtime._schema.schema import Schema
+from xf_runtime._tasks.classes import Classes
+from xf_runtime._tasks.quantiles import Quantiles
+from xf_runtime._tasks.rate import Rate
+from xf_runtime._tasks.two_classes import TwoClasses
+from xf_runtime._tasks.value import Value
 
 SEEDS = range(32)
 _FIRST_WITH_A_JOB = 24
@@ -51,8 +57,8 @@ def network(seed):
     columns = [Column(f"x{i}", "number") for i in range(n_numbers)]
     for i, n_levels in enumerate(random.integers(1, 30, f - n_numbers)):
         columns.append(Column(f"c{i}", "category", levels=tuple(map(str, range(n_levels)))))
-    task = {0: "regression", 2: "binary"}.get(n_classes, "multiclass")
-    target = Target("y", task, tuple(range(n_classes)), scale=1 if n_classes else 2.5)
+    kind = {0: Value, 2: TwoClasses}.get(n_classes, Classes)
+    target = kind("y", tuple(range(n_classes)), scale=1 if n_classes else 2.5)
     schema = Schema(tuple(columns), target)
     if seed >= _FIRST_WITH_A_JOB:
         schema = _with_a_job(schema, seed)
@@ -99,16 +105,15 @@ def _shape(random, seed, f, n_heads, d):
 def _with_a_job(schema, seed):
     """Monotone numbers, with each link in turn."""
     target = [
-        Target("y", "regression", loss="poisson"),
-        Target(
+        Rate("y", loss="poisson"),
+        Quantiles(
             "y",
-            "regression",
             scale=2.5,
             loss="pinball",
             quantiles=(0.1, 0.2, 0.7, 0.8, 0.9),
             is_never_negative=seed % 2 > 0,
         ),
-        Target("y", "binary", (0, 1)),
+        TwoClasses("y", (0, 1)),
     ][seed % 3]
     columns = [
         replace(c, direction=1) if i % 2 == 0 and not c.levels else c
@@ -122,7 +127,7 @@ def _with_a_job(schema, seed):
 def _tensors(random, schema, net, d_hidden):
     f, d, n_numbers = len(schema.features), net.d_model, schema.n_numbers
     n_codes = sum(2 + len(column.levels) for column in schema.categorical)
-    n_logits = schema.target.outputs.n_logits
+    n_logits = schema.task.n_logits
 
     def normal(*shape, scale=1.0):
         return random.normal(0, scale, shape).astype(np.float32)

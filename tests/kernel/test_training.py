@@ -10,13 +10,16 @@ import torch
 from tests import support
 from tests.kernel.members import SEEDS, problem_of, random_case
 from xf_runtime import BackendError
-from xf_runtime._backends import Rule, WeightUpdate
 from xf_runtime._backends.native import library
+from xf_runtime._backends.native.library import Rule
+from xf_runtime._backends.native.training import WeightUpdate
 from xf_trainer._fitting.kernel_step import KernelStepper
 from xf_trainer._fitting.step import Step
 from xf_trainer._fitting.torch_step import TorchStepper
-from xf_trainer._model import Inputs, Noise, predict, uses_kernel
-from xf_trainer._settings import Recipe
+from xf_trainer._model.inputs import Inputs
+from xf_trainer._model.native import predict, uses_kernel
+from xf_trainer._model.noise import Noise
+from xf_trainer._settings.settings import Recipe
 
 
 @pytest.fixture(params=[variant.name for variant in library.variants()])

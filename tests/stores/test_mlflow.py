@@ -12,7 +12,7 @@ import requests
 import xf_runtime.mlflow
 from tests import servers, support
 from xf_runtime import Predictor
-from xf_runtime._format import Card
+from xf_runtime._format.card import Card
 from xf_trainer import ExcelFormerRegressor
 
 

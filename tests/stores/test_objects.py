@@ -15,7 +15,7 @@ from tests import support
 from tests.stores.emulators import AZURE_KEY
 from tests.support import invoke, refusal, succeed
 from xf_runtime import Predictor
-from xf_runtime._tables import find_files
+from xf_runtime._tables.finding import find_files
 
 
 def only(*schemes):

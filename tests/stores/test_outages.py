@@ -15,7 +15,8 @@ from tests import support
 from tests.stores.proxies import CUT, DROP
 from tests.support import invoke, succeed
 from xf_runtime import ExcelFormerError, Predictor
-from xf_runtime._format import Card, model_path
+from xf_runtime._format.card import Card
+from xf_runtime._format.uploads import model_path
 from xf_trainer._workspace import open_workspace
 
 
@@ -141,8 +142,8 @@ def test_one_whole_model_is_there_at_each_step_of_a_replacement(store, models):
         except ExcelFormerError:
             card = Card.read(path := model_path(folder))
             card.read_weights(path)
-            assert Predictor.load(folder).task == card.schema.target.task
-            tasks.append(card.schema.target.task)
+            assert Predictor.load(folder).task == card.task.family
+            tasks.append(card.task.family)
     assert tasks == sorted(tasks)
     assert set(tasks) == {"binary", "multiclass"}
     assert Predictor.load(folder).task == "multiclass"

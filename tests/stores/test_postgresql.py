@@ -16,7 +16,9 @@ from tests import servers, support
 from tests.stores.proxies import tcp_proxy
 from tests.support import invoke, refusal, succeed
 from xf_runtime import Predictor
-from xf_runtime._tables import ReadOptions, Request, find_files, read_files
+from xf_runtime._tables.batch import ReadOptions, Request
+from xf_runtime._tables.files import read_files
+from xf_runtime._tables.finding import find_files
 
 
 @pytest.fixture(scope="module")

@@ -12,8 +12,8 @@ from sklearn.metrics import log_loss
 from tests import support
 from tests.support import invoke, refusal, succeed
 from xf_runtime import Predictor
+from xf_trainer import _training as training
 from xf_trainer._fitting import loop
-from xf_trainer._pipeline import training
 from xf_trainer._settings import presets
 from xf_trainer._workspace import Workspace, open_workspace
 

@@ -8,10 +8,10 @@ from sklearn import metrics
 
 from tests import support
 from xf_runtime import InputError
-from xf_runtime._format.schema import Target
-from xf_trainer._data.splitter import Splitter
+from xf_runtime._tasks.classes import Classes
+from xf_trainer._dataset.splitter import Splitter
 from xf_trainer._fitting.optimisers import Muon
-from xf_trainer._objectives.cross_entropy import BinaryCrossEntropy, CrossEntropy
+from xf_trainer._losses.cross_entropy import BinaryCrossEntropy, CrossEntropy
 from xf_trainer._settings import presets as _presets
 from xf_trainer._settings.presets import Shape, choose_recipe
 from xf_trainer._settings.settings import Settings
@@ -167,7 +167,7 @@ def test_a_time_limit_hurries_the_whole_schedule():
 
 
 def test_a_loss_that_turns_nan_is_an_error(monkeypatch):
-    monkeypatch.setattr(BinaryCrossEntropy, "slopes", lambda _, logits, targets: logits * np.nan)
+    monkeypatch.setattr(BinaryCrossEntropy, "gradients", lambda _, logits, targets: logits * np.nan)
     with pytest.raises(InputError, match="loss turned NaN"):
         support.train(support.orders(), members=2, threads=2)
 
@@ -199,7 +199,7 @@ def test_calibration_finds_the_true_temperature():
     random = torch.Generator().manual_seed(0)
     logits = 2 * torch.randn(20_000, 3, generator=random)
     classes = torch.multinomial(logits.softmax(1), 1, generator=random)[:, 0]
-    target = Target("y", "multiclass", ("a", "b", "c"))
+    target = Classes("y", ("a", "b", "c"))
     assert CrossEntropy(target).calibrate(2.5 * logits, classes, torch.ones(20_000))[
         1
     ] == pytest.approx(2.5, rel=0.03)

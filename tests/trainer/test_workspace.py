@@ -72,11 +72,11 @@ def test_a_failed_export_or_report_does_not_lose_the_training(
         tmp_path / "m",
     )
     with monkeypatch.context() as patch:
-        patch.setattr("xf_trainer._pipeline.packaging.export_graph", lambda *_: 1 / 0)
+        patch.setattr("xf_trainer._stages.package.export_graph", lambda *_: 1 / 0)
         error = support.refusal(*command)
     support.succeed("xf-export", kept := error.partition("xf-export ")[2].split()[0])
     expected = Predictor.load(kept).score(support.orders())
 
-    monkeypatch.setattr("xf_trainer._pipeline.training.render", lambda *_: 1 / 0)
+    monkeypatch.setattr("xf_trainer._training.render", lambda *_: 1 / 0)
     assert "report could not be made" in support.succeed(*command, "--resume").stderr
     assert Predictor.load(tmp_path / "m").score(support.orders()).equals(expected)

@@ -15,17 +15,17 @@ from xf_runtime._cli import (
     reading_options,
     threads_option,
 )
-from xf_runtime._encoding import ON_BAD_VALUE
+from xf_runtime._schema import ON_BAD_VALUE
 from xf_trainer._job import TrainingJob, run_training
 from xf_trainer._settings import (
     DEVICES,
-    LOSSES,
     METRICS,
     MIXES,
     PRESETS,
-    TASKS,
+    TASK_CHOICES,
     TUNINGS,
     Settings,
+    loss_names,
     read_config,
 )
 
@@ -47,7 +47,7 @@ Examples:
 @click.option(
     "--valid", metavar="FILE", type=PATH, help="Validation rows. Default: a fifth of DATA."
 )
-@click.option("--task", type=click.Choice(TASKS), help="Default: judged from the target.")
+@click.option("--task", type=click.Choice(TASK_CHOICES), help="Default: judged from the target.")
 @click.option("--drop", metavar="COL", multiple=True, help="Leave this column out.")
 @click.option("--categorical", metavar="COL", multiple=True, help="Take this column as a category.")
 @click.option("--numeric", metavar="COL", multiple=True, help="Take this column as a number.")
@@ -56,7 +56,7 @@ Examples:
 @click.option("--text", metavar="COL", multiple=True, help="Learn from this column's words.")
 @click.option("--increasing", metavar="COL", multiple=True, help="Never predict less for more.")
 @click.option("--decreasing", metavar="COL", multiple=True, help="Never predict more for more.")
-@click.option("--loss", type=click.Choice(LOSSES), help="For a regression. Default: squared.")
+@click.option("--loss", type=click.Choice(loss_names()), help="For a regression. Default: squared.")
 @click.option("--exposure", metavar="COL", help="Predict a rate, times this column.")
 @click.option("--quantiles", metavar="Q,Q,...", help="Predict these, such as 0.05,0.5,0.95.")
 @click.option(

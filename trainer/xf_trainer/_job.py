@@ -11,7 +11,7 @@ from xf_runtime._base import Place, require_extra
 from xf_runtime._tables import ReadOptions
 from xf_trainer._settings import TRAINING_MODULES, Deadline, Settings
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM, _M_MMAP = -1, -3  # the parameters of glibc's mallopt
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +30,7 @@ def run_training(job: TrainingJob, settings: Settings) -> None:
     require_extra("train", *TRAINING_MODULES, purpose="Training")
     if settings.tune:
         require_extra("train", "optuna", purpose="Tuning")
-    from xf_trainer._data import file_reader, load
+    from xf_trainer._reading import file_reader, read_table
     from xf_trainer._tracking import logging_run
     from xf_trainer._workspace import open_workspace
 
@@ -40,13 +40,13 @@ def run_training(job: TrainingJob, settings: Settings) -> None:
         logging_run(settings) as log,
         open_workspace(job.out, overwrite=job.overwrite, resume=job.resume) as workspace,
     ):
-        loaded = load(training, validation, job.target, settings)
+        table = read_table(training, validation, job.target, settings)
         # OpenMP's threads spin for long between operations, which starves a busy machine.
         os.environ.setdefault("GOMP_SPINCOUNT", "10000")
-        from xf_trainer._pipeline import train  # only now, so that bad input is refused at once
+        from xf_trainer._training import train
 
         _keep_freed_memory()
-        trained = train(loaded, workspace.progress, deadline)
+        trained = train(table, workspace.progress, deadline)
         workspace.publish(files := trained.files())
         log(trained, files)
 
@@ -55,5 +55,5 @@ def _keep_freed_memory() -> None:
     """glibc would hand each step's tensors back to the system, and fault them in again."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**28)
-        libc.mallopt(_M_MMAP_THRESHOLD, 2**25)
+        libc.mallopt(_M_TRIM, 2**28)
+        libc.mallopt(_M_MMAP, 2**25)

@@ -10,7 +10,7 @@ from xf_trainer._settings import Settings
 from xf_trainer._workspace import REPORT_FILE
 
 if TYPE_CHECKING:
-    from xf_trainer._pipeline import Trained
+    from xf_trainer._training import Trained
 
 Log = Callable[["Trained", dict[str, bytes]], None]
 """Takes the model's files too, if they are to be logged."""
@@ -42,9 +42,11 @@ def _log(trained: "Trained", files: dict[str, bytes]) -> None:
     from mlflow.entities import Metric
 
     card, now = trained.graph.card, int(1000 * time.time())
-    facts, target = card.training, card.schema.target
+    facts, task = card.training, card.task
     asked = {name: value for name, value in facts.items() if isinstance(value, str | int)}
-    params = asked | facts["recipe"] | {"target": target.name, "objective": target.objective}
+    params = (
+        asked | facts["recipe"] | {"target": task.target, "objective": task.loss or task.family}
+    )
     run_id = mlflow.active_run().info.run_id
     taken = mlflow.get_run(run_id).data.params  # by the caller, whose values stay
     mlflow.log_params(

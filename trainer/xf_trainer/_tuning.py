@@ -12,7 +12,8 @@ from optuna.distributions import BaseDistribution, FloatDistribution, IntDistrib
 from optuna.distributions import CategoricalDistribution as Choice
 from optuna.trial import TrialState
 
-from xf_trainer._data import Split
+from xf_runtime._format import HEAD_WIDTH
+from xf_trainer._dataset import Split
 from xf_trainer._fitting import (
     DivergedError,
     History,
@@ -22,7 +23,7 @@ from xf_trainer._fitting import (
     train_members,
     watching,
 )
-from xf_trainer._settings import HEAD_WIDTH, Recipe, Settings
+from xf_trainer._settings import Recipe, Settings
 
 logger = logging.getLogger(__name__)
 
@@ -94,10 +95,10 @@ def tune(
         values |= _best(trials).values | asked.params if trials else {}
         # Under a time limit, every trial is cut short alike, so that they can be compared.
         share = 1 / min(settings.trials - len(trials), max(8 - len(trials), 1))
-        own = stage.part(f"trial-{len(trials) + 1}", share)
-        allowed = own.deadline.seconds_left
-        trials.append(_run(problem, _apply(base, values, settings), split, values, asked, own))
-        seconds = allowed - own.deadline.seconds_left if settings.time_limit else 0.0
+        part = stage.part(f"trial-{len(trials) + 1}", share)
+        allowed = part.deadline.seconds_left
+        trials.append(_run(problem, _apply(base, values, settings), split, values, asked, part))
+        seconds = allowed - part.deadline.seconds_left if settings.time_limit else 0.0
         stage.progress.write(_FILE, json.dumps([vars(trial) for trial in trials]).encode())
         _log(trials, settings.trials, space)
     recipe = _apply(recipe, _best(trials).values, settings)

@@ -15,6 +15,7 @@ from xf_runtime._base import (
     StorePath,
     finally_undone,
     locked,
+    opt,
     read_bytes,
     replace_folder,
     require_bucket,
@@ -73,7 +74,8 @@ class Progress:
             ]:
                 raise InputError(
                     f"Cannot resume: the interrupted run differs in its {', '.join(changed)}. "
-                    "Repeat its command, or pass --overwrite in place of --resume to start again."
+                    f"Repeat its command, or pass {opt.overwrite(True)} in place of {opt.resume} "
+                    "to start again."
                 )
             logger.info("Resuming the interrupted run.")
         self.write("run.json", text.encode())
@@ -143,8 +145,8 @@ def open_workspace(folder: Path, *, overwrite: bool, resume: bool = False) -> It
         if workspace.progress.has_snapshots() and not resume:
             if not overwrite:
                 raise InputError(
-                    f"{partial} holds an interrupted run. Pass --resume to continue it, or "
-                    "--overwrite to start again."
+                    f"{partial} holds an interrupted run. Pass {opt.resume} to continue it, or "
+                    f"{opt.overwrite(True)} to start again."
                 )
             shutil.rmtree(partial / "progress")
         try:
@@ -174,4 +176,4 @@ def _check_destination(out: Path, overwrite: bool) -> None:
             f"{out} exists and is not a model, so it is left alone. Name a new folder."
         )
     if not overwrite:
-        raise InputError(f"{out} already holds a model. Pass --overwrite to replace it.")
+        raise InputError(f"{out} already holds a model. Pass {opt.overwrite(True)} to replace it.")

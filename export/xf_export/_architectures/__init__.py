@@ -1,7 +1,6 @@
 """Stored weights, folded into plain arrays."""
 
 from xf_export._architectures.checkpoint import (
-    LAYER_NORM_EPSILON,
     Block,
     Checkpoint,
     Head,

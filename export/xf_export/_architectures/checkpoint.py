@@ -11,8 +11,6 @@ from xf_runtime._format import Card
 
 Tensors = dict[str, NDArray[Any]]
 
-LAYER_NORM_EPSILON = 1e-5
-
 
 @dataclass(frozen=True)
 class Linear:

@@ -41,10 +41,10 @@ def fold_tensors(card: Card, tensors: Tensors) -> Checkpoint:
         _member(card, slots, tensors["number_values"], _under(f"members.{i}.", tensors), share)
         for i in range(n_members)
     ]
-    bias = float(tensors["target_mean"][0]) - card.schema.target.origin
+    bias = float(tensors["target_mean"][0]) - card.task.origin
     stored = _under("background.", tensors)
     background = Encoded(stored["numbers"].astype(np.float32), stored["codes"]) if stored else None
-    return Checkpoint(card, slots, members, bias, card.outputs.logit_scale, background)
+    return Checkpoint(card, slots, members, bias, card.task.logit_scale, background)
 
 
 def _under(prefix: str, tensors: Tensors) -> Tensors:

@@ -4,15 +4,24 @@ import ctypes
 import re
 import tempfile
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xf_export._architectures import Checkpoint, Linear, Member, search_tables
 from xf_runtime._backends import PARAMETER_TYPES, Device
-from xf_runtime._base import BackendError, Doubles, InputError
-from xf_runtime._format import N_RAMPS, Card, EngineFile, EngineRecord, GraphFile, Launch, Link
+from xf_runtime._base import BackendError, Doubles, InputError, opt
+from xf_runtime._format import (
+    HEAD_WIDTH,
+    N_RAMPS,
+    Card,
+    EngineFile,
+    EngineRecord,
+    GraphFile,
+    Launch,
+    network_sizes,
+)
 
 MAX_LEADING = 128
 MAX_CLASSES = 128
@@ -51,12 +60,12 @@ class Packed:
 
 
 def require_supported(card: Card) -> None:
-    net, n_classes = card.architecture, len(card.schema.target.classes)
+    net, n_classes = card.architecture, len(card.task.classes)
     rules = {
         f"an n_leading of at most {MAX_LEADING}, not {net.n_leading}": net.n_leading <= MAX_LEADING,
         f"at most {MAX_CLASSES} classes, not {n_classes}": n_classes <= MAX_CLASSES,
         f"d = 16, 32 or 64, not {net.d_model}": net.d_model in _WIDTHS,
-        f"heads 16 wide, not {net.d_head}": net.d_head == 16,
+        f"heads {HEAD_WIDTH} wide, not {net.d_head}": net.d_head == HEAD_WIDTH,
         "the pooled head, the mask and looked-up embeddings": net.suits_kernels,
     }
     for rule, holds in rules.items():
@@ -65,7 +74,9 @@ def require_supported(card: Card) -> None:
 
 
 def _unsupported(rule: str) -> InputError:
-    return InputError(f"The fused kernel takes {rule}. Build this model's engine with --trt.")
+    return InputError(
+        f"The fused kernel takes {rule}. Build this model's engine with {opt.trt(True)}."
+    )
 
 
 def choose_arch(requested: int | None) -> int:
@@ -74,8 +85,8 @@ def choose_arch(requested: int | None) -> int:
             device = Device(0, extra="fused")
         except BackendError as error:
             raise BackendError(
-                f"{error} To compile for another machine, pass --gpu-arch: 80 for an A100, 86 for "
-                "an A10, 89 for an L4 or L40, 90 for an H100."
+                f"{error} To compile for another machine, pass {opt.gpu_arch}: 80 for an A100, 86 "
+                "for an A10, 89 for an L4 or L40, 90 for an H100."
             ) from error
         device.close()
         requested = device.arch
@@ -100,8 +111,8 @@ def _with_bias(linear: Linear, d_in: int, d_out: int) -> Doubles:
 
 def pack_fused(checkpoint: Checkpoint) -> Packed:
     card, slots = checkpoint.card, checkpoint.slots
-    net, order, n_outputs = card.architecture, np.array(card.order), card.outputs.width
-    n_numbers, n_knots = slots.knots.shape
+    net, order, n_outputs = card.architecture, np.array(card.order), card.task.width
+    n_knots = slots.knots.shape[1]
     d_hidden = len(checkpoint.members[0].head.output.weight)
     if d_hidden > _MAX_HIDDEN:
         raise _unsupported(f"a head at most {_MAX_HIDDEN} wide, not {d_hidden}")
@@ -125,21 +136,11 @@ def pack_fused(checkpoint: Checkpoint) -> Packed:
     }
     if len(buffers["halves"]) >= 2**31:
         raise _unsupported("fewer category levels than these")
-    constants = {
-        "N_NUMBERS": n_numbers,
-        "N_CATEGORIES": len(order) - n_numbers,
+    sizes = network_sizes(card.schema, net)
+    constants = {name.upper(): size for name, size in sizes.items()} | {
         "N_KNOTS": n_knots,
         "N_SLOTS": len(checkpoint.members[0].table),
-        "N_MEMBERS": net.n_members,
-        "N_LEADING": net.n_leading,
-        "N_LAYERS": net.n_layers,
-        "HAS_HIDDEN_LAYER": int(net.has_hidden_layer),
         "D_HIDDEN": d_hidden,
-        "N_BLOCKS": net.n_blocks,
-        "N_OUTPUTS": n_outputs,
-        "N_MONOTONE": len(card.schema.monotone),
-        "EXPOSURE": -1 if card.schema.exposure is None else card.schema.exposure,
-        "LINK": get_args(Link).index(card.outputs.link),
         "ROWS": _MANY_ROWS if is_narrow else _FEW_ROWS,
         "F": f,
         "K": k,
@@ -176,10 +177,10 @@ def _member(card: Card, member: Member, f: int, p: int, h: int, c: int) -> list[
         for start in range(0, h, _MOST_UNITS):
             units = slice(start, min(start + _MOST_UNITS, h))
             parts += [inner[:, units], outer[units]]
-    parts.append(_with_bias(head.output.times(card.outputs.spread), h, c))
+    parts.append(_with_bias(head.output.times(card.task.spread), h, c))
     if ramps := member.ramps:
         parts += [_with_bias(linear, h, N_RAMPS) for linear in (ramps.shift, ramps.scale)]
-        parts.append(_padded(ramps.weight * card.outputs.spread, N_RAMPS, c))
+        parts.append(_padded(ramps.weight * card.task.spread, N_RAMPS, c))
     return parts
 
 
@@ -232,7 +233,7 @@ def build_fused_engine(
     import triton
 
     if max_batch is not None and not 1 <= max_batch <= 2**22:
-        raise InputError(f"--max-batch must be from 1 to {2**22:,}; got {max_batch}.")
+        raise InputError(f"{opt.max_batch} must be from 1 to {2**22:,}; got {max_batch}.")
     packed = pack_fused(checkpoint)
     kernel = compile_kernel(packed.constants, arch)
     weights, offsets = b"", []

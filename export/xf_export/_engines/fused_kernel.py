@@ -18,7 +18,7 @@ from xf_runtime._format import LARGEST_LOG, N_RAMPS
 D_HEAD = tl.constexpr(16)
 RAMPS = tl.constexpr(N_RAMPS)
 LARGEST = tl.constexpr(LARGEST_LOG)
-SOFTMAX, LOG, ORDERED, FROM_ZERO = map(tl.constexpr, (1, 2, 3, 4))  # as `Link` lists them
+SOFTMAX, LOG, ORDERED, FROM_ZERO = map(tl.constexpr, (1, 2, 3, 4))  # as `LINKS` lists them
 Block: TypeAlias = tl.tensor
 Pointer: TypeAlias = tl.tensor
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from xf_runtime._backends import Device, Library
-from xf_runtime._base import BackendError, Encoded, InputError
+from xf_runtime._base import BackendError, Encoded, InputError, opt
 from xf_runtime._format import Card, EngineFile, EngineRecord, GraphFile
 
 logger = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ def batch_limit(card: Card, requested: int | None) -> int:
         return 1 << (fitting.bit_length() - 1)
     if not 1 <= requested <= limit:
         raise InputError(
-            f"--max-batch must be from 1 to {limit:,} for this model; got {requested}."
+            f"{opt.max_batch} must be from 1 to {limit:,} for this model; got {requested}."
         )
     return requested
 

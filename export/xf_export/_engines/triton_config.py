@@ -4,24 +4,14 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from xf_runtime._format import Bundle, Schema
-from xf_runtime._scoring import Explaining, result_fields
+from xf_runtime._format import Bundle
+from xf_runtime._schema import Schema
+from xf_runtime._scoring import TEXT_OPTIONS, Explaining, result_fields
 
 Message = dict[str, Any]
 
 _TYPES = {"bool": "BOOL", "int64": "INT64", "float": "FP32", "double": "FP64", "string": "STRING"}
 _MOST_ROWS = 4_096
-_OPTIONS = (
-    "backend",
-    "precision",
-    "threads",
-    "on_bad_value",
-    "date_format",
-    "decimal",
-    "threshold",
-    "time_zone",
-    "positive",
-)
 
 
 class _Word(str):
@@ -53,9 +43,9 @@ def _tensor(name: str, data_type: str, width: int = 1) -> Message:
 
 def interface(schema: Schema) -> Message:
     """A number with a unit is sent as text, as a file would have it."""
-    is_number = {c.name: c.kind in ("number", "exposure") and not c.unit for c in schema.columns}
+    encoders = schema.column_encoders.values()
     return {
-        "input": [_tensor(name, "FP64" if is_number[name] else "STRING") for name in schema.names],
+        "input": [_tensor(e.name, "FP64" if e.is_plain_number else "STRING") for e in encoders],
         "output": [
             _tensor(own.name, _TYPES[str(own.type)]) for own in result_fields(schema, Explaining())
         ],
@@ -77,7 +67,7 @@ def scoring_config(bundle: Bundle) -> Message:
     """An input is optional to Triton, so that it is we who say which column is missing."""
     tensors = interface(bundle.graph.card.schema)
     tensors["input"] = [own | {"optional": True} for own in tensors["input"]]
-    parameters = [{"key": name, "value": {"string_value": ""}} for name in _OPTIONS]
+    parameters = [{"key": name, "value": {"string_value": ""}} for name in TEXT_OPTIONS]
     return _in_python(tensors, _MOST_ROWS) | {"parameters": parameters}
 
 
@@ -92,7 +82,7 @@ def ensemble_configs(bundle: Bundle, steps: Sequence[str]) -> tuple[Message, lis
         _tensor(name, "FP32" if name == "numbers" else "INT32", array.shape[1])
         for name, array in card.probes.rows.inputs().items()
     ]
-    linked = [_tensor(card.outputs.name, "FP32", card.outputs.width)]
+    linked = [_tensor(card.task.output_name, "FP32", card.task.width)]
     network = {"backend": "tensorrt" if engine else "onnxruntime", "max_batch_size": most_rows}
     configs = [
         _in_python({"input": outer["input"], "output": encoded}, most_rows),

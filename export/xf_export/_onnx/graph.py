@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from xf_export._architectures import Checkpoint, kernel_tensors
 from xf_export._onnx.builder import Builder, Value, as_output
+from xf_export._onnx.links import LINK_LOWERINGS
 from xf_export._onnx.network import Network
 from xf_export._onnx.preprocessing import encoded_inputs, locate
 from xf_export._onnx.verify import verify
@@ -21,7 +22,6 @@ from xf_runtime._format import (
     CHECKSUM_KEY,
     CHECKSUM_LENGTH,
     KERNEL_KEY,
-    LARGEST_LOG,
     PRECISION_KEY,
     Card,
     GraphFile,
@@ -43,9 +43,7 @@ def build_graph(
     """int8 needs the `ranges` of the outputs of `activations_graph`."""
     g, schema = Builder(), checkpoint.card.schema
     outputs = predict(g, Network(g, checkpoint, precision, ranges), encoded_inputs(g, schema))
-    model = g.model(
-        as_output(outputs, schema.target.outputs.name, np.float32, schema.target.outputs.width)
-    )
+    model = g.model(as_output(outputs, schema.task.output_name, np.float32, schema.task.width))
     if precision == "fp32" and checkpoint.card.architecture.suits_kernels:
         model.meta[KERNEL_KEY] = json.dumps(_kernel_index(g, checkpoint))
     if checkpoint.background is not None:
@@ -69,50 +67,14 @@ def predict(g: Builder, network: Network, inputs: dict[str, Value]) -> Value:
     places = locate(g, checkpoint, inputs)
     shares = [network.logits(member, places) for member in checkpoint.members]
     logits = reduce(lambda total, share: g.op("Add", total, share), shares)
-    outputs = checkpoint.card.outputs
-    if len(outputs.spread) > 1:
-        logits = g.op("Mul", logits, g.constant(outputs.spread, np.float32))
-    linked = _LINKS[outputs.link](g, logits, checkpoint)
+    task = checkpoint.card.task
+    if len(task.spread) > 1:
+        logits = g.op("Mul", logits, g.constant(task.spread, np.float32))
+    linked = LINK_LOWERINGS[task.link](g, logits, checkpoint)
     if (exposure := checkpoint.card.schema.exposure) is None:
         return linked
     exposures = g.op("Gather", inputs["numbers"], g.constant([exposure], np.int32), axis=1)
     return g.op("Mul", linked, exposures)
-
-
-def _rescaled(g: Builder, logits: Value, checkpoint: Checkpoint) -> Value:
-    scaled = g.op("Mul", logits, g.constant(checkpoint.output_scale, np.float32))
-    return g.op("Add", scaled, g.constant(checkpoint.output_bias, np.float32))
-
-
-def _softmax(g: Builder, logits: Value, checkpoint: Checkpoint) -> Value:
-    return g.op("Softmax", logits, axis=-1)
-
-
-def _exponential(g: Builder, logits: Value, checkpoint: Checkpoint) -> Value:
-    ends = (g.constant(sign * LARGEST_LOG, np.float32) for sign in (-1, 1))
-    return g.op("Exp", g.op("Clip", _rescaled(g, logits, checkpoint), *ends))
-
-
-def _ordered(g: Builder, logits: Value, checkpoint: Checkpoint) -> Value:
-    """A running maximum, whose reach doubles at each step."""
-    values, width = _rescaled(g, logits, checkpoint), checkpoint.card.outputs.width
-    for step in range((width - 1).bit_length()):
-        earlier = g.constant(np.maximum(np.arange(width) - 2**step, 0), np.int32)
-        values = g.op("Max", values, g.op("Gather", values, earlier, axis=1))
-    return values
-
-
-def _ordered_from_zero(g: Builder, logits: Value, checkpoint: Checkpoint) -> Value:
-    return g.op("Max", _ordered(g, logits, checkpoint), g.constant(0, np.float32))
-
-
-_LINKS = {
-    "identity": _rescaled,
-    "softmax": _softmax,
-    "log": _exponential,
-    "ordered": _ordered,
-    "ordered from zero": _ordered_from_zero,
-}
 
 
 def sealed(model: ir.Model, metadata: dict[str, str]) -> bytes:

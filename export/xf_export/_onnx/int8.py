@@ -18,7 +18,8 @@ from xf_runtime._base import (
     thread_count,
 )
 from xf_runtime._format import Bundle, GraphFile, Probes
-from xf_runtime._monitoring import Evaluation, Measures, Metrics, describe_metrics, main_metrics
+from xf_runtime._monitoring import Evaluation
+from xf_runtime._tasks import Metrics, is_labelled
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +31,7 @@ _CALIBRATION_ROWS = 512
 def export_int8(
     checkpoint: Checkpoint, exact: GraphFile, rows: Encoded, truth: Doubles, data: Place
 ) -> GraphFile:
-    card, rows, truth = checkpoint.card, rows[~np.isnan(truth)], truth[~np.isnan(truth)]
+    card, rows, truth = checkpoint.card, rows[is_labelled(truth)], truth[is_labelled(truth)]
     if len(truth) < _FEWEST_ROWS:
         raise InputError(
             f"{data} has {len(truth)} rows with a target; judging int8 takes {_FEWEST_ROWS}."
@@ -44,14 +45,11 @@ def export_int8(
     graph = to_file(model, replace(card, probes=probes), "int8")
 
     metrics = {g.precision: _evaluate(g, rows, truth) for g in (exact, graph)}
-    name = Measures.of(card.schema.target).loss
+    name = card.task.loss_metric
     before, after = (values[name] or 0.0 for values in metrics.values())
     growth = after / max(before, 1e-30) - 1
     table = format_table(
-        [
-            (precision, describe_metrics(values, card.schema.target))
-            for precision, values in metrics.items()
-        ]
+        [(precision, card.task.describe_metrics(values)) for precision, values in metrics.items()]
     )
     logger.info(
         "On %s rows of %s, %s changes by %+.2f%%:\n%s",
@@ -85,6 +83,6 @@ def _ranges(checkpoint: Checkpoint, rows: Encoded) -> list[tuple[float, float]]:
 
 
 def _evaluate(graph: GraphFile, rows: Encoded, truth: Doubles) -> Metrics:
-    evaluation = Evaluation(graph.card.schema.target)
+    evaluation = Evaluation(graph.card.task)
     evaluation.add(truth, Runner(Bundle(graph), "cpu", thread_count(None), 0).run(rows))
-    return main_metrics(evaluation.metrics(), graph.card.schema.target)
+    return graph.card.task.main_metrics(evaluation.metrics())

@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from xf_export._architectures import LAYER_NORM_EPSILON, Block, Checkpoint, Head, Layer, Member
+from xf_export._architectures import Block, Checkpoint, Head, Layer, Member
 from xf_export._onnx.builder import Builder, Value
 from xf_export._onnx.preprocessing import SlotPlaces
 from xf_export._onnx.ramps import ramp_logits
 from xf_runtime._base import Doubles
+from xf_runtime._format import HEAD_WIDTH, LAYER_NORM_EPSILON
 
 # Finite in fp16, with room to add a score, and so low that its exponential is exactly zero.
 MASKED = -30_000.0
-# TensorRT fuses attention only from this head width up. Below so many tokens, padding narrower
+# TensorRT fuses attention only from HEAD_WIDTH up. Below so many tokens, padding narrower
 # heads with zeros costs more than fusing saves.
-_FUSED_HEAD_WIDTH = 16
 _FEWEST_TOKENS_TO_PAD = 17
 # Seven bits: without VNNI, x86 adds pairs of 8-bit products in 16 bits, which would saturate.
 _LARGEST_WEIGHT = 63
@@ -170,7 +170,7 @@ class Network:
         """As [batch, heads, tokens, width], the form that TensorRT fuses."""
         g, k, h, d_head = self._g, self._k, self._h, self._net.d_head
         is_padded = self._precision == "fp16" and k >= _FEWEST_TOKENS_TO_PAD
-        width = max(d_head, _FUSED_HEAD_WIDTH * is_padded)
+        width = max(d_head, HEAD_WIDTH * is_padded)
 
         def widen(array: Doubles) -> Doubles:
             split = array.reshape(-1, h, d_head)

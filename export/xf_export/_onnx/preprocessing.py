@@ -7,7 +7,7 @@ import numpy as np
 from xf_export._architectures import Checkpoint, Slots, search_tables
 from xf_export._onnx.builder import Builder, Value
 from xf_runtime._base import UNSEEN_CODE
-from xf_runtime._format import Schema
+from xf_runtime._schema import Schema
 
 
 @dataclass(frozen=True)

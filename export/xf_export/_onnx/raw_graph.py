@@ -15,51 +15,40 @@ from xf_export._onnx.network import Network
 from xf_export._onnx.raw_inputs import encode_raw, raw_rows
 from xf_export._onnx.verify import evaluator
 from xf_runtime._base import ModelError
-from xf_runtime._format import (
-    RAW_GRAPH_FILE,
-    RAW_SAMPLE_FILE,
-    SOURCE_KEY,
-    TOLERANCES,
-    Column,
-    GraphFile,
-    Quantiles,
-)
+from xf_runtime._cells import Column
+from xf_runtime._format import RAW_GRAPH_FILE, RAW_SAMPLE_FILE, SOURCE_KEY, TOLERANCES, GraphFile
 
 
 def predict_raw(g: Builder, checkpoint: Checkpoint, source: Callable[[Column], Value]) -> Value:
     """float32 probabilities, or float64 values."""
     schema = checkpoint.card.schema
     outputs = predict(g, Network(g, checkpoint, "fp32"), encode_raw(g, schema, source))
-    if schema.target.outputs.dtype is np.float32:
+    if schema.task.dtype is np.float32:
         return outputs
-    return g.op("Add", g.cast(outputs, np.float64), g.constant(schema.target.origin, np.float64))
+    return g.op("Add", g.cast(outputs, np.float64), g.constant(schema.task.origin, np.float64))
 
 
 def build_raw_graph(checkpoint: Checkpoint) -> ir.Model:
     schema = checkpoint.card.schema
-    target, g = schema.target, Builder(reserved=tuple(schema.names))
+    task, g = schema.task, Builder(reserved=tuple(schema.names))
     outputs = predict_raw(
         g, checkpoint, lambda c: g.input(c.name, np.str_ if c.levels else np.float64, 1)
     )
-    name = target.outputs.name
+    name = task.output_name
     while name in schema.names:
         name += "_"
-    return g.model(as_output(outputs, name, target.outputs.dtype, target.outputs.width))
+    return g.model(as_output(outputs, name, task.dtype, task.width))
 
 
 def export_raw_graph(checkpoint: Checkpoint, exact: GraphFile) -> dict[str, bytes]:
     """Return the graph's file and its sample's, if it agrees with `model.onnx` on the probes."""
-    card, target = checkpoint.card, checkpoint.card.schema.target
-    metadata = {"classes": json.dumps(target.classes), SOURCE_KEY: card.weights_sha256}
-    if target.threshold is not None:
-        metadata["threshold"] = json.dumps(target.threshold)
-        metadata["positive"] = json.dumps(target.classes[target.measured_class])
-    if isinstance(target.outputs, Quantiles):
-        metadata["quantiles"] = json.dumps(target.outputs.levels)
+    card, task = checkpoint.card, checkpoint.card.task
+    metadata = {key: json.dumps(value) for key, value in task.output_facts().items()}
+    metadata[SOURCE_KEY] = card.weights_sha256
     content = sealed(build_raw_graph(checkpoint), metadata)
     feeds, rows = raw_rows(card.schema, card.probes.rows)
     outputs, expected = evaluator(content)(feeds), evaluator(exact.content)(rows.inputs())
-    error = target.outputs.error(outputs - target.origin, expected)
+    error = task.error(outputs - task.origin, expected)
     if not error <= TOLERANCES["fp32"]:
         raise ModelError(
             f"Nothing was written: {RAW_GRAPH_FILE} is off by {error:.2g} on the probes."
@@ -67,7 +56,7 @@ def export_raw_graph(checkpoint: Checkpoint, exact: GraphFile) -> dict[str, byte
     sample = {
         "inputs": {name: _plain(cells[:, 0]) for name, cells in feeds.items()},
         "outputs": outputs.tolist(),
-        "tolerance": TOLERANCES["fp32"] * max(target.scale, float(abs(expected).max())),
+        "tolerance": TOLERANCES["fp32"] * max(task.scale, float(abs(expected).max())),
     }
     return {RAW_GRAPH_FILE: content, RAW_SAMPLE_FILE: json.dumps(sample, allow_nan=False).encode()}
 

@@ -3,6 +3,7 @@
 That graph is for plain onnxruntime on a CPU, so it may use strings, float64 and `ai.onnx.ml`.
 """
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -19,8 +20,9 @@ from xf_runtime._base import (
     InputError,
     quoted,
 )
-from xf_runtime._encoding import KINDS, MISSING_SPELLINGS, Vocabulary, split_dates
-from xf_runtime._format import RADIX, Column, Cross, Derived, Schema
+from xf_runtime._cells import MISSING_SPELLINGS, Column, Vocabulary
+from xf_runtime._features import RADIX, ColumnEncoder, Cross, Derived, Generated
+from xf_runtime._schema import Schema
 
 _DAY = 86_400
 _OPERATORS = {"-": "Sub", "/": "Div", "+": "Add", "*": "Mul"}
@@ -28,33 +30,44 @@ _UNSEEN = "(no such level)"
 
 
 def encode_raw(g: Builder, schema: Schema, source: Callable[[Column], Value]) -> dict[str, Value]:
-    """`numbers` and `codes`, from each column as [batch, 1] strings or float64."""
-    numbers, codes, first = [], [], dict[str, Value]()
-    for column in schema.columns:
-        if column.kind == "text":
-            raise InputError(
-                f"Column {quoted(column.name)} is text, which standard ONNX operators cannot split "
-                "into terms. Score this model with xf-score or Predictor."
-            )
-        if column.levels:
-            codes.append(_code(g, column, source(column)))
-            first[column.name] = codes[-1]
-            continue
-        x = _without_sentinels(g, source(column), column)
-        shifted = g.op("Sub", x, g.constant(column.origin, np.float64))
-        parts = _date_parts(g, x, column.parts[1:]) if column.parts else []
-        numbers += [g.cast(value, np.float32) for value in (shifted, *parts)]
-        first[column.name] = numbers[-1 - len(parts)]
-    numbers += [_derived(g, own, [first[name] for name in own.columns]) for own in schema.derived]
-    codes += [
-        _crossed(g, cross, [first[name] for name in cross.columns]) for cross in schema.crosses
-    ]
-    groups = {"numbers": numbers, "codes": codes}
-    return {name: g.join(values, 1) for name, values in groups.items() if values}
+    """Return `numbers` and `codes`, from each column as [batch, 1] strings or float64."""
+    made = {
+        name: _COLUMN_LOWERINGS.get(encoder.kind, _number)(g, encoder, source(encoder.column))
+        for name, encoder in schema.column_encoders.items()
+    }
+    groups = defaultdict[str, list[Value]](list)
+    for encoder, _ in schema.encoders:
+        group = groups["codes" if encoder.n_codes else "numbers"]
+        if isinstance(encoder, Generated):
+            if encoder.kind not in GENERATED_LOWERINGS:
+                raise InputError(f"{quoted(encoder.name)} cannot be computed in the raw graph.")
+            inputs = [made[name][0] for name in encoder.columns]
+            group.append(GENERATED_LOWERINGS[encoder.kind](g, encoder, inputs))
+        else:
+            group += made[encoder.name]
+    return {name: g.join(values, 1) for name, values in groups.items()}
 
 
-def _without_sentinels(g: Builder, x: Value, column: Column) -> Value:
-    values = KINDS[column.kind](column).sentinels()
+def _number(g: Builder, encoder: ColumnEncoder, cells: Value) -> list[Value]:
+    """Lower any kind whose one feature is a number less its origin, or a date's instant."""
+    origin = g.constant(encoder.column.origin, np.float64)
+    return [g.cast(g.op("Sub", _without_sentinels(g, cells, encoder), origin), np.float32)]
+
+
+def _date(g: Builder, encoder: ColumnEncoder, seconds: Value) -> list[Value]:
+    parts = _date_parts(g, _without_sentinels(g, seconds, encoder), encoder.parts[1:])
+    return [*_number(g, encoder, seconds), *(g.cast(part, np.float32) for part in parts)]
+
+
+def _text(g: Builder, encoder: ColumnEncoder, cells: Value) -> list[Value]:
+    raise InputError(
+        f"Column {quoted(encoder.name)} is text, which standard ONNX operators cannot split "
+        "into terms. Score this model with xf-score or Predictor."
+    )
+
+
+def _without_sentinels(g: Builder, x: Value, encoder: ColumnEncoder) -> Value:
+    values = encoder.sentinels()
     # A fraction that came as float32 is not quite the same number.
     for value in sorted({*values, *(float(np.float32(v)) for v in values if v % 1)}):
         is_gap = g.op("Equal", x, g.constant(value, np.float64))
@@ -62,8 +75,9 @@ def _without_sentinels(g: Builder, x: Value, column: Column) -> Value:
     return x
 
 
-def _code(g: Builder, column: Column, text: Value) -> Value:
+def _category(g: Builder, encoder: ColumnEncoder, text: Value) -> list[Value]:
     """Levels, their other spellings in training and the spellings of a gap are listed outright."""
+    column = encoder.column
     codes = {level: FIRST_LEVEL_CODE + i for i, level in enumerate(column.levels)}
     for level, code in list(codes.items()):
         if level in ("true", "false"):
@@ -82,7 +96,7 @@ def _code(g: Builder, column: Column, text: Value) -> Value:
         values_int64s=list(codes.values()),
         default_int64=UNSEEN_CODE,
     )
-    return g.cast(found, np.int32)
+    return [g.cast(found, np.int32)]
 
 
 def _derived(g: Builder, number: Derived, inputs: list[Value]) -> Value:
@@ -95,8 +109,8 @@ def _derived(g: Builder, number: Derived, inputs: list[Value]) -> Value:
     return g.op("Where", g.op("IsInf", found), gap, found)
 
 
-def _crossed(g: Builder, cross: Cross, inputs: list[Value]) -> Value:
-    """As `Cross.codes`."""
+def _cross(g: Builder, cross: Cross, inputs: list[Value]) -> Value:
+    """As `Cross.values`."""
     if len(inputs) == 2:
         first, second = (g.cast(codes, np.int64) for codes in inputs)
         keys = g.op("Add", g.op("Mul", first, g.constant(RADIX, np.int64)), second)
@@ -146,6 +160,13 @@ def _date_parts(g: Builder, seconds: Value, parts: tuple[str, ...]) -> list[Valu
     return [values[part] for part in parts]
 
 
+_COLUMN_LOWERINGS = {"category": _category, "date": _date, "text": _text}
+GENERATED_LOWERINGS: dict[str, Callable[[Builder, Any, list[Value]], Value]] = {
+    "derived": _derived,
+    "cross": _cross,
+}
+
+
 def raw_rows(schema: Schema, rows: Encoded) -> tuple[dict[str, NDArray[Any]], Encoded]:
     """Raw inputs made from encoded rows, and how the runtime would encode them in turn.
 
@@ -159,7 +180,7 @@ def raw_rows(schema: Schema, rows: Encoded) -> tuple[dict[str, NDArray[Any]], En
         if column.parts:
             values = values.clip(-1e10, 1e10)
         feeds[column.name] = (raw := values + column.origin)[:, None]
-        parts = split_dates(raw, column.origin, column.parts) if column.parts else [values]
+        parts = schema.column_encoders[column.name].features(raw) if column.parts else [values]
         numbers[:, span] = np.stack(parts, axis=1)
     for column, codes in zip(schema.categorical, rows.codes.T, strict=False):
         feeds[column.name] = np.array(["", _UNSEEN, *column.levels], object)[codes][:, None]

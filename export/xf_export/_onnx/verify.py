@@ -40,7 +40,7 @@ def verify(graph: GraphFile) -> None:
     error = card.probes.replay(
         run_in_chunks(graph),
         precision=graph.precision,
-        kind=card.outputs,
+        task=card.task,
         subject=f"Nothing was written: the {graph.precision} graph",
         batch_sizes=_BATCH_SIZES,
     )

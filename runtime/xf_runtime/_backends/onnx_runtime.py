@@ -107,11 +107,11 @@ class CudaBackend:
         graph, self.hardware = bundle.graph, f"GPU {device_index}"
         self.session, self._width = (
             cuda_session(graph.content, device_index),
-            graph.card.outputs.width,
+            graph.card.task.width,
         )
         self.chunk_rows = max(min(_CUDA_CHUNK_BYTES // graph.card.bytes_per_row, 2**15), 1)
         self._device_index = device_index
-        self._output = graph.card.outputs.name
+        self._output = graph.card.task.output_name
 
     @staticmethod
     def why_unavailable(bundle: Bundle) -> str | None:

@@ -21,6 +21,7 @@ from xf_runtime._base import (
     InputError,
     ModelError,
     for_each,
+    opt,
 )
 from xf_runtime._format import Bundle
 
@@ -39,7 +40,7 @@ class Runner:
             raise BackendError(f"The {name} backend cannot be used. {reason}")
         self.name, self.device = name, BACKENDS[name].device
         self.precision = bundle.precision_on(name)
-        self._n_outputs = bundle.graph.card.outputs.width
+        self._n_outputs = bundle.graph.card.task.width
         self._users: list[int] = []  # a process's id for each, as a child inherits its parent's
         self._is_closed = False
         self.backends: dict[int, Backend] = {}
@@ -51,7 +52,7 @@ class Runner:
                 bundle.graph.card.probes.replay(
                     partial(self._run, [backend], backend.run),
                     precision=self.precision,
-                    kind=bundle.graph.card.outputs,
+                    task=bundle.graph.card.task,
                     subject=f"{bundle.engines.get(name, bundle.graph).name} on the {name} backend",
                     batch_sizes=[1],
                 )
@@ -126,7 +127,7 @@ def read_devices(given: Any) -> Devices:
         return "all"
     if not names or not all(map(str.isdecimal, names)) or len(set(map(int, names))) < len(names):
         raise InputError(
-            f"--device-index takes 0, different ones such as 0,1, or all; got {given!r}."
+            f"{opt.device_index} takes 0, different ones such as 0,1, or all; got {given!r}."
         )
     return tuple(map(int, names)) if len(names) > 1 else int(names[0])
 

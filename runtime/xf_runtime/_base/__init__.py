@@ -21,6 +21,7 @@ from xf_runtime._base.errors import (
     ModelError,
     NoDeviceError,
     ServiceError,
+    damaged,
     gpu_failure,
     is_out_of_memory,
     printable,
@@ -28,6 +29,8 @@ from xf_runtime._base.errors import (
     require_choice,
     require_extra,
     require_version,
+    speaking,
+    too_new,
 )
 from xf_runtime._base.forks import fork_gate
 from xf_runtime._base.leftovers import finally_undone, undo_everything
@@ -68,4 +71,4 @@ from xf_runtime._base.storage import (
 )
 from xf_runtime._base.stores import StorePath, remembering_listings
 from xf_runtime._base.threads import for_each, in_turn_elsewhere, overlapped, thread_count
-from xf_runtime._base.wording import worded, worded_for_a_command
+from xf_runtime._base.wording import Option, as_flag, as_keyword, opt, worded

@@ -3,9 +3,18 @@
 import errno
 import importlib.util
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
-from xf_runtime._base.wording import worded
+from xf_runtime._base.wording import (
+    Option,
+    Wording,
+    as_keyword,
+    current_wording,
+    message_parts,
+    opt,
+    worded,
+)
 
 _NO_MEMORY = (
     "can't allocate memory|[Cc]annot allocate memory|bad_alloc|Failed to allocate memory"
@@ -18,8 +27,18 @@ class ExcelFormerError(Exception):
 
     exit_status = 2
 
+    def __init__(self, template: str) -> None:
+        super().__init__(worded(template, as_keyword))
+        self.template = template
+        self.wording: Wording | None = None
+
+    @property
+    def options(self) -> list[Option]:
+        """The options that its message names, such as those that would mend it."""
+        return [part for part in message_parts(self.template) if isinstance(part, Option)]
+
     def __str__(self) -> str:
-        return worded(super().__str__())
+        return worded(self.template, self.wording)
 
 
 class InputError(ExcelFormerError, ValueError):
@@ -56,6 +75,19 @@ class DataQualityError(ExcelFormerError):
     exit_status = 3
 
 
+@contextmanager
+def speaking(wording: Wording) -> Iterator[None]:
+    """Spell options in this way in the block's warnings, and in any error that leaves it."""
+    token = current_wording.set(wording)
+    try:
+        yield
+    except ExcelFormerError as error:
+        error.wording = wording
+        raise
+    finally:
+        current_wording.reset(token)
+
+
 def is_out_of_memory(error: BaseException | None) -> bool:
     """Return whether an error, or its cause, is the host's lack of memory.
 
@@ -75,7 +107,7 @@ def gpu_failure(message: str) -> BackendError:
         return BackendError(message)
     return GpuMemoryError(
         "The GPU is out of memory. Stop what else uses it (nvidia-smi lists that), choose another "
-        f"with --device-index, or build the engine with a smaller --max-batch. {message}"
+        f"with {opt.device_index}, or build the engine with a smaller {opt.max_batch}. {message}"
     )
 
 
@@ -112,3 +144,11 @@ def quoted(text: object, limit: int = 80) -> str:
 
 def printable(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def too_new(where: object, what: str) -> ModelError:
+    return ModelError(f"{where} is newer than this release: it has {what}. Upgrade excelformer.")
+
+
+def damaged(where: object, why: str, remedy: str = "Restore it from a good copy.") -> ModelError:
+    return ModelError(f"{where} is damaged: {why}. {remedy}")

@@ -16,15 +16,16 @@ from xf_runtime._backends import BACKEND_CHOICES, SCORING_PRECISIONS
 from xf_runtime._base import (
     ExcelFormerError,
     Place,
+    as_flag,
     is_out_of_memory,
     path_of,
     place_of,
     quoted,
+    speaking,
     without_secrets,
-    worded_for_a_command,
 )
 from xf_runtime._cli.signals import stopping_on_signals
-from xf_runtime._encoding import ON_BAD_VALUE
+from xf_runtime._schema import ON_BAD_VALUE
 from xf_runtime._scoring import ScoringOptions
 from xf_runtime._tables import ReadOptions
 
@@ -94,7 +95,7 @@ class Command(click.Command):
             logger.setLevel(level)
             logger.addHandler(handler)
             ctx.call_on_close(partial(logger.removeHandler, handler))
-        with stopping_on_signals(), worded_for_a_command():
+        with stopping_on_signals(), speaking(as_flag):
             return self._with_exit_status(ctx)
 
     def _with_exit_status(self, ctx: click.Context) -> Any:

@@ -15,8 +15,9 @@ from xf_runtime._cli.common import (
     reading_options,
     scoring_options,
 )
-from xf_runtime._monitoring import Estimate, describe_estimate, format_number
+from xf_runtime._monitoring import Estimate, describe_estimate
 from xf_runtime._scoring import EvaluationJob, ScoringOptions, run_evaluation
+from xf_runtime._tasks import format_number
 
 _EXAMPLES = """\b
 Examples:
@@ -61,15 +62,14 @@ def _sections(findings: dict[str, Any]) -> Iterator[str]:
     yield f"On {measured}, with 95% intervals."
     if findings["positive"] is not None:
         positive = quoted(findings["positive"])
-        yield f"Precision, recall, f1, the means and the thresholds are of {positive}."
+        yield f"Precision, recall, f1, the means and the tables are of {positive}."
     for model in findings["models"]:
         heading = ("metric", "value", "less the first's" * bool(model["differences"]), "")
         lines = [(name, *_cells(model, name)) for name in model["metrics"]]
         yield f"{printable(model['name'])}\n{format_table([heading, *lines])}"
-        if table := model.get("thresholds"):
-            yield format_table(
-                [list(table[0]), *(list(map(format_number, own.values())) for own in table)]
-            )
+        for table in (value for value in model.values() if isinstance(value, list)):
+            rows = (list(map(format_number, line.values())) for line in table)
+            yield format_table([list(table[0]), *rows])
     for i in range(len(findings["models"]) if findings["groups"] else 0):
         yield _by_group(findings, i)
 

@@ -8,9 +8,8 @@ import click
 
 from xf_runtime._base import format_table
 from xf_runtime._cli.common import PATH, Command
-from xf_runtime._format import Target
-from xf_runtime._monitoring import describe_metrics
 from xf_runtime._scoring import diagnose, inspect_model
+from xf_runtime._tasks import Task
 
 _EXAMPLES = """\b
 Examples:
@@ -35,8 +34,8 @@ def main(model: Path | None, as_json: bool, doctor: bool) -> None:
             json.dumps(checks, indent=2) if as_json else "\n".join(map(_describe_check, checks))
         )
         return
-    facts = inspect_model(model)
-    click.echo(json.dumps(facts, indent=2) if as_json else _describe(facts))
+    task, facts = inspect_model(model)
+    click.echo(json.dumps(facts, indent=2) if as_json else _describe(task, facts))
 
 
 def _describe_check(check: dict[str, Any]) -> str:
@@ -52,19 +51,10 @@ def _describe_check(check: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def _describe(facts: dict[str, Any]) -> str:
+def _describe(task: Task, facts: dict[str, Any]) -> str:
     network, training = facts["architecture"], facts["training"]
-    target = Target(
-        facts["target"],
-        facts["task"],
-        facts["classes"],
-        loss=facts["loss"] or "",
-        quantiles=facts["quantiles"],
-        threshold=facts["threshold"],
-        positive=None if facts["positive"] is None else facts["classes"].index(facts["positive"]),
-    )
     summary = [
-        ("target", target.describe()),
+        ("target", task.describe()),
         (
             "network",
             f"{network['n_members']} x ExcelFormer with {network['n_layers']} layers, "
@@ -72,8 +62,8 @@ def _describe(facts: dict[str, Any]) -> str:
             f"{network['n_leading']} leading tokens, {network['n_blocks']} blocks",
         ),
         ("training", f"{training['rows']:,} rows, preset {training['preset']}"),
-        (training["measured_on"], describe_metrics(training["metrics"], target)),
-        ("constant baseline", describe_metrics(training["baseline"], target)),
+        (training["measured_on"], task.describe_metrics(training["metrics"])),
+        ("constant baseline", task.describe_metrics(training["baseline"])),
         *(
             ("graph", f"{g['file']} ({g['precision']}, {g['sha256'][:12]})")
             for g in facts["graphs"]

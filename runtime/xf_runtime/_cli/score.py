@@ -17,7 +17,7 @@ from xf_runtime._cli.common import (
     reading_options,
     scoring_options,
 )
-from xf_runtime._monitoring import COUNTS
+from xf_runtime._features import COUNTS
 from xf_runtime._scoring import Explaining, Gates, Report, ScoringJob, ScoringOptions, run_job
 
 logger = logging.getLogger(__name__)

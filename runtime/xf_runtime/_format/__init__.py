@@ -4,17 +4,12 @@ from xf_runtime._format.architecture import Architecture
 from xf_runtime._format.bundle import Bundle
 from xf_runtime._format.card import (
     CARD_FILE,
-    N_RAMPS,
     WEIGHTS_FILE,
     Card,
     Reference,
-    damaged,
     read_model_file,
     sha256,
-    too_new,
 )
-from xf_runtime._format.crosses import RADIX, Cross, keys_of
-from xf_runtime._format.derived import OPERATIONS, Derived
 from xf_runtime._format.engine_file import (
     ENGINE_BACKENDS,
     ENGINES_FOLDER,
@@ -38,16 +33,21 @@ from xf_runtime._format.graph_file import (
     graph_name,
     seal,
 )
-from xf_runtime._format.outputs import (
+from xf_runtime._format.network import (
+    HEAD_WIDTH,
     LARGEST_LOG,
-    Label,
-    Link,
-    Outputs,
-    Probabilities,
-    Quantiles,
-    TwoProbabilities,
+    LAYER_NORM_EPSILON,
+    N_KNOTS,
+    N_RAMPS,
+    network_sizes,
 )
 from xf_runtime._format.probes import TOLERANCES, Probes
-from xf_runtime._format.provenance import N_BUCKETS, Provenance, Sketch, hash_rows, signed_counts
-from xf_runtime._format.schema import Column, Feature, Schema, Target, years_of
-from xf_runtime._format.uploads import INCOMING_FOLDER, model_path, upload_model
+from xf_runtime._format.provenance import (
+    N_BUCKETS,
+    NetworkSettings,
+    Provenance,
+    Sketch,
+    hash_rows,
+    signed_counts,
+)
+from xf_runtime._format.uploads import model_path, upload_model

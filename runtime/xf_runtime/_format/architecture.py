@@ -3,10 +3,6 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-ARCHITECTURE_VERSION = 2
-# Architecture 1 is the case of 2 that has these values, and in which every token leads.
-_FIXED_IN_1 = {"n_pools": 2, "hidden_layer": True, "n_blocks": 0, "d_block": 0}
-_FLAGS = ("lookup", "hidden_layer")
 # A looked-up value is fetched from a large table, and takes as long as several multiplications.
 _LOOKUP_COST = 8
 
@@ -31,18 +27,8 @@ class Architecture:
     d_block: int
     """The width of the head's residual blocks, or 0 if it has none."""
 
-    def to_json(self, version: int = ARCHITECTURE_VERSION) -> dict[str, Any]:
-        """Return the fields that a card of that architecture version has."""
-        absent = {"n_leading", *_FIXED_IN_1} if version == 1 else set()
-        fields = {name.removeprefix("has_"): value for name, value in asdict(self).items()}
-        return {name: value for name, value in fields.items() if name not in absent}
-
-    @staticmethod
-    def fields_of(stored: dict[str, Any], version: int, n_features: int) -> dict[str, Any]:
-        """Return this class's fields, from those that a card of that version stores."""
-        if version == 1:
-            stored = stored | _FIXED_IN_1 | {"n_leading": n_features}
-        return {f"has_{name}" if name in _FLAGS else name: v for name, v in stored.items()}
+    def to_json(self) -> dict[str, Any]:
+        return {name.removeprefix("has_"): value for name, value in asdict(self).items()}
 
     @property
     def d_head(self) -> int:

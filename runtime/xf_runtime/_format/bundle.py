@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 
-from xf_runtime._base import BackendError, InputError, ModelError
+from xf_runtime._base import BackendError, InputError, ModelError, opt
 from xf_runtime._format.engine_file import ENGINE_BACKENDS, EngineFile, record_path
 from xf_runtime._format.graph_file import PRECISIONS, GraphFile, graph_name
 from xf_runtime._format.uploads import model_path
@@ -64,6 +64,6 @@ def _engine(model: Path, backend: str, precision: str | None) -> EngineFile:
     if precision not in (None, engine.record.precision):
         raise BackendError(
             f"{engine.name} was built in {engine.record.precision}, not {precision}. Leave out "
-            "--precision, or build it again with that precision."
+            f"{opt.precision}, or build it again with that precision."
         )
     return engine

@@ -5,37 +5,26 @@ It is the content of `model.json`, and every exported graph carries a copy.
 
 import hashlib
 import json
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
-import numpy as np
-
-from xf_runtime._base import ModelError, quoted, read_bytes
-from xf_runtime._format.architecture import ARCHITECTURE_VERSION, Architecture
-from xf_runtime._format.crosses import Cross
-from xf_runtime._format.derived import OPERATIONS, Derived
-from xf_runtime._format.outputs import OUTPUTS, Outputs
+from xf_runtime._base import ModelError, damaged, quoted, read_bytes, too_new
+from xf_runtime._cells import Column
+from xf_runtime._features import GENERATED, KINDS
+from xf_runtime._format.architecture import Architecture
+from xf_runtime._format.migrations import ARCHITECTURE_VERSION, FORMAT_VERSION, migrated
 from xf_runtime._format.probes import Probes
-from xf_runtime._format.provenance import Provenance, Sketch
-from xf_runtime._format.schema import Column, Schema, Target, years_of
+from xf_runtime._format.provenance import NetworkSettings, Provenance, Sketch
+from xf_runtime._schema import Schema
+from xf_runtime._tasks import TASKS, Task
 
 CARD_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
-FORMAT_VERSION = 5
-N_RAMPS = 16
-"""Of each monotone column, in each member."""
-_FIELDS_ADDED = {
-    2: {
-        *("grouped", "accounting", "as_fraction", "years", "zoned"),
-        *("missing", "periods_as_text", "crosses"),
-    },
-    3: {"direction", "projection", "loss", "loss_parameter", "quantiles", "threshold"},
-    4: {"derived"},
-    5: {"time_zone", "spellings", "keeps_rare_levels", "positive", "is_never_negative"},
-}
+_VERSIONS = {"format_version": FORMAT_VERSION, "architecture_version": ARCHITECTURE_VERSION}
+_FLAGS = ("lookup", "hidden_layer")  # which the code has as has_lookup and has_hidden_layer
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 T = TypeVar("T")
 
@@ -67,23 +56,12 @@ class Card:
     """Settings, row counts and metrics. For people: scoring reads none of it."""
     weights_sha256: str
     provenance: Provenance = field(default_factory=Provenance)
-    format_version: int = FORMAT_VERSION
-    architecture_version: int = ARCHITECTURE_VERSION
+    stored: dict[str, Any] | None = field(default=None, init=False, repr=False, compare=False)
+    """The JSON that it was read from. A changed copy has none."""
 
     @property
-    def outputs(self) -> Outputs:
-        return self.schema.target.outputs
-
-    @cached_property
-    def usual_unseen_shares(self) -> Sequence[float]:
-        """For each feature. Formats before 5 lack them, and have the most that they could be."""
-        if self.reference.unseen_shares:
-            return self.reference.unseen_shares
-        shares = [float(feature.column.kind == "text") for feature in self.schema.features]
-        for place, made in self.schema.generated.items():
-            if isinstance(made, Cross):
-                shares[place] = min(len(made.keys) / max(self.provenance.n_rows, 1), 1)
-        return shares
+    def task(self) -> Task:
+        return self.schema.task
 
     @property
     def bytes_per_row(self) -> int:
@@ -91,28 +69,21 @@ class Card:
         return 4 * self.architecture.activations(len(self.order))
 
     def to_json(self) -> dict[str, Any]:
-        """In the format that it was read in, so that its checksum and its graphs stay the same."""
-        later = {
-            name for n, new in _FIELDS_ADDED.items() if n > self.format_version for name in new
-        }
-        schema = asdict(self.schema, dict_factory=lambda f: {k: v for k, v in f if k not in later})
-        fields: dict[str, Any] = {
-            "format_version": self.format_version,
-            "architecture_version": self.architecture_version,
-            "schema": schema,
-            "architecture": self.architecture.to_json(self.architecture_version),
+        """Return the card as it was read, to keep its checksum, or else in the newest format."""
+        if self.stored is not None:
+            return self.stored
+        fields = {
+            **_VERSIONS,
+            "schema": _schema_to_json(self.schema),
+            "architecture": self.architecture.to_json(),
             "order": self.order,
             "mutual_information": self.mutual_information,
             "reference": asdict(self.reference),
             "probes": self.probes.to_json(),
             "training": self.training,
             "weights_sha256": self.weights_sha256,
+            "provenance": asdict(self.provenance),
         }
-        if self.format_version >= 5:
-            fields["provenance"] = asdict(self.provenance)
-        else:
-            del schema["target"]["decimal_comma"], fields["reference"]["unseen_shares"]
-            schema["target"].pop("grouped", None)  # which format 1 has lost already
         return fields | {"sha256": digest(fields)}
 
     def to_text(self) -> str:
@@ -125,25 +96,17 @@ class Card:
     @classmethod
     def parse(cls, content: bytes, where: object) -> "Card":
         try:
-            fields = json.loads(content)
-            for key, known in (
-                ("format_version", FORMAT_VERSION),
-                ("architecture_version", ARCHITECTURE_VERSION),
-            ):
-                if fields[key] > known:
+            fields = dict(stored := json.loads(content))
+            for key, newest in _VERSIONS.items():
+                if fields[key] > newest:
                     raise too_new(where, f"{key.replace('_', ' ')} {fields[key]}")
             if fields.pop("sha256") != digest(fields):
                 raise damaged(where, "its checksum does not match")
-            return _READERS[fields["format_version"]](fields, where)
-        except (
-            ValueError,
-            LookupError,
-            TypeError,
-            AttributeError,
-            OverflowError,
-            RecursionError,
-        ) as error:
+            card = _read(migrated(fields), where)
+        except _MALFORMED as error:
             raise damaged(where, "it is not the JSON that training writes") from error
+        object.__setattr__(card, "stored", stored)
+        return card
 
     @classmethod
     def read(cls, folder: Path) -> "Card":
@@ -160,65 +123,55 @@ class Card:
         return content
 
 
-def _read(fields: dict[str, Any], where: object) -> Card:
+def _schema_to_json(schema: Schema) -> dict[str, Any]:
+    target = asdict(task := schema.task)
+    return {
+        "columns": list(map(asdict, schema.columns)),
+        "target": {"name": target.pop("target"), "task": task.family, "kind": task.kind} | target,
+        "table_columns": schema.table_columns,
+        "periods_as_text": schema.periods_as_text,
+        **{
+            key: [asdict(feature) for feature in schema.generated if type(feature) is kind]
+            for key, kind in GENERATED.items()
+        },
+    }
+
+
+def _read(card: dict[str, Any], where: object) -> Card:
+    """Return the card from its JSON in the newest format. What is unknown is called newer."""
+
+    def require_known(what: str, names: Iterable[str], known: Iterable[str]) -> None:
+        if unknown := set(names).difference(known):
+            raise too_new(where, f"the {what} {quoted(min(unknown))}")
+
     def build(kind: type[T], values: dict[str, Any], **parts: Any) -> T:
-        if unknown := values.keys() - kind.__annotations__.keys():
-            raise too_new(where, f"the field {quoted(min(unknown))}")
+        require_known("field", values, (entry.name for entry in fields(cast(Any, kind))))
         return kind(
             **{k: tuple(v) if isinstance(v, list) else v for k, v in values.items()} | parts
         )
 
-    schema = fields["schema"]
-    network = Architecture.fields_of(
-        fields["architecture"], fields["architecture_version"], len(fields["order"])
-    )
-    if (target := build(Target, schema["target"])).objective not in OUTPUTS:
-        raise too_new(where, f"the task {quoted(target.objective)}")
-    columns = tuple(build(Column, column) for column in schema["columns"])
-    crosses = tuple(build(Cross, cross) for cross in schema.get("crosses", ()))
-    derived = tuple(build(Derived, number) for number in schema.get("derived", ()))
-    if unknown := {number.operation for number in derived} - OPERATIONS.keys():
-        raise too_new(where, f"the operation {quoted(min(unknown))}")
-    provenance = Provenance.of_facts(fields["training"])
-    if stored := fields.get("provenance"):
-        sketch = stored["sketch"] and build(Sketch, stored["sketch"])
-        provenance = build(Provenance, stored, sketch=sketch)
+    schema, provenance = card["schema"], card["provenance"]
+    target = schema.pop("target")
+    require_known("task", [kind := target.pop("kind")], TASKS)
+    require_known("task", [target.pop("task")], [TASKS[kind].family])
+    require_known("kind of column", (column["kind"] for column in schema["columns"]), KINDS)
+    schema["task"] = build(TASKS[kind], target, target=target.pop("name"))
+    schema["columns"] = [build(Column, column) for column in schema["columns"]]
+    schema["generated"] = [
+        build(kind, feature) for key, kind in GENERATED.items() for feature in schema.pop(key, ())
+    ]
+    for key, part in (("sketch", Sketch), ("network", NetworkSettings)):
+        provenance[key] = provenance.get(key) and build(part, provenance[key])
+    net = {f"has_{k}" if k in _FLAGS else k: v for k, v in card["architecture"].items()}
     return build(
         Card,
-        fields,
-        provenance=provenance,
-        schema=build(
-            Schema, schema, columns=columns, target=target, crosses=crosses, derived=derived
-        ),
-        architecture=build(Architecture, network),
-        reference=build(Reference, fields["reference"]),
-        probes=Probes.from_json(fields["probes"]),
+        card,
+        schema=build(Schema, schema),
+        architecture=build(Architecture, net),
+        reference=build(Reference, card["reference"]),
+        probes=Probes.from_json(card["probes"]),
+        provenance=build(Provenance, provenance),
     )
-
-
-def _read_format_1(fields: dict[str, Any], where: object) -> Card:
-    """It has fewer fields. A date's years can be had from the range that drift is measured in."""
-    card = _read(fields, where)
-
-    def migrated(column: Column) -> Column:
-        if not column.parts:
-            return column
-        edges = card.reference.number_edges[card.schema.spans[column.name].start]
-        return replace(column, years=years_of(np.add(edges, column.origin)))
-
-    columns = tuple(map(migrated, card.schema.columns))
-    return replace(card, schema=replace(card.schema, columns=columns, periods_as_text=False))
-
-
-_READERS = {1: _read_format_1, 2: _read, 3: _read, 4: _read, 5: _read}
-
-
-def too_new(where: object, what: str) -> ModelError:
-    return ModelError(f"{where} is newer than this release: it has {what}. Upgrade excelformer.")
-
-
-def damaged(where: object, why: str, remedy: str = "Restore it from a good copy.") -> ModelError:
-    return ModelError(f"{where} is damaged: {why}. {remedy}")
 
 
 def read_model_file(path: Path) -> bytes:

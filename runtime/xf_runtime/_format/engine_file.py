@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from xf_runtime._base import BackendError, ModelError, NoDeviceError, write_bytes
-from xf_runtime._format.card import damaged, digest, read_model_file, sha256
+from xf_runtime._base import BackendError, ModelError, NoDeviceError, damaged, write_bytes
+from xf_runtime._format.card import digest, read_model_file, sha256
 from xf_runtime._format.graph_file import GraphFile
 
 ENGINES_FOLDER = "engines"
@@ -54,7 +54,7 @@ class EngineFile:
         return _remedy(self.record.backend)
 
     def built_from(self, graph: GraphFile) -> "EngineFile":
-        """For a graph that differs from its own only in the metadata."""
+        """Return this engine as that of another graph of the same weights."""
         return replace(self, record=replace(self.record, graph_sha256=graph.sha256))
 
     def files(self) -> dict[str, bytes]:

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from xf_runtime._base import Encoded, Floats, ModelError
-from xf_runtime._format.card import CARD_FILE, Card, damaged, read_model_file, sha256
+from xf_runtime._base import Encoded, Floats, ModelError, damaged
+from xf_runtime._format.card import CARD_FILE, Card, read_model_file, sha256
 
 PRECISIONS = ("fp32", "fp16", "int8")
 RAW_GRAPH_FILE = "model.raw.onnx"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from xf_runtime._base import Encoded, Floats, ModelError
-from xf_runtime._format.outputs import Outputs
+from xf_runtime._tasks import Task
 
 # In probability, or in standard deviations of the target. An int8 graph stores its own outputs,
 # which differ between processors wherever an activation rounds to the other side of a step.
@@ -24,7 +24,7 @@ class Probes:
         run: Callable[[Encoded], Floats],
         *,
         precision: str,
-        kind: Outputs,
+        task: Task,
         subject: str,
         batch_sizes: Iterable[int] = (),
     ) -> float:
@@ -35,7 +35,7 @@ class Probes:
             outputs, expected = run(self.rows[picked]), self.outputs[picked]
             error = np.inf
             if outputs.shape == expected.shape:
-                error = kind.error(outputs, expected)
+                error = task.error(outputs, expected)
             if not error <= TOLERANCES[precision]:
                 raise ModelError(
                     f"{subject} does not give the model's stored predictions: the error is "

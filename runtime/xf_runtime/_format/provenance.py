@@ -6,13 +6,12 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xf_runtime._base import Doubles, Encoded
-from xf_runtime._format.schema import Schema
+from xf_runtime._schema import Schema
 
 Hashes = NDArray[np.uint64]
 
@@ -26,7 +25,7 @@ _MIXER = np.uint64(0xD6E8FEB86659FD93)
 def hash_rows(schema: Schema, rows: Encoded, y_true: Doubles) -> Hashes:
     """Return a hash of each encoded row with its target, which no file's spelling changes."""
     hashes = np.zeros(len(rows), np.uint64)
-    for values in (*schema.inputs_of(schema.names, rows), y_true.astype(np.float32)):
+    for values in (*schema.inputs_of(schema.names, rows), *y_true.T.astype(np.float32)):
         if values.dtype.kind == "f":  # with one pattern of bits for zero, and one for a gap
             values = np.where(np.isnan(values), np.float32("nan"), values + 0)
         hashes = (hashes + values.view(np.uint32) + 1) * _MIXER
@@ -89,14 +88,31 @@ class Sketch:
 
 
 @dataclass(frozen=True, kw_only=True)
+class NetworkSettings:
+    """The settings that gave a model's networks their shape, which an update keeps."""
+
+    d_model: int
+    n_heads: int
+    n_leading: int
+    n_layers: int
+    head: str
+    d_hidden: int
+    n_blocks: int
+    mask: bool
+    lookup: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class Provenance:
+    preset: str = "default"
+    network: NetworkSettings | None = None
     n_rows: int = 0
     """Those learned from, in every update."""
     metrics: Mapping[str, float | None] = field(default_factory=dict)
     """On the held-out rows."""
     is_weighted: bool = False
     weight: str | None = None
-    """The weights' column. Formats before 5 did not record its name."""
+    """The name of the weights' column, if it is known."""
     teacher_columns: Sequence[str] = ()
     split_time: str | None = None
     split_group: str | None = None
@@ -107,15 +123,3 @@ class Provenance:
     class_totals: Sequence[float] = ()
     """Each class's weight, in rows, before any weighing of the classes."""
     sketch: Sketch | None = None
-
-    @classmethod
-    def of_facts(cls, facts: dict[str, Any]) -> "Provenance":
-        """Return as much as the `training` of a card before format 5 tells."""
-        names = "split_time", "split_group", "threshold", "class_weight", "metric"
-        kept: dict[str, Any] = {name: facts.get(name) for name in names}
-        return cls(
-            n_rows=facts.get("rows", 0),
-            metrics=facts.get("metrics", {}),
-            is_weighted=facts.get("weighted", False),
-            **kept,
-        )

@@ -13,16 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xf_runtime._base import Doubles, Integers
-from xf_runtime._format import Target
-from xf_runtime._monitoring.metrics import (
+from xf_runtime._tasks import (
     HIGHER_IS_BETTER,
     LOWER_IS_BETTER,
     N_RANKS,
-    Measures,
+    Task,
     as_error,
     format_number,
     ranking_metrics,
-    ranks_of,
 )
 
 _N_DRAWS = _MOST_BUNDLES = 1_000
@@ -89,22 +87,20 @@ class Bootstrap:
         chances = np.full(self._size, 1 / self._size)
         self._counts = random.multinomial(self._size, chances, _N_DRAWS).astype(np.float64)
 
-    def judge(self, target: Target, outputs: NDArray[Any]) -> Judged:
-        measures, outputs = Measures.of(target), outputs.astype(np.float64)
-        terms = measures.terms(self._truth, outputs)
-        sums = np.array(
-            [
-                np.bincount(self._bundles, self._weights * t, self._size)
-                for t in [np.ones(1), *terms.values()]
-            ]
-        )
+    def judge(self, task: Task, outputs: NDArray[Any]) -> Judged:
+        outputs, centre = outputs.astype(np.float64), float(self._truth.mean())
+        terms = task.terms(self._truth, outputs, centre)
+        weighted = (self._weights * term for term in (np.ones(1), *terms.values()))
+        sums = np.array([np.bincount(self._bundles, term, self._size) for term in weighted])
         with np.errstate(all="ignore"):
             totals = np.vstack([sums.sum(axis=1), self._counts @ sums.T])
             means = totals[:, 1:] / totals[:, :1]
-        found = [measures.metrics(dict(zip(terms, own, strict=True))) for own in means.tolist()]
-        series = {name: np.array([own[name] for own in found], np.float64) for name in found[0]}
-        if measures.is_ranked:
-            series = self._ranking(*ranks_of(target, self._truth, outputs)) | series
+        found = [
+            task.metrics(dict(zip(terms, draw, strict=True)), centre) for draw in means.tolist()
+        ]
+        series = {name: np.array([draw[name] for draw in found], np.float64) for name in found[0]}
+        if ranks := task.ranks(self._truth, outputs):
+            series = self._ranking(*ranks) | series
         return Judged(
             {k: float(v[0]) for k, v in series.items()},
             {k: v[1:] * (1 if self._size >= _FEWEST_ROWS else np.nan) for k, v in series.items()},

@@ -1,14 +1,11 @@
 """The histograms of training, and the population stability index (PSI) against them."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from xf_runtime._base import Doubles, Encoded, Floats, Integers
-from xf_runtime._encoding import count_codes, count_numbers, decile_edges, fold_tails
+from xf_runtime._base import Encoded, Floats, Integers
+from xf_runtime._features import count_codes, count_numbers, decile_edges, fold_tails
 from xf_runtime._format import Reference
 
-_SMALLEST_SHARE = 1e-4
 _ROWS_PER_PASS = 2**16
 _MOST_NEAR_AN_EDGE = 0.03
 
@@ -49,15 +46,3 @@ def count_predictions(outputs: Floats, edges: Floats) -> Integers:
     if outputs.shape[1] > 2:
         return np.bincount(outputs.argmax(axis=1), minlength=outputs.shape[1])
     return fold_tails(count_numbers(outputs[:, -1:], edges[None])[0])
-
-
-def psi(expected_counts: Sequence[int] | Integers, counts: Integers) -> float:
-    if not counts.sum():
-        return 0.0
-    expected: Doubles = np.maximum(
-        np.divide(expected_counts, sum(expected_counts)), _SMALLEST_SHARE
-    )
-    # An empty bin counts as half a row: a small file is bound to leave some bins empty.
-    floor = np.maximum(np.minimum(expected, 0.5 / counts.sum()), _SMALLEST_SHARE)
-    actual = np.maximum(counts / counts.sum(), floor)
-    return float(((actual - expected) * np.log(actual / expected)).sum())

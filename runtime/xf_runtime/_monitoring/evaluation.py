@@ -6,35 +6,38 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xf_runtime._format import Target
-from xf_runtime._monitoring.metrics import N_RANKS, Measures, Metrics, ranking_metrics, ranks_of
+from xf_runtime._base import Doubles
+from xf_runtime._tasks import N_RANKS, Metrics, Task, ranking_metrics
 
 
 class Evaluation:
-    def __init__(self, target: Target) -> None:
-        self._measures, self._weight = Measures.of(target), 0.0
+    def __init__(self, task: Task) -> None:
+        self._task, self._weight, self._centre = task, 0.0, 0.0
         self._sums: dict[str, float] = {}
-        self._ranked = np.zeros((2, N_RANKS)) if self._measures.is_ranked else None
+        self._ranked: Doubles | None = None
 
     def add(
-        self, truth: NDArray[Any], outputs: NDArray[Any], weights: NDArray[Any] | None = None
+        self, y_true: Doubles, outputs: NDArray[Any], weights: NDArray[Any] | None = None
     ) -> None:
-        """`truth` [rows] holds values or class indices; `outputs` is [rows, n_outputs]."""
-        if not len(truth):
+        """Count a batch: `y_true` [rows, k], the graph's `outputs`, and any weights."""
+        if not len(y_true):
             return
-        weights = np.ones(len(truth)) if weights is None else weights.astype(np.float64)
-        outputs = outputs.astype(np.float64)
+        weights = np.ones(len(y_true)) if weights is None else weights.astype(np.float64)
+        y_true, outputs = y_true.astype(np.float64), outputs.astype(np.float64)
+        self._centre = self._centre if self._sums else float(y_true.mean())
         self._weight += float(weights.sum())
-        for name, terms in self._measures.terms(truth.astype(np.float64), outputs).items():
+        for name, terms in self._task.terms(y_true, outputs, self._centre).items():
             self._sums[name] = self._sums.get(name, 0) + float((weights * terms).sum())
-        if self._ranked is not None:
-            np.add.at(self._ranked, ranks_of(self._measures.target, truth, outputs), weights)
+        if ranks := self._task.ranks(y_true, outputs):
+            self._ranked = np.zeros((2, N_RANKS)) if self._ranked is None else self._ranked
+            np.add.at(self._ranked, ranks, weights)
 
     def metrics(self) -> Metrics:
-        """The headline metric comes first."""
+        """Return the metrics of all the rows so far, the headline one first."""
         if not self._weight:
             return {}
-        found = self._measures.metrics({k: total / self._weight for k, total in self._sums.items()})
+        means = {name: total / self._weight for name, total in self._sums.items()}
+        found = self._task.metrics(means, self._centre)
         if self._ranked is not None:
             found = ranking_metrics(*self._ranked[:, np.logical_or(*self._ranked)]) | found
         return {k: v if v is not None and math.isfinite(v) else None for k, v in found.items()}

@@ -10,10 +10,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from xf_runtime._base import Codes, Encoded, Floats, Integers
-from xf_runtime._encoding import Repairs, count_codes, count_numbers
+from xf_runtime._features import (
+    ColumnEncoder,
+    Generated,
+    Histogram,
+    Repairs,
+    count_codes,
+    count_numbers,
+    psi,
+)
 from xf_runtime._format import Card
-from xf_runtime._monitoring.drift import count_predictions, psi
-from xf_runtime._monitoring.findings import Findings
+from xf_runtime._monitoring.drift import count_predictions
 from xf_runtime._monitoring.ranges import Ranges
 
 _Counts = tuple[Integers, Integers, Integers, Integers]
@@ -59,7 +66,7 @@ class Monitor:
         return (
             histograms := count_numbers(numbers, self._number_edges),
             count_codes(codes),
-            count_predictions(self._schema.target.outputs.central(outputs), self._prediction_edges),
+            count_predictions(self._schema.task.central(outputs), self._prediction_edges),
             self._ranges.count(numbers, histograms),
         )
 
@@ -101,12 +108,34 @@ class Monitor:
     def report(self) -> dict[str, Any]:
         with self.lock:
             self._count_waiting()
-            findings = Findings(self._card, [*self._numbers, *self._codes], self._repairs)
             n_rows = int(self._predictions.sum())
             return {
                 "rows": n_rows,
                 "seconds": self._seconds,
                 "rows_per_second": n_rows / self._seconds if self._seconds else 0.0,
-                "columns": findings.columns(),
+                "columns": self._columns(),
                 "prediction_drift": psi(self._reference.prediction_counts, self._predictions),
             }
+
+    def _columns(self) -> dict[str, dict[str, Any]]:
+        """Return each column's counts and drift, with those of the features generated from it."""
+        reference, schema = self._reference, self._schema
+        pairs = zip(
+            [*reference.number_counts, *reference.code_counts],
+            [*self._numbers, *self._codes],
+            strict=True,
+        )
+        histograms = [
+            Histogram(np.array(trained), scored, reference.unseen_shares[i], i >= schema.n_numbers)
+            for i, (trained, scored) in enumerate(pairs)
+        ]
+        reports = [(e, e.report(histograms[span], self._repairs)) for e, span in schema.encoders]
+        found = {e.name: report for e, report in reports if isinstance(e, ColumnEncoder)}
+        for encoder, report in (pair for pair in reports if isinstance(pair[0], Generated)):
+            for name in encoder.sources:
+                found[name].setdefault("generated", {})[encoder.name] = report
+            if len(encoder.sources) == 1:  # it is the column itself, taken another way
+                column = found[encoder.sources[0]]
+                column |= {k: v for k, v in report.items() if k.endswith("unseen")}
+                column["drift"] = max(column["drift"], report["drift"])
+        return {name: found[name] for name in schema.names}

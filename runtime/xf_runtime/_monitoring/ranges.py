@@ -5,7 +5,7 @@ import logging
 import numpy as np
 
 from xf_runtime._base import Floats, Integers, quoted
-from xf_runtime._encoding import KINDS
+from xf_runtime._features import KINDS
 from xf_runtime._format import Card
 
 logger = logging.getLogger(__name__)

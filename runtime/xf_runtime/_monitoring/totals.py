@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from xf_runtime._base import Flags, Floats, quoted
-from xf_runtime._format import Schema
+from xf_runtime._schema import Schema
 
 logger = logging.getLogger(__name__)
 

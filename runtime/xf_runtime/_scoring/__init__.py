@@ -7,5 +7,11 @@ from xf_runtime._scoring.explaining import Explainer, Explaining
 from xf_runtime._scoring.gates import Gates, GivenLimits, Report
 from xf_runtime._scoring.inspection import inspect_model
 from xf_runtime._scoring.job import ScoringJob, run_job
-from xf_runtime._scoring.options import ScoringOptions, check_keep, result_arrays, result_fields
+from xf_runtime._scoring.options import (
+    TEXT_OPTIONS,
+    ScoringOptions,
+    check_keep,
+    result_arrays,
+    result_fields,
+)
 from xf_runtime._scoring.predictor import Predictor

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -18,28 +19,27 @@ from xf_runtime._base import (
     Integers,
     Place,
     atomic_write,
+    opt,
     quoted,
     require_choice,
 )
-from xf_runtime._encoding import Encoder, check_direction, check_for_loss, stored_weights
+from xf_runtime._cells import stored_weights
 from xf_runtime._format import Bundle
-from xf_runtime._monitoring import (
-    HIGHER_IS_BETTER,
-    LOWER_IS_BETTER,
-    ONE_CLASS_METRICS,
-    Bootstrap,
-    Judged,
-    Measures,
-    format_number,
-    metric_title,
-    threshold_table,
-)
+from xf_runtime._monitoring import Bootstrap, Judged
+from xf_runtime._schema import Encoder, Schema
 from xf_runtime._scoring.contenders import OF_LABELS, Contender, of_columns, of_model
 from xf_runtime._scoring.destinations import check_destinations
 from xf_runtime._scoring.groups import group_rows
 from xf_runtime._scoring.options import ScoringOptions
 from xf_runtime._scoring.predictor import Predictor
 from xf_runtime._tables import Batch, Request, find_files, read_files
+from xf_runtime._tasks import (
+    HIGHER_IS_BETTER,
+    LOWER_IS_BETTER,
+    ONE_CLASS_METRICS,
+    format_number,
+    is_labelled,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -94,20 +94,20 @@ def _predict(
     job: EvaluationJob, predictors: list[Predictor], files: list[Place], options: ScoringOptions
 ) -> tuple[list[Contender], _Rows]:
     schema = predictors[0]._schema
-    schema = replace(schema, target=replace(schema.target, name=job.target or schema.target.name))
-    target, encoder = schema.target, Encoder(schema)
-    contenders = [of_model(str(m), p, target) for m, p in zip(job.models, predictors, strict=True)]
+    task = replace(schema.task, target=job.target or schema.task.target)
+    encoder = Encoder(replace(schema, task=task))
+    contenders = [of_model(str(m), p, task) for m, p in zip(job.models, predictors, strict=True)]
     others = [name for predictor in predictors[1:] for name in predictor.columns]
     others += filter(None, [*job.against, job.by, job.weight])
     stored = [p._bundle.graph.card.provenance.weight for p in predictors if not job.weight]
-    request = Request.keeping([*schema.names, target.name], others)
+    request = Request.keeping([*schema.names, task.target], others)
     request = replace(request, optional=list(filter(None, stored)))
     parts: list[list[NDArray[Any]]] = []
     keys: list[Batch] = []
     weight_names = set[str | None]()
     for batch in read_files(files, request, options.reading):
-        contenders += [] if parts else of_columns(job.against, schema, batch)
-        truth = encoder.encode_target(batch) - target.origin
+        contenders += [] if parts else of_columns(job.against, task, batch)
+        truth = encoder.read_targets(batch)
         present = (name for name in stored if name in batch.table.column_names)
         weight_names.add(weight := job.weight or next(present, None))
         if len(weight_names) > 1:
@@ -115,13 +115,13 @@ def _predict(
                 f"{batch.source.name}: some of the files have the weights that the model learned "
                 f"with, {quoted(max(weight_names, key=bool))}, and some do not."
             )
-        weights = stored_weights(batch, weight, ~np.isnan(truth))
-        counts = ~np.isnan(truth) & (weights > 0)
-        if target.outputs.link == "log":
-            is_exposed = (
-                schema.exposed(np.ones((len(truth), 1)), encoder.encode(batch)[0])[:, 0] > 0
-            )
-            check_for_loss(batch, target, np.where(counts, truth, np.nan), is_exposed)
+        weights = stored_weights(batch, weight, has_target := is_labelled(truth))
+        counts = has_target & (weights > 0)
+        task.check_targets(
+            batch,
+            np.where(counts[:, None], truth, np.nan),
+            partial(_multipliers, encoder, schema, batch),
+        )
         parts.append(
             [truth[counts], weights[counts], *(c.outputs(batch, counts) for c in contenders)]
         )
@@ -130,39 +130,40 @@ def _predict(
     truth, weights, *outputs = map(np.concatenate, zip(*parts, strict=True))
     if not len(truth):
         raise InputError(
-            f"{files[0]} has no rows with a value of {quoted(target.name)} to judge by."
+            f"{files[0]} has no rows with a value of {quoted(task.target)} to judge by."
         )
     for contender, found in zip(contenders, outputs, strict=True):
         if not contender.is_model:
-            check_direction(contender.name, target, truth, found)
+            task.check_direction(contender.name, truth, found)
     groups = group_rows(job.by, keys) if job.by else {}
     return contenders, _Rows(truth, weights, outputs, groups, weight_names.pop())
+
+
+def _multipliers(encoder: Encoder, schema: Schema, batch: Batch) -> NDArray[Any]:
+    return schema.multipliers(encoder.encode(batch)[0])
 
 
 def _findings(job: EvaluationJob, contenders: list[Contender], rows: _Rows) -> dict[str, Any]:
     judged = _judged(contenders, rows, slice(None))
     shared = [name for name in judged[0].values if all(name in own.values for own in judged)]
     offered = [name for name in shared if name in HIGHER_IS_BETTER + LOWER_IS_BETTER]
-    loss = Measures.of(contenders[0].target).loss
-    metric = job.metric or (loss if loss in offered else offered[0])
+    task = contenders[0].task
+    metric = job.metric or (task.loss_metric if task.loss_metric in offered else offered[0])
     require_choice("--metric", metric, offered)
-    target = contenders[0].target
     if job.metric in ONE_CLASS_METRICS:
-        target.require_positive(f"--metric {job.metric}", "--positive")
+        task.require_positive(f"--metric {job.metric}", "--positive")
     flattered = [c.overlap.complaint(c.name) for c in contenders if c.overlap]
     violations = list(filter(None, flattered))
     if job.no_worse:
         violations += _violations(contenders, judged, metric)
-        if job.metric is None and metric == "accuracy" and len(target.classes) == 2:
+        if job.metric is None and metric == "accuracy" and task.measured_label is not None:
             violations += _violations_in_the_rarer_class(contenders, rows)
     for complaint in () if job.no_worse else violations:
         logger.warning("%s.", complaint)
     described = _described(contenders, judged)
     for entry, contender, outputs in zip(described, contenders, rows.outputs, strict=True):
-        if len(target.classes) == 2 and not contender.gives_labels(outputs):
-            entry["thresholds"] = threshold_table(
-                contender.target, rows.truth, outputs, rows.weights
-            )
+        if not contender.gives_labels(outputs):
+            entry |= contender.task.tables(rows.truth, outputs, rows.weights)
     groups = [
         {
             "group": name,
@@ -172,8 +173,8 @@ def _findings(job: EvaluationJob, contenders: list[Contender], rows: _Rows) -> d
         for name, own in rows.groups.items()
     ]
     return {
-        "target": target.name,
-        "positive": target.classes[target.measured_class] if len(target.classes) == 2 else None,
+        "target": task.target,
+        "positive": task.measured_label,
         "weight": rows.weight,
         "rows": len(rows.truth),
         "metric": metric,
@@ -187,8 +188,7 @@ def _findings(job: EvaluationJob, contenders: list[Contender], rows: _Rows) -> d
 def _judged(contenders: list[Contender], rows: _Rows, among: slice | Integers) -> list[Judged]:
     bootstrap = Bootstrap(rows.truth[among], rows.weights[among])
     each = (
-        bootstrap.judge(c.target, own[among])
-        for c, own in zip(contenders, rows.outputs, strict=True)
+        bootstrap.judge(c.task, own[among]) for c, own in zip(contenders, rows.outputs, strict=True)
     )
     return [
         found.only(OF_LABELS) if contender.gives_labels(outputs) else found
@@ -214,8 +214,10 @@ def _described(contenders: list[Contender], judged: list[Judged]) -> list[dict[s
 
 def _violations_in_the_rarer_class(contenders: list[Contender], rows: _Rows) -> list[str]:
     """Never predicting a rare class can beat sound decisions in accuracy, but not in F1."""
-    rarer = int(np.average(rows.truth, weights=rows.weights) < 0.5)
-    turned = [replace(c, target=c.target.with_positive(rarer)) for c in contenders]
+    rarer = contenders[0].task.classes[
+        int(np.average(rows.truth[:, 0], weights=rows.weights) < 0.5)
+    ]
+    turned = [replace(c, task=c.task.with_positive(rarer, opt.positive)) for c in contenders]
     return _violations(turned, _judged(turned, rows, slice(None)), "f1")
 
 
@@ -230,7 +232,7 @@ def _violations(contenders: list[Contender], judged: list[Judged], metric: str) 
             relation = "is worse than" if verdict else "cannot be compared with"
             found.append(
                 f"{contenders[i].name} {relation} {contenders[j].name} in "
-                f"{metric_title(metric, contenders[i].target)}: "
+                f"{contenders[i].task.metric_title(metric)}: "
                 f"{ours} against {theirs}"
                 + ". There may be too few rows, or another --metric may do"
                 * (not verdict)

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from xf_runtime._base import Doubles, Encoded, Floats, InputError, ModelError
-from xf_runtime._encoding import class_of
-from xf_runtime._format import GraphFile, Label, Schema
+from xf_runtime._base import Doubles, Encoded, Floats, InputError, ModelError, opt
+from xf_runtime._format import GraphFile
+from xf_runtime._schema import Schema
 from xf_runtime._scoring.shapley import Run, Shapley
+from xf_runtime._tasks import Label
 
 _MOST_REASONS = 100
 _EFFORTS = (0.01, 10_000)
@@ -24,15 +25,19 @@ class Explaining:
 
     def __post_init__(self) -> None:
         if not (isinstance(self.reasons, numbers.Integral) and 0 <= self.reasons <= _MOST_REASONS):
-            raise InputError(f"--reasons must be from 0 to {_MOST_REASONS}; got {self.reasons!r}.")
+            raise InputError(
+                f"{opt.reasons} must be from 0 to {_MOST_REASONS}; got {self.reasons!r}."
+            )
         if not (
             isinstance(self.effort, numbers.Real) and _EFFORTS[0] <= self.effort <= _EFFORTS[1]
         ):
             raise InputError(
-                f"--effort must be from {_EFFORTS[0]} to {_EFFORTS[1]:,}; got {self.effort!r}."
+                f"{opt.effort} must be from {_EFFORTS[0]} to {_EFFORTS[1]:,}; got {self.effort!r}."
             )
         if not self and (self.label is not None or self.effort != 1):
-            raise InputError("--label and --effort are for --explain or --reasons.")
+            raise InputError(
+                f"{opt.label} and {opt.effort} are for {opt.explain} or {opt.reasons}."
+            )
 
     def __bool__(self) -> bool:
         return bool(self.explain or self.reasons)
@@ -67,15 +72,15 @@ class Explainer:
                 "those that it was trained on: xf-export DIR --data FILE"
             )
         if asked.label is not None:
-            self._class = class_of(schema, asked.label, "--label")
+            self._class = schema.task.class_index(asked.label, opt.label)
         elif asked.reasons:
-            schema.target.require_positive("--reasons", "--label")
-        self.asked, self._kind = asked, schema.target.outputs
+            schema.task.require_positive(opt.reasons, opt.label)
+        self.asked, self._task = asked, schema.task
         self._shapley = Shapley(schema, background, run, asked.effort)
         self.runs_per_row = self._shapley.runs_per_row
 
     def __call__(self, rows: Encoded, outputs: Floats) -> Doubles:
-        usual = self._kind.usual_classes(outputs)
+        usual = self._task.usual_classes(outputs)
         return self._shapley(
             rows, outputs, usual if self._class is None else np.full_like(usual, self._class)
         )

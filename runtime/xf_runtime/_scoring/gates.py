@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from xf_runtime._base import InputError, quoted
-from xf_runtime._format import Schema
+from xf_runtime._base import InputError, Option, opt, quoted, worded
+from xf_runtime._schema import Schema
 from xf_runtime._tables import find_column
 
 logger = logging.getLogger(__name__)
@@ -23,12 +23,12 @@ GivenLimits = float | str | Sequence[float | str] | Mapping[str | None, float] |
 class Limits:
     """One option's limits: for named columns, and for all else."""
 
-    flag: str
+    option: Option
     overall: float | None = None
     by_column: Mapping[str, float] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, flag: str, given: GivenLimits, schema: Schema, most: float) -> "Limits":
+    def read(cls, option: Option, given: GivenLimits, schema: Schema, most: float) -> "Limits":
         if isinstance(given, Mapping):
             pairs = list(given.items())
         else:
@@ -39,18 +39,20 @@ class Limits:
         known = list(dict.fromkeys([*schema.names, *schema.table_columns]))
         for name, value in pairs:
             key = (
-                known[find_column(name, known, f"{flag} names a column of the training table")]
+                known[find_column(name, known, f"{option} names a column of the training table")]
                 if name
                 else None
             )
             if key is not None and key not in schema.names:
                 logger.warning(
-                    "%s limits nothing in %s, which the model left out.", flag, quoted(key)
+                    "%s limits nothing in %s, which the model left out.",
+                    worded(str(option)),
+                    quoted(key),
                 )
-            if found.setdefault(key, limit := _limit(flag, value, most)) != limit:
+            if found.setdefault(key, limit := _limit(option, value, most)) != limit:
                 subject = "every column" if key is None else f"column {quoted(key)}"
-                raise InputError(f"{flag} gives two limits for {subject}. Keep one.")
-        return cls(flag, found.pop(None, None), {str(k): v for k, v in found.items()})
+                raise InputError(f"{option} gives two limits for {subject}. Keep one.")
+        return cls(option, found.pop(None, None), {str(k): v for k, v in found.items()})
 
     def __bool__(self) -> bool:
         return self.overall is not None or bool(self.by_column)
@@ -61,12 +63,12 @@ class Limits:
         return max((limit for limit in each if limit is not None), default=math.inf)
 
 
-def _limit(flag: str, value: object, most: float) -> float:
+def _limit(option: Option, value: object, most: float) -> float:
     with suppress(ValueError):
         if math.isfinite(limit := float(str(value))) and 0 <= limit <= most:  # NaN would pass all
             return limit
     wanted = "0 or more" if most == math.inf else f"from 0 to {most:g}"
-    raise InputError(f"{flag} takes a finite number, {wanted}, or COLUMN=NUMBER; got {value!r}.")
+    raise InputError(f"{option} takes a finite number, {wanted}, or COLUMN=NUMBER; got {value!r}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,10 +80,10 @@ class Gates:
     def for_model(self, schema: Schema) -> "ModelGates":
         """Check the limits, and find the columns that they name."""
         if self.min_rows is not None and not self.min_rows >= 0:
-            raise InputError(f"--min-rows must be 0 or more; got {self.min_rows!r}.")
+            raise InputError(f"{opt.min_rows} must be 0 or more; got {self.min_rows!r}.")
         return ModelGates(
-            Limits.read("--max-unseen", self.max_unseen, schema, 1),
-            Limits.read("--max-drift", self.max_drift, schema, math.inf),
+            Limits.read(opt.max_unseen, self.max_unseen, schema, 1),
+            Limits.read(opt.max_drift, self.max_drift, schema, math.inf),
             self.min_rows,
         )
 

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from xf_runtime._base import read_bytes
+from xf_runtime._base import damaged, read_bytes
 from xf_runtime._format import (
     CARD_FILE,
     ENGINE_BACKENDS,
@@ -14,16 +14,16 @@ from xf_runtime._format import (
     Card,
     EngineFile,
     GraphFile,
-    damaged,
     graph_name,
     model_path,
     record_path,
     seal,
 )
+from xf_runtime._tasks import Task
 
 
-def inspect_model(model: Path) -> dict[str, Any]:
-    """Facts about a model, ready for JSON. Every file is read, so damage raises an error."""
+def inspect_model(model: Path) -> tuple[Task, dict[str, Any]]:
+    """Return a model's task, and facts for JSON. Every file is read, so damage raises an error."""
     model = model_path(model)
     precisions = [p for p in PRECISIONS if (model / graph_name(p)).exists()]
     graphs = [GraphFile.read(model, precision) for precision in precisions]
@@ -38,19 +38,10 @@ def inspect_model(model: Path) -> dict[str, Any]:
         raise damaged(raw, "its checksum does not match", "Run xf-export --raw-inputs again.")
     built = [name for name in ENGINE_BACKENDS if record_path(model, name).exists()]
 
-    schema, target = card.schema, card.schema.target
-    is_settled = len(target.classes) == 2 and target.positive is not None
-    return {
-        "format_version": card.format_version,
-        "architecture_version": card.architecture_version,
-        "target": schema.target.name,
-        "task": schema.target.task,
-        "classes": schema.target.classes,
-        "target_origin": schema.target.origin,
-        "loss": schema.target.loss or None,
-        "quantiles": schema.target.quantiles,
-        "threshold": schema.target.threshold,
-        "positive": target.classes[target.measured_class] if is_settled else None,
+    schema = card.schema
+    return card.task, {
+        **{key: value for key, value in card.to_json().items() if key.endswith("_version")},
+        **card.task.facts(),
         "columns": [
             {key: value for key, value in asdict(column).items() if key != "projection"}
             for column in schema.columns
@@ -58,7 +49,7 @@ def inspect_model(model: Path) -> dict[str, Any]:
         "features": [
             {
                 "name": schema.features[i].name,
-                "kind": schema.features[i].column.kind,
+                "kind": schema.features[i].encoder.kind,
                 "mutual_information": card.mutual_information[i],
             }
             for i in card.order

@@ -20,12 +20,14 @@ from xf_runtime._base import (
     Place,
     atomic_write,
     in_turn_elsewhere,
+    opt,
     quoted,
     sync,
 )
-from xf_runtime._encoding import class_of, stored_weights
-from xf_runtime._format import Bundle, Label, Schema
-from xf_runtime._monitoring import Decisions, Evaluation, Totals, describe_metrics, main_metrics
+from xf_runtime._cells import stored_weights
+from xf_runtime._format import Bundle
+from xf_runtime._monitoring import Evaluation, Totals
+from xf_runtime._schema import Schema
 from xf_runtime._scoring.destinations import check_destinations
 from xf_runtime._scoring.explaining import Explaining
 from xf_runtime._scoring.gates import Gates, Report
@@ -43,6 +45,7 @@ from xf_runtime._tables import (
     output_format,
     read_files,
 )
+from xf_runtime._tasks import Label, is_labelled
 
 logger = logging.getLogger(__name__)
 
@@ -59,7 +62,7 @@ class ScoringJob:
     gates: Gates = field(default_factory=Gates)
     escape_formulas: bool | None = None
     label: Label | None = None
-    """The class to explain, which also settles a threshold's where the model does not."""
+    """The class to explain, which is also the positive one if the model has not settled that."""
     evaluate: bool = False
     explaining: Explaining = field(default_factory=Explaining)
 
@@ -88,11 +91,11 @@ def run_job(job: ScoringJob, options: ScoringOptions, progress: Callable[[int], 
     check_destinations({"--report": job.report}, [], files, [])
     bundle = Bundle.read(job.model, options.backend, options.precision)
     schema, formulas = bundle.graph.card.schema, Formulas(job.escape_formulas)
-    if len(schema.target.classes) == 2 and schema.target.positive is None:
+    if schema.task.positive is None:
         options = replace(options, positive=job.label)
     elif job.label is not None and not job.explaining:
         _require_positive_label(schema, job.label)
-    options.applied_to(schema, "--label")
+    options.applied_to(schema, opt.label)
     keep, gates = check_keep(job.keep, schema, job.explaining), job.gates.for_model(schema)
     if isinstance(destination, DatabaseTable):
         kept = dict.fromkeys(keep, pa.nulls(0))  # whose types show only once the input is read
@@ -150,13 +153,11 @@ def _checked_against(
 
 def _require_positive_label(schema: Schema, label: Label) -> None:
     """With nothing to explain, a label can only repeat the class that the model has as positive."""
-    if (
-        class_of(schema, label, "--label") != schema.target.positive
-        or len(schema.target.classes) > 2
-    ):
+    task = schema.task
+    if task.class_index(label, opt.label) != task.positive or task.measured_label is None:
         raise InputError(
             "--label is for --explain or --reasons, or for a model whose positive class is not "
-            f"settled. This one's target is {schema.target.describe()}."
+            f"settled. This one's target is {schema.task.describe()}."
         )
 
 
@@ -169,12 +170,11 @@ def _score(
     progress: Callable[[int], object],
 ) -> Report:
     schema, is_csv = predictor._schema, output_format(job.destination) == "csv"
-    target = schema.target
-    request = Request.keeping([*schema.names, *([target.name] if job.evaluate else [])], keep)
+    task = schema.task
+    request = Request.keeping([*schema.names, *([task.target] if job.evaluate else [])], keep)
     weight = predictor._bundle.graph.card.provenance.weight if job.evaluate else None
     request = replace(request, optional=[weight] if weight else [])
-    evaluation, n_evaluated = Evaluation(target), 0
-    decisions = Decisions(target)
+    evaluation, n_evaluated, decisions = Evaluation(task), 0, np.zeros(1)
     # Only beside a GPU are there cores to spare for reading and writing.
     is_spread = predictor._runner.device == "gpu" and predictor._threads > 1
     reading = replace(predictor._options.reading, is_spread=is_spread)
@@ -189,10 +189,10 @@ def _score(
             totals = Totals(schema)
             for batch, rows, outputs, explanations in of_one_file:
                 totals.add(rows.numbers)
-                decisions.add(outputs)
+                decisions = decisions + task.count_decisions(outputs)
                 if job.evaluate:
-                    truth = predictor._encoder.encode_target(batch) - target.origin
-                    known = ~np.isnan(truth)
+                    truth = predictor._encoder.read_targets(batch)
+                    known = is_labelled(truth)
                     weights = stored_weights(batch, weight, known)
                     evaluation.add(truth[known], outputs[known], weights[known])
                     n_evaluated += int(known.sum())
@@ -203,12 +203,12 @@ def _score(
                 )
                 progress(len(outputs))
             totals.warn(batch.source.name)
-    decisions.warn("rows")
+    task.warn_of_decisions(decisions, "rows")
     report = predictor.report()
     if job.evaluate:
         report |= {
             "evaluated_rows": n_evaluated,
-            "metrics": (metrics := main_metrics(evaluation.metrics(), target)),
-            "metrics_text": describe_metrics(metrics, target),
+            "metrics": (metrics := task.main_metrics(evaluation.metrics())),
+            "metrics_text": task.describe_metrics(metrics),
         }
     return report

@@ -1,7 +1,7 @@
 """How to score, as `Predictor`, `xf-score` and Spark are all told."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,11 +9,20 @@ import numpy as np
 import pyarrow as pa
 
 from xf_runtime._backends import BACKEND_CHOICES, SCORING_PRECISIONS, Devices, read_devices
-from xf_runtime._base import Doubles, Floats, InputError, quoted, require_choice
-from xf_runtime._encoding import ON_BAD_VALUE, class_of
-from xf_runtime._format import Label, Schema
+from xf_runtime._base import Doubles, Floats, InputError, Option, opt, quoted, require_choice
+from xf_runtime._schema import ON_BAD_VALUE, Schema
 from xf_runtime._scoring.explaining import Explaining
 from xf_runtime._tables import ReadOptions
+from xf_runtime._tasks import Label
+
+# The arguments of `Predictor.load` that a server may be given as text, with their types.
+TEXT_OPTIONS: dict[str, Callable[[str], Any]] = {
+    **dict.fromkeys(("backend", "precision", "on_bad_value", "date_format", "decimal"), str),
+    "time_zone": str,
+    "positive": str,
+    "threads": int,
+    "threshold": float,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,24 +47,22 @@ class ScoringOptions:
         if self.threshold is not None and not (
             isinstance(self.threshold, numbers.Real) and 0 <= self.threshold <= 1
         ):
-            raise InputError(f"--threshold must be a number from 0 to 1; got {self.threshold!r}.")
+            raise InputError(
+                f"{opt.threshold} must be a number from 0 to 1; got {self.threshold!r}."
+            )
 
-    def applied_to(self, schema: Schema, option: str = "--positive") -> Schema:
+    def applied_to(self, schema: Schema, option: Option = opt.positive) -> Schema:
         """Return the model's schema with this positive class and threshold in place of its own.
 
         Args:
             option: the one with which the caller names a class.
         """
-        target = schema.target
-        for flag, given in (("--threshold", self.threshold), (option, self.positive)):
-            if given is not None and len(target.classes) != 2:
-                raise InputError(f"{flag} is for two classes. The target is {target.describe()}.")
+        task = schema.task
         if self.positive is not None:
-            target = target.with_positive(class_of(schema, self.positive, option))
+            task = task.with_positive(self.positive, option)
         if self.threshold is not None:
-            target.require_positive("--threshold", option)
-            target = replace(target, threshold=float(self.threshold))
-        return schema if target is schema.target else replace(schema, target=target)
+            task = task.with_threshold(self.threshold, option)
+        return schema if task is schema.task else replace(schema, task=task)
 
     @classmethod
     def from_plain(cls, values: dict[str, Any]) -> "ScoringOptions":
@@ -66,7 +73,7 @@ class ScoringOptions:
 def check_keep(keep: Sequence[str], schema: Schema, explaining: Explaining) -> list[str]:
     names = list(dict.fromkeys([keep] if isinstance(keep, str) else keep))
     for name in names:
-        if name in schema.target.outputs.columns + explaining.columns(schema):
+        if name in schema.task.columns + explaining.columns(schema):
             raise InputError(
                 f"Column {quoted(name)} cannot be kept: the results have a column of that name. "
                 "Rename it."
@@ -83,14 +90,14 @@ def result_arrays(
     as_text: bool = False,
 ) -> dict[str, pa.Array]:
     """All the results' columns but the kept ones."""
-    kind = schema.target.outputs
-    arrays = kind.arrays(outputs, labels_as_text=as_text) + explaining.arrays(schema, values)
-    return dict(zip(kind.columns + explaining.columns(schema), arrays, strict=True))
+    task = schema.task
+    arrays = task.arrays(outputs, labels_as_text=as_text) + explaining.arrays(schema, values)
+    return dict(zip(task.columns + explaining.columns(schema), arrays, strict=True))
 
 
 def example_results(schema: Schema, explaining: Explaining, n_rows: int) -> dict[str, pa.Array]:
     """Return made-up results, with each class in turn and every digit that a score can have."""
-    width = schema.target.outputs.width
+    width = schema.task.width
     is_chosen = np.arange(n_rows)[:, None] % width == np.arange(width)
     outputs = np.where(is_chosen, 2 / 3, 1e-30 / 3).astype(np.float32)
     values = np.full((n_rows, 1 + len(schema.columns)), 1 / 3)

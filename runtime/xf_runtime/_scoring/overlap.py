@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from xf_runtime._base import Encoded, Flags
-from xf_runtime._encoding import Encoder
 from xf_runtime._format import N_BUCKETS, Card, hash_rows, signed_counts
+from xf_runtime._schema import Encoder
 from xf_runtime._tables import Batch
 
 _MOST_LEARNED = 0.2  # of the rows
@@ -21,13 +21,13 @@ class Overlap:
     """
 
     def __init__(self, card: Card, target: str) -> None:
-        self._schema = replace(card.schema, target=replace(card.schema.target, name=target))
+        self._schema = replace(card.schema, task=replace(card.task, target=target))
         self._sketch, self._encoder = card.provenance.sketch, Encoder(self._schema)
         self._counts, self._n_rows = np.zeros(N_BUCKETS), 0
 
     def add(self, batch: Batch, rows: Encoded, is_counted: Flags) -> None:
         if self._sketch:
-            y_true = self._encoder.encode_target(batch) - self._schema.target.origin
+            y_true = self._encoder.read_targets(batch)
             self._counts += signed_counts(hash_rows(self._schema, rows, y_true)[is_counted])
             self._n_rows += int(is_counted.sum())
 

@@ -23,9 +23,10 @@ from xf_runtime._base import (
     overlapped,
     thread_count,
 )
-from xf_runtime._encoding import Encoder, Repairs
-from xf_runtime._format import Bundle, Label, Quantiles
+from xf_runtime._features import Repairs
+from xf_runtime._format import Bundle
 from xf_runtime._monitoring import Monitor
+from xf_runtime._schema import Encoder
 from xf_runtime._scoring.explaining import Explainer, Explaining
 from xf_runtime._scoring.on_device import run_on_device
 from xf_runtime._scoring.options import ScoringOptions, check_keep, result_arrays
@@ -42,6 +43,7 @@ from xf_runtime._tables import (
     split_table,
     to_table,
 )
+from xf_runtime._tasks import Label
 
 _MOST_RUNS = 2**19  # in the explanations of one batch
 _NO_EXPLAINING, _NO_EXPLANATIONS = Explaining(), np.zeros((0, 0))
@@ -139,17 +141,17 @@ class Predictor:
     @property
     def task(self) -> str:
         """One of "binary", "multiclass" and "regression"."""
-        return self._schema.target.task
+        return self._schema.task.family
 
     @property
     def classes(self) -> list[Any]:
         """The labels, in the order of `predict_proba`'s columns. Empty for a regression."""
-        return list(self._schema.target.classes)
+        return list(self._schema.task.classes)
 
     @property
     def quantiles(self) -> list[float]:
         """The levels of `predict_quantiles`' columns, rising. Empty if there are none."""
-        return list(self._schema.target.quantiles)
+        return list(self._schema.task.quantiles)
 
     @property
     def columns(self) -> list[str]:
@@ -162,7 +164,7 @@ class Predictor:
 
     def predict(self, table: Any) -> NDArray[Any]:
         """The label or the value, for each row."""
-        return self._schema.target.outputs.predictions(self._outputs(table))
+        return self._schema.task.predictions(self._outputs(table))
 
     def predict_proba(self, table: Any) -> Floats:
         """Probabilities, [rows, classes]."""
@@ -172,9 +174,7 @@ class Predictor:
 
     def predict_quantiles(self, table: Any) -> Doubles:
         """[rows, quantiles]. They never cross."""
-        if not isinstance(kind := self._schema.target.outputs, Quantiles):
-            raise InputError("This model has no quantiles. Train it with --quantiles.")
-        return kind.values(self._outputs(table))
+        return self._schema.task.quantile_values(self._outputs(table))
 
     def predict_into(self, table: Any, out: Any) -> None:
         """From an array on a GPU into another there, float32 [rows, outputs], through DLPack.
@@ -247,7 +247,7 @@ class Predictor:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Predictor of {self._schema.target.name!r}: {self.task}, {self.backend}>"
+        return f"<Predictor of {self._schema.task.target!r}: {self.task}, {self.backend}>"
 
     def _source(self) -> Source:
         return self._options.reading.source(TABLE_NAME)
@@ -319,7 +319,7 @@ class Predictor:
                     self._monitor.add(rows, repairs, outputs)
             return Scored(batch, rows, outputs, explanations)
 
-        start, most_rows = time.perf_counter(), rows_per_batch(self._schema.target.outputs.width)
+        start, most_rows = time.perf_counter(), rows_per_batch(self._schema.task.width)
         if explainer := self._explainer(asked) if asked else None:
             most_rows = min(most_rows, max(_MOST_RUNS // explainer.runs_per_row, 1))
         begun = (begin(piece) for batch in batches for piece in batch.split(most_rows))

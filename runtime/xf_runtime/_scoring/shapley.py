@@ -13,7 +13,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from xf_runtime._base import Doubles, Encoded, Flags, Floats, Integers
-from xf_runtime._format import Schema
+from xf_runtime._schema import Schema
 
 Run = Callable[[Encoded], Floats]
 
@@ -58,15 +58,15 @@ class Shapley:
 
     def __call__(self, rows: Encoded, outputs: Floats, classes: Integers) -> Doubles:
         """[rows, 1 + n_columns]: the base, and the contributions that lead on to `outputs`."""
-        kind, size = self.schema.target.outputs, len(self._walked)
+        task, size = self.schema.task, len(self._walked)
         found = np.empty((len(rows), 1 + len(self.schema.columns)))
         n_sets = 2 ** len(self.schema.columns) if self.is_exact else 2 * len(self.schema.columns)
-        step = max(_MOST_CELLS // (size * n_sets * max(len(self.schema.features), kind.width)), 1)
+        step = max(_MOST_CELLS // (size * n_sets * max(len(self.schema.features), task.width)), 1)
         for own in (slice(start, start + step) for start in range(0, len(rows), step)):
             every = np.tile(self._background_outputs, (len(classes[own]), 1))
-            nothing = kind.explained(every, classes[own].repeat(size)).reshape(-1, size)
+            nothing = task.explained(every, classes[own].repeat(size)).reshape(-1, size)
             everything = np.broadcast_to(
-                kind.explained(outputs[own], classes[own])[:, None], nothing.shape
+                task.explained(outputs[own], classes[own])[:, None], nothing.shape
             )
             worth = partial(self._worth, rows[own], classes[own])
             found[own, 0] = nothing.mean(axis=1)
@@ -102,9 +102,7 @@ class Shapley:
         is_new[1:] = (cells[1:] != cells[:-1]).any(axis=1)
         is_new[:: max(sets.shape[1], 1)] = True
         outputs = self.run(mixed[is_new])[is_new.cumsum() - 1]
-        values = self.schema.target.outputs.explained(
-            outputs, classes.repeat(len(outputs) // len(rows))
-        )
+        values = self.schema.task.explained(outputs, classes.repeat(len(outputs) // len(rows)))
         return values.reshape(len(rows), len(self._walked), sets.shape[1])
 
     def _exact(

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from xf_runtime._base import InputError, quoted
+from xf_runtime._base import InputError, opt, quoted
 
 CELLS_PER_BATCH = 2**19
 
@@ -32,24 +32,26 @@ class ReadOptions:
     def __post_init__(self) -> None:
         delimiter = self.delimiter
         if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n'):
-            raise InputError(f"--delimiter must be one ASCII character; got {quoted(delimiter)}.")
+            raise InputError(
+                f"{opt.delimiter} must be one ASCII character; got {quoted(delimiter)}."
+            )
         if self.decimal not in (None, ".", ","):
-            raise InputError(f'--decimal must be "." or ","; got {self.decimal!r}.')
+            raise InputError(f'{opt.decimal} must be "." or ","; got {self.decimal!r}.')
         if self.date_format is not None and "%" not in self.date_format:
             raise InputError(
-                "--date-format takes a strptime pattern such as %d/%m/%Y; "
-                f"got {quoted(self.date_format)}."
+                f"{opt.date_format} takes a strptime pattern such as %d/%m/%Y; got "
+                f"{quoted(self.date_format)}."
             )
         if self.time_zone is not None and not _is_zone(self.time_zone):
             raise InputError(
-                f"--time-zone {quoted(self.time_zone)} is not known. Use a name such as "
+                f"{opt.time_zone} {quoted(self.time_zone)} is not known. Use a name such as "
                 "America/New_York or UTC, or an offset such as +05:30."
             )
         try:
             "".encode(codecs.lookup(self.encoding).name)
         except LookupError:
             raise InputError(
-                f"--encoding {quoted(self.encoding)} is not known. Try cp1252 or utf-16."
+                f"{opt.encoding} {quoted(self.encoding)} is not known. Try cp1252 or utf-16."
             ) from None
 
     def source(self, name: str, **facts: Any) -> "Source":

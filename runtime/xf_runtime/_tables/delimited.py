@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from xf_runtime._base import MAX_CELL_BYTES, MAX_ROW_BYTES, MAX_TITLE_ROWS, InputError
+from xf_runtime._base import MAX_CELL_BYTES, MAX_ROW_BYTES, MAX_TITLE_ROWS, InputError, opt
 from xf_runtime._tables.batch import Batch, ReadOptions, Request, Source
 from xf_runtime._tables.dialects import (
     BACKSLASH_ESCAPES,
@@ -44,8 +44,8 @@ def read(path: Path, source: Source, request: Request, options: ReadOptions) -> 
             raise InputError(f"{source.name} is empty: it has not even a header.")
         if head[:200].count("\0") > len(head[:200]) // 3 and head[:200].strip("\0"):
             raise InputError(
-                f"{source.name} is not {options.encoding} text. If it is UTF-16, pass --encoding "
-                "utf-16-le."
+                f"{source.name} is not {options.encoding} text. If it is UTF-16, pass "
+                f"{opt.encoding} utf-16-le."
             )
         _refuse_nul(head, 1, source)
         delimiter, header, n_lines = _find_header(head, request, options.delimiter or _DELIMITERS)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from xf_runtime._base import MAX_TITLE_ROWS
+from xf_runtime._base import MAX_TITLE_ROWS, opt
 
 BACKSLASH_ESCAPES = (
     "Quotes or separators are escaped with a backslash, which is not read. Save the file with "
@@ -82,7 +82,9 @@ def why_no_header(head: str, header: Sequence[str], names: Sequence[str]) -> str
         if number <= MAX_TITLE_ROWS + 1:
             if len(header) == 1 and wanted <= set(line.split()):
                 return (
-                    _ALIGNED if "  " in line else "For cells between spaces, pass --delimiter ' '."
+                    _ALIGNED
+                    if "  " in line
+                    else f"For cells between spaces, pass {opt.delimiter} ' '."
                 )
         elif wanted <= {cell.strip(' "') for cell in re.split("[,;\t|]", line)}:
             return (

@@ -17,6 +17,7 @@ from xf_runtime._base import (
     Place,
     StorePath,
     fingerprint,
+    opt,
 )
 from xf_runtime._tables.batch import Batch, ReadOptions, Request
 from xf_runtime._tables.finding import format_of, partitions
@@ -43,7 +44,7 @@ def read_files(files: Iterable[Place], request: Request, options: ReadOptions) -
         name = "standard input" if path == STANDARD_STREAM else str(path)
         if (options.query is None) == isinstance(path, Database):
             raise InputError(
-                f"--query goes with a database, and a database with --query; got {name}."
+                f"{opt.query} goes with a database, and a database with {opt.query}; got {name}."
             )
         source = options.source(name, is_whole=True, partitions=partitions(path))
         with _naming_the_fault(path, name):

@@ -14,7 +14,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from xf_runtime._base import InputError, open_stream
+from xf_runtime._base import InputError, open_stream, opt
 
 _COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".zip")
 READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
@@ -107,7 +107,7 @@ def open_text(path: Path, name: str, encoding: str) -> Iterator[IO[str]]:
             yield io.TextIOWrapper(stream, encoding, newline="")
         except UnicodeError as error:
             raise InputError(
-                f"{name} is not {encoding} text. Pass --encoding with the file's encoding, "
+                f"{name} is not {encoding} text. Pass {opt.encoding} with the file's encoding, "
                 "such as cp1252 (Windows) or utf-16."
             ) from error
 

@@ -12,7 +12,7 @@ from xml.parsers.expat import ExpatError
 import pyarrow as pa
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
-from xf_runtime._base import MAX_EMPTY_CELLS, MAX_TITLE_ROWS, InputError, open_stream, quoted
+from xf_runtime._base import MAX_EMPTY_CELLS, MAX_TITLE_ROWS, InputError, open_stream, opt, quoted
 from xf_runtime._tables.batch import Batch, ReadOptions, Request, Source, rows_per_batch
 from xf_runtime._tables.header import header_score, refuse_repeated_header, select_stored
 from xf_runtime._tables.objects import cell_kind, common_type, to_array
@@ -89,14 +89,14 @@ def _choose(
             faults.append((share, f"{error}{advice}"))
     if not fitting:
         hidden = [quoted(name) for name in book.sheet_names if name not in visible and not named]
-        note = f" Hidden sheets ({', '.join(hidden)}) are read only if --sheet names one."
+        note = f" Hidden sheets ({', '.join(hidden)}) are read only if {opt.sheet} names one."
         _, fault = max(faults, key=lambda entry: entry[0], default=(0, f"{path} shows no sheet."))
         raise InputError(fault + note * bool(hidden))
     fitting = [sheet for sheet in fitting if sheet.is_first_full_row] or fitting
     if len(fitting) > 1:
         raise InputError(
-            f"{path}: sheets {' and '.join(quoted(sheet.name) for sheet in fitting)} each have the "
-            "columns. Name one with --sheet."
+            f"{path}: sheets {' and '.join(quoted(sheet.name) for sheet in fitting)} each have "
+            f"the columns. Name one with {opt.sheet}."
         )
     for share, fault in faults:
         if share >= 0.99:

@@ -76,9 +76,7 @@ class FakeGpu:
             "numbers": self._array(numbers, (n_rows, schema.n_numbers), np.float32),
             "codes": self._array(codes, (n_rows, len(schema.categorical)), np.int32),
         }
-        self._array(outputs, (n_rows, schema.target.outputs.width), np.float32)[:] = self._run(
-            feeds
-        )
+        self._array(outputs, (n_rows, schema.task.width), np.float32)[:] = self._run(feeds)
 
     def read(self, address, size):
         start = max(start for start in self._memory if start <= address)

@@ -21,7 +21,8 @@ from xf_export import export_model
 from xf_export._architectures.folding import read_checkpoint
 from xf_export._engines.fused import pack_fused
 from xf_runtime import BackendError, ModelError, Predictor
-from xf_runtime._backends import DeviceMatrix, onnx_runtime
+from xf_runtime._backends import onnx_runtime
+from xf_runtime._backends.gpu.dlpack import DeviceMatrix
 from xf_runtime._format.engine_file import EngineFile
 from xf_runtime._format.graph_file import GraphFile
 from xf_runtime._tables import batch

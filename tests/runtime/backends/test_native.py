@@ -46,7 +46,7 @@ def test_it_agrees_with_onnxruntime(models, task, precision, tolerance):
     native = pickle.loads(pickle.dumps(Predictor.load(graph, "native", precision, threads=2)))
     expected = support.outputs(Predictor.load(graph, "cpu"), TABLE)
     error = abs(support.outputs(native, TABLE) - expected).max()
-    error /= GraphFile.read(graph).card.schema.target.scale
+    error /= GraphFile.read(graph).card.task.scale
     assert (precision != "fp32") * tolerance / 500 <= error < tolerance
     assert native.report()["precision"] == precision
 

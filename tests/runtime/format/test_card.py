@@ -1,11 +1,9 @@
 import json
+from dataclasses import replace
 
 import pytest
 
 from tests.support import refusal
-from xf_runtime import ModelError
-from xf_runtime._encoding.encoder import Encoder
-from xf_runtime._format import card as cards
 from xf_runtime._format.card import Card, digest
 
 
@@ -25,6 +23,10 @@ def rewrite(model, change):
         lambda card: card["schema"]["columns"][1].update(novel=1),
         lambda card: card["schema"]["target"].update(novel=1),
         lambda card: card["schema"]["target"].update(task="novel"),
+        lambda card: card["schema"]["target"].update(kind="novel"),
+        lambda card: card["schema"]["columns"][0].update(kind="novel"),
+        lambda card: card["schema"].update(derived=[{"columns": [], "operation": "novel"}]),
+        lambda card: card["provenance"]["network"].update(novel=1),
         lambda card: card["architecture"].update(novel=1),
         lambda card: card["reference"].update(novel=1),
     ],
@@ -37,13 +39,6 @@ def test_what_this_release_does_not_know_is_called_newer(model, change):
         assert '"novel"' in message
 
 
-def test_so_is_a_kind_of_column(model):
-    rewrite(model, lambda card: card["schema"]["columns"][0].update(kind="novel"))
-    with pytest.raises(ModelError, match=r"newer than this release.*novel"):
-        Encoder(Card.read(model).schema)
-
-
-def test_a_later_release_writes_a_card_back_as_it_was_read(model, monkeypatch):
-    monkeypatch.setattr(cards, "FORMAT_VERSION", 7)
-    monkeypatch.setattr(cards, "ARCHITECTURE_VERSION", 7)
-    assert Card.read(model).to_text() == (model / "model.json").read_text()
+def test_a_card_is_written_back_as_it_was_read(model):
+    text, card = (model / "model.json").read_text(), Card.read(model)
+    assert card.to_text() == replace(card).to_text() == text

@@ -9,7 +9,8 @@ from tests import support
 from tests.support import invoke, succeed, with_column
 from xf_runtime import Predictor
 from xf_runtime._base.arrays import Encoded
-from xf_runtime._monitoring.drift import count_predictions, fit_reference, psi
+from xf_runtime._features.histograms import psi
+from xf_runtime._monitoring.drift import count_predictions, fit_reference
 
 
 def test_counts(models):

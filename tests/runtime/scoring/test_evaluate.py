@@ -11,8 +11,8 @@ from sklearn import metrics
 from tests import support
 from tests.support import invoke, refusal, succeed
 from xf_runtime import Predictor
-from xf_runtime._format import Target
-from xf_runtime._monitoring import Bootstrap
+from xf_runtime._monitoring.bootstrap import Bootstrap
+from xf_runtime._tasks.two_classes import TwoClasses
 
 
 @pytest.fixture
@@ -70,7 +70,7 @@ def test_intervals_are_as_wide_as_those_of_drawing_the_rows(n_rows):
         (random.random(n_rows) < scores).astype(float),
         (scores + 0.05 * random.random(n_rows)).clip(0, 1),
     )
-    bootstrap, target = Bootstrap(truth, np.ones(n_rows)), Target("y", "binary", (0, 1))
+    bootstrap, target = Bootstrap(truth[:, None], np.ones(n_rows)), TwoClasses("y", (0, 1))
     first, second = (bootstrap.judge(target, np.c_[1 - p, p]) for p in (scores, other))
     draws = random.integers(0, n_rows, (120, n_rows))
     for name, measure in (

@@ -10,11 +10,15 @@ from tests import support
 from tests.support import refusal, succeed
 from xf_export import export_model
 from xf_runtime import InputError, ModelError, Predictor
-from xf_runtime._base import Encoded
-from xf_runtime._encoding import Encoder
-from xf_runtime._format import Column, EngineFile, GraphFile, Schema, Target
+from xf_runtime._base.arrays import Encoded
+from xf_runtime._cells.column import Column
+from xf_runtime._format.engine_file import EngineFile
+from xf_runtime._format.graph_file import GraphFile
+from xf_runtime._schema.encoder import Encoder
+from xf_runtime._schema.schema import Schema
 from xf_runtime._scoring.shapley import Shapley
-from xf_runtime._tables import Batch, Source
+from xf_runtime._tables.batch import Batch, Source
+from xf_runtime._tasks.value import Value
 
 RELEASED = support.ROOT / "tests" / "compatibility" / "format-1" / "binary"
 
@@ -58,7 +62,7 @@ def toy(n_columns, function, seed=0):
         def run(own):
             return function(own.numbers.astype(float))[:, None]
 
-        shapley = Shapley(Schema(columns, Target("y", "regression")), every[:4], run, effort)
+        shapley = Shapley(Schema(columns, Value("y")), every[:4], run, effort)
         return shapley(every[4:], run(every[4:]), np.zeros(3, int))[:, 1:]
 
     return explain, cells[4:], cells[:4]

@@ -56,5 +56,5 @@ def test_an_array_on_a_gpu_is_refused_where_the_encoder_has_work(models):
         def __dlpack_device__(self):
             return 2, 0
 
-    with pytest.raises(InputError, match='column "city" needs the host'):
+    with pytest.raises(InputError, match='column "placed" needs the host'):
         Predictor.load(models("binary")).predict(OnGpu())

@@ -13,13 +13,15 @@ from hypothesis.extra.numpy import from_dtype
 
 from tests import support
 from xf_runtime import InputError, Predictor
-from xf_runtime._encoding.encoder import Encoder
-from xf_runtime._format.schema import Column, Schema, Target
+from xf_runtime._cells.column import Column
+from xf_runtime._schema.encoder import Encoder
+from xf_runtime._schema.schema import Schema
 from xf_runtime._scoring.job import ScoringJob, run_job
 from xf_runtime._scoring.options import ScoringOptions
 from xf_runtime._tables import memory
 from xf_runtime._tables.batch import Batch, ReadOptions, Request, Source
 from xf_runtime._tables.files import read_files
+from xf_runtime._tasks.value import Value
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 
@@ -81,7 +83,7 @@ def test_numeric_columns_are_encoded_as_numpy_would_in_float64(data, types):
         columns.append(Column(f"x{i}", "number", origin))
         arrays[f"x{i}"] = pa.chunked_array([values[:cut], values[cut:]], pa.type_for_alias(name))
         expected.append(np.array(values, np.float64) - origin)
-    encoder = Encoder(Schema(tuple(columns), Target("y", "regression")))
+    encoder = Encoder(Schema(tuple(columns), Value("y")))
     rows, _ = encoder.encode(Batch(pa.table(dict(reversed(arrays.items())))[1:], Source("table")))
     largest = np.finfo(np.float32).max
     np.testing.assert_array_equal(

@@ -18,7 +18,7 @@ from xf_runtime._tables import json_lines
 from xf_runtime._tables.batch import ReadOptions, Request
 from xf_runtime._tables.files import read_files
 from xf_runtime._tables.finding import find_files
-from xf_trainer._data.loading import file_reader, load
+from xf_trainer._reading.loading import file_reader, read_table
 from xf_trainer._settings.settings import Settings
 
 TABLE = support.orders(n_rows=40, seed=1)
@@ -171,7 +171,7 @@ def test_a_header_that_was_repeated_before_conversion(tmp_path):
 def test_pandas_index_is_no_feature(tmp_path, index):
     frame = TABLE.to_pandas().set_index(pd.Index([1, 2] * 20, name=index))
     frame.to_parquet(path := tmp_path / "table.parquet")
-    *_, verdict = load(file_reader([path], ReadOptions()), None, "y", Settings()).verdicts
+    *_, verdict = read_table(file_reader([path], ReadOptions()), None, "y", Settings()).verdicts
     assert (verdict.name, verdict.kind) == (index or "__index_level_0__", "left out")
 
 

@@ -17,9 +17,12 @@ import pytest
 from tests import support
 from tests.support import invoke, refusal, succeed
 from xf_runtime import InputError, Predictor
-from xf_runtime._base import Waits, place_of
-from xf_runtime._tables import ReadOptions, Request, find_files, read_files
+from xf_runtime._base.limits import Waits
+from xf_runtime._base.places import place_of
+from xf_runtime._tables.batch import ReadOptions, Request
 from xf_runtime._tables.databases import sqlite
+from xf_runtime._tables.files import read_files
+from xf_runtime._tables.finding import find_files
 
 TABLE = support.dirty_orders(200).drop_columns("y")
 

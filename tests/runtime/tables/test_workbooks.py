@@ -7,10 +7,10 @@ import pytest
 
 from tests import support
 from xf_runtime import InputError
-from xf_runtime._encoding.encoder import Encoder
+from xf_runtime._schema.encoder import Encoder
 from xf_runtime._tables.batch import Batch, ReadOptions, Request, Source
 from xf_runtime._tables.files import read_files
-from xf_trainer._data.loading import file_reader, load
+from xf_trainer._reading.loading import file_reader, read_table
 from xf_trainer._settings.settings import Settings
 
 ROWS = [["x", "y"], [1, 2], [3, 4]]
@@ -87,7 +87,7 @@ def test_percent_cells_are_their_csv(path):
     for (cell,) in book.active["A2:A41"]:
         cell.number_format = "0.0%"
     sheet, csv = read(book, path), pa.table({"x": [f"{r:.1%}" for r in rates], "y": rates**2})
-    from_sheet = load(file_reader([path], ReadOptions()), None, "y", Settings())
+    from_sheet = read_table(file_reader([path], ReadOptions()), None, "y", Settings())
     for loaded, expected in ((from_sheet, rates), (support.load(csv), 100 * rates)):
         for batch in (sheet, Batch(csv, Source("csv"))):
             found = Encoder(loaded.dataset.schema).encode(batch)[0].numbers[:, 0]

@@ -1,11 +1,11 @@
 """Optimising networks: the loop, bagging, tuning and distillation."""
 
-from xf_trainer._fitting.distillation import distill
+from xf_trainer._fitting.curriculum import Curriculum
+from xf_trainer._fitting.distillation import Distillation
 from xf_trainer._fitting.ensemble import Ensemble
 from xf_trainer._fitting.loop import DivergedError, History, Stage
 from xf_trainer._fitting.members import Plan, train_ensemble, train_members
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._fitting.teacher import Teach, fit_teacher, make_teacher
 from xf_trainer._fitting.threads import on_one_thread
-from xf_trainer._fitting.threshold import choose_threshold, with_fitted_threshold
 from xf_trainer._fitting.watcher import watching

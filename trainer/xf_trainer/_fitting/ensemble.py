@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from xf_runtime._base import Doubles, Encoded, Floats, Integers
-from xf_runtime._monitoring import Metrics, main_metrics
-from xf_trainer._data import Dataset, Split
+from xf_runtime._tasks import Metrics
+from xf_trainer._dataset import Dataset, Split
 from xf_trainer._fitting.loop import History
 from xf_trainer._fitting.problem import Problem
+from xf_trainer._losses import effective_count
 from xf_trainer._model import ExcelFormer, predict
-from xf_trainer._objectives import effective_count
 
 logger = logging.getLogger(__name__)
 
@@ -70,18 +70,18 @@ class Ensemble:
             rows, every_row[np.concatenate([problem.could_know(m.split) for m in members])]
         )
         is_known |= ~is_known.any()
-        _, temperature = problem.objective.calibrate(
+        _, temperature = problem.loss.calibrate(
             logits[torch.from_numpy(is_known)],
             problem.targets()[problem.tensor(rows[is_known])],
             torch.from_numpy(problem.dataset.weights[rows[is_known]]),
         )
         temperature **= problem.new_share
-        bias = torch.tensor(problem.objective.prior) * (1 - 1 / temperature)
+        bias = torch.tensor(problem.loss.prior) * (1 - 1 / temperature)
         return cls(problem, members, rows, logits / temperature + bias, temperature, bias, bias)
 
     def unbiased(self, rows: Integers) -> "Ensemble":
         """With the bias that suits its training `rows`, or for quantiles the held-out ones."""
-        if self.problem.objective.bias_rows == "held out":
+        if self.problem.loss.bias_rows == "held out":
             shift = held_out_shift = self._conformal_shift()
         else:
             shift = held_out_shift = self._shift(rows)
@@ -98,25 +98,25 @@ class Ensemble:
 
     def _shift(self, rows: Integers) -> Tensor:
         problem = self.problem
-        most = _MOST_ROWS_FOR_A_BIAS if problem.objective.bias_rows == "a sample" else math.inf
+        most = _MOST_ROWS_FOR_A_BIAS if problem.loss.bias_rows == "a sample" else math.inf
         rows, weights = _sample_of_each_class(problem.dataset, rows, most)
         logits, targets = (
             self.logits(problem.dataset.rows[rows]),
             problem.targets()[problem.tensor(rows)],
         )
-        return problem.objective.shift(logits, targets, torch.from_numpy(weights))
+        return problem.loss.shift(logits, targets, torch.from_numpy(weights))
 
     def _conformal_shift(self) -> Tensor:
         problem, rows = self.problem, self.held_out
         targets, weights = problem.targets()[problem.tensor(rows)], problem.dataset.weights[rows]
-        levels, n_rows = problem.objective.target.quantiles, effective_count(weights)
+        levels, n_rows = problem.loss.task.quantiles, effective_count(weights)
         if n_rows / problem.new_share * min(levels[0], 1 - levels[-1]) < _FEWEST_ROWS_IN_A_TAIL:
             logger.warning(
                 "The held-out rows, which count as %s, are too few to calibrate these quantiles "
                 "closely. The outermost ones lie further out to make up for that.",
                 f"{n_rows:,.0f}",
             )
-        return problem.objective.shift(self.held_out_logits, targets, torch.from_numpy(weights))
+        return problem.loss.shift(self.held_out_logits, targets, torch.from_numpy(weights))
 
     @property
     def is_refitted(self) -> bool:
@@ -128,7 +128,7 @@ class Ensemble:
 
     def gain_on_a_constant(self) -> float:
         """Return the share of a constant's loss on the held-out rows that it does without."""
-        loss_of = partial(self.problem.objective.mean_loss, self.problem.dataset, self.held_out)
+        loss_of = partial(self.problem.loss.mean_loss, self.problem.dataset, self.held_out)
         return 1 - loss_of(self.held_out_outputs()) / max(loss_of(self.constant_outputs()), 1e-300)
 
     def on_cpu(self) -> "Ensemble":
@@ -149,7 +149,7 @@ class Ensemble:
         )
 
     def calibrated(self, logits: Sequence[Tensor]) -> Tensor:
-        """From each member's."""
+        """Return the ensemble's logits, given each member's."""
         return torch.stack(list(logits)).mean(0) / self.temperature + self.bias.to(logits[0].device)
 
     def logits(self, rows: Encoded) -> Tensor:
@@ -157,25 +157,23 @@ class Ensemble:
         return self.calibrated(each)
 
     def outputs(self, rows: Encoded) -> Floats:
-        """For one unit of exposure, as all its outputs are but the sample's."""
-        return self.problem.objective.outputs(self.logits(rows))
+        """Return the outputs before `Schema.multipliers`, as do all its methods but one."""
+        return self.problem.loss.outputs(self.logits(rows))
 
     def held_out_outputs(self) -> Floats:
-        return self.problem.objective.outputs(self.held_out_logits)
+        return self.problem.loss.outputs(self.held_out_logits)
 
     def constant_outputs(self) -> Doubles:
         """For each held-out row, the one prediction that is best for the training rows."""
         dataset, rows = self.problem.dataset, self.members[0].split[0]
-        constant = self.problem.objective.constant_outputs(
-            dataset.truth[rows], dataset.weights[rows]
-        )
+        constant = self.problem.loss.constant_outputs(dataset.y[rows], dataset.weights[rows])
         return np.broadcast_to(constant, (len(self.held_out), len(constant)))
 
     def metrics(self, outputs: NDArray[Any]) -> Metrics:
         """The main ones, of some outputs for the held-out rows."""
         problem = self.problem
-        found = problem.objective.metrics(problem.dataset, self.held_out, outputs)
-        return main_metrics(found, problem.objective.target, problem.metric)
+        found = problem.loss.metrics(problem.dataset, self.held_out, outputs)
+        return problem.loss.task.main_metrics(found, problem.metric)
 
     def sample_outputs(self) -> Floats:
         """What drift is measured against.
@@ -185,10 +183,10 @@ class Ensemble:
         """
         each = [member.sample_logits for member in self.members]
         problem = self.problem
-        totals = problem.dataset.exposed(
-            problem.objective.outputs(self.calibrated(each)), problem.sample_rows
+        totals = problem.dataset.totals(
+            problem.loss.outputs(self.calibrated(each)), problem.sample_rows
         )
-        return problem.objective.target.outputs.central(totals)
+        return problem.loss.task.central(totals)
 
 
 def _sample_of_each_class(

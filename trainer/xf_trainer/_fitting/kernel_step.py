@@ -61,7 +61,7 @@ class KernelStepper(Stepper):
         each_logits, each_pair, each_factors = zip(*self._taken, strict=True)
         logits = torch.from_numpy(np.vstack(each_logits))
         total = sum(
-            self._problem.objective.losses(logits, torch.from_numpy(self._targets[rows]))
+            self._problem.loss.losses(logits, torch.from_numpy(self._targets[rows]))
             @ torch.from_numpy(factors)
             for rows, factors in zip(np.hstack(each_pair), np.hstack(each_factors), strict=True)
         )
@@ -91,7 +91,7 @@ class KernelStepper(Stepper):
 
     def _find_slopes(self, logits: Floats, pair: Integers, factors: Floats) -> None:
         """Write the gradient of the mixed loss by the logits."""
-        slopes, found = self._problem.objective.slopes, self._pass.d_logits
+        slopes, found = self._problem.loss.gradients, self._pass.d_logits
         targets = self._targets.take(pair, 0)
         np.multiply(slopes(logits, targets[0]), factors[0, :, None], out=found)
         if self._is_mixed:

@@ -8,7 +8,7 @@ from concurrent.futures import CancelledError
 from dataclasses import asdict, dataclass, field, replace
 from threading import Event
 
-from xf_runtime._base import InputError, Integers
+from xf_runtime._base import InputError, Integers, opt
 from xf_trainer._fitting import snapshot
 from xf_trainer._fitting.kernel_step import KernelStepper
 from xf_trainer._fitting.problem import Problem
@@ -196,7 +196,7 @@ class _Pace:
 def _finite(loss: float) -> float:
     if not math.isfinite(loss):
         raise DivergedError(
-            "The loss turned NaN, so no model was written. Lower learning_rate and muon_rate "
-            "with --config, and look for extreme targets or weights."
+            "The loss turned NaN, so no model was written. Lower learning_rate and muon_rate with "
+            f"{opt.config}, and look for extreme targets or weights."
         )
     return loss

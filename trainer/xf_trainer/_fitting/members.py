@@ -8,10 +8,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from xf_runtime._base import Integers, for_each
-from xf_trainer._data import Split
+from xf_trainer._dataset import Split
+from xf_trainer._fitting.curriculum import Curriculum, FirstRun
 from xf_trainer._fitting.ensemble import Ensemble, Member
 from xf_trainer._fitting.loop import History, Run, Stage, fit
 from xf_trainer._fitting.problem import Problem
@@ -24,7 +23,6 @@ from xf_trainer._settings import Recipe
 REFIT_LENGTH = 0.25  # of the epochs that led to the best round
 _REFIT_RATE = 0.5
 _RERUN_LENGTH = 1.5  # of those epochs too: its rate has fallen to nothing by the end
-_REFIT_REPEATS = 2  # the validation rows have some catching up to do
 
 
 class Plan(NamedTuple):
@@ -35,10 +33,15 @@ class Plan(NamedTuple):
     stage: Stage
     place: int = 0
     """Among the members, which says which of an earlier model's it continues."""
+    curriculum: Curriculum = Curriculum()
 
 
 def train_ensemble(
-    problem: Problem, recipes: Sequence[Recipe], splits: Sequence[Split], stage: Stage
+    problem: Problem,
+    recipes: Sequence[Recipe],
+    splits: Sequence[Split],
+    stage: Stage,
+    curriculum: Curriculum,
 ) -> Ensemble:
     """Train a member for each recipe and split. With `refit`, each ends on all the rows."""
     members: dict[int, Member] = {}
@@ -49,9 +52,15 @@ def train_ensemble(
 
     def train(turn: int) -> None:
         n_turns_left = math.ceil(len(groups) / n_workers) - turn // n_workers
-        own = replace(stage, watch=watch, threads=stage.threads // n_workers)
+        shared = replace(stage, watch=watch, threads=stage.threads // n_workers)
         plans = [
-            Plan(recipes[i], splits[i], own.part(names[i], 1 / n_turns_left, seed_offset=i), i)
+            Plan(
+                recipes[i],
+                splits[i],
+                shared.part(names[i], 1 / n_turns_left, seed_offset=i),
+                i,
+                curriculum,
+            )
             for i in groups[turn]
         ]
         with suppress(CancelledError):  # the member that failed has the error to report
@@ -60,7 +69,7 @@ def train_ensemble(
     names = [f"{stage.name}-{i + 1}" for i in places]
     shares = dict.fromkeys(names, 1.0)
     shares |= {f"{name}-refit": refit_length(problem) for name in names if recipes[0].refit}
-    with watching("Training", shares) as watch:
+    with watching(curriculum.title, shares) as watch:
         for_each(train, range(len(groups)), n_workers, stage.cancelled.set)
     return Ensemble.of(problem, [members[i] for i in places])
 
@@ -92,26 +101,38 @@ class _Learner:
         return self._problem.start(self.plan.recipe, rows, self.plan.stage.seed, self.plan.place)
 
     def first_run(self) -> Run:
-        (recipe, split, stage, _), problem = self.plan, self._problem
+        (recipe, split, stage, _, curriculum), problem = self.plan, self._problem
+        self._lessons = curriculum.first(problem, self._network, self._examples, split[0], stage)
+        epochs = max(recipe.epochs * (len(split[0]) / self._lessons.size), 0.001)
+        self._recipe = replace(recipe, epochs=epochs)
         stage = stage.part(stage.name, 1 / (1 + refit_length(problem) * recipe.refit))
-        lessons = problem.lessons(self._network, self._examples, split[0])
         validation = Validation.of(problem, split, self._network, self._examples)
-        return Run(problem, self._network, lessons, validation, recipe, stage)
+        return Run(problem, self._network, self._lessons[:2], validation, self._recipe, stage)
 
     def refit(self, history: History) -> Run:
-        (recipe, (training, _), stage, _), problem = self.plan, self._problem
-        rows = problem.dataset.own_rows
-        if problem.dataset.times is None:
-            self._held_out_network = copy.deepcopy(self._network)
-            rows = np.concatenate([training, *[np.setdiff1d(rows, training)] * _REFIT_REPEATS])
-            recipe = refit_recipe(recipe, history, len(training) / len(rows))
+        """Return a short, gentle run on all the rows or, after a split by time, a new one."""
+        (_, split, stage, _, curriculum), problem, recipe = self.plan, self._problem, self._recipe
+        stage, first = stage.part(f"{stage.name}-refit", 1), FirstRun(split, self._lessons, history)
+        if starts_again := problem.dataset.times is not None:
+            self._network, self._examples = self._start(problem.dataset.main_rows)
         else:
-            self._network, self._examples = self._start(rows)
-            recipe = rerun_recipe(recipe, history)
-        lessons = problem.lessons(self._network, self._examples, rows)
-        return Run(
-            problem, self._network, lessons, None, recipe, stage.part(f"{stage.name}-refit", 1)
+            self._held_out_network = copy.deepcopy(self._network)
+        lessons = curriculum.refit(problem, self._network, self._examples, first, stage)
+        if starts_again:  # with no rows to tell it when to stop
+            planned = recipe.epochs * min(history.pace, 1)
+            epochs, rate = max(min(_RERUN_LENGTH * history.best_epoch, planned), planned / 2), 1.0
+        else:
+            epochs = REFIT_LENGTH * history.best_epoch * (first.lessons.size / lessons.size)
+            rate = _REFIT_RATE
+        recipe = replace(
+            recipe,
+            epochs=max(epochs, 0.001),
+            learning_rate=recipe.learning_rate * rate,
+            muon_rate=recipe.muon_rate * rate,
+            mix_share=recipe.mix_share * history.strength,
+            feature_dropout=recipe.feature_dropout * history.strength,
         )
+        return Run(problem, self._network, lessons[:2], None, recipe, stage)
 
     def as_member(self, history: History) -> Member:
         network, held_out = self._network, self._held_out_network
@@ -127,26 +148,3 @@ def refit_length(problem: Problem) -> float:
     would not do them justice, so after a split by time the networks start again, on all the rows.
     """
     return REFIT_LENGTH if problem.dataset.times is None else 1.0
-
-
-def rerun_recipe(recipe: Recipe, history: History) -> Recipe:
-    """Return the recipe for a run from the start, with no rows to tell it when to stop."""
-    planned = recipe.epochs * min(history.pace, 1)
-    return replace(
-        recipe,
-        epochs=max(min(_RERUN_LENGTH * history.best_epoch, planned), planned / 2, 0.001),
-        mix_share=recipe.mix_share * history.strength,
-        feature_dropout=recipe.feature_dropout * history.strength,
-    )
-
-
-def refit_recipe(recipe: Recipe, history: History, old_share: float) -> Recipe:
-    """For a short, gentle run on more rows, of which `old_share` are those of the `history`."""
-    return replace(
-        recipe,
-        epochs=max(REFIT_LENGTH * history.best_epoch * old_share, 0.001),
-        learning_rate=recipe.learning_rate * _REFIT_RATE,
-        muon_rate=recipe.muon_rate * _REFIT_RATE,
-        mix_share=recipe.mix_share * history.strength,
-        feature_dropout=recipe.feature_dropout * history.strength,
-    )

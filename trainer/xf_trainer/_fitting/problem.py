@@ -7,10 +7,12 @@ import torch
 from torch import Tensor
 
 from xf_runtime._base import Doubles, Encoded, Flags, Integers
-from xf_runtime._format import Schema
-from xf_trainer._data import Dataset, Loaded, Scaling, Split, Statistics, embedding_rows
+from xf_runtime._schema import Schema
+from xf_runtime._tasks import Task
+from xf_trainer._dataset import Dataset, Scaling, Split, Statistics, embedding_rows
+from xf_trainer._losses import Loss, fit_loss
 from xf_trainer._model import Examples, ExcelFormer, Inputs, Tables
-from xf_trainer._objectives import OBJECTIVES, Objective
+from xf_trainer._reading import Table
 from xf_trainer._settings import SCALINGS, Recipe
 from xf_trainer._updating import Memory
 
@@ -28,7 +30,7 @@ class Problem:
     """Each that a member may take. They have the same knots."""
     information: Doubles
     order: tuple[int, ...]
-    objective: Objective
+    loss: Loss
     positions: Tensor
     """For every row, on the device that trains."""
     metric: str | None = None
@@ -39,45 +41,41 @@ class Problem:
     @classmethod
     def of(
         cls,
-        loaded: Loaded,
+        table: Table,
         rows: Integers,
-        information: Doubles,
         recipe: Recipe,
         device: torch.device,
         memory: Memory | None = None,
     ) -> "Problem":
         """Fit the scaling to `rows`, or take it and the order from the earlier model."""
-        dataset, settings = loaded.dataset, loaded.settings
-        target = dataset.schema.target
-        objective = OBJECTIVES[target.objective].fit(
-            target, dataset.truth[rows], dataset.weights[rows]
-        )
+        dataset, settings, task = table.dataset, table.settings, table.dataset.schema.task
+        loss = fit_loss(task, dataset.y[rows], dataset.weights[rows])
         if memory:
             inherited = memory.inheritance
             scalings, order = dict.fromkeys(SCALINGS, inherited.scaling), inherited.order
-            centre = float(inherited.earlier.tensors["target_mean"][0]) - target.origin
-            objective = replace(objective, centre=centre)
+            centre = float(inherited.earlier.tensors["target_mean"][0]) - task.origin
+            loss = replace(loss, centre=centre)
         else:
             scalings = {kind: Scaling.fit(dataset.rows.numbers, rows, kind) for kind in SCALINGS}
-            order = _order(dataset.schema, information, recipe, settings.seed)
+            order = _order(dataset.schema, table.information, recipe, settings.seed)
         scaling = scalings[recipe.scaling]
         positions = torch.from_numpy(scaling.positions(dataset.rows.numbers)).to(device)
         return cls(
             dataset,
             scaling,
             scalings,
-            information,
+            table.information,
             order,
-            objective,
+            loss,
             positions,
             settings.metric,
             memory,
         )
 
-    def with_threshold(self, threshold: float) -> "Problem":
-        target = replace(self.objective.target, threshold=threshold)
-        dataset = replace(self.dataset, schema=replace(self.dataset.schema, target=target))
-        return replace(self, dataset=dataset, objective=replace(self.objective, target=target))
+    def with_task(self, task: Task) -> "Problem":
+        return replace(
+            self, dataset=self.dataset.with_task(task), loss=replace(self.loss, task=task)
+        )
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.positions.device)
@@ -93,24 +91,22 @@ class Problem:
             n_earlier = is_known * statistics.counts * memory.n_old_rows / len(rows)
             statistics = statistics.pooled(stored["embedding.category_values"], n_earlier, dataset)
         numbers = [
-            feature.column for feature in dataset.schema.features[: dataset.schema.n_numbers]
+            feature.encoder for feature in dataset.schema.features[: dataset.schema.n_numbers]
         ]
-        own_rows = embedding_rows(
+        vector_rows = embedding_rows(
             dataset, statistics.counts, _FEWEST_ROWS_FOR_A_VECTOR, _MOST_VECTORS
         )
         tables = Tables(
             self.scalings[recipe.scaling],
             dataset.schema.code_starts,
             statistics.values,
-            own_rows,
+            vector_rows,
             statistics.profiled,
             statistics.profiles,
-            np.array([column.direction for column in numbers], np.int64),
-            np.array([column.bypasses_layers for column in numbers], np.bool_),
+            np.array([number.direction for number in numbers], np.int64),
+            np.array([number.bypasses_layers for number in numbers], np.bool_),
         )
-        network = ExcelFormer(
-            tables, self.order, dataset.schema.target.outputs.n_logits, recipe, seed
-        )
+        network = ExcelFormer(tables, self.order, dataset.schema.task.n_logits, recipe, seed)
         if memory:
             network.inherit(stored)
         inputs = Inputs(
@@ -133,22 +129,6 @@ class Problem:
         is_known = np.isin(held, training) | (self.memory is not None)
         return np.asarray(is_known | ~is_known.any())
 
-    def lessons(
-        self, network: ExcelFormer, examples: Examples, rows: Integers
-    ) -> tuple[Examples, Integers]:
-        """Return what a network learns from, and which of it, given the dataset's rows to learn."""
-        examples = self._with_teachers_predictions(examples)
-        if (memory := self.memory) is None:
-            return examples, rows
-        old, repeated = self.rehearsed(network, slice(None)), np.tile(rows, memory.n_repeats)
-        targets = self.objective.mixable(examples.targets).expand(-1, old.targets.shape[1])
-        scale = (len(repeated) + len(old)) / (len(rows) + memory.n_old_rows)  # for a mean of 1
-        both = Examples.joined(
-            Examples(examples.inputs, targets, examples.weights * (scale / memory.n_repeats)),
-            Examples(old.inputs, old.targets, old.weights * (scale * memory.n_old_rows)),
-        )
-        return both, np.append(repeated, np.arange(len(examples), len(both)))
-
     def rehearsed(self, network: ExcelFormer, part: slice) -> Examples:
         """Return rows like an update's old ones, with the earlier model's predictions as targets.
 
@@ -156,16 +136,9 @@ class Problem:
         """
         assert self.memory is not None
         rows = self.memory.rows[part]
-        taught = self.tensor(self.objective.imitating(self.memory.outputs[part]))
+        taught = self.tensor(self.loss.soft_targets(self.memory.outputs[part]))
         weights = self.tensor(np.full(len(rows), 1 / len(rows), np.float32))
         return Examples(self.inputs(network, rows), taught, weights)
-
-    def _with_teachers_predictions(self, examples: Examples) -> Examples:
-        """If the table has a teacher's predictions, each target is halfway to them."""
-        if (outputs := self.dataset.teacher_outputs) is None:
-            return examples
-        taught = self.tensor(self.objective.imitating(outputs))
-        return replace(examples, targets=self.objective.mixable(examples.targets).lerp(taught, 0.5))
 
     @property
     def sample_rows(self) -> Integers:
@@ -176,7 +149,7 @@ class Problem:
         return examples[self.tensor(self.sample_rows)].inputs
 
     def targets(self) -> Tensor:
-        return self.tensor(self.objective.targets(self.dataset.truth))
+        return self.tensor(self.loss.targets(self.dataset.y))
 
     def inputs(self, network: ExcelFormer, rows: Encoded) -> Inputs:
         """New rows, as a trained network takes them."""
@@ -191,5 +164,5 @@ def _order(schema: Schema, information: Doubles, recipe: Recipe, seed: int) -> t
     order = np.argsort(-information, kind="stable")
     if recipe.order == "random":
         order = np.random.default_rng(seed).permutation(order)
-    last = [i for i in (schema.exposure, *schema.monotone) if i is not None]
+    last = schema.bypassing
     return (*(i for i in order.tolist() if i not in last), *last)

@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from xf_runtime._base import InputError
+from xf_runtime._base import InputError, opt
 from xf_runtime._format import CHECKSUM_LENGTH, sha256
 
 
@@ -29,7 +29,9 @@ def restore(
     """Load the networks and the optimisers' state in place, and return the facts."""
     content, checksum = content[:-CHECKSUM_LENGTH], content[-CHECKSUM_LENGTH:]
     if sha256(content).encode() != checksum:
-        raise InputError("The interrupted run's state is damaged. Pass --overwrite to start again.")
+        raise InputError(
+            f"The interrupted run's state is damaged. Pass {opt.overwrite(True)} to start again."
+        )
     tensors = safetensors.torch.load(content)
 
     def under(prefix: str) -> dict[str, torch.Tensor]:
@@ -40,7 +42,7 @@ def restore(
     saved = under("state/")
     if {k: v.shape for k, v in saved.items()} != {str(i): v.shape for i, v in enumerate(state)}:
         raise InputError(
-            "The interrupted run is another release's. Pass --overwrite to start again."
+            f"The interrupted run is another release's. Pass {opt.overwrite(True)} to start again."
         )
     for name, network in networks.items():
         network.load_state_dict(under(f"{name}/"))

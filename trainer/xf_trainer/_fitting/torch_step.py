@@ -77,7 +77,7 @@ class TorchStepper(Stepper):
             logits = self.network(inputs, noise, self.random)
         else:
             logits = functional_call(self.network, tensors, (inputs, noise))
-        return noise.mix.losses(partial(self._problem.objective.losses, logits), *batch[2:]).mean()
+        return noise.mix.losses(partial(self._problem.loss.losses, logits), *batch[2:]).mean()
 
 
 def _losses(steppers: Sequence[TorchStepper], batches: Sequence[Batch]) -> Tensor:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from xf_runtime._base import Integers
-from xf_runtime._monitoring import as_error
-from xf_trainer._data import Split
+from xf_runtime._tasks import as_error
+from xf_trainer._dataset import Split
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._model import Examples, ExcelFormer, predict
 
@@ -33,24 +33,22 @@ class Validation:
     @cached_property
     def constant_loss(self) -> float:
         weights = self.examples.weights.cpu().double()
-        return self.problem.objective.constant_loss(
-            self.examples.targets.cpu(), weights / weights.sum()
-        )
+        return self.problem.loss.constant_loss(self.examples.targets.cpu(), weights / weights.sum())
 
     def judge(self, network: ExcelFormer) -> tuple[float, float]:
         """The loss at the best temperature, and the error that is watched. Lower is better."""
-        objective, metric, held = self.problem.objective, self.problem.metric, self.examples
+        criterion, metric, held = self.problem.loss, self.problem.metric, self.examples
         logits = predict(network, held.inputs)
-        loss, temperature = objective.calibrate(logits, held.targets, held.weights)
+        loss, temperature = criterion.calibrate(logits, held.targets, held.weights)
         if metric is None and (old := self.rehearsed) is not None:  # the loss of all the rows
-            old_loss = objective.losses(predict(network, old.inputs), old.targets) @ old.weights
+            old_loss = criterion.losses(predict(network, old.inputs), old.targets) @ old.weights
             return loss, loss + float(old_loss) * (1 / self.problem.new_share - 1)
         if metric is None or not math.isfinite(loss):
             return loss, loss
-        outputs = objective.outputs(
-            logits.new_tensor(objective.prior).lerp(logits, 1 / temperature)
+        outputs = criterion.outputs(
+            logits.new_tensor(criterion.prior).lerp(logits, 1 / temperature)
         )
         error = as_error(
-            metric, objective.metrics(self.problem.dataset, self.rows, outputs)[metric]
+            metric, criterion.metrics(self.problem.dataset, self.rows, outputs)[metric]
         )
         return loss, error + _TIE_BREAK * abs(error or 1) * loss if math.isfinite(error) else loss

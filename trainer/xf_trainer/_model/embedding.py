@@ -7,7 +7,8 @@ import torch
 from torch import Generator, Tensor, nn
 
 from xf_runtime._base import UNSEEN_CODE, Codes, Flags, Floats, Integers
-from xf_trainer._data import N_KNOTS, Halves, Scaling
+from xf_runtime._format import N_KNOTS
+from xf_trainer._dataset import Halves, Scaling
 from xf_trainer._model.inputs import Inputs
 
 _N_SLOTS = N_KNOTS + 1

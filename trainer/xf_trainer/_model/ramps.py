@@ -13,8 +13,7 @@ import torch
 from torch import Generator, Tensor, nn
 from torch.nn import functional
 
-from xf_runtime._format import N_RAMPS
-from xf_trainer._data import N_KNOTS
+from xf_runtime._format import N_KNOTS, N_RAMPS
 from xf_trainer._model.embedding import Tables, interpolate
 from xf_trainer._model.inputs import Inputs
 from xf_trainer._model.linear import Linear

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from xf_runtime._base import Doubles, Encoded, Floats, Integers
-from xf_trainer._data import FEW_CODES, Dataset, Split, Statistics
+from xf_trainer._dataset import FEW_CODES, Dataset, Split, Statistics, binned, quantile_cuts
 from xf_trainer._fitting import Problem
-from xf_trainer._objectives import Objective
+from xf_trainer._losses import Loss
 from xf_trainer._settings import Deadline
 
 _MOST_CELLS = 2_000_000
@@ -27,7 +27,7 @@ _SHAPES = (
 class Baseline:
     """All that it takes to fit them, so that this can wait until the report is wanted."""
 
-    objective: Objective
+    loss: Loss
     training: Dataset
     validation: Dataset
     """In both, each category is its statistic among the numbers, and its code if it has few."""
@@ -40,23 +40,26 @@ class Baseline:
         n_rows = _MOST_CELLS // len(schema.features) // max(dataset.n_classes - 1, 1)
         rows = np.random.default_rng(seed).permutation(split[0])[:n_rows]
         is_too_wide = (
-            dataset.n_classes > _MOST_CLASSES or len(schema.target.quantiles) > _MOST_QUANTILES
+            dataset.n_classes > _MOST_CLASSES or len(schema.task.quantiles) > _MOST_QUANTILES
         )
-        if is_too_wide or not len(split[1]) or not np.ptp(dataset.truth[rows]):
+        if is_too_wide or not len(split[1]) or not np.ptp(dataset.y[rows]):
             return None
-        statistics, own = Statistics.fit(dataset, split[0], seed), slice(len(schema.categorical))
-        has_few = np.array(schema.code_counts[own], np.int64) <= FEW_CODES
-        means = statistics.summaries()[:, own][:, ~has_few]
+        statistics, of_columns = (
+            Statistics.fit(dataset, split[0], seed),
+            slice(len(schema.categorical)),
+        )
+        has_few = np.array(schema.code_counts[of_columns], np.int64) <= FEW_CODES
+        means = statistics.summaries()[:, of_columns][:, ~has_few]
 
         def part(rows: Integers) -> Dataset:
             encoded = dataset.rows[rows]
             features = Encoded(
-                np.hstack([encoded.numbers[:, : schema.n_own_numbers], means[rows]]),
-                encoded.codes[:, own][:, has_few],
+                np.hstack([encoded.numbers[:, : schema.n_column_numbers], means[rows]]),
+                encoded.codes[:, of_columns][:, has_few],
             )
-            return Dataset(schema, features, dataset.truth[rows], dataset.weights[rows])
+            return Dataset(schema, features, dataset.y[rows], dataset.weights[rows])
 
-        return cls(problem.objective, part(rows), part(split[1]), len(rows) < len(split[0]), seed)
+        return cls(problem.loss, part(rows), part(split[1]), len(rows) < len(split[0]), seed)
 
     def outputs(self, deadline: Deadline) -> Doubles | None:
         """For the validation rows, which stop both kinds of tree, and choose one or their mean."""
@@ -65,8 +68,8 @@ class Baseline:
             for shape in _SHAPES:
                 if deadline.seconds_left and (found := self._fitted(shape)) is not None:
                     each.append(found)
-        loss = partial(self.objective.mean_loss, self.validation, np.arange(len(self.validation)))
-        return min([*each, np.mean(each, axis=0)], key=loss) if each else None
+        mean_loss = partial(self.loss.mean_loss, self.validation, np.arange(len(self.validation)))
+        return min([*each, np.mean(each, axis=0)], key=mean_loss) if each else None
 
     def _fitted(self, shape: dict[str, Any]) -> Doubles | None:
         training, held = self.training, self.validation
@@ -77,7 +80,7 @@ class Baseline:
         is_known = np.isin(held.strata(np.arange(len(held))), training.strata(np.arange(len(x))))
         if not is_filled.any() or not is_known.any():
             return None
-        models = self.objective.trees(
+        models = self.loss.trees(
             categorical_features=(np.arange(x.shape[1]) >= training.rows.numbers.shape[1])[
                 is_filled
             ],
@@ -95,12 +98,12 @@ class Baseline:
             _bin_in_place(known, others)
         stopping = {
             "X_val": new[is_known],
-            "y_val": held.truth[is_known],
+            "y_val": held.y[is_known, 0],
             "sample_weight_val": held.weights[is_known],
         }
         weights = training.weights if np.ptp(training.weights) else None  # which is quicker
         for model in models:
-            model.fit(x, training.truth, weights, **stopping)
+            model.fit(x, training.y[:, 0], weights, **stopping)
         if not held.n_classes:
             return np.sort([model.predict(new) for model in models], axis=0).T
         probabilities = np.zeros((len(held), held.n_classes))
@@ -111,6 +114,6 @@ class Baseline:
 def _bin_in_place(training: Floats, others: Floats) -> None:
     """Given weights, scikit-learn takes far longer to find the bins than to grow the trees."""
     if len(np.unique(training)) > _N_BINS:
-        edges = np.nanquantile(training, np.linspace(0, 1, _N_BINS)[1:-1], method="lower")
+        cuts = quantile_cuts(training, _N_BINS - 1)
         for values in (training, others):
-            values[:] = np.where(np.isnan(values), np.nan, edges.searchsorted(values))
+            values[:] = np.where(np.isnan(values), np.nan, binned(values, cuts))

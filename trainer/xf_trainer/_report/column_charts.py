@@ -7,7 +7,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from xf_runtime._base import Encoded
-from xf_runtime._format import Card, Schema, Target
+from xf_runtime._format import Card
+from xf_runtime._schema import Schema
+from xf_runtime._tasks import Task
 from xf_trainer._report.drawing import ACCENT, FAINT, INK, Panel, shortened
 from xf_trainer._report.effects import Effect, Effects
 from xf_trainer._report.findings import Findings
@@ -29,11 +31,11 @@ def reliance_panels(card: Card, findings: Findings, effects: Effects) -> list[Pa
     return [Panel(title, draw, 1.1 + 0.21 * len(names)) for title, draw in charts.items()]
 
 
-def effect_panels(target: Target, effects: Effects) -> list[Panel]:
+def effect_panels(task: Task, effects: Effects) -> list[Panel]:
     return [
         Panel(
             shortened(effect.feature.name, 36),
-            partial(_effect, target, effects.classes, effect),
+            partial(_effect, task, effects.classes, effect),
             2.6,
         )
         for effect in effects.leading
@@ -59,7 +61,9 @@ def _contributions(
     for i, name in enumerate(names):
         column = schema.columns[place := schema.names.index(name)]
         (cells,) = schema.inputs_of([name], sample[:n_rows])
-        is_ordered = ~np.isnan(cells) & (not column.levels and column.kind != "text")
+        is_ordered = ~np.isnan(cells) & (
+            not column.levels and not schema.column_encoders[name].has_joint_parts
+        )
         is_high = cells > cells[is_ordered].mean() if is_ordered.any() else is_ordered
         colours = np.where(is_ordered, np.where(is_high, ACCENT, INK), FAINT)
         y = i + random.uniform(-0.3, 0.3, n_rows)
@@ -67,12 +71,12 @@ def _contributions(
             effects.contributions[:, place], y, 5, colours, alpha=0.6, linewidths=0, rasterized=True
         )
     axes.axvline(0, linestyle=":", color=FAINT)
-    axes.set(xlabel="to the log-odds" if schema.target.classes else "to the prediction")
+    axes.set(xlabel="to the log-odds" if schema.task.classes else "to the prediction")
     _name_rows(axes, names)
 
 
-def _effect(target: Target, classes: list[int], effect: Effect, axes: Axes) -> None:
-    labels = [shortened(target.classes[i], 14) for i in classes]
+def _effect(task: Task, classes: list[int], effect: Effect, axes: Axes) -> None:
+    labels = [shortened(task.classes[i], 14) for i in classes]
     subject = (
         f"probability of {labels[0]}"
         if len(labels) == 1
@@ -82,7 +86,7 @@ def _effect(target: Target, classes: list[int], effect: Effect, axes: Axes) -> N
     )
     colours = (INK, ACCENT, "#3f9160", "#8a5cb8")
     axes.set_prop_cycle(color=colours)
-    column, part = effect.feature.column, effect.feature.part
+    column, part = effect.column, effect.feature.part
     if column.levels:
         names = ("(missing)", "(unseen)", *column.levels)
         lines = axes.plot(effect.outputs, range(len(effect.cells)), "o", markersize=4)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xf_runtime._format import Target
-from xf_runtime._monitoring import Bootstrap, Judged, Metrics, threshold_table
+from xf_runtime._monitoring import Bootstrap, Judged
+from xf_runtime._tasks import Metrics, Task
 from xf_trainer._report.findings import Findings
 from xf_trainer._settings import Deadline
 
@@ -19,10 +19,10 @@ class Comparison:
     ours_beside_trees: Judged | None
     """Both on the rows that the trees were measured on, which may be fewer."""
     n_compared: int
-    thresholds: list[Metrics]
+    tables: dict[str, list[Metrics]]
 
 
-def compare(target: Target, findings: Findings) -> Comparison:
+def compare(task: Task, findings: Findings) -> Comparison:
     truth, weights, outputs, among = (
         findings.truth,
         findings.weights,
@@ -30,16 +30,14 @@ def compare(target: Target, findings: Findings) -> Comparison:
         findings.compared,
     )
     bootstrap, trees, beside = Bootstrap(truth, weights), None, None
-    ours, constant = (bootstrap.judge(target, own) for own in (outputs, findings.constant))
+    ours, constant = (bootstrap.judge(task, found) for found in (outputs, findings.constant))
     deadline = Deadline.after(findings.seconds_left)
     rates = findings.baseline.outputs(deadline) if findings.baseline else None
     if findings.baseline and rates is not None:
         paired = Bootstrap(truth[among], weights[among])
         trees = paired.judge(
-            target, findings.baseline.validation.exposed(rates, np.arange(len(among)))
+            task, findings.baseline.validation.totals(rates, np.arange(len(among)))
         )
-        beside = ours if len(among) == len(truth) else paired.judge(target, outputs[among])
-    thresholds = (
-        threshold_table(target, truth, outputs, weights) if len(target.classes) == 2 else []
-    )
-    return Comparison(ours, constant, len(truth), trees, beside, len(among), thresholds)
+        beside = ours if len(among) == len(truth) else paired.judge(task, outputs[among])
+    tables = task.tables(truth, outputs, weights)
+    return Comparison(ours, constant, len(truth), trees, beside, len(among), tables)

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from xf_runtime._base import Doubles, Encoded
-from xf_runtime._format import Column, Feature, GraphFile
+from xf_runtime._cells import Column
+from xf_runtime._features import Feature
+from xf_runtime._format import GraphFile
 from xf_runtime._scoring import Explainer, Explaining
 from xf_trainer._report.findings import Findings, Predict
 
@@ -17,6 +19,7 @@ _N_POINTS, _MOST_LEVELS, _N_CONTEXTS = 24, 10, 32
 
 @dataclass(frozen=True)
 class Effect:
+    column: Column
     feature: Feature
     cells: Doubles  # as encoded
     outputs: Doubles  # [cells, curves]: the mean prediction, were every row's cell that one
@@ -32,20 +35,19 @@ class Effects:
 
 def measure_effects(graph: GraphFile, run: Predict, findings: Findings) -> Effects:
     card, rows, schema = graph.card, findings.sample, graph.card.schema
-    kind, n_runs = card.outputs, _OPERATIONS / card.architecture.products(len(card.order))
+    task, n_runs = card.task, _OPERATIONS / card.architecture.products(len(card.order))
     explainer = Explainer(graph, schema, Explaining(explain=True, effort=0.25), run)
     n_rows = min(int(n_runs / explainer.runs_per_row), _MOST_ROWS) if findings.seconds_left else 0
     explained = rows[: n_rows if n_rows >= 10 else 0]
     contributions = explainer(explained, run(rows[: max(n_rows, 1)])[: len(explained)])[:, 1:]
     contexts = rows[: int(np.clip(n_runs / _N_LEADING / _N_POINTS / 4, 2, _N_CONTEXTS))]
-    classes = (
-        [schema.target.measured_class]
-        if len(kind.classes) == 2
-        else np.argsort(-np.array(card.reference.prediction_counts))[:4].tolist()
-    )
+    commonest = np.argsort(-np.array(card.reference.prediction_counts))[:4].tolist()
+    classes = commonest if task.measured_label is None else [task.measured_class]
     leading = []
     columns = sorted(schema.columns, key=lambda column: -findings.importances[column.name])
-    for column in [column for column in columns if column.kind != "text"][:_N_LEADING]:
+    for column in [
+        column for column in columns if not schema.column_encoders[column.name].has_joint_parts
+    ][:_N_LEADING]:
         span = schema.spans[column.name]  # of a date, the part that says most
         place = span.start + int(np.argmax(card.mutual_information[span]))
         cells = np.hstack([contexts.numbers, contexts.codes])  # in float64, which holds both
@@ -57,10 +59,10 @@ def measure_effects(graph: GraphFile, run: Predict, findings: Findings) -> Effec
             outputs = run(
                 schema.completed(Encoded(numbers.astype(np.float32), codes.astype(np.int32)))
             )
-            curves = outputs[:, classes] if kind.classes else kind.predictions(outputs)
+            curves = outputs[:, classes] if task.classes else task.predictions(outputs)
             means = curves.reshape(len(grid), len(contexts), -1).mean(axis=1)
-            leading.append(Effect(schema.features[place], grid, means))
-    return Effects(contributions, leading, classes if kind.classes else [])
+            leading.append(Effect(column, schema.features[place], grid, means))
+    return Effects(contributions, leading, classes if task.classes else [])
 
 
 def _grid(column: Column, cells: Doubles) -> Doubles:

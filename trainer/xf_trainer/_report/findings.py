@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xf_runtime._base import Doubles, Encoded, Floats, Integers
-from xf_runtime._encoding import Verdict
+from xf_runtime._features import Verdict
 from xf_trainer._fitting import Ensemble, History
 from xf_trainer._report.baseline import Baseline
 from xf_trainer._settings import Deadline
@@ -53,11 +53,11 @@ def investigate(
     return Findings(
         verdicts=verdicts,
         histories=[member.history for member in ensemble.members],
-        loss_name=problem.objective.loss_name,
+        loss_name=problem.loss.title,
         truth=truth,
         weights=weights,
-        outputs=dataset.exposed(ensemble.held_out_outputs()[kept], rows),
-        constant=dataset.exposed(ensemble.constant_outputs()[: len(rows)], rows),
+        outputs=dataset.totals(ensemble.held_out_outputs()[kept], rows),
+        constant=dataset.totals(ensemble.constant_outputs()[: len(rows)], rows),
         compared=compared,
         baseline=Baseline.of(problem, (training, rows[compared]), seed),
         sample=dataset.rows[problem.sample_rows[: _SAMPLE_CELLS // len(problem.order)]],
@@ -74,16 +74,16 @@ def _importances(
     operations = len(schema.columns) * network.shape.products(len(problem.order))
     n_rows = int(np.clip(_SHUFFLING_OPERATIONS / operations, 16, _MOST_SHUFFLED_ROWS))
     rows = random.permutation(member.split[1])[:n_rows]
-    original, objective = problem.dataset.rows[rows], problem.objective
+    original = problem.dataset.rows[rows]
 
     def loss(table: Encoded) -> float:
-        rates = predict(table) / schema.exposed(np.ones((len(rows), 1)), table)
-        return objective.mean_loss(problem.dataset, rows, rates)
+        rates = predict(table) / schema.multipliers(table).astype(np.float64)
+        return problem.loss.mean_loss(problem.dataset, rows, rates)
 
     base, shuffled = loss(original), original[random.permutation(len(rows))]
     return {
-        name: loss(schema.spliced(is_own, shuffled, original)) - base
-        for name, is_own in zip(
+        name: loss(schema.spliced(is_shuffled, shuffled, original)) - base
+        for name, is_shuffled in zip(
             schema.names, np.eye(len(schema.names), dtype=np.bool_), strict=True
         )
     }

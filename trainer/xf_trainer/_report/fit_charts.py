@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sklearn.metrics import confusion_matrix, precision_recall_curve, roc_curve
 
 from xf_runtime._base import Doubles, Flags
-from xf_runtime._format import Quantiles, Target, TwoProbabilities
+from xf_runtime._tasks import Quantiles, Task, TwoClasses
 from xf_trainer._report.drawing import ACCENT, FAINT, INK, Panel, shortened
 from xf_trainer._report.findings import Findings
 
@@ -19,35 +19,31 @@ _MOST_CLASSES = 10
 _MOST_POINTS = 20_000
 
 
-def fit_panels(findings: Findings, target: Target) -> list[Panel]:
-    if isinstance(kind := target.outputs, TwoProbabilities):  # the charts are of the second class
-        truth, outputs = kind.oriented(findings.truth, findings.outputs)
-        findings = replace(findings, truth=truth, outputs=outputs)
-        target = replace(target, classes=target.classes[:: 1 if kind.positive else -1])
-    values = {"Calibration": _calibration, "Residuals": _residuals}
-    if target.quantiles:
-        charts = {
-            "Coverage": _coverage,
-            "Coverage by the predicted median": _intervals,
-            "Residuals": _residuals,
-        }
-    elif len(target.classes) == 2:
-        charts = {
+def fit_panels(findings: Findings, task: Task) -> list[Panel]:
+    """The charts take one target for each row, and of two classes they are about the second."""
+    y_true, outputs = findings.truth[:, 0], findings.outputs
+    if isinstance(task, TwoClasses):
+        y_true, outputs = task.oriented(findings.truth, outputs)
+        task = replace(task, classes=task.classes[:: 1 if task.measured_class else -1])
+    charts = {
+        "binary": {
             "Calibration": _calibration,
             "ROC curve": _roc,
             "Precision and recall": _precision,
-        }
-    else:
-        charts = (
-            {"Calibration": _calibration, "Confusion matrix": _confusion}
-            if target.classes
-            else values
-        )
+        },
+        "multiclass": {"Calibration": _calibration, "Confusion matrix": _confusion},
+        "quantiles": {
+            "Coverage": _coverage,
+            "Coverage by the predicted median": _intervals,
+            "Residuals": _residuals,
+        },
+    }.get(task.kind, {"Calibration": _calibration, "Residuals": _residuals})
     charts["Learning curves"] = _learning_curves
-    return [Panel(title, partial(draw, findings, target)) for title, draw in charts.items()]
+    findings = replace(findings, truth=y_true, outputs=outputs)
+    return [Panel(title, partial(draw, findings, task)) for title, draw in charts.items()]
 
 
-def _learning_curves(findings: Findings, target: Target, axes: Axes) -> None:
+def _learning_curves(findings: Findings, task: Task, axes: Axes) -> None:
     for history in findings.histories:
         (training,) = axes.plot(history.epochs, history.training_losses, color=FAINT, linewidth=1)
         (validation,) = axes.plot(history.epochs, history.validation_losses, color=INK, linewidth=1)
@@ -57,7 +53,7 @@ def _learning_curves(findings: Findings, target: Target, axes: Axes) -> None:
     axes.set(xlabel="epoch", ylabel=findings.loss_name)
 
 
-def _roc(findings: Findings, target: Target, axes: Axes) -> None:
+def _roc(findings: Findings, task: Task, axes: Axes) -> None:
     curve = roc_curve(
         findings.truth, findings.outputs[:, 1], pos_label=1, sample_weight=findings.weights
     )
@@ -66,14 +62,14 @@ def _roc(findings: Findings, target: Target, axes: Axes) -> None:
     axes.set(xlabel="false positive rate", ylabel="true positive rate")
 
 
-def _precision(findings: Findings, target: Target, axes: Axes) -> None:
+def _precision(findings: Findings, task: Task, axes: Axes) -> None:
     precision, recall, _ = precision_recall_curve(
         findings.truth, findings.outputs[:, 1], pos_label=1, sample_weight=findings.weights
     )
     axes.plot(recall[:-1], precision[:-1], color=INK)
     rate = float(np.average(findings.truth, weights=findings.weights))
     axes.axhline(rate, linestyle=":", color=FAINT, label="at random")
-    axes.set(xlabel=f"recall of {shortened(target.classes[1])}", ylabel="precision", ylim=(0, None))
+    axes.set(xlabel=f"recall of {shortened(task.classes[1])}", ylabel="precision", ylim=(0, None))
     axes.legend()
 
 
@@ -87,19 +83,19 @@ def _means_by_rank(ranked: NDArray[Any], weights: NDArray[Any], *series: NDArray
     )
 
 
-def _calibration(findings: Findings, target: Target, axes: Axes) -> None:
+def _calibration(findings: Findings, task: Task, axes: Axes) -> None:
     """Over the range that the predictions have, in logarithms if they are skewed."""
     truth, outputs, subject = findings.truth, findings.outputs.astype(np.float64), "prediction"
-    if len(target.classes) > 2:
+    if len(task.classes) > 2:
         truth, predicted, subject = (
             outputs.argmax(axis=1) == truth,
             outputs.max(axis=1),
             "confidence",
         )
     else:
-        truth, predicted = truth + target.origin, outputs[:, -1] + target.origin
+        truth, predicted = truth + task.origin, outputs[:, -1] + task.origin
     x, y, squares = _means_by_rank(predicted, findings.weights, truth, np.square(truth - predicted))
-    spread = x * (1 - x) if target.classes else squares
+    spread = x * (1 - x) if task.classes else squares
     errors = 2 * np.sqrt(spread * len(x) / len(truth))
     axes.fill_between(
         x, x - errors, x + errors, color=FAINT, alpha=0.25, linewidth=0, label="chance"
@@ -118,40 +114,38 @@ def _calibration(findings: Findings, target: Target, axes: Axes) -> None:
             axis.set_major_locator(LogLocator(subs=(1, 3) if x.max() < 1e3 * x.min() else (1,)))
     else:
         axes.locator_params(nbins=4)
-    observed = "share correct" if len(target.classes) > 2 else "mean target"
-    if len(target.classes) == 2:
-        observed = f"share of {shortened(target.classes[1])}"
+    observed = "share correct" if len(task.classes) > 2 else "mean target"
+    if len(task.classes) == 2:
+        observed = f"share of {shortened(task.classes[1])}"
     axes.set(xlabel=f"mean {subject}", ylabel=observed)
     axes.legend()
 
 
-def _below(findings: Findings, target: Target) -> Flags:
+def _below(findings: Findings, task: Task) -> Flags:
     """[rows, quantiles]."""
-    return np.asarray(
-        findings.truth[:, None] <= cast(Quantiles, target.outputs).asked_for(findings.outputs)
-    )
+    return np.asarray(findings.truth[:, None] <= cast(Quantiles, task).asked_for(findings.outputs))
 
 
-def _coverage(findings: Findings, target: Target, axes: Axes) -> None:
-    shares = np.average(_below(findings, target), 0, findings.weights)
+def _coverage(findings: Findings, task: Task, axes: Axes) -> None:
+    shares = np.average(_below(findings, task), 0, findings.weights)
     axes.plot([0, 1], [0, 1], ":", color=FAINT)
-    axes.plot(target.quantiles, shares, "o", color=INK, markersize=4)
+    axes.plot(task.quantiles, shares, "o", color=INK, markersize=4)
     axes.set(xlabel="quantile", ylabel="share of rows at or below it")
 
 
-def _intervals(findings: Findings, target: Target, axes: Axes) -> None:
-    medians = target.outputs.predictions(findings.outputs)
-    x, *curves = _means_by_rank(medians, findings.weights, *_below(findings, target).T)
-    for level, shares in zip(target.quantiles, curves, strict=True):
+def _intervals(findings: Findings, task: Task, axes: Axes) -> None:
+    medians = task.predictions(findings.outputs)
+    x, *curves = _means_by_rank(medians, findings.weights, *_below(findings, task).T)
+    for level, shares in zip(task.quantiles, curves, strict=True):
         axes.axhline(level, linestyle=":", color=FAINT)
         axes.plot(x, shares, "o-", color=INK, markersize=3)
     axes.set(xlabel="predicted median", ylabel="share at or below each quantile", ylim=(0, 1))
     axes.locator_params("x", nbins=4)
 
 
-def _confusion(findings: Findings, target: Target, axes: Axes) -> None:
+def _confusion(findings: Findings, task: Task, axes: Axes) -> None:
     truth = findings.truth.astype(np.int64)
-    sizes = np.bincount(truth, minlength=len(target.classes))
+    sizes = np.bincount(truth, minlength=len(task.classes))
     shown = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_CLASSES])
     counts = confusion_matrix(truth, findings.outputs.argmax(axis=1), labels=shown)
     shares = counts / np.maximum(sizes[shown, None], 1)
@@ -167,7 +161,7 @@ def _confusion(findings: Findings, target: Target, axes: Axes) -> None:
             color=colour,
             size=7,
         )
-    ticks, labels = np.arange(len(shown)) + 0.5, [shortened(target.classes[i], 10) for i in shown]
+    ticks, labels = np.arange(len(shown)) + 0.5, [shortened(task.classes[i], 10) for i in shown]
     axes.set_xticks(ticks, labels, rotation=45, ha="right")
     axes.set_yticks(ticks, labels)
     axes.invert_yaxis()
@@ -176,10 +170,10 @@ def _confusion(findings: Findings, target: Target, axes: Axes) -> None:
     )
 
 
-def _residuals(findings: Findings, target: Target, axes: Axes) -> None:
+def _residuals(findings: Findings, task: Task, axes: Axes) -> None:
     shown = slice(None, None, 1 + len(findings.truth) // _MOST_POINTS)
-    predicted = target.outputs.predictions(findings.outputs[shown])
-    residuals = findings.truth[shown] + target.origin - predicted
+    predicted = task.predictions(findings.outputs[shown])
+    residuals = findings.truth[shown] + task.origin - predicted
     axes.scatter(predicted, residuals, s=4, color=INK, alpha=0.3, linewidths=0, rasterized=True)
     axes.axhline(0, linestyle=":", color=FAINT)
     axes.set(xlabel="predicted", ylabel="actual - predicted")

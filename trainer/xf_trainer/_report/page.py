@@ -1,10 +1,12 @@
 """The report as one HTML page that fetches nothing and runs no script."""
 
+from functools import partial
+
 import jinja2
 
-from xf_runtime._base import printable
+from xf_runtime._base import as_flag, printable, worded
 from xf_runtime._format import GraphFile
-from xf_runtime._monitoring import Measures, format_number
+from xf_runtime._tasks import format_number
 from xf_trainer._report.comparison import compare
 from xf_trainer._report.effects import measure_effects
 from xf_trainer._report.findings import Findings, Predict
@@ -24,7 +26,7 @@ def render(graph: GraphFile, run: Predict, findings: Findings) -> str:
     from xf_trainer._report.column_charts import effect_panels, reliance_panels
     from xf_trainer._report.fit_charts import fit_panels
 
-    card, target = graph.card, graph.card.schema.target
+    card, task = graph.card, graph.card.task
     effects = measure_effects(graph, run, findings)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
@@ -36,18 +38,19 @@ def render(graph: GraphFile, run: Predict, findings: Findings) -> str:
     environment.filters |= {
         "number": format_number,
         "printable": printable,
+        "worded": partial(worded, wording=as_flag),
         "count": "{:,}".format,
         "heading": lambda name: _TITLES.get(name, name.replace("_", " ").capitalize()),
     }
     return environment.get_template("report.html.jinja").render(
-        target=target,
+        task=task,
         network=card.architecture,
         training=card.training,
         findings=findings,
-        comparison=compare(target, findings),
-        loss=Measures.of(target).loss,
-        fit=fit_panels(findings, target),
+        comparison=compare(task, findings),
+        loss=task.loss_metric,
+        fit=fit_panels(findings, task),
         reliance=reliance_panels(card, findings, effects),
         n_explained=len(effects.contributions),
-        effects=effect_panels(target, effects),
+        effects=effect_panels(task, effects),
     )

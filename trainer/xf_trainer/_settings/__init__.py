@@ -1,19 +1,16 @@
 """What the user asks of training, and what the presets make of it."""
 
-from xf_trainer._settings.deadline import Deadline
-from xf_trainer._settings.goals import (
+from xf_trainer._settings.aims import (
     BALANCED,
-    LOG_LOSSES,
-    LOSSES,
     METRICS,
-    ROBUST_LOSSES,
     ThresholdRule,
     read_class_weights,
     read_quantiles,
     read_threshold,
 )
+from xf_trainer._settings.deadline import Deadline
+from xf_trainer._settings.losses import LOSSES, loss_names, loss_of
 from xf_trainer._settings.presets import (
-    HEAD_WIDTH,
     WIDE,
     Shape,
     choose_recipe,
@@ -24,11 +21,12 @@ from xf_trainer._settings.presets import (
 from xf_trainer._settings.settings import (
     COLUMN_LISTS,
     DEVICES,
+    KEPT_BY_UPDATES,
     MIXES,
     PRESETS,
     SCALINGS,
     SINGLE_COLUMNS,
-    TASKS,
+    TASK_CHOICES,
     TRAINING_MODULES,
     TUNINGS,
     Recipe,

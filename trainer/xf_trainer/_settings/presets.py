@@ -10,9 +10,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from xf_runtime._base import MAX_FEATURES
+from xf_runtime._format import HEAD_WIDTH
 from xf_trainer._settings.settings import Recipe, Settings
-
-HEAD_WIDTH = 16
 
 # Roughly in seconds of one core, for a table of up to _SMALL_ROWS by _SMALL_FEATURES.
 _BUDGETS = {"fast": 0.7, "default": 8.5, "best": 120.0, "student": 10.0}

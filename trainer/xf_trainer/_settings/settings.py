@@ -9,21 +9,20 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from xf_runtime._base import MAX_FEATURES, InputError, quoted, read_bytes, require_choice
-from xf_runtime._encoding import ON_BAD_VALUE
+from xf_runtime._base import MAX_FEATURES, InputError, opt, quoted, read_bytes, require_choice
 from xf_runtime._format import Architecture
-from xf_trainer._settings.goals import (
+from xf_runtime._schema import ON_BAD_VALUE
+from xf_trainer._settings.aims import (
     BALANCED,
-    LOG_LOSSES,
-    LOSSES,
     METRICS,
     read_class_weights,
     read_quantiles,
     read_threshold,
 )
+from xf_trainer._settings.losses import LOSSES, loss_names
 
 TRAINING_MODULES = ("torch", "sklearn", "onnx_ir", "matplotlib", "jinja2")
-TASKS = ("auto", "binary", "multiclass", "regression")
+TASK_CHOICES = ("auto", "binary", "multiclass", "regression")
 PRESETS = ("fast", "default", "best", "paper")
 MIXES = ("hidden", "swap", "none")
 SCALINGS = ("robust", "quantile")
@@ -39,6 +38,8 @@ COLUMN_LISTS = (
     "decreasing",
 )
 SINGLE_COLUMNS = ("weight", "exposure", "split_time", "split_group")
+KEPT_BY_UPDATES = ("threshold", "class_weight", "metric")
+"""The settings that an update takes over, unless it is given others."""
 _MOST_POOLS = 8
 
 
@@ -112,7 +113,7 @@ class Recipe:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    task: str = _setting("auto", TASKS)
+    task: str = _setting("auto", TASK_CHOICES)
     drop: Sequence[str] = ()
     categorical: Sequence[str] = ()
     numeric: Sequence[str] = ()
@@ -122,14 +123,14 @@ class Settings:
     text: Sequence[str] = ()
     increasing: Sequence[str] = ()
     decreasing: Sequence[str] = ()
-    loss: str | None = _setting(None, LOSSES)
+    loss: str | None = None
     huber_delta: float | None = _setting(None, (float, 1e-30, 1e30))
     tweedie_power: float | None = _setting(None, (float, 1.01, 1.99))
     exposure: str | None = None
     quantiles: Any = ()
     threshold: Any = None
     class_weight: Any = None
-    """These three as `goals` reads them."""
+    """These three as `aims` reads them."""
     metric: str | None = _setting(None, METRICS)
     positive: Any = None
     """The label of the class that a threshold, a constraint, reasons and metrics are about."""
@@ -157,6 +158,8 @@ class Settings:
 
     def __post_init__(self) -> None:
         _check_fields(self)
+        if self.loss is not None:
+            require_choice("loss", self.loss, loss_names())
         for name in COLUMN_LISTS:
             names = getattr(self, name)
             if not isinstance(names, list | tuple) or not all(isinstance(n, str) for n in names):
@@ -187,39 +190,46 @@ class Settings:
         for_classes = self.is_for_classes
         yield (
             is_taught and (self.teacher_column or self.tune),
-            "--teacher cannot be combined with --teacher-column or --tune.",
+            f"{opt.teacher} cannot be combined with {opt.teacher_column} or {opt.tune}.",
         )
         yield (
             self.is_for_values and (for_classes or self.task in ("binary", "multiclass")),
-            "--loss, --exposure and --quantiles are for a regression, so they cannot go with "
-            "classes, --threshold, --class-weight or --positive.",
+            f"{opt.loss}, {opt.exposure} and {opt.quantiles} are for a regression, so they cannot "
+            f"go with classes, {opt.threshold}, {opt.class_weight} or {opt.positive}.",
         )
         yield (
             for_classes and self.task == "regression",
-            "--threshold, --class-weight and --positive are for classes, not for a regression.",
+            f"{opt.threshold}, {opt.class_weight} and {opt.positive} are for classes, not for a "
+            "regression.",
         )
         yield (
             self.quantiles and (self.loss or self.exposure),
-            "--quantiles have a loss of their own, so they cannot go with --loss or --exposure.",
+            f"{opt.quantiles} have a loss of their own, so they cannot go with {opt.loss} or "
+            f"{opt.exposure}.",
         )
         yield (
             self.quantiles and (is_taught or self.teacher_column),
-            "--quantiles cannot be learned from a teacher, which gives one value for each row.",
+            f"{opt.quantiles} cannot be learned from a teacher, which gives one value for each "
+            "row.",
         )
         yield (
             self.quantiles and self.recipe.get("refit") and not self.split_time,
-            "--quantiles are calibrated on rows that were not learned from, so refit cannot be on.",
+            f"{opt.quantiles} are calibrated on rows that were not learned from, so refit cannot "
+            "be on.",
         )
         yield (
-            self.exposure and self.loss not in LOG_LOSSES and not is_update,
-            "--exposure multiplies a rate, so it needs --loss poisson, gamma or tweedie.",
+            self.exposure and self.loss not in loss_names("rate") and not is_update,
+            f"{opt.exposure} multiplies a rate, so it needs {opt.loss('poisson')}, gamma or "
+            "tweedie.",
         )
-        for name, loss in (("huber_delta", "huber"), ("tweedie_power", "tweedie")):
-            yield getattr(self, name) and self.loss != loss, f"{name} is for --loss {loss}."
+        for loss, entry in LOSSES.items():
+            is_set = entry.setting and getattr(self, entry.setting)
+            yield is_set and self.loss != loss, f"{entry.setting} is for {opt.loss(loss)}."
         head = self.recipe.get("head", "paper" if self.preset == "paper" else "pooled")
         yield (
             (self.increasing or self.decreasing) and head == "paper",
-            "--increasing and --decreasing need the pooled head, which the paper's network lacks.",
+            f"{opt.increasing} and {opt.decreasing} need the pooled head, which the paper's "
+            "network lacks.",
         )
         yield (
             self.recipe.get("n_blocks") and head == "paper",
@@ -227,8 +237,8 @@ class Settings:
         )
         yield (
             is_update and (self.has_student or self.tune),
-            "--from continues the networks as they are, so it cannot go with --tune, --distill or "
-            "--teacher.",
+            f"{opt.init_model} continues the networks as they are, so it cannot go with "
+            f"{opt.tune}, {opt.distill} or {opt.teacher}.",
         )
 
     @property

@@ -10,9 +10,9 @@ import skl2onnx
 from skl2onnx.common.data_types import FloatTensorType, Int64TensorType, StringTensorType
 
 from xf_export._architectures import fold
-from xf_export._onnx import OPSET, Builder, Value, predict_raw
+from xf_export._onnx import OPSET, Builder, Value, decide, predict_raw
 from xf_runtime._base import InputError, quoted
-from xf_runtime._format import Column, Outputs
+from xf_runtime._cells import Column
 
 
 def register(classifier: type, regressor: type) -> None:
@@ -58,27 +58,19 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
     checkpoint = fold(estimator._predictor._bundle.graph.card, estimator._weights)
     outer: dict[Value, str] = {}
     results = predict_raw(g, checkpoint, _source(g, operator, outer))
-    kind = checkpoint.card.outputs
+    task = checkpoint.card.task
     if hasattr(estimator, "classes_"):
         labels, winners = (
             _labels(estimator)[np.argsort(estimator._columns)],
-            _winners(g, results, kind),
+            decide(g, results, task),
         )
         results = g.op("Gather", results, g.constant(estimator._columns, np.int64), axis=1)
         outputs = [g.op("Gather", g.constant(labels, labels.dtype), winners), results]
     else:
-        central = g.constant(kind.central(np.arange(kind.width)[None])[0], np.int64)
+        central = g.constant(task.central(np.arange(task.width)[None])[0], np.int64)
         outputs = [g.cast(g.op("Gather", results, central, axis=1), _dtype(operator.outputs[0]))]
     outer |= {value: v.full_name for value, v in zip(outputs, operator.outputs, strict=True)}
     _splice(g.model(*outputs).graph, outer, scope, container)
-
-
-def _winners(g: Builder, probabilities: Value, kind: Outputs) -> Value:
-    if kind.threshold is None:
-        return g.op("ArgMax", probabilities, axis=1, keepdims=0)
-    positive = g.op("Gather", probabilities, g.constant(kind.positive, np.int64), axis=1)
-    sides = g.cast(positive, np.float64), g.constant(kind.threshold, np.float64)
-    return g.cast(g.op("GreaterOrEqual" if kind.positive else "Less", *sides), np.int64)
 
 
 def _source(g: Builder, operator: Any, outer: dict[Value, str]) -> Callable[[Column], Value]:
@@ -103,7 +95,7 @@ def _source(g: Builder, operator: Any, outer: dict[Value, str]) -> Callable[[Col
         cells = g.op("Gather", matrix, g.constant([offset], np.int64), axis=1)
         if column.levels:
             return _as_level(g, cells, _dtype(variable), column)
-        if _dtype(variable).kind == "O":
+        if _dtype(variable).kind == "O" and not column.projection:  # a text is refused by name
             raise InputError(
                 f"Column {quoted(column.name)} is a {column.kind}; the graph cannot parse text. "
                 "Declare it as a DoubleTensorType, with a date or a time in seconds."

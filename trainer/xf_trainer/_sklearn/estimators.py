@@ -22,11 +22,15 @@ from xf_runtime._base import (
     MIN_TRAINING_ROWS,
     Doubles,
     InputError,
+    Option,
+    as_keyword,
+    opt,
     path_of,
     require_extra,
+    speaking,
 )
-from xf_runtime._encoding import Encoder
-from xf_runtime._format import CARD_FILE, WEIGHTS_FILE, Bundle, Label, Probabilities
+from xf_runtime._format import CARD_FILE, WEIGHTS_FILE, Bundle
+from xf_runtime._schema import Encoder
 from xf_runtime._scoring import Predictor, ScoringOptions
 from xf_runtime._tables import (
     Batch,
@@ -38,8 +42,8 @@ from xf_runtime._tables import (
     to_column,
     to_table,
 )
-from xf_trainer._data import Reader, load
-from xf_trainer._pipeline import Trained, train
+from xf_runtime._tasks import Classes, Label
+from xf_trainer._reading import Reader, read_table
 from xf_trainer._settings import (
     COLUMN_LISTS,
     SINGLE_COLUMNS,
@@ -52,10 +56,23 @@ from xf_trainer._settings import (
 from xf_trainer._sklearn.frames import Frame, unused_name
 from xf_trainer._sklearn.notices import warn_of_columns
 from xf_trainer._tracking import logging_run
+from xf_trainer._training import Trained, train
 from xf_trainer._workspace import Progress, open_workspace
 
 Columns = Sequence[str | int] | str | int | slice | Callable[[Any], Any] | None
 _PRIVATE_STATE = ("_predictor", "_frame", "_weights", "_files")
+
+_PARAMETERS = {
+    opt.valid: "`X_val`",
+    opt.weight: "`sample_weight`",
+    opt.seed: "`random_state`",
+    opt.task("regression"): "ExcelFormerRegressor",
+    opt.task("multiclass"): "ExcelFormerClassifier",
+}
+
+
+def _as_parameter(option: Option) -> str:
+    return _PARAMETERS.get(option) or as_keyword(option)
 
 
 class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
@@ -243,6 +260,7 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
+    @speaking(_as_parameter)
     def fit(
         self,
         X: Any,
@@ -286,9 +304,11 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
             validation = reader("X_val", held, self._check_y(y_val), sample_weight_val)
         deadline = Deadline.after(settings.time_limit)
         training = reader("X", table, y, sample_weight)
-        loaded = load(training, validation, target, settings, self._labels(y), keeps_counters=True)
+        read = read_table(
+            training, validation, target, settings, self._labels(y), keeps_counters=True
+        )
         with logging_run(settings) as log:
-            self._adopt(trained := train(loaded, Progress(), deadline), frame, y, settings)
+            self._adopt(trained := train(read, Progress(), deadline), frame, y, settings)
             log(trained, {})
         warn_of_columns(trained.findings.verdicts, settings)
         return self
@@ -395,8 +415,8 @@ class ExcelFormerClassifier(ClassifierMixin, _ExcelFormer):  # type: ignore[misc
 
     def predict(self, X: Any) -> NDArray[Any]:
         table = self._matched(X)
-        kind = cast(Probabilities, self._predictor._schema.target.outputs)
-        winners = kind.winners(self._predictor.predict_proba(table))
+        task = cast(Classes, self._predictor._schema.task)
+        winners = task.decide(self._predictor.predict_proba(table))
         return np.asarray(self.classes_[np.argsort(self._columns)[winners]])
 
     def _check_y(self, y: Any) -> NDArray[Any]:
@@ -410,12 +430,12 @@ class ExcelFormerClassifier(ClassifierMixin, _ExcelFormer):  # type: ignore[misc
 
     def _adopt(self, trained: Trained, frame: Frame, y: NDArray[Any], settings: Settings) -> None:
         classes, schema = np.unique(y), trained.graph.card.schema
-        if settings.init_model is not None and len(classes) < len(schema.target.classes):
-            classes = np.sort(schema.target.classes)  # the new rows need not have them all
-        labels = Batch(pa.table({schema.target.name: to_column(classes)}), Source("y"))
+        if settings.init_model is not None and len(classes) < len(schema.task.classes):
+            classes = np.sort(schema.task.classes)  # the new rows need not have them all
+        labels = Batch(pa.table({schema.task.target: to_column(classes)}), Source("y"))
         if (
-            np.isnan(columns := Encoder(schema).encode_target(labels)).any()
-            and schema.target.missing
+            np.isnan(columns := Encoder(schema).read_targets(labels)[:, 0]).any()
+            and schema.task.missing
         ):
             classes, columns = classes[~np.isnan(columns)], columns[~np.isnan(columns)]
         if sorted(columns.tolist()) != list(range(len(classes))):

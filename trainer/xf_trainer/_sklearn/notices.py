@@ -3,11 +3,11 @@
 import warnings
 from collections import defaultdict
 
-from xf_runtime._base import quoted, worded
-from xf_runtime._encoding import Verdict
+from xf_runtime._base import opt, quoted, worded
+from xf_runtime._features import Verdict
 from xf_trainer._settings import Settings
 
-_KEPT_COUNTER = "Kept, though a running number (--drop leaves it out)"
+_KEPT_COUNTER = f"Kept, though a running number ({opt.drop} leaves it out)"
 
 
 def warn_of_columns(verdicts: list[Verdict], settings: Settings) -> None:

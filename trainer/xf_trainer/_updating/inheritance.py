@@ -9,8 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xf_runtime._base import UNSEEN_CODE, Codes, Doubles, Encoded, Flags, Floats, Integers
-from xf_runtime._format import Schema
-from xf_trainer._data import N_KNOTS, Dataset, EarlierModel, Scaling
+from xf_runtime._format import N_KNOTS
+from xf_runtime._schema import Schema
+from xf_trainer._dataset import Dataset, Scaling
+from xf_trainer._reading import EarlierModel
 
 _NEW_RAMP_SLOPE = 0.2  # of a ramp's mean step: one of zero could never grow
 
@@ -28,7 +30,7 @@ class Inheritance:
     def feature_places(self) -> Integers:
         """For each feature, its place among the earlier model's, or -1."""
         old, new = (
-            [(f.column.kind, f.column.name, f.part) for f in s.features] for s in self._schemas
+            [(f.encoder.kind, f.encoder.name, f.part) for f in s.features] for s in self._schemas
         )
         places = {key: i for i, key in enumerate(old)}
         return np.array([places.get(key, -1) for key in new])
@@ -37,11 +39,11 @@ class Inheritance:
     def _code_places(self) -> tuple[Codes, Flags]:
         """For each code, its place among the earlier model's, and whether it has one of its own."""
         old, new = self._schemas
-        codes = [np.arange(size) for size in new.code_counts]
+        codes: list[NDArray[Any]] = [np.arange(size) for size in new.code_counts]
         for i, size in enumerate(old.code_counts[: len(old.categorical)]):
             codes[i][size:] = UNSEEN_CODE
-        for i, (before, after) in enumerate(zip(old.crosses, new.crosses, strict=True)):
-            codes[len(old.categorical) + i][2:] = before.codes_of_keys(np.array(after.keys))
+        pairs = ((a, b) for a, b in zip(old.generated, new.generated, strict=True) if b.n_codes)
+        codes[len(old.categorical) :] = [after.earlier_codes(before) for before, after in pairs]
         every = np.concatenate([np.zeros(0, np.int64), *codes])
         is_known = every != UNSEEN_CODE
         is_known[new.code_starts + UNSEEN_CODE] = True
@@ -60,16 +62,16 @@ class Inheritance:
         )
 
     def earlier_rates(self, predict: Callable[[Encoded], Floats], rows: Encoded) -> Doubles:
-        """Return the outputs of `predict`, the earlier model, for one unit of exposure."""
-        exposures = self.dataset.schema.exposed(np.ones((len(rows), 1)), rows)
-        return np.asarray(predict(self.as_before(rows)) / exposures)
+        """Return the outputs of `predict`, the earlier model, before `Schema.multipliers`."""
+        multipliers = self.dataset.schema.multipliers(rows).astype(np.float64)
+        return np.asarray(predict(self.as_before(rows)) / multipliers)
 
     @cached_property
     def order(self) -> tuple[int, ...]:
         """The earlier one, with the new features behind all but those that bypass the layers."""
         kept = np.flatnonzero(self.feature_places >= 0)[list(self.earlier.card.order)].tolist()
         schema = self.dataset.schema
-        n_ordinary = len(kept) - len(schema.monotone) - (schema.exposure is not None)
+        n_ordinary = len(kept) - len(schema.bypassing)
         added = np.flatnonzero(self.feature_places < 0).tolist()
         return (*kept[:n_ordinary], *added, *kept[n_ordinary:])
 
@@ -80,7 +82,7 @@ class Inheritance:
     @cached_property
     def scaling(self) -> Scaling:
         """The earlier one, with knots for the values that the new rows have beyond its range."""
-        tensors, rows = self.earlier.tensors, self.dataset.own_rows
+        tensors, rows = self.earlier.tensors, self.dataset.main_rows
         fresh = Scaling.fit(self.dataset.rows.numbers, rows, "robust")
         n_rows = len(rows) + self.earlier.card.provenance.n_rows
         for i, place in enumerate(self.feature_places[: len(fresh.knots)]):

@@ -13,11 +13,11 @@ from functools import partial
 import numpy as np
 
 from xf_runtime._base import FIRST_LEVEL_CODE, Doubles, Encoded, Floats
-from xf_runtime._encoding import count_numbers, split_dates
+from xf_runtime._features import count_numbers
 from xf_runtime._format import Reference
-from xf_runtime._monitoring import Measures, count_predictions
-from xf_trainer._data import Dataset
-from xf_trainer._settings import ROBUST_LOSSES
+from xf_runtime._monitoring import count_predictions
+from xf_trainer._dataset import Dataset
+from xf_trainer._settings import loss_of
 from xf_trainer._updating.inheritance import Inheritance
 from xf_trainer._updating.rehearsal import draw_old_rows
 
@@ -40,7 +40,7 @@ class Memory:
     rows: Encoded
     """Like the old ones."""
     outputs: Doubles
-    """The earlier model's for those, and for one unit of exposure."""
+    """What `Inheritance.earlier_rates` gives for those."""
 
     @classmethod
     def of(
@@ -53,7 +53,7 @@ class Memory:
         if not _are_set_apart(inheritance):
             change = _change(inheritance, rates, seed)
             n_old_rows /= 1 + n_old_rows * change / _ROWS_AFTER_A_CHANGE
-        n_new_rows = len(dataset.own_rows)
+        n_new_rows = len(dataset.main_rows)
         most = max(_MOST_PER_NEW_ROW * n_new_rows, _FEWEST_REHEARSED)
         most = min(most, max(_MOST_CELLS // len(schema.features), n_new_rows))
         n_rows = np.clip(_REHEARSED_PER_OLD_ROW * n_old_rows, n_new_rows / 10 + 1, most)
@@ -63,13 +63,13 @@ class Memory:
     @property
     def new_share(self) -> float:
         """How far a quantity that was fitted to the new rows alone is believed."""
-        n_new_rows = len(self.inheritance.dataset.own_rows)
+        n_new_rows = len(self.inheritance.dataset.main_rows)
         return n_new_rows / (n_new_rows + self.n_old_rows)
 
     @property
     def n_repeats(self) -> int:
         """How often an epoch takes each new row, so that they are a third of it."""
-        return max(round(len(self.rows) / 2 / len(self.inheritance.dataset.own_rows)), 1)
+        return max(round(len(self.rows) / 2 / len(self.inheritance.dataset.main_rows)), 1)
 
     def reference(self, fresh: Reference, learned: Encoded, outputs: Floats) -> Reference:
         """Return the histograms of the old and the new rows together.
@@ -111,7 +111,7 @@ class Memory:
     def unseen_shares(self) -> Doubles:
         """Return each feature's usual share of unseen cells, over the old and the new rows."""
         dataset, places = self.inheritance.dataset, self.inheritance.feature_places
-        shares = np.append(self.inheritance.earlier.card.usual_unseen_shares, 0)[places]
+        shares = np.append(self.inheritance.earlier.card.reference.unseen_shares, 0)[places]
         found = (dataset.rows.codes == FIRST_LEVEL_CODE - 1).mean(axis=0)
         of_codes = shares[dataset.schema.n_numbers :]
         of_codes += self.new_share * (found - of_codes)
@@ -127,11 +127,11 @@ class Memory:
         places = self.inheritance.feature_places[: schema.n_numbers]
         rows.numbers[:n_kept] = tensors["background.numbers"][:n_kept, places]
         rows.codes[:n_kept] = tensors["background.codes"][:n_kept]
-        for column in (column for column in schema.numeric if column.kind == "date"):
-            span = schema.spans[column.name]
-            seconds = rows.numbers[:, span.start].astype(np.float64) + column.origin
-            parts = np.stack(split_dates(seconds, column.origin, column.parts), axis=1)
-            rows.numbers[:, span] = np.where(places[span] < 0, parts, rows.numbers[:, span])
+        for column in schema.numeric:
+            if (places[span := schema.spans[column.name]] < 0).any():  # it has gained parts
+                values = rows.numbers[:, span.start].astype(np.float64) + column.origin
+                parts = np.stack(schema.column_encoders[column.name].features(values), axis=1)
+                rows.numbers[:, span] = np.where(places[span] < 0, parts, rows.numbers[:, span])
         return schema.completed(rows)
 
 
@@ -143,7 +143,7 @@ def _are_set_apart(inheritance: Inheritance) -> bool:
     dataset, knots = inheritance.dataset, inheritance.earlier.tensors["number_knots"]
     schema, numbers = inheritance.earlier.card.schema, inheritance.as_before(dataset.rows).numbers
     shares = ((numbers < knots[:, 0]) | (numbers > knots[:, -1])).mean(axis=0)
-    shares[[i for i, f in enumerate(schema.features) if f.column.bypasses_layers]] = 0
+    shares[schema.bypassing] = 0
     is_known = inheritance.is_known_code[dataset.rows.codes + dataset.schema.code_starts]
     of_levels = 1 - is_known[:, : len(schema.categorical)].mean(axis=0)
     return bool((np.append(shares, of_levels) > 0.5).any())
@@ -152,12 +152,12 @@ def _are_set_apart(inheritance: Inheritance) -> bool:
 def _change(inheritance: Inheritance, rates: Callable[[Encoded], Doubles], seed: int) -> float:
     """Return the share by which the earlier model's loss has risen, beyond what chance explains."""
     dataset, provenance = inheritance.dataset, inheritance.earlier.card.provenance
-    rows = np.random.default_rng(seed).permutation(dataset.own_rows)[:_MOST_JUDGED]
-    measures, outputs = Measures.of(dataset.schema.target), rates(dataset.rows[rows])
+    rows = np.random.default_rng(seed).permutation(dataset.main_rows)[:_MOST_JUDGED]
+    task, outputs = dataset.schema.task, rates(dataset.rows[rows])
     y_true, weights = dataset.observed(rows)
-    losses = measures.terms(y_true, dataset.exposed(outputs, rows))[measures.loss]
-    before = (provenance.metrics.get(measures.loss) or np.inf) ** (
-        2 if measures.loss == "rmse" else 1
+    losses = task.terms(y_true, dataset.totals(outputs, rows))[task.loss_metric]
+    before = (provenance.metrics.get(task.loss_metric) or np.inf) ** (
+        2 if task.loss_metric == "rmse" else 1
     )
     mean, error = _mean(losses, weights, _HELD_SHARE * provenance.n_rows)
     rise = (mean - _STANDARD_ERRORS * error) / max(before, 1e-300) - 1
@@ -166,9 +166,9 @@ def _change(inheritance: Inheritance, rates: Callable[[Encoded], Doubles], seed:
 
 def _bias(dataset: Dataset, rows: np.ndarray, outputs: Doubles, n_old_rows: int) -> float:
     """Return the share of the squared error that is a clear shift in the mean."""
-    if dataset.schema.target.loss in ROBUST_LOSSES:  # which do not predict the mean
+    if loss_of(dataset.schema.task).is_robust:  # which do not predict the mean
         return 0.0
-    y_true = dataset.truth[rows, None]
+    y_true = dataset.y[rows]
     residuals = outputs - (y_true == np.arange(dataset.n_classes) if dataset.n_classes else y_true)
     # A class that happens to be absent leaves no spread, so the model's own is used as well.
     floors = (outputs * (1 - outputs)).mean(axis=0) / len(rows) if dataset.n_classes else [0.0]

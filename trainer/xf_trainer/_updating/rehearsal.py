@@ -4,6 +4,8 @@ Each starts as a new row, and has cells drawn again from the histograms that dri
 against: the more of them, the further a column has moved.
 """
 
+from itertools import product
+
 import numpy as np
 
 from xf_runtime._base import (
@@ -15,46 +17,46 @@ from xf_runtime._base import (
     Floats,
     Integers,
 )
-from xf_runtime._encoding import count_codes, count_numbers, fold_tails, split_dates
-from xf_runtime._format import Column
-from xf_trainer._data import N_KNOTS
+from xf_runtime._features import count_codes, count_numbers, fold_tails
+from xf_runtime._format import N_KNOTS
+from xf_runtime._schema import Schema
 from xf_trainer._updating.inheritance import Inheritance
 
 _MOST_REDRAWN = 0.7  # of a row's cells, in the columns that have not moved
 _ENOUGH_ROWS = 100  # new ones. The more there are past this, the less they need varying
 _MOVED = 0.5  # of a column's rows. Such columns are mostly clocks, which must go back together.
-_DAY = 86_400
 
 
 def draw_old_rows(inheritance: Inheritance, n_rows: int, seed: int) -> Encoded:
     dataset, random = inheritance.dataset, np.random.default_rng(seed)
     schema, reference = dataset.schema, inheritance.earlier.card.reference
-    new = dataset.rows[random.choice(dataset.own_rows, n_rows)]
+    new = dataset.rows[random.choice(dataset.main_rows, n_rows)]
     rows = Encoded(new.numbers.copy(), new.codes.copy())
-    most = _MOST_REDRAWN * min(_ENOUGH_ROWS / len(dataset.own_rows), 1)
+    most = _MOST_REDRAWN * min(_ENOUGH_ROWS / len(dataset.main_rows), 1)
     shares, ages = random.uniform(0, most, n_rows), random.random(n_rows)
     for column in schema.numeric:
         span = schema.spans[column.name]
-        if column.kind in ("text", "exposure"):  # a text's parts make sense only together
+        encoder, cells = schema.column_encoders[column.name], rows.numbers[:, span.start]
+        if not encoder.can_be_redrawn:
             continue
-        place, cells = inheritance.feature_places[span.start], rows.numbers[:, span.start]
+        place = inheritance.feature_places[span.start]
         edges = np.array(reference.number_edges[place], np.float32)
         counts = np.array(reference.number_counts[place])
-        learned = dataset.rows.numbers[dataset.own_rows, span.start, None]
+        learned = dataset.rows.numbers[dataset.main_rows, span.start, None]
         moved = _distance(counts, count_numbers(learned, edges[None])[0])
         is_drawn = (random.random(n_rows) < np.maximum(shares, moved)) | (cells < edges[0])
         is_drawn |= cells > edges[-1]
         knots = np.unique(inheritance.earlier.tensors["number_knots"][place])
         drawn = _quantiles(ages if moved > _MOVED else random.random(n_rows), edges, counts, knots)
         drawn[random.random(n_rows) < counts[0] / counts.sum()] = np.nan
-        rows.numbers[is_drawn, span] = _features(column, drawn, cells)[is_drawn]
-    _follow_dates(schema.numeric, schema.spans, new.numbers, rows.numbers)
+        rows.numbers[is_drawn, span] = encoder.redrawn(drawn, cells)[is_drawn]
+    _follow_parts(schema, new.numbers, rows.numbers)
     for i, codes in enumerate(rows.codes.T[: len(schema.categorical)]):
         counts, size = (
             np.array(reference.code_counts[i]),
             inheritance.earlier.card.schema.code_counts[i],
         )
-        moved = _distance(counts, count_codes(dataset.rows.codes[dataset.own_rows, i, None])[0])
+        moved = _distance(counts, count_codes(dataset.rows.codes[dataset.main_rows, i, None])[0])
         is_drawn = (random.random(n_rows) < np.maximum(shares, moved)) | (codes >= size)
         codes[is_drawn] = _codes(counts, size, random, int(is_drawn.sum()))
     rows = schema.completed(rows)
@@ -79,26 +81,14 @@ def _quantiles(shares: Doubles, edges: Floats, counts: Integers, knots: Floats) 
     return drawn
 
 
-def _features(column: Column, drawn: Doubles, cells: Floats) -> Doubles:
-    """Return [rows, parts]. A whole number stays whole, and a date keeps its row's time of day."""
-    if column.parts:
-        before = np.nan_to_num(cells.astype(np.float64) - drawn)
-        seconds = drawn + (before + _DAY / 2) % _DAY - _DAY / 2 + column.origin
-        return np.stack(split_dates(seconds.round(), column.origin, column.parts), axis=1)
-    is_whole = not (cells[np.isfinite(cells)] % 1).any()
-    return (drawn.round() if is_whole else drawn)[:, None]
-
-
-def _follow_dates(
-    columns: list[Column], spans: dict[str, slice], new: Floats, drawn: Floats
-) -> None:
-    """Let a column that repeats a part of a date, such as its day, go on doing so."""
-    dates = [spans[column.name] for column in columns if column.kind == "date"]
-    parts = [i for span in dates for i in range(span.start + 1, span.stop)]
-    for place in (spans[column.name].start for column in columns if column.kind == "number"):
-        for part in parts:
-            if np.ptp(new[:, place]) > 0 and np.array_equal(new[:, place], new[:, part]):
-                drawn[:, place] = drawn[:, part]
+def _follow_parts(schema: Schema, new: Floats, drawn: Floats) -> None:
+    """Let a column that repeats a part of another, such as a date's day, go on doing so."""
+    columns = (c for c in schema.numeric if schema.column_encoders[c.name].can_be_redrawn)
+    spans = [(schema.spans[column.name], column.parts) for column in columns]
+    parts = [i for span, _ in spans for i in range(span.start + 1, span.stop)]
+    for place, part in product((span.start for span, has_parts in spans if not has_parts), parts):
+        if np.ptp(new[:, place]) > 0 and np.array_equal(new[:, place], new[:, part]):
+            drawn[:, place] = drawn[:, part]
 
 
 def _codes(counts: Integers, size: int, random: np.random.Generator, n_rows: int) -> Codes:

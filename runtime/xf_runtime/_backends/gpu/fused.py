@@ -22,7 +22,7 @@ class FusedBackend:
     def __init__(self, bundle: Bundle, n_threads: int, device_index: int) -> None:
         engine, schema = bundle.engines["fused"], bundle.graph.card.schema
         assert engine.record.launch is not None
-        self._launch, self._output = engine.record.launch, schema.target.outputs.name
+        self._launch, self._output = engine.record.launch, schema.task.output_name
         self._device = device = Device(device_index, extra="cubin")
         self.hardware = device.name
         try:

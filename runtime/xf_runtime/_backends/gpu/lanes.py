@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from xf_runtime._backends.gpu.device import Device
 from xf_runtime._backends.gpu.dlpack import DeviceMatrix
 from xf_runtime._base import Encoded, Floats
-from xf_runtime._format import Schema
+from xf_runtime._schema import Schema
 
 N_LANES = 3
 
@@ -38,7 +38,7 @@ def _buffers(schema: Schema) -> dict[str, tuple[int, type]]:
     widths = {
         "numbers": (schema.n_numbers, np.float32),
         "codes": (schema.n_categories, np.int32),
-        schema.target.outputs.name: (schema.target.outputs.width, np.float32),
+        schema.task.output_name: (schema.task.width, np.float32),
     }
     return {name: (width, dtype) for name, (width, dtype) in widths.items() if width}
 
@@ -54,8 +54,8 @@ class Lanes:
 
     def __init__(self, device: Device, schema: Schema, chunk_rows: int, prepare: Prepare) -> None:
         self._device = device
-        self._output = schema.target.outputs.name
-        self._output_shape = chunk_rows, schema.target.outputs.width
+        self._output = schema.task.output_name
+        self._output_shape = chunk_rows, schema.task.width
         self._idle: queue.SimpleQueue[Lane] = queue.SimpleQueue()
         for _ in range(N_LANES):
             host = {

@@ -5,8 +5,8 @@ import numpy as np
 from xf_runtime._backends.native import library
 from xf_runtime._backends.native.library import NATIVE_PRECISIONS, Array, Matrix, Network, Rows
 from xf_runtime._backends.native.packing import Packed, pack_network
-from xf_runtime._base import BackendError, Encoded, Floats
-from xf_runtime._format import Bundle, damaged
+from xf_runtime._base import BackendError, Encoded, Floats, damaged
+from xf_runtime._format import Bundle
 
 # About two milliseconds: long beside a call's overhead, and short enough to share out evenly.
 _PRODUCTS_PER_CHUNK = 2**27

@@ -19,7 +19,6 @@ from xf_runtime._base import BackendError, Floats, quoted
 PATH = Path(__file__).with_name("kernel.so")
 VARIANT_VARIABLE = "XF_NATIVE_ISA"
 NATIVE_PRECISIONS = ("fp32", "bf16", "int16")  # in the order of XfPrecision
-LINKS = ("identity", "softmax", "log", "ordered", "ordered from zero")  # of XfLink
 SIZES = (
     *("n_numbers", "n_categories", "n_members", "n_leading", "n_layers", "n_heads", "d_model"),
     *("n_pools", "has_hidden_layer", "d_hidden", "n_blocks", "n_outputs", "precision", "link"),

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xf_runtime._backends.native.library import LINKS, NATIVE_PRECISIONS, aligned_zeros
+from xf_runtime._backends.native.library import NATIVE_PRECISIONS, aligned_zeros
 from xf_runtime._base import Doubles, Floats, Integers
-from xf_runtime._format import N_RAMPS, Architecture, Schema
+from xf_runtime._format import N_KNOTS, N_RAMPS, Architecture, network_sizes
+from xf_runtime._schema import Schema
 
 Tensors = Mapping[str, NDArray[Any]]
 """As docs/format.md lists them for the kernel, in any shape that has the right size."""
 
-_N_SLOTS = 65  # of a number
+_N_SLOTS = N_KNOTS + 1  # of a number: the last is for a gap
 _PANEL = 8
 _CACHE_LINE = 16
 _LOG2_E = float(np.log2(np.e))
@@ -57,24 +58,13 @@ def pack_network(
         for name, width in (("knots", _N_SLOTS), ("widths", _N_SLOTS), ("highest", 1))
         if schema.n_numbers
     ]
-    sizes = {
-        "n_numbers": schema.n_numbers,
-        "n_categories": schema.n_categories,
-        "n_members": net.n_members,
-        "n_leading": net.n_leading,
-        "n_layers": net.n_layers,
+    sizes = network_sizes(schema, net) | {
         "n_heads": net.n_heads,
         "d_model": net.d_model,
         "n_pools": net.n_pools,
-        "has_hidden_layer": net.has_hidden_layer,
         "d_hidden": packer.d_hidden,
-        "n_blocks": net.n_blocks,
-        "n_outputs": schema.target.outputs.width,
         "precision": NATIVE_PRECISIONS.index(precision),
-        "link": LINKS.index(schema.target.outputs.link),
         "looks_up_first_layer": is_looked_up,
-        "n_monotone": len(schema.monotone),
-        "exposure": -1 if schema.exposure is None else schema.exposure,
     }
     arrays = {
         "order": np.array(order, np.int32),
@@ -125,7 +115,7 @@ class _Packer:
         if self.schema.monotone:
             yield tensors[f"{name}.ramps.table"]
             weights = tensors[f"{name}.ramps.weight"].reshape(N_RAMPS, -1)
-            yield (weights * tensors["output_scale"].item() * self.schema.target.outputs.spread).T
+            yield (weights * tensors["output_scale"].item() * self.schema.task.spread).T
 
     def _leading_table(self, embeddings: NDArray[Any], first_layer: str) -> NDArray[Any]:
         parts = [np.pad(embeddings, ((0, 1), (0, 0)))]
@@ -164,7 +154,7 @@ class _Packer:
         )
 
     def _output(self, name: str) -> _Linear:
-        outputs = self.schema.target.outputs
+        outputs = self.schema.task
         scale, bias = (self.tensors[f"output_{part}"].item() for part in ("scale", "bias"))
         logits = self._linear(name, self.d_hidden, outputs.n_logits, scale)
         own_bias = logits.bias * outputs.spread + bias / self.net.n_members

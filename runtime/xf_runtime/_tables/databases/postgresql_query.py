@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from xf_runtime._base import InputError, quoted
+from xf_runtime._base import InputError, opt, quoted
 from xf_runtime._tables.batch import Batch, Request, Source
 from xf_runtime._tables.columnar import as_batches
 from xf_runtime._tables.header import select_stored
@@ -90,14 +90,16 @@ def _plain(source: Source, column_name: str, name: str, column: pa.Array) -> pa.
         return pa.array(texts, pa.string())
     if name == "money" or (cells is not column and pa.types.is_binary(cells.type)):
         raise InputError(
-            f"{where}: the type {name} cannot be read. CAST it to text or numeric in --query."
+            f"{where}: the type {name} cannot be read. CAST it to text or numeric in {opt.query}."
         )
     if pa.types.is_interval(cells.type):
         return _durations(cells, where)
     if pa.types.is_date32(cells.type) or pa.types.is_timestamp(cells.type):
         ticks = cells.view(pa.int32() if cells.type == pa.date32() else pa.int64()).fill_null(0)
         if (abs(ticks.to_numpy().astype(float)) > 2 ** (cells.type.bit_width - 2)).any():
-            raise InputError(f"{where} holds 'infinity', which is no date. Use NULLIF in --query.")
+            raise InputError(
+                f"{where} holds 'infinity', which is no date. Use NULLIF in {opt.query}."
+            )
     return cells
 
 
@@ -107,7 +109,8 @@ def _durations(intervals: pa.Array, where: str) -> pa.Array:
     parts = np.frombuffer(content, _INTERVAL, len(intervals), 16 * intervals.offset)
     if parts["months"][~is_null].any():
         raise InputError(
-            f"{where} holds months, which have no fixed length. Use EXTRACT(epoch ...) in --query."
+            f"{where} holds months, which have no fixed length. Use EXTRACT(epoch ...) in "
+            f"{opt.query}."
         )
     microseconds = parts["days"] * np.int64(86_400 * 10**6) + parts["nanoseconds"] // 1_000
     return pa.array(microseconds, pa.duration("us"), mask=is_null)

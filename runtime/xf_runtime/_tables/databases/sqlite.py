@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from xf_runtime._base import Database, InputError, Waits, quoted
+from xf_runtime._base import Database, InputError, Waits, opt, quoted
 from xf_runtime._tables.batch import Batch, Request, Source, rows_per_batch
 from xf_runtime._tables.columnar import as_batches
 from xf_runtime._tables.databases.dialect import StoredColumn, StoredTable, identifier
@@ -190,6 +190,6 @@ def _require_one_select(query: str) -> None:
     ends = (found.end() for found in re.finditer(";", query))
     end = next((end for end in ends if sqlite3.complete_statement(query[:end])), len(query))
     if not _BLANK.fullmatch(query[end:]):
-        raise InputError("--query holds several statements. Give one SELECT.")
+        raise InputError(f"{opt.query} holds several statements. Give one SELECT.")
     if not re.match("(?i)SELECT|WITH|VALUES", _BLANK.sub("", query, count=1)):
-        raise InputError("--query must be a SELECT: the database is read-only to it.")
+        raise InputError(f"{opt.query} must be a SELECT: the database is read-only to it.")

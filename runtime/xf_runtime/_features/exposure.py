@@ -1,0 +1,62 @@
+"""The column by which a predicted rate is multiplied, such as a policy's years."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from xf_runtime._base import quoted
+from xf_runtime._cells import refuse_first
+from xf_runtime._features.column import Verdict
+from xf_runtime._features.feature import Repairs
+from xf_runtime._features.number import NumberEncoder
+from xf_runtime._tables import Batch, Source
+
+
+class ExposureEncoder(NumberEncoder):
+    """Nothing can stand in for a gap here, since every prediction is in proportion to it."""
+
+    kind = "exposure"
+
+    @property
+    def bypasses_layers(self) -> bool:
+        return True
+
+    @property
+    def host_work(self) -> str:
+        return f"column {quoted(self.name)}"  # where each cell is checked
+
+    @property
+    def can_be_redrawn(self) -> bool:
+        return False
+
+    @staticmethod
+    def is_apparent(name: str, batches: Sequence[Batch]) -> bool:
+        return False
+
+    @classmethod
+    def judge(
+        cls, name: str, batches: Sequence[Batch], *, is_forced: bool, strict: bool
+    ) -> Verdict:
+        encoder = cls(cls.spelling(name, batches))
+        values = np.concatenate([encoder.encode(b, Repairs(), strict=True)[0] for b in batches])
+        verdict = encoder.verdict(values, batches, is_forced=True)
+        return replace(verdict, column=verdict.column and replace(verdict.column, origin=0.0))
+
+    def takes_as_is(self, data_type: pa.DataType) -> bool:
+        return False
+
+    def complaint(self, cell: pa.Scalar, source: Source) -> str:
+        return _COMPLAINT
+
+    def encode(self, batch: Batch, repairs: Repairs, *, strict: bool) -> Sequence[NDArray[Any]]:
+        (values,), name = super().encode(batch, repairs, strict=True), self.column.name
+        refuse_first(batch, name, ~((values >= 0) & (values <= _LARGEST)), _COMPLAINT)
+        return [values]
+
+
+_LARGEST = 1e18
+_COMPLAINT = f"is not an exposure. Every row needs a number from 0 to {_LARGEST:g}."

@@ -1,0 +1,40 @@
+"""The kinds of feature, and which kind a training column is."""
+
+from collections.abc import Sequence
+from itertools import chain
+
+from xf_runtime._cells import is_opaque
+from xf_runtime._features.category import CategoryEncoder
+from xf_runtime._features.column import ColumnEncoder, Verdict
+from xf_runtime._features.cross import Cross
+from xf_runtime._features.date import DateEncoder
+from xf_runtime._features.derived import Derived
+from xf_runtime._features.duration import DurationEncoder
+from xf_runtime._features.exposure import ExposureEncoder
+from xf_runtime._features.feature import Generated
+from xf_runtime._features.number import NumberEncoder
+from xf_runtime._features.text import TextEncoder
+from xf_runtime._features.time_of_day import TimeEncoder
+from xf_runtime._tables import Batch
+
+# A column is of the last kind that is declared, or else of the first that is apparent.
+KINDS: dict[str, type[ColumnEncoder]] = {
+    encoder.kind: encoder
+    for encoder in (
+        *(NumberEncoder, TimeEncoder, DurationEncoder, DateEncoder, CategoryEncoder),
+        *(TextEncoder, ExposureEncoder),
+    )
+}
+# The kinds of generated feature, by the key of their list in a card's schema.
+GENERATED: dict[str, type[Generated]] = {"derived": Derived, "crosses": Cross}
+
+
+def judge(name: str, batches: Sequence[Batch], forced: str | None, *, strict: bool) -> Verdict:
+    """What to do with a column, judged on all its cells. A `forced` kind stands."""
+    if forced is not None:
+        return KINDS[forced].judge(name, batches, is_forced=True, strict=strict)
+    if any(is_opaque(batch.table[name]) for batch in batches):
+        return Verdict(name, None, "holds lists, records or bytes")
+    declared = (kind for kind in reversed(KINDS.values()) if kind.is_declared(name, batches))
+    apparent = (kind for kind in KINDS.values() if kind.is_apparent(name, batches))
+    return next(chain(declared, apparent)).judge(name, batches, is_forced=False, strict=strict)

@@ -1,0 +1,160 @@
+"""What a model expects of a table, and what it predicts."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate, compress, pairwise, starmap
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xf_runtime._base import (
+    Codes,
+    Encoded,
+    Flags,
+    Integers,
+)
+from xf_runtime._cells import Column
+from xf_runtime._features import (
+    KINDS,
+    ColumnEncoder,
+    Feature,
+    FeatureEncoder,
+    Generated,
+)
+from xf_runtime._tasks import Task
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The graph's inputs are the numbers and then the codes. In each, the columns' come first."""
+
+    columns: tuple[Column, ...]
+    task: Task
+    table_columns: tuple[str, ...] = ()
+    """Every training column but the target and the weight, used or left out."""
+    periods_as_text: bool = True
+    """Whether pandas' periods and intervals are read as a CSV shows them, or as they are stored."""
+    generated: tuple[Generated, ...] = ()
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @cached_property
+    def column_encoders(self) -> dict[str, ColumnEncoder]:
+        return {column.name: KINDS[column.kind](column) for column in self.columns}
+
+    @cached_property
+    def numeric(self) -> list[Column]:
+        return [column for column in self.columns if not column.levels]
+
+    @cached_property
+    def categorical(self) -> list[Column]:
+        return [column for column in self.columns if column.levels]
+
+    @cached_property
+    def encoders(self) -> list[tuple[FeatureEncoder, slice]]:
+        """Each column's and each generated feature's, with its span of `features`."""
+        every = [*self.column_encoders.values(), *self.generated]
+        every.sort(key=lambda encoder: encoder.n_codes > 0)
+        ends = accumulate((len(encoder.parts) or 1 for encoder in every), initial=0)
+        return list(zip(every, starmap(slice, pairwise(ends)), strict=True))
+
+    @cached_property
+    def features(self) -> list[Feature]:
+        return [Feature(e, part) for e, _ in self.encoders for part in e.parts or [None]]
+
+    @cached_property
+    def spans(self) -> dict[str, slice]:
+        """Each column's span of `features`, in their order."""
+        return {e.name: span for e, span in self.encoders if isinstance(e, ColumnEncoder)}
+
+    @cached_property
+    def n_numbers(self) -> int:
+        return len(self.features) - self.n_categories
+
+    @cached_property
+    def n_column_numbers(self) -> int:
+        """The count of the numbers that are not generated."""
+        return sum(len(column.parts) or 1 for column in self.numeric)
+
+    @cached_property
+    def n_categories(self) -> int:
+        return len(self.code_counts)
+
+    @cached_property
+    def code_counts(self) -> list[int]:
+        return [encoder.n_codes for encoder, _ in self.encoders if encoder.n_codes]
+
+    @cached_property
+    def code_starts(self) -> Codes:
+        """Where each category's codes begin in a list of them all."""
+        return np.cumsum([0, *self.code_counts], dtype=np.int32)[:-1]
+
+    @cached_property
+    def monotone(self) -> list[int]:
+        """The indices of the numbers that have a direction."""
+        return [i for i, feature in enumerate(self.features) if feature.encoder.direction]
+
+    @cached_property
+    def bypassing(self) -> list[int]:
+        """The indices of the features that bypass the layers. They are the last tokens, in turn."""
+        found = [i for i, feature in enumerate(self.features) if feature.encoder.bypasses_layers]
+        return sorted(found, key=self.monotone.__contains__)
+
+    @cached_property
+    def exposure(self) -> int | None:
+        """The index of the number by which every output is multiplied."""
+        return next((self.spans[c.name].start for c in self.columns if c.kind == "exposure"), None)
+
+    def multipliers(self, rows: Encoded) -> NDArray[Any]:
+        """Return the [rows, 1] factors from the network's rates to the outputs: exposures, or 1."""
+        if self.exposure is None:
+            return np.ones((len(rows), 1), np.float32)
+        return rows.numbers[:, [self.exposure]]
+
+    def inputs_of(self, names: Sequence[str], rows: Encoded) -> list[NDArray[Any]]:
+        """Return each named column's first feature."""
+        places, n = (self.spans[name].start for name in names), self.n_numbers
+        return [rows.numbers[:, i] if i < n else rows.codes[:, i - n] for i in places]
+
+    def completed(self, rows: Encoded) -> Encoded:
+        """Return the rows with their generated features made anew from the columns' features."""
+        made = [(g.n_codes, g.values(self.inputs_of(g.columns, rows))) for g in self.generated]
+        numbers, codes = rows.numbers, rows.codes
+        if new := [values for n_codes, values in made if not n_codes]:
+            numbers = np.vstack([numbers.T[: self.n_column_numbers], *new]).T
+        if new := [values for n_codes, values in made if n_codes]:
+            codes = np.vstack([codes.T[: len(self.categorical)], *new]).T
+        return Encoded(numbers, codes)
+
+    @cached_property
+    def _column_indices(self) -> Integers:
+        """For each feature that is not generated, the index of its column."""
+        indices = {name: i for i, name in enumerate(self.names)}
+        return np.array([indices[n] for n, s in self.spans.items() for _ in range(s.start, s.stop)])
+
+    def spliced(self, takes_first: Flags, first: Encoded, second: Encoded) -> Encoded:
+        """Return rows whose every column comes from one of two others.
+
+        Args:
+            takes_first: [..., n_columns]. The three are broadcast together, and then flattened.
+        """
+        parts, m, n = [], self.n_column_numbers, len(self.categorical)
+        for indices, of_first, of_second in (
+            (self._column_indices[:m], first.numbers[..., :m], second.numbers[..., :m]),
+            (self._column_indices[m:], first.codes[..., :n], second.codes[..., :n]),
+        ):
+            cells = np.where(takes_first[..., indices], of_first, of_second)
+            parts.append(cells.reshape(math.prod(cells.shape[:-1]), len(indices)))
+        return self.completed(Encoded(*parts))
+
+    def with_features(self, is_kept: Flags) -> "Schema":
+        kept = ((column, is_kept[self.spans[column.name]]) for column in self.columns)
+        columns = (
+            replace(c, parts=tuple(compress(c.parts, mask))) for c, mask in kept if mask.any()
+        )
+        return replace(self, columns=tuple(columns))

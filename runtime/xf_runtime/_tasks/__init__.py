@@ -1,0 +1,19 @@
+"""Each kind of task: its targets, link, output columns, metrics and decision rule."""
+
+from xf_runtime._tasks.classes import Classes
+from xf_runtime._tasks.metrics import (
+    HIGHER_IS_BETTER,
+    LOWER_IS_BETTER,
+    N_RANKS,
+    ONE_CLASS_METRICS,
+    Metrics,
+    as_error,
+    format_number,
+    ranking_metrics,
+)
+from xf_runtime._tasks.polarity import plain_positive
+from xf_runtime._tasks.quantiles import Quantiles
+from xf_runtime._tasks.table import TASKS
+from xf_runtime._tasks.task import Label, ReadOutputs, Task, is_labelled
+from xf_runtime._tasks.two_classes import TwoClasses
+from xf_runtime._tasks.value import Value

@@ -1,0 +1,271 @@
+"""What a model predicts, and all that depends on that."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from xf_runtime._base import Doubles, Flags, Floats, InputError, Integers, opt, quoted
+from xf_runtime._cells import Column, without_sentinels
+from xf_runtime._tables import Batch
+from xf_runtime._tasks.metrics import ONE_CLASS_METRICS, Metrics, RowTerms, format_number
+
+Label = str | int | float | bool
+ReadOutputs = Callable[[Batch, Flags], NDArray[Any]]
+"""Returns a network's outputs, or their like, for those rows of a batch that are flagged."""
+
+
+@dataclass(frozen=True)
+class Task(ABC):
+    """The fields are what a card stores, and each subclass uses those that apply to it.
+
+    `y_true` is [rows, k], and holds class indices, or values less the origin. `outputs` is
+    [rows, width], as the graph gives it.
+    """
+
+    target: str
+    """The name of the target's column."""
+    classes: tuple[Label, ...] = ()
+    origin: float = 0.0
+    """Added in float64 to the graph's output, for a value that float32 would blur."""
+    scale: float = 1.0
+    """The standard deviation of a value, which is the unit of parity errors."""
+    unit: str = ""
+    missing: tuple[str, ...] = ()
+    as_fraction: bool = False
+    decimal_comma: bool = False
+    grouped: bool = False
+    """These five say how the target is written, as they do for a `Column`."""
+    loss: str = ""
+    """The name of the loss, unless it is the `usual_loss`."""
+    loss_parameter: float = 0.0
+    """Huber's delta, or a deviance's power."""
+    quantiles: tuple[float, ...] = ()
+    threshold: float | None = None
+    """The positive class is predicted from this probability up. With none, the likelier is."""
+    positive: int | None = 1
+    """The index of the positive one of two classes, or None if nothing has settled it."""
+    is_never_negative: bool = False
+    """For quantiles: whether no training row was below zero, so that none of them may be."""
+
+    kind: ClassVar[str]
+    """Its key in `TASKS`."""
+    family: ClassVar[str]
+    """What users call it: "binary", "multiclass" or "regression"."""
+    usual_loss: ClassVar[str]
+    output_name: ClassVar[str]
+    """The name of the graph's output."""
+    dtype: ClassVar[type[np.floating]]
+    """The type of the results. Those in float64 have the origin added to them."""
+    spread: ClassVar[tuple[float, ...]] = (1.0,)
+    """Before the link, each logit becomes its products with these."""
+
+    # From logits to results
+
+    @property
+    @abstractmethod
+    def link(self) -> str:
+        """The function, among `LINKS`, by which every backend turns logits into outputs."""
+
+    @property
+    def width(self) -> int:
+        return 1
+
+    @property
+    def n_logits(self) -> int:
+        return self.width // len(self.spread)
+
+    @property
+    def logit_scale(self) -> float:
+        """The factor on the network's logits, before the link."""
+        return self.scale
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of the results' columns."""
+        return ["prediction"]
+
+    @abstractmethod
+    def predictions(self, outputs: Floats) -> NDArray[Any]:
+        """Return each row's label or value."""
+
+    def arrays(self, outputs: Floats, *, labels_as_text: bool = False) -> list[pa.Array]:
+        """Return an array for each of `columns`."""
+        return [pa.array(self.predictions(outputs))]
+
+    def quantile_values(self, outputs: Floats) -> Doubles:
+        raise InputError(f"This model has no quantiles. Train it with {opt.quantiles}.")
+
+    def central(self, outputs: NDArray[Any]) -> NDArray[Any]:
+        """Return the columns of `outputs` that the prediction is made of."""
+        return outputs
+
+    def error(self, found: NDArray[Any], expected: NDArray[Any]) -> float:
+        """Return the largest difference of two outputs, in the unit of the tolerances."""
+        return float(abs(found.astype(np.float64) - expected).max()) / self.scale
+
+    # Explanations
+
+    @abstractmethod
+    def explained(self, outputs: Floats, classes: Integers) -> Doubles:
+        """Return what a row's contributions add up to, given the class to explain if it has any."""
+
+    def usual_classes(self, outputs: Floats) -> Integers:
+        """Return the class that is explained in each row, unless another is asked for."""
+        return np.zeros(len(outputs), np.int64)
+
+    # Targets
+
+    @abstractmethod
+    def read_targets(self, batch: Batch, numbers: Sequence[Column] = ()) -> Doubles:
+        """Return `y_true`, with NaN for a gap.
+
+        Args:
+            numbers: the model's columns of numbers, which may show the file's decimal mark.
+        """
+
+    def check_targets(
+        self, batch: Batch, y_true: Doubles, multipliers: Callable[[], NDArray[Any]]
+    ) -> None:
+        """Refuse a target that the model could never predict, given `Schema.multipliers`."""
+        return
+
+    def class_index(self, label: object, option: object) -> int:
+        """Return the index of the class that an option names, however the target might spell it."""
+        raise InputError(
+            f"{option} names the class {quoted(label)}, but the target is {self.describe()}."
+        )
+
+    # The decision rule, which only two classes have
+
+    @property
+    def measured_class(self) -> int:
+        """The index of the class that precision, recall and contributions are of."""
+        return 1 if self.positive is None else self.positive
+
+    @property
+    def measured_label(self) -> Label | None:
+        """The label of that class, if there are two."""
+        return None
+
+    def require_positive(self, purpose: object, option: object) -> None:
+        """Refuse to guess which of two classes `purpose` is about. `option` would settle it."""
+        return
+
+    def with_positive(self, label: object, option: object) -> Self:
+        """Return this task with the class that an option names as positive, deciding as before."""
+        raise InputError(f"{option} is for two classes, and the target is {self.describe()}.")
+
+    def with_threshold(self, threshold: float, positive_option: object) -> Self:
+        raise InputError(
+            f"{opt.threshold} is for two classes, and the target is {self.describe()}."
+        )
+
+    def count_decisions(self, outputs: Floats) -> Doubles:
+        """Return counts that can be summed over batches, for `warn_of_decisions`."""
+        return np.zeros(1)
+
+    def warn_of_decisions(self, counts: Doubles, rows: str) -> None:
+        return
+
+    # Metrics
+
+    @property
+    @abstractmethod
+    def loss_metric(self) -> str:
+        """The metric by which two models are compared."""
+
+    @abstractmethod
+    def terms(self, y_true: Doubles, outputs: Doubles, centre: float = 0.0) -> RowTerms:
+        """Return the terms whose weighted means make the metrics.
+
+        Args:
+            centre: any typical target. Sums of squares about it keep their digits.
+        """
+
+    def metrics(self, means: dict[str, float], centre: float = 0.0) -> Metrics:
+        """Return the metrics from the terms' means, the headline one first."""
+        return dict(means)
+
+    def ranks(self, y_true: Doubles, outputs: Doubles) -> tuple[Integers, Integers] | None:
+        """Return what `ranking_metrics` counts, if it applies: each row's 0 or 1, and its rank."""
+        return None
+
+    def tables(
+        self, y_true: Doubles, outputs: NDArray[Any], weights: Doubles
+    ) -> dict[str, list[Metrics]]:
+        """Return any tables that go beside the metrics, by name."""
+        return {}
+
+    def main_metrics(self, metrics: Metrics, watched: str | None = None) -> Metrics:
+        """Return the few metrics that a summary gives."""
+        names = {"auc", "accuracy", "rmse", "mae", "r2", "coverage", self.loss_metric, watched}
+        names |= set() if self.threshold is None else {"precision", "recall", "f1"}
+        return {name: value for name, value in metrics.items() if name in names}
+
+    def metric_title(self, name: str) -> str:
+        """Return a metric's name, with the class that it is about if it is about one."""
+        is_of_a_class = name in ONE_CLASS_METRICS and self.measured_label is not None
+        return f"{name} of {quoted(self.measured_label)}" if is_of_a_class else name
+
+    def describe_metrics(self, metrics: Metrics) -> str:
+        return ", ".join(f"{self.metric_title(k)} {format_number(v)}" for k, v in metrics.items())
+
+    # Other models' predictions
+
+    @abstractmethod
+    def comparable(self, other: "Task") -> "tuple[Task, Callable[[Floats], NDArray[Any]]] | None":
+        """Return how to measure another model on this one's targets, if it can be.
+
+        That is the task to measure it as, and a function from its outputs to that task's.
+        """
+
+    @abstractmethod
+    def read_outputs(self, names: Sequence[str], batch: Batch, is_used: Flags) -> Doubles:
+        """Return the outputs that some columns hold, for the rows that are used."""
+
+    @abstractmethod
+    def output_readers(
+        self, names: Sequence[str], sample: Batch
+    ) -> "list[tuple[str, Task, ReadOutputs]]":
+        """Return each model whose predictions these columns hold: its name, task and reader."""
+
+    def check_direction(self, name: str, y_true: Doubles, outputs: Doubles) -> None:
+        """Refuse a column of probabilities that seem to be those of the other class."""
+        return
+
+    # Descriptions
+
+    def describe(self) -> str:
+        return f"{quoted(self.target)}: {self.family}"
+
+    def facts(self) -> dict[str, Any]:
+        """Return what `xf-inspect --json` says of it."""
+        return {
+            "target": self.target,
+            "task": self.family,
+            "classes": self.classes,
+            "target_origin": self.origin,
+            "loss": self.loss or None,
+            "quantiles": self.quantiles,
+            "threshold": self.threshold,
+            "positive": None if self.positive is None else self.measured_label,
+        }
+
+    def output_facts(self) -> dict[str, Any]:
+        """Return what a program needs to make sense of the raw graph's output."""
+        return {"classes": self.classes}
+
+    def _target_column(self, batch: Batch) -> Batch:
+        """Return the batch's target alone, without the values that stand for a gap."""
+        alone = replace(batch, table=batch.table.select([self.target]))
+        return without_sentinels(alone, {self.target: self.missing})
+
+
+def is_labelled(y_true: Doubles) -> Flags:
+    """Return whether each row has any target."""
+    return np.asarray(~np.isnan(y_true).all(axis=1))

@@ -1,0 +1,131 @@
+"""Splits by time and by group, and leaks."""
+
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests import support
+from xf_runtime import InputError
+from xf_trainer._dataset.splitter import Splitter
+from xf_trainer._dataset.statistics import Statistics
+from xf_trainer._stages import fit
+
+
+def keyed(keys):
+    random = np.random.default_rng(0)
+    return pa.table({"key": keys, "x": random.random(len(keys)), "y": np.arange(len(keys)) % 2})
+
+
+KEYS = st.lists(st.integers(0, 30), min_size=10, max_size=80).filter(lambda k: len(set(k)) > 1)
+
+
+@settings(derandomize=True, deadline=None, max_examples=25)
+@given(KEYS)
+def test_no_group_is_ever_divided(keys):
+    splitter, keys = (
+        Splitter(support.load(keyed(keys), split_group="key").dataset, 0),
+        np.array(keys),
+    )
+    rows = np.arange(len(keys))
+    folds = splitter.inner_folds(rows, 4).numbers
+    assert all(len(set(folds[keys == key])) == 1 for key in keys)
+    for training, held in [*islice(splitter.hold_outs(), 6), *splitter.folds(rows, 6)]:
+        assert sorted([*training, *held]) == rows.tolist()
+        assert min(len(training), len(held)) > 0
+        assert not set(keys[training]) & set(keys[held])
+
+
+@settings(derandomize=True, deadline=None, max_examples=25)
+@given(KEYS)
+def test_nothing_is_learned_from_its_own_time_or_a_later(keys):
+    days = np.array(keys, "datetime64[D]")
+    splitter = Splitter(support.load(keyed(days.astype(str)), split_time="key").dataset, 0)
+    training, held = splitter.hold_out()
+    assert days[training].max() < days[held].min()
+    folds = splitter.inner_folds(np.arange(len(days)), 4).numbers
+    may_learn = splitter.inner_folds(np.arange(len(days)), 4).sources[folds[:, None], folds] > 0
+    assert (days[:, None] > days)[may_learn].all()
+
+
+def test_a_groups_own_labels_reach_neither_its_statistic_nor_the_metrics():
+    table = support.shops(2)
+    options = {"split_group": "shop", "categorical": ["shop"]}
+    dataset = support.load(table, **options).dataset
+    assert not Statistics.fit(dataset, np.arange(len(dataset)), 0).of_rows[:, 0].any()
+    assert support.train(table, **options).graph.card.training["metrics"]["auc"] < 0.6
+    assert support.train(table).graph.card.training["metrics"]["auc"] > 0.95
+    assert "shop" not in support.load(table, split_group="shop").dataset.schema.names
+
+
+@pytest.mark.parametrize("by_time", [False, True])
+def test_best_keeps_to_the_one_split_that_there_is(by_time, monkeypatch):
+    splits, train = [], fit.train_ensemble
+    monkeypatch.setattr(fit, "train_ensemble", lambda *a: splits.extend(a[2]) or train(*a))
+    table = support.orders().sort_by("placed")
+    if by_time:
+        support.train(table, preset="best", folds=2, epochs=1, split_time="placed")
+    else:
+        support.train(table[:480], table[480:], preset="best", folds=2, epochs=1)
+    assert len(splits) == 2
+    for training, held in splits:
+        assert training.max() + 1 == held.min() == pytest.approx(480, abs=2)
+
+
+@pytest.mark.parametrize(
+    ("keys", "option", "message"),
+    [
+        (["a", "b"] * 10, "split_time", "dates or numbers"),
+        ([*range(19), None], "split_time", "row 20.*a time in every row"),
+        (["a"] * 20, "split_group", "two groups"),
+    ],
+)
+def test_a_column_that_cannot_split_is_refused(keys, option, message):
+    with pytest.raises(InputError, match=message):
+        support.train(keyed(keys), **{option: "key"})
+
+
+@pytest.mark.parametrize("task", support.TASKS)
+def test_a_column_that_gives_the_target_away_is_named(task, caplog):
+    table = support.orders(task)
+    support.train(table, epochs=0.1)
+    assert "leak" not in caplog.text
+    y = table["y"].to_numpy()
+    leak = {"binary": np.where(y == "yes", table["price"], np.nan), "multiclass": y}.get(task)
+    support.train(
+        table.append_column("refund", [np.exp(y / 10) if leak is None else leak]), epochs=0.1
+    )
+    assert caplog.text.count("alone predicts") == 1
+    assert '"refund" alone predicts' in caplog.text
+
+
+def test_a_derived_number_that_gives_the_target_away_is_named_once(caplog):
+    before, paid = np.random.default_rng(0).lognormal(5, 1, 2_000), np.arange(2_000) % 4 == 0
+    support.train(pa.table({"before": before, "after": before * (1 - paid / 50), "y": paid}))
+    assert caplog.text.count('made of "before" and "after", alone predicts') == 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_held_out_rows_are_both_later_and_of_other_groups(seed):
+    random = np.random.default_rng(seed)
+    day, customer = random.integers(0, 300, 900), random.integers(0, 60, 900)
+    table = keyed(day).append_column("customer", [customer])
+    dataset = support.load(table, split_time="key", split_group="customer").dataset
+    training, held = Splitter(dataset, seed).hold_out()
+    assert day[training].max() < day[held].min()
+    assert not set(customer[training]) & set(customer[held])
+    assert len(held) > 60
+    assert len(training) > 350
+
+
+def test_a_model_split_by_time_knows_the_latest_rows_and_their_new_class():
+    x, day = np.random.default_rng(0).normal(size=1_500), np.arange(1_500) // 3
+    y = np.where((day >= 420) & (x > 0.5), "upgraded", np.where(x < -0.5, "returned", "kept"))
+    table = pa.table({"x": x, "day": day, "y": y})
+    trained = support.train(table, split_time="day", epochs=30)
+    assert (support.predictor_of(trained).predict(table) == y)[day >= 430].mean() > 0.9
+    assert trained.graph.card.training["temperature"] < 2
+    assert trained.graph.card.training["split"] == 'the latest by "day"'

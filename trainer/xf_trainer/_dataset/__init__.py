@@ -1,0 +1,7 @@
+"""Encoded rows with their targets, and their splits, bins and statistics."""
+
+from xf_trainer._dataset.binning import binned, quantile_bins, quantile_cuts
+from xf_trainer._dataset.dataset import Dataset
+from xf_trainer._dataset.scaling import Scaling
+from xf_trainer._dataset.splitter import Folds, Split, Splitter
+from xf_trainer._dataset.statistics import FEW_CODES, Halves, Statistics, embedding_rows

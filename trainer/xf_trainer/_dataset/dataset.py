@@ -1,0 +1,123 @@
+"""Encoded rows with their targets and weights."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xf_runtime._base import Doubles, Encoded, Flags, Floats, Integers
+from xf_runtime._features import Generated
+from xf_runtime._schema import Schema
+from xf_runtime._tasks import Task
+from xf_trainer._settings import loss_of
+
+_MOST_DIRECTIONS = 16
+_CLIP = 5  # times the scale
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """All the rows, stored once. Training, validation and folds are indices into it."""
+
+    schema: Schema
+    rows: Encoded
+    y: Doubles  # [rows, k]: class indices, or values less the origin, for a unit of exposure
+    weights: Floats  # [rows], in the loss, with a mean of 1 among the main rows
+    n_given_for_validation: int = 0
+    """So many of the last rows came from the user's own validation table."""
+    soft_targets: Doubles | None = (
+        None  # [rows, width]: another model's outputs, if they were given
+    )
+    loss_factors: Doubles | None = None
+    """The part of each weight that is the class's or the exposure's, and that metrics leave out."""
+    times: Doubles | None = None
+    groups: Integers | None = None
+    """What splits must respect, for the training file's rows."""
+    unseen_texts: Mapping[str, float] = field(default_factory=dict)
+    """For each text column, the share of rows that would be unseen, were each held out in turn."""
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    @property
+    def n_classes(self) -> int:
+        return len(self.schema.task.classes)
+
+    @property
+    def main_rows(self) -> Integers:
+        """The rows of the training table, as opposed to those of the user's validation table."""
+        return np.arange(len(self) - self.n_given_for_validation)
+
+    @cached_property
+    def y_scale(self) -> float:
+        """About how far `y` strays from its middle."""
+        if self.schema.exposure is not None:
+            return float(np.average(self.y[:, 0] ** 2, weights=self.weights) ** 0.5)
+        return (self.n_classes - 1) / 2 if self.n_classes else self.schema.task.scale
+
+    @cached_property
+    def y_clipped(self) -> Doubles:
+        """`y`, with its outliers clipped if the loss is one that pays them little heed."""
+        if not loss_of(self.schema.task).is_robust:
+            return self.y
+        middle, reach = np.median(self.y[self.main_rows], axis=0), _CLIP * self.y_scale
+        return np.asarray(self.y.clip(middle - reach, middle + reach))
+
+    def reweighted(self, factors: Doubles) -> "Dataset":
+        """Return the dataset with each row's weight in the loss multiplied by a factor."""
+        factors = factors / (factors * self.weights)[self.main_rows].mean()
+        weights = (self.weights * factors).clip(1e-30).astype(np.float32)
+        return replace(self, weights=weights, loss_factors=factors)
+
+    def as_rates(self) -> "Dataset":
+        """Return it with totals turned to rates, each with as much weight as it has exposure."""
+        if self.schema.exposure is None:
+            return self
+        exposures = self.schema.multipliers(self.rows).astype(np.float64)
+        soft = None if self.soft_targets is None else self.soft_targets / exposures
+        return replace(self.reweighted(exposures[:, 0]), y=self.y / exposures, soft_targets=soft)
+
+    def totals(self, rates: NDArray[Any], rows: Integers) -> NDArray[Any]:
+        """Return the [rows, n] totals of some rows, from their rates."""
+        if self.schema.exposure is None:
+            return rates
+        return np.asarray(rates * self.rows.numbers[rows, self.schema.exposure, None])
+
+    def observed(self, rows: Integers) -> tuple[Doubles, NDArray[Any]]:
+        """Return the targets and the weights as the table has them."""
+        weights = self.weights[rows] / (1 if self.loss_factors is None else self.loss_factors[rows])
+        return self.totals(self.y[rows], rows), weights
+
+    def strata(self, rows: Integers) -> Integers:
+        """Return each row's class, or zeros for a regression."""
+        return self.y[rows, 0].astype(np.int64) if self.n_classes else np.zeros(len(rows), np.int64)
+
+    def as_regression(self, rows: Integers) -> Doubles:
+        """Return any target as numbers of about unit size, [rows, width]."""
+        if self.n_classes > 2:
+            return class_directions(self.n_classes)[self.strata(rows)]
+        return self.y_clipped[rows] / (1 if self.n_classes else self.y_scale)
+
+    def with_task(self, task: Task) -> "Dataset":
+        return replace(self, schema=replace(self.schema, task=task))
+
+    def with_generated(self, generated: Iterable[Generated]) -> "Dataset":
+        schema = replace(self.schema, generated=tuple(generated))
+        return replace(self, schema=schema, rows=schema.completed(self.rows))
+
+    def with_features(self, is_kept: Flags) -> "Dataset":
+        """Only some of `schema.features`."""
+        numbers, codes = np.split(is_kept, [self.schema.n_numbers])
+        rows = Encoded(self.rows.numbers[:, numbers], self.rows.codes[:, codes])
+        return replace(self, schema=self.schema.with_features(is_kept), rows=rows)
+
+
+def class_directions(n_classes: int) -> Doubles:
+    """[n_classes, width]: an axis each or, for many classes, random unit vectors."""
+    if n_classes <= _MOST_DIRECTIONS:
+        return np.eye(n_classes)
+    directions = np.random.default_rng(0).standard_normal((n_classes, _MOST_DIRECTIONS))
+    return np.asarray(directions / np.linalg.norm(directions, axis=1, keepdims=True))

@@ -1,0 +1,148 @@
+"""Every split of a dataset's rows: at random, or by time, with groups kept whole, or both."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import cycle, islice, repeat
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.model_selection import StratifiedKFold
+
+from xf_runtime._base import Doubles, Flags, InputError, Integers, opt
+from xf_trainer._dataset.dataset import Dataset
+
+Split = tuple[Integers, Integers]
+"""Rows to train on, and rows to validate on."""
+
+_HELD_SHARE = 0.2
+_MOST_HELD_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Folds:
+    """Folds of some rows, for statistics that must not see a row's own label."""
+
+    numbers: Integers  # [rows]: each one's fold
+    sources: Doubles  # [n_folds, n_folds]: for each fold, 1 for each that it may learn from
+
+    def sums(self, groups: Integers, n_groups: int, *terms: NDArray[Any] | None) -> Doubles:
+        """Return [terms, n_folds, n_groups]: sums by fold and group. None counts the rows."""
+        cells, shape = self.numbers * n_groups + groups, (len(self.sources), n_groups)
+        return np.array(
+            [np.bincount(cells, t, math.prod(shape)).reshape(shape) for t in terms], float
+        )
+
+    def out_of_fold(self, sums: Doubles) -> Doubles:
+        """Return, from `sums`, those over the folds that each fold may learn from."""
+        return self.sources @ sums
+
+
+@dataclass(frozen=True)
+class Splitter:
+    dataset: Dataset
+    seed: int
+
+    @property
+    def has_one_split(self) -> bool:
+        """Whether only certain rows can be held out."""
+        return bool(self.dataset.n_given_for_validation) or self.dataset.times is not None
+
+    def hold_out(self) -> Split:
+        """The user's own validation rows, or else about a fifth of the rows, up to a limit."""
+        return next(self.hold_outs())
+
+    def hold_outs(self) -> Iterator[Split]:
+        """That split, and then without end others that hold out other rows, if there may be any."""
+        rows, strata = np.arange(len(self.dataset)), self.dataset.strata
+        if n_given := self.dataset.n_given_for_validation:
+            return repeat((rows[:-n_given], rows[-n_given:]))
+        n_folds = max(round(1 / _HELD_SHARE), math.ceil(len(rows) / _MOST_HELD_ROWS))
+        if (times := self.dataset.times) is not None:
+            starts, counts = np.unique(times, return_counts=True)
+            n_later = len(rows) - counts.cumsum()[:-1]
+            if not len(n_later):
+                raise InputError(f"{opt.split_time} needs rows from two times at least.")
+            is_held = times >= starts[1 + abs(np.log(n_later * n_folds / len(rows))).argmin()]
+            if self.dataset.groups is not None:
+                return repeat(self._late_and_apart(is_held, self.dataset.groups))
+            return repeat((rows[~is_held], rows[is_held]))
+        is_alone = np.bincount(strata(rows))[strata(rows)] == 1  # and so must be taught
+        may_be_set_aside = (~is_alone).sum() >= n_folds and self.dataset.groups is None
+        shared = rows[~is_alone] if may_be_set_aside else rows
+        return cycle((np.setdiff1d(rows, own), own) for _, own in self._folds(shared, n_folds))
+
+    def _late_and_apart(self, is_late: Flags, groups: Integers) -> Split:
+        """Hold out the late rows of some groups, and train on the early rows of the others.
+
+        The groups that are newest go first, until they have half of the late rows.
+        """
+        _, places, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+        n_late, draws = (
+            np.bincount(places, is_late),
+            np.random.default_rng(self.seed).random(len(sizes)),
+        )
+        order = np.lexsort([draws, -(n_late / sizes).round(1)])
+        order = order[n_late[order] > 0]
+        is_apart = n_late == sizes
+        is_apart[order[: n_late[order].cumsum().searchsorted(n_late.sum() / 2) + 1]] = True
+        training = np.flatnonzero(~is_late & ~is_apart[places])
+        if not len(training):
+            raise InputError(
+                f"{opt.split_time} and {opt.split_group} leave no rows to train on: every group "
+                "that has early rows is needed among the late ones. Use one of the two, or "
+                f"{opt.valid}."
+            )
+        return training, np.flatnonzero(is_late & is_apart[places])
+
+    def folds(self, rows: Integers, n_folds: int) -> list[Split]:
+        """For each fold of the sorted `rows`, the others and its own. Groups may be too few."""
+        return list(islice(cycle(self._folds(rows, n_folds)), n_folds))
+
+    def _folds(self, rows: Integers, n_folds: int) -> Iterator[Split]:
+        strata = self.dataset.strata(rows)
+        if self.dataset.groups is not None:
+            folds = self._dealt(self.dataset.groups[rows], strata, n_folds)
+            if not folds.any():
+                raise InputError(f"{opt.split_group} needs rows from two groups at least.")
+            # The first fold has the largest group, and so is the last to be held out.
+            return ((rows[folds != i], rows[folds == i]) for i in range(folds.max(), -1, -1))
+        # Too few for every fold, these would draw a warning. As one class they are spread as well.
+        is_rare = np.bincount(strata)[strata] < n_folds
+        strata[is_rare] = -1 if is_rare.sum() >= n_folds else np.bincount(strata).argmax()
+        splitter = StratifiedKFold(n_folds, shuffle=True, random_state=self.seed)
+        return ((rows[others], rows[own]) for others, own in splitter.split(rows, strata))
+
+    def _dealt(self, groups: Integers, strata: Integers, n_folds: int) -> Integers:
+        """Each row's fold. Groups of about one size and class go to each fold in turn."""
+        _, places, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+        draws = np.random.default_rng(self.seed).random(len(sizes))
+        classes = np.ceil(np.bincount(places, strata) / sizes)
+        order = np.lexsort([draws, classes, -np.log2(sizes).round()])
+        return np.asarray(order.argsort()[places] % n_folds)
+
+    def inner_folds(self, rows: Integers, n_folds: int) -> Folds:
+        return Folds(self._fold_numbers(rows, n_folds), self._sources(n_folds))
+
+    def _fold_numbers(self, rows: Integers, n_folds: int) -> Integers:
+        """Drawn with no regard to the labels, so that a row's fold says nothing of its own."""
+        if self.dataset.times is not None:
+            ranks = np.sort(times := self.dataset.times[rows]).searchsorted(times)
+            if self.dataset.groups is None:
+                return np.asarray(ranks * n_folds // len(rows))
+            # Each period has a fold for either half of the groups.
+            halves = self._dealt(self.dataset.groups[rows], 0 * rows, 2)
+            return np.asarray(2 * (ranks * (n_folds // 2) // len(rows)) + halves)
+        if self.dataset.groups is not None:
+            return self._dealt(self.dataset.groups[rows], 0 * rows, n_folds)
+        return np.random.default_rng(self.seed).permutation(len(rows)) % n_folds
+
+    def _sources(self, n_folds: int) -> Doubles:
+        """[n_folds, n_folds]: for each of those folds, 1 for each that it may learn from."""
+        if self.dataset.times is None:
+            return 1 - np.eye(n_folds)
+        if self.dataset.groups is None:
+            return np.tri(n_folds, k=-1)
+        periods, halves = np.divmod(np.arange(n_folds), 2)
+        return np.asarray((periods[:, None] > periods) & (halves[:, None] != halves), np.float64)

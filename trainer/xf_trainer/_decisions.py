@@ -1,0 +1,133 @@
+"""The decision rule of two classes: which is positive, and the threshold for choosing it."""
+
+import logging
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xf_runtime._base import Doubles, Floats, InputError, opt, quoted
+from xf_runtime._format import Card
+from xf_runtime._tasks import ONE_CLASS_METRICS, Task, TwoClasses
+from xf_trainer._settings import Settings, ThresholdRule, read_threshold
+
+logger = logging.getLogger(__name__)
+
+
+def with_decision_rule(task: Task, settings: Settings, earlier: Card | None) -> Task:
+    """Return the task with its positive class, and with its threshold if that needs no fitting.
+
+    Args:
+        earlier: the model that is being updated, whose task this is.
+    """
+    rule = None if settings.threshold is None else read_threshold(settings.threshold)
+    if rule:
+        replace(task, positive=1).with_threshold(0.5, opt.positive)  # which refuses other tasks
+    if settings.positive is not None:
+        task = task.with_positive(settings.positive, opt.positive)
+    if earlier:
+        asked_before, is_turned = earlier.provenance.threshold, _is_turned(earlier, task)
+        if rule and (asked_before is None or is_turned or read_threshold(asked_before) != rule):
+            task = replace(task, threshold=None)  # which was for another aim
+    for purpose, is_asked in (
+        (opt.threshold, rule),
+        (opt.increasing, settings.increasing),
+        (opt.decreasing, settings.decreasing),
+        (opt.metric(settings.metric or ""), settings.metric in ONE_CLASS_METRICS),
+    ):
+        if is_asked:
+            task.require_positive(purpose, opt.positive)
+    return task.with_threshold(rule.value, opt.positive) if rule and rule.name == "fixed" else task
+
+
+def check_positive_class(earlier: Card, settings: Settings) -> None:
+    """Refuse an update that would pass what was asked of one class to the other."""
+    task = earlier.task
+    if settings.positive is None or not _is_turned(
+        earlier, task.with_positive(settings.positive, opt.positive)
+    ):
+        return
+    if earlier.schema.monotone:
+        raise InputError(
+            f"The model's monotone constraints are about {quoted(task.measured_label)}, so an "
+            f"update cannot make another class positive. Leave {opt.positive} out, or train a new "
+            "model."
+        )
+    if task.threshold is not None and settings.threshold is None:
+        raise InputError(
+            f"The model's threshold is for {quoted(task.measured_label)}, and {opt.positive} "
+            f"names the other class. Give {opt.threshold} anew for that one, or leave "
+            f"{opt.positive} out."
+        )
+
+
+def _is_turned(earlier: Card, task: Task) -> bool:
+    return task.measured_class != earlier.task.measured_class
+
+
+def fit_decision_rule(
+    task: Task,
+    settings: Settings,
+    y_true: Doubles,
+    outputs: Floats,
+    weights: NDArray[Any],
+    new_share: float,
+) -> Task:
+    """Return the task with the threshold that the settings' rule gives on these held-out rows.
+
+    Args:
+        new_share: in an update, how far to move from the earlier threshold toward that one.
+    """
+    if settings.threshold is None or (rule := read_threshold(settings.threshold)).name == "fixed":
+        return task
+    y, outputs = cast(TwoClasses, task).oriented(y_true, outputs)
+    earlier = task.threshold  # which only an update with the same rule has
+    if y.min() < y.max():
+        threshold = choose_threshold(rule, y, outputs[:, 1], weights)
+    elif earlier is None:
+        raise InputError(
+            "The held-out rows are all of one class, so no threshold can be fitted to them. Give "
+            f"{opt.threshold} as a number, or pass rows of both classes as {opt.valid}."
+        )
+    else:
+        threshold = earlier
+    if earlier is not None:
+        threshold = earlier + new_share * (threshold - earlier)
+    label = quoted(task.measured_label)
+    logger.info(
+        "%s is predicted from a probability of %.4g up, for its %s.", label, threshold, rule.name
+    )
+    return replace(task, threshold=threshold)
+
+
+def choose_threshold(
+    rule: ThresholdRule, truth: Doubles, scores: Floats, weights: NDArray[Any]
+) -> float:
+    """Halfway between two scores, so that rounding moves no row across it."""
+    from sklearn.metrics import roc_curve  # slow to import, and reading the table should not wait
+
+    curve = roc_curve(
+        truth, scores.astype(np.float64), sample_weight=weights, drop_intermediate=False
+    )
+    alarms, recall, cuts = (values[1:] for values in curve)
+    rate = np.average(truth, weights=weights)
+    chosen = recall * rate + alarms * (1 - rate)
+    precision = recall * rate / chosen
+    is_reached = {"precision": precision, "recall": recall}.get(
+        rule.name, recall
+    ) >= rule.value - 1e-9
+    merits = {
+        "f1": recall / (chosen + rate),
+        "balanced-accuracy": recall - alarms,
+        "precision": np.where(is_reached, 1 + recall, precision),
+        "recall": is_reached,
+    }[rule.name]
+    if not is_reached.any():
+        logger.warning(
+            "No threshold has a precision of %g on the held-out rows. The best, %.3g, is used.",
+            rule.value,
+            precision.max(),
+        )
+    best = int(merits.argmax())
+    return float(cuts[best] + np.append(cuts, 0)[best + 1]) / 2

@@ -1,0 +1,82 @@
+"""What a step is, and the transforms that several steps share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from typing import Self
+
+from xf_runtime._base import MAX_FEATURES, Flags, Integers
+from xf_runtime._features import Generated, Verdict
+from xf_trainer._dataset import Split
+from xf_trainer._reading import Table
+from xf_trainer._settings import Deadline
+from xf_trainer._workspace import Progress
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a step may use, besides the table."""
+
+    split: Split
+    """Only the labels of its training rows may choose among features."""
+    deadline: Deadline = field(default_factory=Deadline)
+    progress: Progress = field(default_factory=Progress)
+
+
+class FeatureStep(ABC):
+    """The class fits a step to a table, and the fitted instance transforms the table."""
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, table: Table, context: Context) -> Self | None:
+        """Return the fitted step, or None if it has nothing to do."""
+
+    @abstractmethod
+    def transform(self, table: Table) -> Table: ...
+
+
+@dataclass(frozen=True)
+class Selection(FeatureStep):
+    """A step that leaves features out."""
+
+    is_kept: Flags
+    note: str
+    """The reason, for each column that loses all its features."""
+
+    def transform(self, table: Table) -> Table:
+        dataset = table.dataset.with_features(self.is_kept)
+        columns = {column.name: column for column in dataset.schema.columns}
+        verdicts = [
+            Verdict(v.name, None, self.note)
+            if v.column and v.name not in columns
+            else replace(v, column=columns.get(v.name))
+            for v in table.verdicts
+        ]
+        information = table.information[self.is_kept[: len(table.information)]]
+        return replace(table, dataset=dataset, verdicts=verdicts, information=information)
+
+
+@dataclass(frozen=True)
+class Generation(FeatureStep):
+    """A step that adds generated features."""
+
+    generated: tuple[Generated, ...]
+
+    @classmethod
+    def fit(cls, table: Table, context: Context) -> Self | None:
+        settings = table.settings
+        if not settings.crosses or settings.preset == "paper" or settings.max_features is not None:
+            return None
+        room = max(MAX_FEATURES - len(table.dataset.schema.features), 0)
+        found = tuple(islice(cls.propose(table, context.split[0]), room))
+        return cls(found) if found else None
+
+    @staticmethod
+    @abstractmethod
+    def propose(table: Table, rows: Integers) -> Iterator[Generated]:
+        """Yield the features that the labels of `rows` show to be useful, the best first."""
+
+    def transform(self, table: Table) -> Table:
+        dataset = table.dataset.with_generated(table.dataset.schema.generated + self.generated)
+        return replace(table, dataset=dataset, is_selected_by_labels=True)

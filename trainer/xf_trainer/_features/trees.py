@@ -1,0 +1,62 @@
+"""Small boosted trees, which tell quickly what the features already explain."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.stats import rankdata
+from sklearn.ensemble import HistGradientBoostingRegressor
+
+from xf_runtime._base import Doubles, Integers
+from xf_trainer._dataset import Dataset, Statistics
+
+_MOST_OUTPUTS = 4
+_TOTAL_RATE = 9.0  # the learning rate, times the number of trees
+
+
+@dataclass(frozen=True)
+class Effort:
+    n_folds: int = 3
+    n_trees: int = 40
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """Some rows, with each feature and the target as its ranks."""
+
+    rows: Integers
+    x: Doubles  # [rows, features]
+    y: Doubles  # [outputs, rows], standardised
+
+    @classmethod
+    def sample(cls, dataset: Dataset, rows: Integers, most_cells: int, seed: int) -> "Ranks":
+        """Draw so many of `rows` that they have at most `most_cells` outputs."""
+        width = min(dataset.as_regression(rows[:1]).size, _MOST_OUTPUTS)
+        rows = np.random.default_rng(seed).permutation(rows)[: most_cells // width]
+        y = dataset.as_regression(rows).T
+        y = standardised(rankdata(y[np.argsort(-y.var(axis=1), kind="stable")[:width]], axis=1))
+        categories = Statistics.fit(dataset, rows, seed).summaries()[rows]
+        x = np.hstack([dataset.rows.numbers[rows], categories])
+        return cls(rows, np.nan_to_num(rankdata(x, axis=0, nan_policy="omit")), y)
+
+    def residuals(self, features: Integers, folds: Integers, effort: Effort, seed: int) -> Doubles:
+        """Return what trees on these features miss of each row, out of fold."""
+        trees = HistGradientBoostingRegressor(
+            max_iter=effort.n_trees,
+            learning_rate=_TOTAL_RATE / effort.n_trees,
+            max_leaf_nodes=16,
+            min_samples_leaf=min(max(len(self.rows) // 20, 2), 20),
+            max_bins=63,
+            early_stopping=False,
+            random_state=seed,
+        )
+        x, left = self.x[:, features], self.y.copy()
+        for is_held in (folds % effort.n_folds == i for i in range(effort.n_folds)):
+            if is_held.any() and not is_held.all():  # groups or times may be too few
+                fitted = (trees.fit(x[~is_held], y[~is_held]) for y in self.y)
+                left[:, is_held] -= [model.predict(x[is_held]) for model in fitted]
+        return left
+
+
+def standardised(values: Doubles) -> Doubles:
+    values = values - values.mean(axis=1, keepdims=True)
+    return np.asarray(values / (values.std() or 1))

@@ -1,0 +1,144 @@
+"""What every loss must be able to do."""
+
+import math
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+from torch import Tensor
+
+from xf_runtime._base import Doubles, Floats, Integers
+from xf_runtime._monitoring import Evaluation
+from xf_runtime._tasks import Metrics, Task
+from xf_trainer._dataset import Dataset
+from xf_trainer._settings import loss_of
+
+_PULL = 0.1  # in rows
+
+
+@dataclass(frozen=True)
+class Loss(ABC):
+    """Logits are [rows, n_logits]. So are targets, unless `mixable` must first make them so."""
+
+    task: Task
+    centre: float = 0.0
+    """What a logit of zero predicts, for a loss that has such a value."""
+    prior: tuple[float, ...] = (0.0,)
+    """The logits of the best constant prediction. A temperature scales the distance from them."""
+
+    title: ClassVar[str]
+    bias_rows: ClassVar[str] = "a sample"
+    """What the last `shift` fits: "a sample" of the training rows, "all", or "held out"."""
+
+    @classmethod
+    def fit(cls, task: Task, y: Doubles, weights: Floats) -> Self:
+        return cls(task)
+
+    def targets(self, y: Doubles) -> NDArray[Any]:
+        return ((y - self.centre) / self.task.scale).astype(np.float32)
+
+    def mixable(self, targets: Tensor) -> Tensor:
+        """Targets of which a weighted mean, as with soft ones, is again a target."""
+        return targets
+
+    @abstractmethod
+    def losses(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """[rows]."""
+
+    def gradients(self, logits: Floats, targets: NDArray[Any]) -> Floats:
+        """Return the gradient of each row's loss by its logits, for the CPU kernel.
+
+        Autograd takes longer than a small step does, so a loss may give a closed form instead.
+        """
+        with torch.enable_grad():
+            leaves = torch.from_numpy(logits).requires_grad_()
+            total = self.losses(leaves, torch.from_numpy(targets)).sum()
+            return torch.autograd.grad(total, leaves)[0].numpy()
+
+    def __init_subclass__(cls) -> None:
+        """Keep a class with a loss of its own from inheriting the gradient of another."""
+        if "losses" in vars(cls) and "gradients" not in vars(cls):
+            cls.gradients = Loss.gradients  # type: ignore[method-assign]
+
+    def soft_targets(self, outputs: Doubles) -> NDArray[Any]:
+        """Return targets that imitate another model's `outputs`, [rows, width]."""
+        return self.targets(outputs)
+
+    @abstractmethod
+    def outputs(self, logits: Tensor) -> Floats:
+        """Return what the link makes of these logits, before `Schema.multipliers`."""
+
+    def constant_loss(self, targets: Tensor, shares: Tensor) -> float:
+        """The mean loss of the best constant prediction. The rows' `shares` add up to 1."""
+        logits = torch.zeros(len(targets), self.task.n_logits)
+        logits += self.shift(logits, targets, shares * len(shares))
+        return float(self.losses(logits, targets).double() @ shares)
+
+    @abstractmethod
+    def constant_outputs(self, y: Doubles, weights: Floats) -> Doubles:
+        """That prediction, [n_outputs]."""
+
+    @abstractmethod
+    def trees(self, **settings: Any) -> list[Any]:
+        """scikit-learn's boosted trees for the same loss, as a baseline: one for each quantile."""
+
+    def calibrate(self, logits: Tensor, targets: Tensor, weights: Tensor) -> tuple[float, float]:
+        """The mean loss on held-out rows at the best temperature, and that temperature."""
+        logits, weights = logits.cpu().double(), weights.cpu().double()
+        targets = targets.cpu().double() if targets.is_floating_point() else targets.cpu()
+
+        prior = logits.new_tensor(self.prior)
+
+        def loss_at(log_temperature: float) -> float:
+            scaled = prior.lerp(logits, math.exp(-log_temperature))
+            return float(self.losses(scaled, targets) @ weights / weights.sum())
+
+        best = self._log_temperature(loss_at, len(logits)) if logits.isfinite().all() else 0.0
+        return loss_at(best), math.exp(best)
+
+    def shift(self, logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+        """What to add to the logits for the mean prediction to be the rows' mean target.
+
+        That is where the loss is least. A light pull toward zero settles it for a class that the
+        logits set wholly apart, whose mean hardly depends on it.
+        """
+        logits, weights = logits.cpu().double(), weights.cpu().double()
+        targets = targets.cpu().double() if targets.is_floating_point() else targets.cpu()
+
+        def loss_and_gradient(values: Doubles) -> tuple[float, Doubles]:
+            shift = torch.tensor(values, requires_grad=True)
+            loss = self.losses(logits + shift, targets) @ weights + _PULL * shift @ shift
+            return loss.item(), torch.autograd.grad(loss, shift)[0].numpy()
+
+        start = np.zeros(logits.shape[1])
+        found = minimize(
+            loss_and_gradient, start, jac=True, method="L-BFGS-B", options={"maxiter": 40}
+        )
+        return torch.tensor(found.x).float()
+
+    def _log_temperature(self, loss_at: Callable[[float], float], n_rows: int) -> float:
+        return 0.0
+
+    def metrics(self, dataset: Dataset, rows: Integers, outputs: NDArray[Any]) -> Metrics:
+        """Return the metrics that `xf-score` would find, given what `outputs` returns."""
+        evaluation, (y_true, weights) = Evaluation(self.task), dataset.observed(rows)
+        evaluation.add(y_true, dataset.totals(outputs, rows), weights)
+        return evaluation.metrics()
+
+    def mean_loss(self, dataset: Dataset, rows: Integers, outputs: NDArray[Any]) -> float:
+        """Return the loss in the metrics' unit, but weighted as in training."""
+        terms = self.task.terms(dataset.y[rows], outputs.astype(np.float64))
+        means = {k: float(np.average(v, weights=dataset.weights[rows])) for k, v in terms.items()}
+        return self.task.metrics(means)[self.task.loss_metric] or 0.0
+
+
+def fit_loss(task: Task, y: Doubles, weights: Floats) -> Loss:
+    """Return the task's loss, centred on these training targets."""
+    kind: type[Loss] = pkgutil.resolve_name(loss_of(task).implementation)
+    return kind.fit(task, y, weights)

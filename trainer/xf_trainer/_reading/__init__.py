@@ -1,0 +1,5 @@
+"""The user's tables, read and encoded once. Nothing here needs torch."""
+
+from xf_trainer._reading.earlier import EarlierModel, settings_to_keep
+from xf_trainer._reading.judging import check_features
+from xf_trainer._reading.loading import Reader, Table, file_reader, read_table

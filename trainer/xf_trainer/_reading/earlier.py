@@ -1,0 +1,181 @@
+"""The saved model that `--from` continues: its schema only grows."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, fields, replace
+from functools import cached_property
+from os import PathLike
+from typing import Any, cast
+
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from xf_runtime._base import (
+    MAX_FEATURES,
+    InputError,
+    Option,
+    opt,
+    quoted,
+)
+from xf_runtime._features import Verdict
+from xf_runtime._format import CARD_FILE, WEIGHTS_FILE, Card, NetworkSettings, model_path
+from xf_runtime._schema import Encoder, Schema
+from xf_runtime._tables import Batch, Request
+from xf_trainer._decisions import check_positive_class
+from xf_trainer._reading.roles import (
+    DIRECTIONS,
+    FORCED_KINDS,
+    MUST_BE_FEATURES,
+    NO_FEATURES,
+    Role,
+    Roles,
+)
+from xf_trainer._settings import (
+    KEPT_BY_UPDATES,
+    LOSSES,
+    Recipe,
+    Settings,
+    read_class_weights,
+)
+
+
+@dataclass(frozen=True)
+class EarlierModel:
+    card: Card
+    weights: bytes
+
+    @cached_property
+    def tensors(self) -> dict[str, NDArray[Any]]:
+        return safetensors.numpy.load(self.weights)
+
+    @property
+    def shape(self) -> dict[str, Any]:
+        """The settings that give its networks their shape."""
+        return asdict(cast(NetworkSettings, self.card.provenance.network))
+
+    @classmethod
+    def read(cls, model: Any) -> "EarlierModel":
+        if isinstance(model, Mapping):
+            card, weights = Card.parse(model[CARD_FILE], "init_model"), model[WEIGHTS_FILE]
+        elif isinstance(model, str | PathLike):
+            card = Card.read(folder := model_path(model))
+            weights = card.read_weights(folder)
+        else:
+            raise InputError(
+                f"init_model must be a model's folder or a fitted estimator; got {model!r}."
+            )
+        return cls(card, weights)
+
+    def request(self, asked: Request) -> Request:
+        """Return what to read: the model's columns, and any that had a role in its training."""
+        past = self.card.provenance
+        roles = (past.weight, past.split_time, past.split_group, *past.teacher_columns)
+        return Request([*asked.names, *self.card.schema.names], optional=list(filter(None, roles)))
+
+    def with_roles(self, settings: Settings, header: list[str], where: str) -> Settings:
+        """Give each column the role that it had, unless the settings give that role to another."""
+        past, kept = self.card.provenance, dict[str, Any]()
+        if past.is_weighted and settings.weight is None:
+            if past.weight not in header:
+                column = f", in column {quoted(past.weight)}" if past.weight else ""
+                raise InputError(
+                    f"The model learned from weighted rows{column}, and {where} comes with no "
+                    f"weights. Give them with {opt.weight}, or in Python as sample_weight."
+                )
+            kept["weight"] = past.weight
+        if not (settings.split_time or settings.split_group):
+            for role in ("split_time", "split_group"):
+                if (name := getattr(past, role)) and name not in header:
+                    raise InputError(
+                        f"The model's rows were split by column {quoted(name)}, which {where} "
+                        f"lacks. Add it, or name another with {Option(role)}."
+                    )
+                kept[role] = name
+        # A teacher only guides, so rows that it has not scored can do without.
+        if not settings.teacher_column and set(past.teacher_columns) <= set(header):
+            kept["teacher_column"] = tuple(past.teacher_columns)
+        return replace(settings, **kept)
+
+    def continued(self, settings: Settings, roles: Roles) -> Settings:
+        """An option may repeat what the model has, so that a job can keep its command."""
+        for name, agrees in self._agreements(settings, roles):
+            if not agrees:
+                raise InputError(
+                    f"An update keeps the model's columns, target and networks, and {name} would "
+                    "change them. Keep to what it has, or train a new model."
+                )
+        check_positive_class(self.card, settings)
+        net, past = self.card.architecture, self.card.provenance
+        kept = {
+            name: getattr(past, name) for name in KEPT_BY_UPDATES if getattr(settings, name) is None
+        }
+        return replace(
+            settings,
+            preset=past.preset if settings.preset == Settings.preset else settings.preset,
+            quantiles=self.card.task.quantiles,
+            recipe={**settings.recipe, **self.shape, "members": net.n_members, "folds": 1},
+            **kept,
+        )
+
+    def _agreements(self, settings: Settings, roles: Roles) -> Iterator[tuple[object, bool]]:
+        """Yield each option that would be a change, and whether it keeps to what the model has."""
+        schema, task = self.card.schema, self.card.task
+        columns = {column.name: column for column in schema.columns}
+        yield (
+            "another task",
+            settings.task in ("auto", task.family, "multiclass" if task.classes else ""),
+        )
+        yield opt.loss, settings.loss in (None, task.loss or task.usual_loss)
+        yield opt.quantiles, settings.quantiles in ((), task.quantiles)
+        for name in filter(None, (entry.setting for entry in LOSSES.values())):
+            yield name, getattr(settings, name) in (None, task.loss_parameter)
+        yield opt.max_features, (settings.max_features or MAX_FEATURES) >= len(columns)
+        gaps = {*task.missing, *(value for column in schema.columns for value in column.missing)}
+        yield opt.missing, {str(entry).rpartition("=")[2] for entry in settings.missing} <= gaps
+        for name in settings.recipe.keys() & self.shape.keys():
+            yield name, settings.recipe[name] == self.shape[name]
+        sign = 1 if task.measured_class else -1
+        for role in Role:
+            for name in roles.named(role):
+                if (column := columns.get(name)) is None:  # it may have been left out, if it can be
+                    yield role.option, role not in MUST_BE_FEATURES
+                elif role in DIRECTIONS:
+                    yield role.option, column.direction == sign * DIRECTIONS[role]
+                elif role in FORCED_KINDS:
+                    yield role.option, column.kind == FORCED_KINDS[role]
+                else:
+                    yield role.option, role not in (Role.DROP, *NO_FEATURES)
+
+    def grown(self, batches: list[Batch], target: str) -> tuple[Schema, list[Verdict]]:
+        """Return the schema with what the new rows add to its columns, such as levels."""
+        schema, knots = self.card.schema, self.tensors["number_knots"]
+        prepared, lowest = list(map(Encoder(schema).prepared, batches)), knots[:, 0].tolist()
+        lowest += [math.nan] * schema.n_categories
+        verdicts = [
+            encoder.grown(prepared, lowest[schema.spans[name].start], MAX_FEATURES - len(lowest))
+            for name, encoder in schema.column_encoders.items()
+        ]
+        columns = tuple(verdict.column for verdict in verdicts if verdict.column)
+        return replace(schema, columns=columns, task=replace(schema.task, target=target)), verdicts
+
+
+def settings_to_keep(settings: Settings, recipe: Recipe) -> dict[str, Any]:
+    """Return the fields of `Provenance` from which a later update takes its settings."""
+    kept = {name: getattr(settings, name) for name in KEPT_BY_UPDATES}
+    kept = {name: value if value is None else _as_json(value) for name, value in kept.items()}
+    network = {entry.name: getattr(recipe, entry.name) for entry in fields(NetworkSettings)}
+    return kept | {
+        "preset": settings.preset,
+        "network": NetworkSettings(**network),
+        "is_weighted": settings.weight is not None,
+        "weight": settings.weight,
+        "teacher_columns": tuple(settings.teacher_column),
+        "split_time": settings.split_time,
+        "split_group": settings.split_group,
+    }
+
+
+def _as_json(value: Any) -> str | dict[str, float]:
+    if isinstance(value, Mapping):
+        return {str(label): weight for label, weight in read_class_weights(value)}
+    return str(value)

@@ -1,0 +1,145 @@
+"""Encoding the rows that can be learned from, with their targets and weights."""
+
+import logging
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from xf_runtime._base import MIN_TRAINING_ROWS, Doubles, Encoded, Flags, InputError, opt, quoted
+from xf_runtime._cells import as_words, column_array, stored_weights
+from xf_runtime._schema import Encoder, Schema
+from xf_runtime._tables import Batch
+from xf_runtime._tasks import Task, is_labelled
+from xf_trainer._dataset import Dataset
+from xf_trainer._reading.roles import Role, Roles
+from xf_trainer._reading.split_columns import groups_of, times_of
+
+logger = logging.getLogger(__name__)
+
+
+def require_rows(n_rows: int, where: str, which: str = "") -> None:
+    if n_rows < MIN_TRAINING_ROWS:
+        raise InputError(
+            f"{where} has too few rows{which} to train on: {n_rows}, and at least "
+            f"{MIN_TRAINING_ROWS} are needed."
+        )
+
+
+@dataclass(frozen=True)
+class _Part:
+    """One batch's rows that can be learned from."""
+
+    is_used: Flags
+    """Which of the batch's rows those are."""
+    rows: Encoded
+    y: Doubles
+    weights: Doubles
+    soft_targets: Doubles | None
+    words: dict[str, pa.Array]
+    notes: Counter[str]
+
+
+def gather(
+    schema: Schema,
+    training: list[Batch],
+    held: list[Batch],
+    roles: Roles,
+    on_bad_value: str,
+    *,
+    is_update: bool,
+) -> tuple[Dataset, dict[str, pa.Array]]:
+    """Return the encoded rows, and the words of each text column that has no projection yet.
+
+    It empties the lists as it goes, so that the raw table and its encoding never coexist whole.
+    """
+    _check_teacher_columns(schema.task, teacher_columns := roles.named(Role.TEACHER))
+    time, group = roles.one(Role.SPLIT_TIME), roles.one(Role.SPLIT_GROUP)
+    times = times_of(time, training, schema if is_update else None) if time else None
+    groups = groups_of(group, training) if group else None
+    encoder, size = Encoder(schema, on_bad_value), sum(len(b.table) for b in training + held)
+    numbers = np.empty((size, schema.n_numbers), np.float32)
+    codes = np.empty((size, schema.n_categories), np.int32)
+    parts: list[_Part] = []
+
+    def encode_all(batches: list[Batch], end: int) -> int:
+        where, notes = batches[0].source.name, Counter[str]()
+        while batches:
+            part = _encode(batches.pop(0), encoder, schema, roles)
+            span = slice(end, end := end + len(part.y))
+            numbers[span], codes[span] = part.rows.numbers, part.rows.codes
+            parts.append(replace(part, rows=Encoded(numbers[span], codes[span])))
+            notes += part.notes
+            pa.default_memory_pool().release_unused()
+        for note, count in notes.items():
+            logger.warning("%s: %s %s.", where, f"{count:,}", note)
+        return end
+
+    where = training[0].source.name
+    n_rows = n_main = encode_all(training, 0)
+    y, is_used = (
+        np.concatenate(arrays) for arrays in zip(*((p.y, p.is_used) for p in parts), strict=True)
+    )
+    which = " with a target" + (" and a weight above zero" if roles.one(Role.WEIGHT) else "")
+    if len(y) and y.min() == y.max() and not is_update:  # whose rows may happen to be alike
+        raise InputError(
+            f"The target {quoted(schema.task.target)} has only one class or value among the rows"
+            f"{which}. There is nothing to learn."
+        )
+    require_rows(n_main, where, which)
+    if held:
+        where = held[0].source.name
+        if (n_rows := encode_all(held, n_main)) == n_main:
+            raise InputError(f"{where} has no rows with a target to validate on.")
+    weights = np.concatenate([part.weights for part in parts])
+    soft = [part.soft_targets for part in parts if part.soft_targets is not None]
+    dataset = Dataset(
+        schema,
+        Encoded(numbers, codes)[:n_rows],
+        np.concatenate([part.y for part in parts]),
+        (weights / weights[:n_main].mean()).clip(1e-12, 1e12).astype(np.float32),
+        n_given_for_validation=n_rows - n_main,
+        soft_targets=np.concatenate(soft) if soft else None,
+        times=None if times is None else times[is_used],
+        groups=None if groups is None else groups[is_used],
+    )
+    if dataset.soft_targets is not None:
+        schema.task.check_direction(teacher_columns[0], dataset.y, dataset.soft_targets)
+    words = {name: pa.concat_arrays([p.words[name] for p in parts]) for name in parts[0].words}
+    return dataset.as_rates(), words
+
+
+def _encode(batch: Batch, encoder: Encoder, schema: Schema, roles: Roles) -> _Part:
+    (rows, repairs), y = encoder.encode(batch), encoder.read_targets(batch)
+    has_target, multipliers = is_labelled(y), schema.multipliers(rows)
+    weights = stored_weights(batch, roles.one(Role.WEIGHT), has_target)
+    counts = has_target & (weights > 0)
+    schema.task.check_targets(batch, np.where(counts[:, None], y, np.nan), lambda: multipliers)
+    is_used, teacher_columns = counts & (multipliers[:, 0] > 0), roles.named(Role.TEACHER)
+    soft = schema.task.read_outputs(teacher_columns, batch, is_used) if teacher_columns else None
+    words = {
+        name: as_words(column_array(encoder.prepared(batch), name).filter(is_used)).cast(
+            pa.large_string()
+        )
+        for name in roles.named(Role.TEXT)
+        if name in schema.spans and not schema.column_encoders[name].column.projection
+    }
+    notes = {
+        "rows with no target were left out": (~has_target).sum(),
+        "rows of weight 0 were left out": (has_target & ~counts).sum(),
+        "rows of exposure 0 were left out": (counts & ~is_used).sum(),
+        "unreadable cells were taken as missing": sum(
+            repairs[n, "unparsable"] for n in schema.names
+        ),
+    }
+    return _Part(is_used, rows[is_used], y[is_used], weights[is_used], soft, words, Counter(notes))
+
+
+def _check_teacher_columns(task: Task, names: list[str]) -> None:
+    if len(names) not in (0, task.width, task.n_logits):
+        order = ", in the order of its classes" if task.n_logits > 1 else ""
+        raise InputError(
+            f"{opt.teacher_column} names {len(names)} columns, and the target is "
+            f"{task.describe()}. It needs {task.n_logits}{order}."
+        )

@@ -1,0 +1,83 @@
+"""What the user says that a column is for."""
+
+from dataclasses import dataclass
+from enum import Enum
+from itertools import combinations
+
+from xf_runtime._base import InputError, Option, quoted
+from xf_runtime._tables import find_column
+from xf_trainer._settings import Settings
+
+
+class Role(Enum):
+    """Each value is the name of the setting that gives columns that role."""
+
+    TARGET = "target"
+    TEACHER = "teacher_column"
+    DROP = "drop"
+    CATEGORICAL = "categorical"
+    NUMERIC = "numeric"
+    TEXT = "text"
+    INCREASING = "increasing"
+    DECREASING = "decreasing"
+    WEIGHT = "weight"
+    EXPOSURE = "exposure"
+    SPLIT_TIME = "split_time"
+    SPLIT_GROUP = "split_group"
+
+    @property
+    def option(self) -> Option:
+        return Option(self.value)
+
+
+FORCED_KINDS = {
+    Role.CATEGORICAL: "category",
+    Role.NUMERIC: "number",
+    Role.TEXT: "text",
+    Role.EXPOSURE: "exposure",
+}
+DIRECTIONS = {Role.INCREASING: 1, Role.DECREASING: -1}
+NO_FEATURES = (Role.TARGET, Role.WEIGHT, Role.TEACHER)
+MUST_BE_FEATURES = (*DIRECTIONS, Role.EXPOSURE)
+_SPLITS = (Role.SPLIT_TIME, Role.SPLIT_GROUP)
+
+
+@dataclass(frozen=True)
+class Roles:
+    columns: dict[Role, list[str]]
+
+    @classmethod
+    def asked(cls, target: str, settings: Settings) -> "Roles":
+        given = {role: getattr(settings, role.value, target) for role in Role}
+        return cls({r: [v] if isinstance(v, str) else list(v or ()) for r, v in given.items()})
+
+    def found_in(self, header: list[str], where: str) -> "Roles":
+        """Return the roles with each name as the table spells it. Refuse two that conflict."""
+        found = Roles(
+            {
+                role: [header[find_column(name, header, where)] for name in names]
+                for role, names in self.columns.items()
+            }
+        )
+        for name in found.named(*Role):
+            for first, second in combinations(found.of(name), 2):
+                is_split = (first in _SPLITS) != (second in _SPLITS) and first != Role.TARGET
+                if not is_split and not (first == Role.NUMERIC and second in DIRECTIONS):
+                    raise InputError(
+                        f"Column {quoted(name)} is named by both {first.option} and "
+                        f"{second.option}."
+                    )
+        return found
+
+    def named(self, *roles: Role) -> list[str]:
+        return [name for role in roles for name in self.columns[role]]
+
+    def one(self, role: Role) -> str | None:
+        return next(iter(self.columns[role]), None)
+
+    def of(self, name: str) -> list[Role]:
+        return [role for role, names in self.columns.items() if name in names]
+
+    @property
+    def target(self) -> str:
+        return self.columns[Role.TARGET][0]

@@ -1,0 +1,142 @@
+"""A trained ensemble as a card, weights and a graph that has been checked against torch."""
+
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from xf_export._architectures import fold, kernel_tensors
+from xf_export._onnx import build_graph, export_graph, run_in_chunks, to_file
+from xf_runtime._backends import Kernel, choose_runner, pack_network, why_no_kernel
+from xf_runtime._base import BackendError, Encoded, Floats, Integers, ModelError, write_bytes
+from xf_runtime._format import (
+    CARD_FILE,
+    WEIGHTS_FILE,
+    Bundle,
+    Card,
+    GraphFile,
+    Probes,
+    Provenance,
+    sha256,
+)
+from xf_runtime._monitoring import fit_reference
+from xf_runtime._scoring import make_background
+from xf_trainer._features import usual_unseen_shares
+from xf_trainer._fitting import Ensemble
+from xf_trainer._model import ExcelFormer
+from xf_trainer._report import Predict
+from xf_trainer._stages.probes import probe_rows
+
+
+def package_model(
+    ensemble: Ensemble,
+    rows: Integers,
+    facts: dict[str, Any],
+    seed: int,
+    rescue: Path | None = None,
+    provenance: Provenance | None = None,
+) -> tuple[GraphFile, bytes]:
+    """The graph, which carries the card, and the content of the weights' file.
+
+    The ensemble must be on the CPU. If the graph cannot be made, the rest is kept in `rescue`, or
+    else in a temporary folder.
+    """
+    problem, recipe = ensemble.problem, ensemble.members[0].network.recipe
+    schema, net = (
+        problem.dataset.schema,
+        recipe.architecture(len(problem.order), len(ensemble.members)),
+    )
+    learned = _taken(problem.dataset.rows, rows)
+
+    def predict(rows: Encoded) -> Floats:
+        return np.asarray(ensemble.outputs(rows) * schema.multipliers(rows))
+
+    background = make_background(schema, net, learned, predict)
+    outputs = ensemble.sample_outputs()
+    reference = fit_reference(learned, outputs)
+    if memory := problem.memory:
+        background, unseen = memory.background(background), memory.unseen_shares()
+        reference = memory.reference(reference, learned, outputs)
+    else:
+        unseen = usual_unseen_shares(problem.dataset, ensemble.members[0].split)
+    weights = _weights(ensemble, [member.network for member in ensemble.members], background)
+
+    probes = probe_rows(schema, problem.scaling, seed)
+    card = Card(
+        schema=schema,
+        architecture=net,
+        order=problem.order,
+        mutual_information=tuple(problem.information.tolist()),
+        reference=replace(reference, unseen_shares=unseen.round(6).tolist()),
+        probes=Probes(probes, predict(probes)),
+        training=facts,
+        weights_sha256=sha256(weights),
+        provenance=provenance or Provenance(),
+    )
+    try:
+        return export_graph(fold(card, weights), "fp32"), weights
+    except Exception as error:
+        rescue = rescue or Path(tempfile.mkdtemp(prefix="xf-train-"))
+        write_bytes(rescue / WEIGHTS_FILE, weights)
+        write_bytes(rescue / CARD_FILE, card.to_text().encode())
+        raise ModelError(
+            f"Training ended, but its graph could not be made. {error} The trained model is kept: "
+            f"xf-export {rescue} tries again."
+        ) from error
+
+
+def _weights(
+    ensemble: Ensemble, networks: list[ExcelFormer], background: Encoded | None = None
+) -> bytes:
+    problem = ensemble.problem
+    tensors = {
+        "number_knots": problem.scaling.knots,
+        "number_values": problem.scaling.values,
+        "temperature": np.array([ensemble.temperature]),
+        "target_mean": np.array([problem.loss.centre + problem.dataset.schema.task.origin]),
+    }
+    if background is not None:
+        tensors |= {f"background.{k}": np.ascontiguousarray(v) for k, v in vars(background).items()}
+    for i, network in enumerate(networks):
+        stored = network.stored(problem.scaling.values)
+        stored["head.output.bias"] = (
+            stored["head.output.bias"].cpu() + ensemble.bias * ensemble.temperature
+        )
+        for name, tensor in stored.items():
+            tensors[f"members.{i}.{name}"] = tensor.detach().cpu().contiguous().numpy()
+    return safetensors.numpy.save(tensors)
+
+
+def first_member(ensemble: Ensemble, card: Card) -> Predict:
+    """Return a model of the ensemble's first network alone."""
+    network = ensemble.members[0].network
+    return predictor_for(replace(card, architecture=network.shape), _weights(ensemble, [network]))
+
+
+def predictor_for(card: Card, weights: bytes) -> Predict:
+    """In the native kernel if that takes the model, or else through its graph."""
+    checkpoint, net = fold(card, weights), card.architecture
+    if not net.suits_kernels or why_no_kernel():
+        return run_in_chunks(to_file(build_graph(checkpoint, "fp32"), card, "fp32"))
+    return Kernel(
+        pack_network(card.schema, net, card.order, kernel_tensors(checkpoint), "fp32")
+    ).run
+
+
+def _taken(table: Encoded, rows: Integers) -> Encoded:
+    """`table[rows]`, with no copy if the sorted `rows` are its first."""
+    return table[: len(rows)] if rows[-1] == len(rows) - 1 else table[rows]
+
+
+def describe_speed(graph: GraphFile, rows: Encoded) -> str:
+    try:
+        runner, _ = choose_runner(Bundle(graph), "auto", 1, 0, gpu=False)
+    except BackendError:
+        return "speed not measured: onnxruntime is not installed"
+    start = time.perf_counter()
+    runner.run(rows)
+    return f"{len(rows) / (time.perf_counter() - start):,.0f} rows/s on one core"
