@@ -1,9 +1,6 @@
 """Results written batch by batch, in the format that the output's name says."""
 
-import csv
 import ctypes
-import io
-import json
 import os
 import shutil
 import sys
@@ -14,23 +11,23 @@ from pathlib import Path
 from typing import IO, Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 
 from xf_runtime._base import (
     STANDARD_STREAM,
     InputError,
     atomic_write,
-    quoted,
     temporary_file,
 )
 from xf_runtime._tables.databases import DatabaseTable
-from xf_runtime._tables.durations import durations_as_text
 from xf_runtime._tables.finding import FORMATS, TEXT_FORMATS
 from xf_runtime._tables.formulas import Formulas
+from xf_runtime._tables.kept import cast_exactly, widest_type
 from xf_runtime._tables.streams import compressed, suffixes
+from xf_runtime._tables.text_writers import DelimitedWriter, write_json_lines
 
 Write = Callable[[pa.Table], None]
+
+_TEXT = (pa.string(), pa.large_string())
 
 
 def output_format(path: Path | DatabaseTable) -> str:
@@ -95,22 +92,22 @@ def open_output(
         return
     file_format = output_format(path)
     target = _standard_output(hold_back) if path == STANDARD_STREAM else atomic_write(path)
-    with target as raw, compressed(raw, path, "w") as stream, ExitStack() as stack:
+    with target as raw, compressed(raw, path, "w") as stream:
         if file_format == "csv":
             delimiter = "\t" if suffixes(path)[0] in (".tsv", ".tab") else ","
-            yield _Delimited(stream, delimiter, formulas or Formulas())
+            yield DelimitedWriter(stream, delimiter, formulas or Formulas())
         elif file_format == "jsonl":
-            yield lambda table: _write_json_lines(stream, table)
+            yield partial(write_json_lines, stream)
         else:
-            yield _Columnar(stream, file_format, stack)
+            with _Columnar(stream, file_format) as write:
+                yield write
 
 
 @contextmanager
 def _spooled(table: DatabaseTable) -> Iterator[Write]:
     """Results wait in a temporary file until the last, so that the transaction is short."""
     with temporary_file() as spool:
-        with ExitStack() as stack:
-            columnar = _Columnar(spool, "arrow", stack)
+        with _Columnar(spool, "arrow") as columnar:
 
             def write(rows: pa.Table) -> None:
                 table.storable(rows)  # to refuse a value as soon as it shows
@@ -121,146 +118,62 @@ def _spooled(table: DatabaseTable) -> Iterator[Write]:
         table.write(file.schema, map(file.get_batch, range(file.num_record_batches)))
 
 
-class _Delimited:
-    def __init__(self, stream: IO[bytes], delimiter: str, formulas: Formulas) -> None:
-        self._stream = stream
-        self._delimiter = delimiter
-        self._formulas = formulas
-        self._has_header = False
-
-    def __call__(self, table: pa.Table) -> None:
-        names, guarded = table.column_names, self._formulas.guarded
-        if not self._has_header:
-            line, header = io.StringIO(), guarded("(the header)", pa.chunked_array([names]))
-            csv.writer(line, delimiter=self._delimiter).writerow(header.to_pylist())
-            self._stream.write(line.getvalue().removesuffix("\r\n").encode() + b"\n")
-            self._has_header = True
-        table = pa.table(list(map(guarded, names, map(_printable, _bytes_as_text(table)))), names)
-        try:
-            self._stream.write(self._format(table, "none"))
-        except pa.ArrowInvalid:  # a cell needs quotes, and Arrow can only quote all text or none
-            self._stream.write(self._format(table, "needed"))
-
-    def _format(self, table: pa.Table, quoting: str) -> Any:
-        sink = pa.BufferOutputStream()
-        options = pyarrow.csv.WriteOptions(
-            include_header=False, delimiter=self._delimiter, quoting_style=quoting
-        )
-        pyarrow.csv.write_csv(table, sink, options)
-        return sink.getvalue()
-
-
-def _bytes_as_text(table: pa.Table) -> Iterator[pa.ChunkedArray]:
-    kinds = (
-        pa.types.is_binary,
-        pa.types.is_large_binary,
-        pa.types.is_fixed_size_binary,
-        pa.types.is_binary_view,
-    )
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        try:
-            if column.type in (pa.string(), pa.large_string()):
-                column.validate(full=True)  # Parquet's text is not always UTF-8
-            yield column.cast(pa.string()) if any(kind(column.type) for kind in kinds) else column
-        except pa.ArrowInvalid:
-            raise InputError(
-                f"Kept column {quoted(name)} holds bytes that are not UTF-8 text. Write .parquet."
-            ) from None
-
-
-def _printable(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """A column in a type that Arrow can write to CSV, with booleans as Python spells them."""
-    if pa.types.is_boolean(column.type):
-        return pc.if_else(column, "True", "False")
-    if pa.types.is_duration(column.type):  # Arrow would write a count, and not its unit
-        return durations_as_text(column)
-    if pa.types.is_nested(column.type) or isinstance(column.type, pa.BaseExtensionType):
-        text = [v if v is None else _json(v).strip('"') for v in column.to_pylist()]
-        return pa.chunked_array([text], pa.string())
-    return column.cast(pa.string()) if pa.types.is_string_view(column.type) else column
-
-
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str)
-
-
-def _write_json_lines(stream: IO[bytes], table: pa.Table) -> None:
-    columns = [  # JSON has no NaN or infinity
-        pc.if_else(pc.is_finite(c), c, None) if pa.types.is_floating(c.type) else c
-        for c in _bytes_as_text(table)
-    ]
-    names = table.column_names
-    rows = (
-        dict(zip(names, row, strict=True))
-        for row in zip(*map(_python_values, columns), strict=True)
-    )
-    stream.write("".join(_json(row) + "\n" for row in rows).encode())
-
-
-def _python_values(column: pa.ChunkedArray) -> list[Any]:
-    try:
-        return list(column.to_pylist())
-    except (OverflowError, ValueError):  # an instant that Python's datetime cannot hold
-        return list(column.cast(pa.string()).to_pylist())
-
-
 class _Columnar:
-    """Parquet or Arrow IPC, with the types of the first table."""
+    """Writes Parquet or Arrow IPC, in types that hold all the rows of the first row group."""
 
     # Each row group's description stays in memory until the file is closed, so few and large.
     _GROUP_BYTES = 2**23
     _COLUMN_BYTES = 2**15
 
-    def __init__(self, stream: IO[bytes], file_format: str, stack: ExitStack) -> None:
+    def __init__(self, stream: IO[bytes], file_format: str) -> None:
         self._stream = stream
-        self._format = file_format
-        self._stack = stack
+        self._is_ipc = file_format == "arrow"
         self._writer: Any = None
         self._waiting: list[pa.Table] = []
         self._waiting_bytes = 0
 
-    def __call__(self, table: pa.Table) -> None:
-        if self._writer is None:
-            self._open(table.schema)
-        self._waiting.append(
-            pa.table(list(map(self._cast, table.columns, self._schema)), self._schema.names)
-        )
+    def __enter__(self) -> Write:
+        return self._write
+
+    def __exit__(self, error_type: type[BaseException] | None, *details: object) -> None:
+        try:
+            if error_type is None:
+                self._flush()
+        finally:
+            if self._writer is not None:
+                self._writer.close()
+
+    def _write(self, table: pa.Table) -> None:
+        self._waiting.append(table)
         self._waiting_bytes += table.nbytes
         if self._waiting_bytes > max(self._GROUP_BYTES, self._COLUMN_BYTES * table.num_columns):
             self._flush()
 
-    def _open(self, schema: pa.Schema) -> None:
+    def _flush(self) -> None:
+        if not self._waiting:
+            return
+        if self._writer is None:
+            self._open()
+        tables = (
+            pa.table(list(map(cast_exactly, table.columns, self._schema)), schema=self._schema)
+            for table in self._waiting
+        )
+        self._writer.write_table(pa.concat_tables(tables))
+        self._waiting, self._waiting_bytes = [], 0
+
+    def _open(self) -> None:
         import pyarrow.parquet as pq
 
-        # An IPC file allows one dictionary for each column, but each batch may bring its own.
-        is_ipc = self._format == "arrow"
-        self._schema = pa.schema(
-            (f.name, f.type.value_type if is_ipc and pa.types.is_dictionary(f.type) else f.type)
-            for f in schema
-        )
+        names = self._waiting[0].column_names
+        types = [widest_type([table[name] for table in self._waiting]) for name in names]
+        for i, kind in enumerate(types):
+            # An IPC file allows one dictionary for a column, and Parquet keeps only those of text.
+            if pa.types.is_dictionary(kind) and (self._is_ipc or kind.value_type not in _TEXT):
+                types[i] = kind.value_type
+        self._schema = pa.schema(zip(names, types, strict=True))
+        if self._is_ipc:
+            self._writer = pa.ipc.new_file(self._stream, self._schema)
+            return
         # Floats seldom repeat, and looking for repeats takes most of the time.
-        repeating = [f.name for f in schema if not pa.types.is_floating(f.type)]
-        open_writer = (
-            pa.ipc.new_file if is_ipc else partial(pq.ParquetWriter, use_dictionary=repeating)
-        )
-        self._writer = self._stack.enter_context(open_writer(self._stream, self._schema))
-        self._stack.callback(self._flush)
-
-    def _cast(self, column: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
-        if column.type == field.type:
-            return column
-        try:
-            converted = column.cast(field.type)
-            if pa.types.is_dictionary(column.type) or converted.cast(column.type).equals(column):
-                return converted
-        except pa.ArrowException:
-            pass
-        raise InputError(
-            f"Kept column {quoted(field.name)} is {field.type} in the first input and "
-            f"{column.type} in a later one. Write CSV, or score the files one by one."
-        )
-
-    def _flush(self) -> None:
-        if self._waiting:
-            self._writer.write_table(pa.concat_tables(self._waiting))
-        self._waiting, self._waiting_bytes = [], 0
+        repeating = [field.name for field in self._schema if not pa.types.is_floating(field.type)]
+        self._writer = pq.ParquetWriter(self._stream, self._schema, use_dictionary=repeating)
