@@ -110,7 +110,8 @@ def test_a_table_is_replaced_in_one_step_or_not_at_all(uri, sql, models):
 
 
 @pytest.mark.parametrize(
-    "password", ["hush-wrong", "hush%zz", "hush-hush@127.0.0.1:1/x?password=hush2&x="]
+    "password",
+    ["hush-wrong", "hush%zz", "hush@127.0.0.1", "hush-hush@127.0.0.1:1/x?password=hush2&x="],
 )
 def test_a_password_is_never_printed(uri, models, password):
     error = invoke(
@@ -132,6 +133,10 @@ def test_a_password_is_never_printed(uri, models, password):
         "'10.0.0.1'::inet",
         "interval '1 month'",
         "1::money",
+        "ARRAY[1::money]",
+        "ARRAY[[1, 2], [3, 4]]",
+        "4000000000::oid",
+        "'24:00'::time",
         "'infinity'::date",
         "'-infinity'::timestamp",
     ],
@@ -290,6 +295,13 @@ def test_a_value_keeps_its_type_from_query_to_table(sql, score, cell):
         ([0.5], "bigint"),
         ([0.1], "real"),
         ([MOMENT], "timestamp"),
+        ([MOMENT.replace(tzinfo=None)], "timestamptz"),
+        (["2024-01-02 03:04"], "timestamptz"),
+        (["2024-01-02T03:04Z"], "timestamp"),
+        (["2024-01-02 03:04:05.123456789"], "timestamp"),
+        (["12:00+05"], "time"),
+        ([2], "boolean"),
+        ([1, None], "int NOT NULL"),
         ([MOMENT], "timestamptz(0)"),
         (pa.array([1], pa.timestamp("ns")), "timestamp"),
         ([{"a": 1}], "text"),
@@ -304,7 +316,14 @@ def test_what_a_column_would_change_is_refused_before_scoring(sql, score, no_sco
 
 @pytest.mark.parametrize(
     ("cell", "kind"),
-    [("7", "int"), ("19.9", "numeric(9, 2)"), ("2024-01-02T03:04Z", "timestamptz"), (7, "text")],
+    [
+        ("7", "int"),
+        ("19.9", "numeric(9, 2)"),
+        ("2024-01-02T03:04Z", "timestamptz"),
+        (7, "text"),
+        (1, "boolean"),
+        ("2024-01-02 03:04 PM", "timestamp"),
+    ],
 )
 def test_another_spelling_is_the_same_value(sql, score, churn, cell, kind):
     results = "prediction char(3), probability_no float8, probability_yes numeric"
@@ -428,3 +447,32 @@ def test_a_query_that_is_cut_short_is_no_result(uri, churn, tmp_path):
         through = uri.replace(f":{port}", f":{proxy.port}")
         ended = invoke("xf-score", churn, through, "--query", query, "--out", "out.csv")
     assert (ended.exit_code, (tmp_path / "out.csv").exists()) == (1, False), ended.stderr
+
+
+def test_rows_that_a_policy_would_keep_are_not_added_to(uri, sql, score):
+    sql("DROP ROLE IF EXISTS job")
+    for statement in (
+        "CREATE ROLE job LOGIN PASSWORD 'hush-hush'",
+        "GRANT USAGE ON SCHEMA public TO job",
+        f"CREATE TABLE scores (k int, {RESULTS})",
+        "INSERT INTO scores (k) VALUES (7)",
+        "GRANT ALL ON scores TO job",
+        "ALTER TABLE scores ENABLE ROW LEVEL SECURITY",
+        "CREATE POLICY adding ON scores FOR INSERT WITH CHECK (true)",
+        "CREATE POLICY reading ON scores FOR SELECT USING (true)",
+    ):
+        sql(statement)
+    assert "2 rows for 1 results" in refusal(*score(out=uri.replace("etl:", "job:")))
+    assert sql("SELECT k FROM scores") == [(7,)]
+
+
+def test_a_domain_is_its_base_type_and_a_generated_column_fills_itself(sql, score):
+    sql("CREATE DOMAIN amount AS numeric(5, 2)")
+    sql(f"CREATE TABLE scores (k amount, {RESULTS}, g numeric GENERATED ALWAYS AS (2 * k) STORED)")
+    assert "1.239" in refusal(*score(pa.array(["1.239"])))
+    succeed(*score(pa.array(["1.25"])))
+    assert sql("SELECT g::text FROM scores") == [("2.50",)]
+
+
+def test_a_refusal_does_not_quote_our_statements(score):
+    assert "excelformer" not in refusal(*score(f"{ONE_ROW} FROM pg_class FOR SHARE"))

@@ -76,6 +76,7 @@ def test_what_goes_wrong_changes_nothing(models, shop, orders_csv):
             ),
             "Rename one",
         ),
+        ((f"{uri}?timeout=3", *every, *to_scores), "no parameters"),
         ((f"{uri}.typo", *every, *to_scores), "there is no"),
     ):
         assert message in refusal("xf-score", model, *arguments)
@@ -217,6 +218,10 @@ def test_a_kept_value_arrives_as_it_left(shop, keeping, cells, kind, expected):
     ("cells", "kind"),
     [
         (["007"], "INT"),
+        (["-007"], "NUMERIC"),
+        (["1.10"], "STRING"),
+        (["007"], "ANY"),
+        ([1, None], "INTEGER PRIMARY KEY"),
         ([2**53 + 1], "REAL"),
         ([Decimal("12345678901234567890.5")], "DECIMAL"),
         (pa.array([2**63], pa.uint64()), ""),
@@ -227,7 +232,8 @@ def test_a_kept_value_arrives_as_it_left(shop, keeping, cells, kind, expected):
 def test_what_would_change_is_refused_before_scoring(shop, keeping, monkeypatch, cells, kind):
     shop[1](f"CREATE TABLE scores (k {kind}, {RESULTS})")
     monkeypatch.setattr(Predictor, "_stream", lambda *_: pytest.fail("scoring began"))
-    assert 'column "k"' in refusal(*keeping(pa.array(cells)))
+    assert 'column "k"' in (message := refusal(*keeping(pa.array(cells))))
+    assert "Traceback" not in message
 
 
 @pytest.mark.parametrize(
@@ -283,3 +289,24 @@ score.main()
         assert ended.returncode == 1
         assert ended.stderr.splitlines()[-1].startswith(b"Error: "), ended.stderr
         assert shop[1]("SELECT k FROM scores") == [(7,)]
+
+
+def test_a_conflict_clause_does_not_drop_results(shop, keeping):
+    shop[1](f"CREATE TABLE scores (k UNIQUE ON CONFLICT IGNORE, {RESULTS})")
+    assert "2 rows for 3 results" in refusal(*keeping(pa.array([1, 1, 2])))
+    assert shop[1]("SELECT * FROM scores") == []
+
+
+@pytest.mark.parametrize("name", ["main.scores", '"scores"'])
+def test_a_table_may_be_named_as_in_sql_and_may_log_its_inserts(shop, keeping, name):
+    shop[1](f"CREATE TABLE scores (k, {RESULTS})")
+    shop[1]("CREATE TABLE log (deleted_at)")
+    logging = "INSERT INTO log (deleted_at) VALUES (0)"
+    shop[1](f"CREATE TRIGGER t AFTER INSERT ON scores BEGIN {logging}; END")
+    succeed(*keeping(pa.array([7]))[:-1], name)
+    assert shop[1]("SELECT k FROM scores") == [(7,)]
+
+
+def test_a_store_path_cannot_climb_to_another_bucket():
+    with pytest.raises(InputError, match="does not follow"):
+        place_of("s3://lake/a/../../other/b.csv")

@@ -1,6 +1,7 @@
 """Connecting to a database, and telling its refusals from its outages."""
 
 import importlib
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,6 +15,10 @@ from xf_runtime._tables.databases.postgresql import PostgreSQL
 from xf_runtime._tables.databases.sqlite import SQLite
 
 DIALECTS: dict[str, Dialect] = {"postgresql": PostgreSQL(), "sqlite": SQLite()}
+_OUR_STATEMENT = re.compile(
+    r"(?i) query(?: was)?: (?:CREATE|INSERT|COPY|WITH excelformer).*"
+    r"|Failed to execute query '.*': ?(?=ERROR)"
+)
 
 
 @contextmanager
@@ -42,7 +47,8 @@ def explaining(database: Database, failure: str) -> Iterator[None]:
         raise
     except (Error, OSError, pa.ArrowException) as error:
         kind = ServiceError if DIALECTS[database.kind].is_outage(error) else InputError
-        raise kind(f"{failure}: {redacted(error, database.uri)}") from None
+        cause = _OUR_STATEMENT.sub("", redacted(error, database.uri))
+        raise kind(f"{failure}: {cause}") from None
 
 
 def read(

@@ -26,6 +26,8 @@ class StoredColumn:
     type: str
     is_required: bool
     """Whether an INSERT must give it a value."""
+    takes_null: bool
+    """Whether a NULL is stored as it is, and neither refused nor replaced."""
     family: str
     """How its type stores values: SQLite's affinity, or PostgreSQL's category."""
 
@@ -72,6 +74,9 @@ class Dialect(Protocol):
 
     def find(self, cursor: Any, name: str) -> StoredTable:
         """Look a table up by the name that the user gave."""
+
+    def count(self, cursor: Any, table: StoredTable) -> int | None:
+        """Return a table's number of rows, or None if there is no right to read them."""
 
     def folded(self, name: str) -> str:
         """Return the form in which the database compares names that are not quoted."""

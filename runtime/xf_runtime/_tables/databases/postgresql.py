@@ -16,6 +16,7 @@ from xf_runtime._tables.databases.postgresql_query import read_query
 _LONGEST_NAME = 63  # bytes
 _OUR_LOCKS = 0x7866 << 32  # "xf", above the 32 bits of a table's name
 _NAME_PART = r'"(?:[^"]|"")+"|[^."]+'
+_TIME_ZONE = r":\d\d(\.\d+)?\s*([AP]M\s*)?([+-]\d|(?![AP]M)[A-Z])"  # after a time of day
 # Connections, rollbacks, resources, locks, shutdowns, and the server's own faults.
 _OUTAGE_STATES = ("08", "40", "53", "55P03", "57", "58", "XX")
 _OUTAGE_WORDS = (
@@ -26,7 +27,7 @@ _OUTAGE_WORDS = (
 _ENTANGLEMENTS = """
     WITH tables AS (SELECT to_regclass($1) AS id
         UNION SELECT relid FROM pg_partition_tree(to_regclass($1)))
-    SELECT CASE WHEN relkind = 'f' THEN 'is a foreign table' ELSE 'is a view' END
+    SELECT CASE WHEN relkind IN ('v', 'm') THEN 'is a view' ELSE 'is not a plain table' END
     FROM pg_class JOIN tables ON oid = id WHERE relkind NOT IN ('r', 'p')
     UNION ALL SELECT 'is referred to by ' || conrelid::regclass::text
     FROM pg_constraint JOIN tables ON confrelid = id
@@ -45,6 +46,9 @@ class PostgreSQL:
     temporary_schema = "pg_temp"
 
     def uri(self, database: Database, *, to_write: bool) -> str:
+        if re.search("@.*@|:.*/.*@", database.uri.partition("//")[2].partition("?")[0]):
+            # libpq would take a piece of the password for the host, and look it up.
+            raise InputError(f"{database}: in a user or password, write @ as %40 and / as %2F.")
         if to_write:
             require_version("adbc-driver-postgresql", "1.11", fault="stores 19.99 as 1999.00")
         return database.uri
@@ -125,6 +129,12 @@ class PostgreSQL:
         self.check_new_names(readings[0] if readings else [name])
         return [".".join(map(identifier, reading)) for reading in readings]
 
+    def count(self, cursor: Any, table: StoredTable) -> int | None:
+        cursor.execute("SELECT has_any_column_privilege($1::text, 'SELECT')", [table.sql])
+        if not cursor.fetchall()[0][0]:
+            return None
+        return int(cursor.execute(f"SELECT count(*) FROM {table.sql}").fetchall()[0][0])
+
     def folded(self, name: str) -> str:
         return name.encode().lower().decode()  # only ASCII letters are folded
 
@@ -147,7 +157,11 @@ class PostgreSQL:
         stored = f"CAST({c} AS {kind})"
         if cell.type in ("real", "double precision") and kind.startswith("numeric"):
             stored = f"CAST({c}::text AS {kind})"  # the direct cast drops the last digits
-        if "with time zone" in cell.type and column.family == "D" and "with time" not in kind:
+        if cell.family == "N" and column.family == "B":
+            return f"{c} = 1", f"{c} NOT IN (0, 1)"
+        is_zoned = "with time zone" in kind
+        # The session's time zone would be assumed, or the value's own would be dropped.
+        if cell.family == column.family == "D" and is_zoned != ("with time zone" in cell.type):
             return stored, f"{c} IS NOT NULL"
         if cell.family != "S":
             return stored, f"CAST({stored} AS {cell.type}) <> {c}"
@@ -161,15 +175,20 @@ class PostgreSQL:
         else:
             unbounded = re.sub(r"\([\d,]+\)", "", kind)
             changed = f"{stored}::text <> CAST({c} AS {unbounded})::text"
+        if column.family == "D":
+            changed += rf" OR {c} ~ '\.\d{{6,}}[1-9]' OR ({c} ~* '{_TIME_ZONE}') <> {is_zoned}"
         return stored, changed
 
 
 def _columns(cursor: Any, table: str) -> list[StoredColumn]:
+    """Return the columns that an INSERT may fill. A domain is given as its base type."""
     cursor.execute(
-        """SELECT attname::text, format_type(atttypid, atttypmod),
-            attnotnull AND NOT atthasdef AND attidentity = '', typcategory::text
+        """SELECT attname::text,
+            format_type(coalesce(nullif(typbasetype, 0), atttypid), greatest(atttypmod, typtypmod)),
+            attnotnull AND NOT atthasdef AND attidentity = '', NOT attnotnull, typcategory::text
         FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid
-        WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum""",
+        WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
+        ORDER BY attnum""",
         [table],
     )
     return [StoredColumn(*row) for row in cursor.fetchall()]

@@ -22,11 +22,11 @@ _EXAMPLES = {"blob": "x'00'", "text": "''", "real": "0.5", "integer": "0"}  # wi
 _AFFINITIES = {
     "integer": "INT",
     "text": "CHAR|CLOB|TEXT",
-    "blob": "BLOB|^$|^ANY$",
+    "blob": "BLOB|^$",
     "real": "REAL|FLOA|DOUB",
     "numeric": "",
 }
-_BLANK = re.compile(r"(?:[\s;]|--[^\n]*+|/\*.*?(?:\*/|\Z))*+", re.DOTALL)
+_BLANK = re.compile(r"(?:[\s;\ufeff]|--[^\n]*+|/\*.*?(?:\*/|\Z))*+", re.DOTALL)
 
 
 class SQLite:
@@ -35,8 +35,12 @@ class SQLite:
 
     def uri(self, database: Database, *, to_write: bool) -> str:
         file = database.file or Path()
-        if not database.uri.startswith("sqlite:///") or file.is_dir():
-            raise InputError(f"{database}: write sqlite:///relative.db, or sqlite:////absolute.db.")
+        has_parameters = re.search(r"\?\w+=", database.uri)
+        if not database.uri.startswith("sqlite:///") or file.is_dir() or has_parameters:
+            raise InputError(
+                f"{database}: write sqlite:///relative.db or sqlite:////absolute.db, with no "
+                "parameters."
+            )
         if not (file.parent if to_write else file).exists():
             raise InputError(
                 f"{database}: there is no {file.resolve()}. An absolute path takes four slashes."
@@ -55,7 +59,7 @@ class SQLite:
         So the rows are copied to a temporary table, surveyed, and read beneath an example row
         that has the widest type of each column.
         """
-        _require_one_select(query)
+        _require_one_select(query := _BLANK.sub("", query, count=1))
         cursor.execute(f"CREATE TEMP VIEW excelformer_query AS {query}")
         described = self.columns(cursor, "excelformer_query", "temp")
         places = select_stored(_as_selected([c.name for c in described]), request, source)
@@ -79,9 +83,10 @@ class SQLite:
             if kinds.isdisjoint(_EXAMPLES):
                 untyped.add(i)
             examples.append(next((v for kind, v in _EXAMPLES.items() if kind in kinds), "''"))
-            if kinds >= {"text", "real"}:
+            has_floats_as_text = "real" in kinds and not kinds.isdisjoint({"text", "blob"})
+            if has_floats_as_text:
                 source.marks[name] = "."
-            cells.append(_exact_text(f"c{i}") if kinds >= {"text", "real"} else f"c{i}")
+            cells.append(_exact_text(f"c{i}") if has_floats_as_text else f"c{i}")
         n_rows = rows_per_batch(len(chosen))
         cursor.adbc_statement.set_options(**{"adbc.sqlite.query.batch_rows": str(n_rows)})
         first, others = ", ".join(examples), ", ".join(cells)
@@ -117,20 +122,29 @@ class SQLite:
 
     def columns(self, cursor: Any, table: str, schema: str) -> list[StoredColumn]:
         cursor.execute(
-            'SELECT name, type, "notnull" AND dflt_value ISNULL AND NOT pk '
-            "FROM pragma_table_info(?, ?)",
+            """SELECT name, type, "notnull" AND dflt_value ISNULL AND NOT pk,
+                NOT "notnull" AND NOT (pk AND type LIKE 'INTEGER'),  -- which numbers a NULL
+                type LIKE 'ANY' AND (SELECT strict FROM pragma_table_list(?1) WHERE schema = ?2)
+            FROM pragma_table_info(?1, ?2)""",
             [table, schema],
         )
         return [
-            StoredColumn(name, declared, bool(is_required), _affinity(declared))
-            for name, declared, is_required in cursor.fetchall()
+            StoredColumn(
+                name, kind, bool(required), bool(takes_null), _affinity("" if is_any else kind)
+            )
+            for name, kind, required, takes_null, is_any in cursor.fetchall()
         ]
 
     def find(self, cursor: Any, name: str) -> StoredTable:
+        """A name is taken as SQL would take it, unless a table has that very name."""
+        if not self.columns(cursor, name, "main"):
+            name = re.sub(r"(?i)^main\.(?=.)", "", name)
+            name = name[1:-1].replace('""', '"') if re.fullmatch(r'"(?:[^"]|"")+"', name) else name
         cursor.execute(
             """SELECT CASE
                 WHEN type = 'view' THEN 'is a view'
-                WHEN type = 'trigger' AND sql LIKE '%DELETE%' THEN 'has the trigger ' || name
+                WHEN type = 'trigger' AND upper(sql) GLOB '*[^A-Z_]DELETE[^A-Z_]*'
+                    THEN 'has the trigger ' || name
                 WHEN type = 'table' AND rootpage = 0 THEN 'is a virtual table' END AS reason
             FROM main.sqlite_master WHERE tbl_name = ?1 COLLATE NOCASE AND reason NOT NULL
             UNION ALL SELECT 'is referred to by ' || other.name
@@ -140,6 +154,9 @@ class SQLite:
         )
         reason = next((reason for (reason,) in cursor.fetchall()), None)
         return StoredTable(f"main.{identifier(name)}", self.columns(cursor, name, "main"), reason)
+
+    def count(self, cursor: Any, table: StoredTable) -> int | None:
+        return int(cursor.execute(f"SELECT count(*) FROM {table.sql}").fetchall()[0][0])
 
     def folded(self, name: str) -> str:
         return name.encode().lower().decode()  # only ASCII letters have a case
@@ -163,11 +180,15 @@ class SQLite:
         if cell.family != "text" or column.family == "blob":
             return c, None
         # Text that reads as a number is stored as one, of which a float keeps 15 digits.
-        is_padded = f"{c} GLOB '0[0-9]*' OR {c} GLOB '[+]*' OR {c} GLOB '*[eE]*'"
+        is_number = f"CAST({c} AS NUMERIC) = {c}"
+        if column.family == "numeric" and not re.search("(?i)NUM|DEC|MONEY", column.type):
+            # A type such as STRING or UUID is numeric only by default, so its spelling counts.
+            return c, f"{is_number} AND CAST(CAST({c} AS NUMERIC) AS TEXT) <> {c}"
+        is_padded = f"ltrim({c}, ' -') GLOB '0[0-9]*' OR {c} GLOB '*[+eE]*'"
         is_long = f"length(trim(replace({c}, '.', ''), '-0')) > 15"
         if column.family != "real":
             is_long += f" AND CAST(CAST({c} AS INTEGER) AS TEXT) <> {c}"
-        return c, f"CAST({c} AS NUMERIC) = {c} AND ({is_padded} OR {is_long})"
+        return c, f"{is_number} AND ({is_padded} OR {is_long})"
 
 
 def _exact_text(cell: str) -> str:
@@ -191,5 +212,5 @@ def _require_one_select(query: str) -> None:
     end = next((end for end in ends if sqlite3.complete_statement(query[:end])), len(query))
     if not _BLANK.fullmatch(query[end:]):
         raise InputError(f"{opt.query} holds several statements. Give one SELECT.")
-    if not re.match("(?i)SELECT|WITH|VALUES", _BLANK.sub("", query, count=1)):
+    if not re.match("(?i)SELECT|WITH|VALUES", query):
         raise InputError(f"{opt.query} must be a SELECT: the database is read-only to it.")

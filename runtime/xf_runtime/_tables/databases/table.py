@@ -1,7 +1,6 @@
 """A table of results in a database."""
 
 import logging
-import uuid
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,16 +16,9 @@ from xf_runtime._tables.databases.dialect import (
     StoredTable,
     identifier,
 )
+from xf_runtime._tables.kept import plain
 
 logger = logging.getLogger(__name__)
-
-_PLAINER_TYPES = (
-    (pa.types.is_null, pa.string()),
-    (pa.types.is_string_view, pa.string()),
-    (pa.types.is_binary_view, pa.binary()),
-    (pa.types.is_fixed_size_binary, pa.binary()),
-    (pa.types.is_float16, pa.float32()),
-)
 
 
 @dataclass
@@ -46,6 +38,7 @@ class DatabaseTable:
 
     def check(self, example: pa.Table) -> None:
         """Rehearse writing rows like these, so that any refusal comes before the long work."""
+        self.storable(example)  # the driver would wrap this refusal in a traceback
         with connected(self.database, to_write=True) as cursor:
             self._write(cursor, example.schema, example.to_batches(), is_rehearsal=True)
 
@@ -71,7 +64,8 @@ class DatabaseTable:
         columns = []
         for name, column in zip(rows.column_names, rows.columns, strict=True):
             try:
-                columns.append(self._dialect.storable(_plain(column)))
+                values = column.cast(pa.string()) if column.type == pa.null() else plain(column)
+                columns.append(self._dialect.storable(values))
             except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError) as error:
                 raise InputError(
                     f"{self} cannot hold the kept column {quoted(name)}, of {column.type}: "
@@ -95,7 +89,7 @@ class DatabaseTable:
         with cursor.connection.cursor() as loading:
             rows = pa.RecordBatchReader.from_batches(draft_schema, pieces)
             loading.adbc_ingest(DRAFT, rows, temporary=True)
-        is_empty = not cursor.execute(f"SELECT 1 FROM {DRAFT} LIMIT 1").fetchall()
+        ((n_rows,),) = cursor.execute(f"SELECT count(*) FROM {DRAFT}").fetchall()
         source = f"FROM {DRAFT}" + (" WHERE false" if is_rehearsal else "")
 
         dialect.begin(cursor)
@@ -105,7 +99,9 @@ class DatabaseTable:
             if table.warning and not is_rehearsal:
                 logger.warning("%s", table.warning)
             dialect.check_new_names(names)
-            is_untyped = is_empty and pa.null() in schema.types and not dialect.has_untyped_columns
+            is_untyped = (
+                not n_rows and pa.null() in schema.types and not dialect.has_untyped_columns
+            )
             if is_untyped and not is_rehearsal:
                 logger.warning("%s is not made yet: no row shows the kept columns' types.", self)
                 return
@@ -119,12 +115,16 @@ class DatabaseTable:
         columns = self._matching_columns(table, names)
         drafts = dialect.columns(cursor, DRAFT, dialect.temporary_schema)
         values = [self._exactly(cursor, *pair) for pair in zip(drafts, columns, strict=True)]
-        if is_rehearsal and not self.append:
-            cursor.execute(f"DELETE FROM {table.sql} WHERE false")
-        elif not self.append and (self.may_empty or not is_empty):
-            cursor.execute(f"DELETE FROM {table.sql}")
+        replaces = not (is_rehearsal or self.append) and (self.may_empty or n_rows > 0)
+        if not self.append:  # deleting no rows still takes the right to delete
+            cursor.execute(f"DELETE FROM {table.sql}" + ("" if replaces else " WHERE false"))
         listed = ", ".join(identifier(column.name) for column in columns)
         cursor.execute(f"INSERT INTO {table.sql} ({listed}) SELECT {', '.join(values)} {source}")
+        if replaces and (n_stored := dialect.count(cursor, table)) not in (None, n_rows):
+            raise InputError(
+                f"{self} would have {n_stored:,} rows for {n_rows:,} results, so it is left alone. "
+                "A trigger, a row-level policy or a conflict clause keeps or drops rows."
+            )
 
     def _matching_columns(self, table: StoredTable, names: list[str]) -> list[StoredColumn]:
         """Return the table's column for each of the results'. Refuse a table that is not theirs."""
@@ -153,6 +153,9 @@ class DatabaseTable:
         """Return the SQL that stores a draft's cell in a column, if that changes no value."""
         stored, is_changed = self._dialect.converted(cell, column)
         failure = f"{self}: column {quoted(column.name)} is {printable(column.type)}, and cannot"
+        has_gaps = f"SELECT 1 FROM {DRAFT} WHERE {cell.name} IS NULL LIMIT 1"
+        if not column.takes_null and cursor.execute(has_gaps).fetchall():
+            raise InputError(f"{failure} hold the empty cells that the results have there.")
         if is_changed:
             with explaining(self.database, f"{failure} take the results"):
                 cursor.execute(
@@ -165,16 +168,3 @@ class DatabaseTable:
                     f"Make it {cell.type.lower()}, or name another --table."
                 )
         return stored
-
-
-def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Return a column without the encodings of Arrow's that no driver knows."""
-    if pa.types.is_dictionary(column.type):
-        return _plain(column.cast(column.type.value_type))
-    if column.type == pa.uuid():
-        texts = [str(cell) if isinstance(cell, uuid.UUID) else None for cell in column.to_pylist()]
-        return pa.chunked_array([texts], pa.string())
-    if isinstance(column.type, pa.BaseExtensionType):
-        return _plain(column.cast(column.type.storage_type))
-    plainer = next((kind for applies, kind in _PLAINER_TYPES if applies(column.type)), None)
-    return column if plainer is None else column.cast(plainer)
