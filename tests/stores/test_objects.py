@@ -225,3 +225,18 @@ def test_azures_credentials(store, churn, customers, monkeypatch, impatient, way
         assert "cannot be read" in error
         assert token.rpartition("sig=")[2][:6] not in error
         assert AZURE_KEY not in error
+
+
+def test_another_spelling_of_an_input_is_not_written_over(store, churn, customers):
+    store.put_table("rows.parquet", customers)
+    other = {"s3": "s3a", "gs": "gcs"}.get(store.root[:2], "az") + "://lake/rows.parquet"
+    assert "is an input" in refusal("xf-score", churn, other, "--out", f"{store.root}/rows.parquet")
+    assert store.table("rows.parquet").column_names == customers.column_names
+
+
+@only("s3")
+def test_a_report_that_is_denied_says_that_the_output_was_written(store, churn):
+    store.proxy.fault = lambda request: 403 if re.match("P.*report", request) else None
+    outputs = ("--out", "s3://lake/scores.csv", "--report", "s3://lake/report.json")
+    assert "The output was written" in refusal("xf-score", churn, "customers.csv", *outputs)
+    assert store.keys() == ["scores.csv"]

@@ -53,6 +53,8 @@ def place_of(given: "str | PathLike[str] | Database") -> Place:
             f"{shown} must be a bucket and a name, with no key or parameters. Give those in the "
             "store's usual variables, such as AWS_ACCESS_KEY_ID or AZURE_STORAGE_SAS_TOKEN."
         )
+    if ".." in rest.split("/"):  # a client may resolve it, and so reach another bucket
+        raise InputError(f"{shown} has .. in it, which a store does not follow. Write it out.")
     if SCHEMES[scheme] is SCHEMES["abfs"]:
         rest = _ACCOUNT_FIRST.sub(r"\2@\1", rest)
     return StorePath(f"{scheme}:/{rest}")

@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 import pyarrow as pa
 
-from xf_runtime._base.buckets import FOLDER, Bucket, Entry, open_bucket
+from xf_runtime._base.buckets import FOLDER, Bucket, Entry, bucket_identity, open_bucket
 from xf_runtime._base.errors import InputError, ServiceError, quoted
 from xf_runtime._base.secrets import redacted
 
@@ -54,6 +54,11 @@ class StorePath(type(Path())):  # type: ignore[misc]
     @property
     def key(self) -> str:
         return "/".join(self.parts[2:])
+
+    @property
+    def identity(self) -> PurePosixPath:
+        """A path that is equal for all the spellings of this one, such as s3:// and s3a://."""
+        return PurePosixPath(bucket_identity(self.parts[0][:-1], self.parts[1]), self.key)
 
     @contextmanager
     def reaching(self, action: str = "read") -> Iterator[Bucket]:

@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, nullcontext
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, groupby
@@ -18,6 +18,7 @@ from xf_runtime._base import (
     DataQualityError,
     InputError,
     Place,
+    ServiceError,
     atomic_write,
     in_turn_elsewhere,
     opt,
@@ -84,9 +85,7 @@ def run_job(job: ScoringJob, options: ScoringOptions, progress: Callable[[int], 
     out = job.out.file if isinstance(job.out, Database) else job.out
     outputs = {"--report": job.report, "--out": None if out == STANDARD_STREAM else out}
     # A table may be written to the database that is read, but no file may take that one's place.
-    read = [
-        own for own in files if not (isinstance(own, Database) and isinstance(job.out, Database))
-    ]
+    read = [f for f in files if not (isinstance(f, Database) and isinstance(job.out, Database))]
     check_destinations(outputs, job.inputs, read, [job.model])
     check_destinations({"--report": job.report}, [], files, [])
     bundle = Bundle.read(job.model, options.backend, options.precision)
@@ -102,7 +101,8 @@ def run_job(job: ScoringJob, options: ScoringOptions, progress: Callable[[int], 
         destination.check(pa.table(kept | example_results(schema, job.explaining, 0)))
     failure = None
     # The report is on disk before the output takes its name, and takes its own only after that.
-    with atomic_write(job.report) if job.report else nullcontext() as report_file:
+    with ExitStack() as reporting:
+        report_file = reporting.enter_context(atomic_write(job.report)) if job.report else None
         try:
             with (
                 open_output(destination, hold_back=bool(gates), formulas=formulas) as write,
@@ -121,6 +121,10 @@ def run_job(job: ScoringJob, options: ScoringOptions, progress: Callable[[int], 
                     )
         except DataQualityError as error:
             failure = error  # which the report must live to explain
+        try:
+            reporting.close()
+        except (InputError, ServiceError) as error:
+            raise type(error)(f"{error} {failure or 'The output was written.'}") from None
     if failure:
         raise failure
     for name, count in formulas.n_escaped.items() if job.escape_formulas is None else ():
@@ -191,10 +195,10 @@ def _score(
                 totals.add(rows.numbers)
                 decisions = decisions + task.count_decisions(outputs)
                 if job.evaluate:
-                    truth = predictor._encoder.read_targets(batch)
-                    known = is_labelled(truth)
+                    y_true = predictor._encoder.read_targets(batch)
+                    known = is_labelled(y_true)
                     weights = stored_weights(batch, weight, known)
-                    evaluation.add(truth[known], outputs[known], weights[known])
+                    evaluation.add(y_true[known], outputs[known], weights[known])
                     n_evaluated += int(known.sum())
                 write(
                     predictor._results(

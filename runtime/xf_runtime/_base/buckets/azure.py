@@ -25,6 +25,7 @@ class AzureContainer:
     def __init__(self, name: str) -> None:
         self._container, _, host = name.partition("@")
         self._options = _options(name, host)
+        self.identity = f"{self._container}@{self._options.get('account_name')}"
 
     @cached_property
     def _store(self) -> Any:

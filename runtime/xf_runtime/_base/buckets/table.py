@@ -25,3 +25,9 @@ def open_bucket(scheme: str, name: str) -> Bucket:
 @lru_cache(maxsize=16)
 def _open_bucket(scheme: str, name: str, *cache_keys: object) -> Bucket:
     return SCHEMES[scheme](name)
+
+
+def bucket_identity(scheme: str, name: str) -> str:
+    """Return what every spelling of one bucket's address has in common. It makes no request."""
+    usual = next(other for other, client in SCHEMES.items() if client is SCHEMES[scheme])
+    return f"{usual}:{AzureContainer(name).identity if usual == 'abfs' else name}"
