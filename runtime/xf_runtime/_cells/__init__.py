@@ -46,4 +46,4 @@ from xf_runtime._cells.text import (
     trim,
 )
 from xf_runtime._cells.units import units_of
-from xf_runtime._cells.zones import on_the_columns_clock, with_clock
+from xf_runtime._cells.zones import to_column_zone, with_clock

@@ -12,7 +12,7 @@ from xf_runtime._tables import MIXED, Batch, as_shown
 
 CELLS_SAMPLED = 1_000
 ODD_SHARE = 0.001
-"""So few of a column's cells are mistakes, and never decide its kind."""
+"""Up to this share of a column's cells count as mistakes, and never decide the column's kind."""
 
 
 class CellError(Exception):
@@ -34,13 +34,14 @@ def naming_the_cell(batch: Batch, name: str, array: pa.Array) -> Iterator[None]:
 
 
 def column_array(batch: Batch, name: str) -> pa.Array:
+    """Return a column as one decoded array. Refuse nested types, intervals and invalid UTF-8."""
     column = as_shown(batch.table[name])
-    if pa.types.is_nested(data_type := column.type) or pa.types.is_interval(data_type):
-        problem = f"its type is {data_type}, which is not a number, text or a date."
+    if pa.types.is_nested(column.type) or pa.types.is_interval(column.type):
+        problem = f"its type is {column.type}, which is not a number, text or a date."
     else:
         try:
             array = decoded(column)
-            if is_text(array):  # Parquet's writers do not all check, nor does its reader
+            if is_text(array):  # Parquet's reader and some of its writers do not check UTF-8
                 array.validate(full=True)
             return array
         except pa.ArrowInvalid:
@@ -52,13 +53,17 @@ def column_array(batch: Batch, name: str) -> pa.Array:
 
 
 def number_cells(batch: Batch, name: str) -> pa.Array:
-    """`column_array`, in which a float among text has no decimal mark to mistake."""
+    """Return a column as `column_array` does, for parsing as numbers.
+
+    A float among text cells is spelled so that it has no decimal mark to mistake.
+    """
     if (column := batch.table[name]).type == MIXED:
         return decoded(pc.struct_field(column, "as_number"))
     return column_array(batch, name)
 
 
 def is_opaque(column: pa.ChunkedArray) -> bool:
+    """Return whether a column holds lists, records or bytes, which no encoder can read."""
     column = as_shown(column)
     if pa.types.is_nested(column.type) or pa.types.is_fixed_size_binary(column.type):
         return True

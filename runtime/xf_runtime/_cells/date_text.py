@@ -60,7 +60,7 @@ LIKE_A_DATE = "(?i)(?:{})(?:[t ,].*)?".format(
         )
     )
 )
-"""More spellings than are read: those that need `--date-format`."""
+"""A pattern for text that looks like a date, even in a spelling that needs `--date-format`."""
 
 
 def is_date(array: pa.Array) -> bool:
@@ -68,7 +68,7 @@ def is_date(array: pa.Array) -> bool:
 
 
 def parse_dates(array: pa.Array, column: Column, source: Source) -> tuple[Doubles, Flags | None]:
-    """Unix seconds with NaN for missing or bad cells, and which cells were bad."""
+    """Return Unix seconds, with NaN for missing or bad cells, and a mask of the bad cells."""
     if is_date(array):
         return _seconds(array), None
     encoded = array.dictionary_encode(null_encoding="encode")
@@ -83,10 +83,10 @@ def parse_dates(array: pa.Array, column: Column, source: Source) -> tuple[Double
 
 
 def parse_times(array: pa.Array) -> tuple[Doubles, Flags | None]:
-    """Times of day as seconds since midnight, and which cells were bad."""
+    """Return times of day as seconds since midnight, and a mask of the bad cells."""
     stamps = pc.binary_join_element_wise("1970-01-01", blank_missing(as_text(array)), " ")
     seconds, bad = parse_dates(stamps, Column("", "date"), Source(""))
-    return seconds % _DAY, bad  # a zone may have moved one to another day
+    return seconds % _DAY, bad  # a zone's offset may have moved a time to another day
 
 
 def _seconds(array: pa.Array) -> Doubles:
@@ -116,18 +116,19 @@ def _parse_text(text: pa.Array, column: Column, source: Source) -> Doubles:
         todo = np.flatnonzero(np.isnan(seconds) & flags(text.is_valid()))
         if not len(todo):
             break
-        found = pc.extract_regex(lower.take(todo), f"^{spelling}{_TIME}$")
-        todo, found = todo[flags(found.is_valid())], found.drop_null()
-        fields = {field.name: found.field(field.name) for field in found.type}
+        matched = pc.extract_regex(lower.take(todo), f"^{spelling}{_TIME}$")
+        todo = todo[flags(matched.is_valid())]
+        matched = matched.drop_null()
+        fields = {field.name: matched.field(field.name) for field in matched.type}
         if len(todo) and spelling in _EITHER_ORDER:
             try:
-                in_order = _is_day_first(fields, column, source)
+                day_first = _is_day_first(fields, column, source)
             except CellError as error:
                 error.row = int(todo[error.row])
                 raise
             first, second = fields["day"], fields["month"]
-            fields["day"] = pc.if_else(in_order, first, second)
-            fields["month"] = pc.if_else(in_order, second, first)
+            fields["day"] = pc.if_else(day_first, first, second)
+            fields["month"] = pc.if_else(day_first, second, first)
         seconds[todo] = _assemble(fields)
         short = todo[to_numpy(pc.binary_length(fields["year"])) == 2]
         seconds[short] = _in_nearest_century(seconds[short], column.years)
@@ -135,19 +136,19 @@ def _parse_text(text: pa.Array, column: Column, source: Source) -> Doubles:
 
 
 def _in_nearest_century(seconds: Doubles, years: Sequence[int]) -> Doubles:
-    """Dates of 1969 to 2068, each moved by centuries if that brings it nearer to the `years`."""
+    """Move dates of 1969 to 2068 by whole centuries, to be nearest to the range `years`."""
     if not years or not len(seconds):
         return seconds
     months = np.nan_to_num(seconds).astype("datetime64[s]").astype("datetime64[M]")
     shifts = np.array([0, -100, 100, -200])
-    options = months.astype(np.int64)[:, None] // 12 + 1970 + shifts
-    moved = months + 12 * shifts[abs(options - options.clip(*years)).argmin(axis=1)]
-    gained = moved.astype("datetime64[s]") - months.astype("datetime64[s]")
-    return np.asarray(seconds + gained.astype(np.float64))
+    candidates = months.astype(np.int64)[:, None] // 12 + 1970 + shifts
+    moved = months + 12 * shifts[abs(candidates - candidates.clip(*years)).argmin(axis=1)]
+    offsets = moved.astype("datetime64[s]") - months.astype("datetime64[s]")
+    return np.asarray(seconds + offsets.astype(np.float64))
 
 
 def _spellings(date_format: str | None) -> list[str]:
-    """What else a cell may be, short of contradicting the format that was given."""
+    """Return the date patterns to try that do not contradict the given format."""
     order = "".join(re.findall("%([dmyY])", date_format or ""))
     spellings = list(_NAMED_MONTH)
     if not order.lower().startswith("yd"):
@@ -158,42 +159,46 @@ def _spellings(date_format: str | None) -> list[str]:
 
 
 def _is_day_first(fields: dict[str, pa.Array], column: Column, source: Source) -> Flags | bool:
-    """By the format given, else as in training, else by a cell that can be read only one way.
+    """Return whether the day comes before the month, for all cells or for each cell.
 
-    Such a cell speaks for a whole file, but among the rows that a program passes only for itself.
+    The given format decides, else the training order, else a cell that can be read only one way.
+    Such a cell decides for a whole file, but among rows that a program passes only for itself.
     """
     first, second = group_numbers(fields["day"]), group_numbers(fields["month"])
-    proofs = {
+    evidence = {
         True: (first > 12) & (first <= 31) & (second <= 12),
         False: (second > 12) & (second <= 31) & (first <= 12),
     }
     date_format = source.date_format or column.date_format or ""
-    order = source.day_first.get(column.name, column.day_first)
+    day_first = source.day_first.get(column.name, column.day_first)
     if date_format.startswith(("%d", "%m")):
-        order = date_format.startswith("%d")
+        day_first = date_format.startswith("%d")
     advice = f"Pass {opt.date_format}, such as %d/%m/%Y or %m/%d/%Y."
-    if order is None:
-        if not (source.is_whole and (proofs[True] | proofs[False]).any()):
-            if (unclear := (first != second) & (first <= 12) & (second <= 12)).any():
+    if day_first is None:
+        if not (source.is_whole and (evidence[True] | evidence[False]).any()):
+            unclear = (first != second) & (first <= 12) & (second <= 12)
+            if unclear.any():
                 raise CellError(int(unclear.argmax()), f"may put the day or month first. {advice}")
-            return np.asarray(~proofs[False])
-        order = source.day_first[column.name] = bool(proofs[True].sum() > proofs[False].sum())
-    if proofs[not order].any():
+            return np.asarray(~evidence[False])
+        day_first = bool(evidence[True].sum() > evidence[False].sum())
+        source.day_first[column.name] = day_first
+    if evidence[not day_first].any():
         raise CellError(
-            int(proofs[not order].argmax()),
-            f"does not put the {'day' if order else 'month'} first, as expected here. {advice}",
+            int(evidence[not day_first].argmax()),
+            f"does not put the {'day' if day_first else 'month'} first, as expected here. {advice}",
         )
-    return order
+    return day_first
 
 
 def _assemble(fields: dict[str, pa.Array]) -> Doubles:
+    """Return Unix seconds from a date pattern's groups, with NaN for an impossible date."""
     year, day, hour, minute, second, zone_h, zone_m = (
         group_numbers(fields[key])
         for key in ("year", "day", "hour", "minute", "second", "zone_h", "zone_m")
     )
     if "name" in fields:
-        found = to_numpy(pc.index_in(fields["name"], pa.array(_MONTH_NAMES)).fill_null(-1))
-        month = np.where(found < 0, 0, found % 12 + 1).astype(np.float64)
+        name_index = to_numpy(pc.index_in(fields["name"], pa.array(_MONTH_NAMES)).fill_null(-1))
+        month = np.where(name_index < 0, 0, name_index % 12 + 1).astype(np.float64)
     else:
         month = group_numbers(fields["month"])
     is_short = to_numpy(pc.binary_length(fields["year"])) == 2

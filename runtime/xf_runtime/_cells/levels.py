@@ -24,7 +24,7 @@ _FEW_CELLS = 16
 
 
 def as_text(array: pa.Array) -> pa.Array:
-    """Trimmed text for cells of any type, with blanks and NaN as null."""
+    """Return cells of any type as trimmed text, with blanks and NaN as null."""
     if pa.types.is_floating(array.type):
         wide = array.cast(pa.float64())
         whole = pc.and_(pc.equal(pc.trunc(wide), wide), pc.less(pc.abs(wide), 2.0**63))
@@ -38,7 +38,7 @@ def as_text(array: pa.Array) -> pa.Array:
 
 
 def canonical(array: pa.Array, decimal: str | None) -> pa.Array:
-    """The level that each cell names: 7, 7.0, "7" and " 7" give "7", and True gives "true"."""
+    """Return each cell's level: 7, 7.0, "7" and " 7" give "7", and True gives "true"."""
     text = as_text(array)
     if not is_text(array) and not pa.types.is_decimal(array.type):
         return text
@@ -50,7 +50,7 @@ def canonical(array: pa.Array, decimal: str | None) -> pa.Array:
 
 
 def loose_form(levels: pa.Array) -> pa.Array:
-    """What is left of a level without its case, width, stray quotes or trailing zeros."""
+    """Return levels without their case, character width, stray quotes or trailing zeros."""
     text = pc.utf8_lower(pc.utf8_upper(pc.utf8_trim(normalised(levels, "NFKC"), '"')))
     if contains(text, b"%"):  # a workbook holds 0.05 where its CSV has 5.0%
         is_percent = matches(text, r"-?\d{1,9}(?:\.\d{1,9})?%")
@@ -62,7 +62,7 @@ def loose_form(levels: pa.Array) -> pa.Array:
 
 
 class Vocabulary:
-    """Turns cells into codes: 0 for missing, 1 for unseen, then each level in order."""
+    """A map from cells to codes: 0 for missing, 1 for unseen, then each level in order."""
 
     def __init__(self, levels: Sequence[str], *, missing_spellings: bool = True) -> None:
         self._levels = pa.array(levels, pa.string())
@@ -76,13 +76,13 @@ class Vocabulary:
 
     @cached_property
     def _loose_levels(self) -> pa.Array:
-        """Null where two levels share a loose form, which then matches neither."""
+        """Each level's loose form, or null where two levels share one, so that neither matches."""
         loose = loose_form(self._levels)
         groups = to_numpy(loose.dictionary_encode().indices)
         return pc.if_else(np.bincount(groups)[groups] == 1, loose, None)
 
     def encode(self, array: pa.Array, decimal: str | None) -> tuple[Codes, int]:
-        """The codes, and the number of cells that matched a level only loosely."""
+        """Return the codes, and the number of cells that matched a level only loosely."""
         has_text = is_text(array)
         if has_text or pa.types.is_integer(array.type) or pa.types.is_boolean(array.type):
             text = array if has_text else array.cast(pa.string())
@@ -90,9 +90,9 @@ class Vocabulary:
                 known = list(map(self._exact_codes.get, text.to_pylist()))
                 if None not in known:
                     return np.array(known, np.int32), 0
-            found = pc.call_function("index_in", [text], self._lookup)
-            if found.null_count == array.null_count:
-                return self._codes(found, MISSING_CODE), 0
+            indices = pc.call_function("index_in", [text], self._lookup)
+            if indices.null_count == array.null_count:
+                return self._codes(indices, MISSING_CODE), 0
 
         encoded = array.dictionary_encode(null_encoding="encode")
         text = canonical(encoded.dictionary, None)
@@ -109,7 +109,7 @@ class Vocabulary:
         return codes[rows], int(recased[rows].sum())
 
     @staticmethod
-    def _codes(found: pa.Array, otherwise: int) -> Codes:
-        if found.null_count:
-            found = found.fill_null(otherwise - FIRST_LEVEL_CODE)
-        return np.asarray(to_numpy(found) + FIRST_LEVEL_CODE, np.int32)
+    def _codes(indices: pa.Array, otherwise: int) -> Codes:
+        if indices.null_count:
+            indices = indices.fill_null(otherwise - FIRST_LEVEL_CODE)
+        return np.asarray(to_numpy(indices) + FIRST_LEVEL_CODE, np.int32)

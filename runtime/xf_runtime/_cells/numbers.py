@@ -45,13 +45,13 @@ def number_spelling(name: str, batches: Sequence[Batch]) -> Column:
 
 
 def is_grouped(column: Column, batches: Sequence[Batch]) -> bool:
-    """Return whether any cell has a mark between its thousands."""
+    """Return whether any cell has a thousands separator."""
     name, decimal = column.name, column.decimal
-    alike = [batch for batch in batches if shown_mark(name, batch.source) == decimal]
+    same_mark = [batch for batch in batches if shown_mark(name, batch.source) == decimal]
     thousands = rf".*\d[{THOUSANDS[decimal]}]\d{{3}}.*"
     return any(
         contains(text, THOUSANDS[decimal].encode()) and matches(text, thousands).any()
-        for text in text_arrays(name, alike)
+        for text in text_arrays(name, same_mark)
     )
 
 
@@ -60,7 +60,7 @@ def text_arrays(name: str, batches: Sequence[Batch]) -> Iterator[pa.Array]:
 
 
 def number_hint(column: Column, source: Source, cell: pa.Scalar) -> str:
-    """What a cell that is not a number may have got wrong."""
+    """Return a hint at why a cell is not a number, to add to an error message."""
     decimal = Notation.of(column, source).decimal
     if column.unit and not column.as_fraction and column.unit not in str(cell):
         return f" written with {quoted(column.unit)}, as the training file's were"
@@ -72,7 +72,7 @@ def number_hint(column: Column, source: Source, cell: pa.Scalar) -> str:
 def finite_numbers(
     batch: Batch, name: str, unit: str = "", *, as_fraction: bool = False
 ) -> Doubles:
-    """A target or a weight: such a column may have gaps, but nothing in it can be clamped."""
+    """Read a target or weight column. Cells may be missing, but not bad or beyond 1e30 in size."""
     learn_own_mark(batch, name)
     mark = shown_mark(name, batch.source)
     column = Column(
@@ -87,7 +87,7 @@ def finite_numbers(
 
 
 def frozen_numbers(batch: Batch, column: Column) -> Doubles:
-    """Return `finite_numbers`, of a column that is read as training read it."""
+    """Read a column as `finite_numbers` does, in the format that training froze."""
     array = number_cells(batch, column.name)
     with naming_the_cell(batch, column.name, array):
         values, bad = parse_numbers(array, column, batch.source)
@@ -100,10 +100,10 @@ def frozen_numbers(batch: Batch, column: Column) -> Doubles:
 
 
 def usual_unit(name: str, batches: Sequence[Batch]) -> str:
-    """The currency or percent sign beside most of a column's first values, if there is one."""
+    """Return the currency or percent sign beside most of a column's first values, or ""."""
     for array in text_arrays(name, batches):
         first = array.drop_null()[:CELLS_SAMPLED]
-        if len(first) and matches(first, r"[-+\d.,eE]+").all():  # the usual case, told quickly
+        if len(first) and matches(first, r"[-+\d.,eE]+").all():  # fast path: plain numbers
             return ""
         sample = blank_missing(as_text(array.unique()[:CELLS_SAMPLED])).drop_null()
         if len(sample):
@@ -113,8 +113,9 @@ def usual_unit(name: str, batches: Sequence[Batch]) -> str:
 
 
 def holds_numbers(name: str, batches: Sequence[Batch]) -> bool:
-    """True as well where a few cells are not numbers: those are mistakes, to be reported."""
-    n_good, n_bad, column = 0, 0, number_spelling(name, batches)
+    """Return whether a column is numeric. A few bad cells are allowed, and reported later."""
+    column = number_spelling(name, batches)
+    n_good = n_bad = 0
     numbers: set[float] = set()
     words: set[str] = set()
     for batch in batches:
@@ -149,7 +150,7 @@ def given_weights(batch: Batch, name: str, has_target: Flags) -> Doubles:
 
 
 def stored_weights(batch: Batch, name: str | None, has_target: Flags) -> Doubles:
-    """Return the weights in the column that a model learned with, or ones if the batch lacks it."""
+    """Return the sample weights from the column that training used, or ones if it is absent."""
     if name is None or name not in batch.table.column_names:
         return np.ones(len(has_target))
     return given_weights(batch, name, has_target)

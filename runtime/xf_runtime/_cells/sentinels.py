@@ -1,4 +1,4 @@
-"""The values that a user names as standing for a gap, such as -200 or 9999-12-31."""
+"""The values that a user names as standing for a missing value, such as -200 or 9999-12-31."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -18,10 +18,11 @@ from xf_runtime._tables import MIXED, Batch, Source
 
 
 def without_sentinels(batch: Batch, sentinels: Mapping[str, Sequence[str]]) -> Batch:
-    """With a null in place of each one. `sentinels` is by column."""
+    """Return the batch with a null in place of each sentinel. `sentinels` is by column name."""
     table = batch.table
     for name, values in sentinels.items():
-        if values and not is_opaque(column := table[name]):
+        if values and not is_opaque(table[name]):
+            column = table[name]
             array = column_array(batch, name)
             whole = column.combine_chunks() if column.type == MIXED else array
             array = whole.take(pa.array(np.arange(len(array)), mask=_is_sentinel(array, values)))
@@ -39,7 +40,7 @@ def sentinel_numbers(values: Sequence[str]) -> list[float]:
 
 
 def sentinel_instants(values: Sequence[str]) -> list[float]:
-    """Those that are dates, as Unix seconds."""
+    """Return the sentinels that are dates, as Unix seconds."""
     instants = []
     for value in values:
         with suppress(CellError):
@@ -49,9 +50,8 @@ def sentinel_instants(values: Sequence[str]) -> list[float]:
 
 def _is_sentinel(array: pa.Array, values: Sequence[str]) -> Flags:
     if is_date(array):
-        return np.isin(
-            parse_dates(array, Column("", "date"), Source(""))[0], sentinel_instants(values)
-        )
+        seconds, _ = parse_dates(array, Column("", "date"), Source(""))
+        return np.isin(seconds, sentinel_instants(values))
     if pa.types.is_floating(array.type) or pa.types.is_integer(array.type):
         numbers = to_numpy(array)
         precision = numbers.dtype if numbers.dtype.kind == "f" else np.float64
@@ -63,7 +63,10 @@ def _is_sentinel(array: pa.Array, values: Sequence[str]) -> Flags:
 
 
 def _keys(cells: pa.Array) -> pa.Array:
-    """One spelling for -9999, -9,999.0 and -9999,00, and for a day with or without its midnight."""
+    """Return keys by which cells are matched with sentinels.
+
+    -9999, -9,999.0 and -9999,00 share a key, as does a date with or without the time 00:00.
+    """
     text = as_text(cells)
     for mark, ending in ((",", r"(?:\.\d+)?"), (".", r",\d+")):
         is_grouped = matches(text, rf"-?[1-9]\d{{0,2}}(?:[{mark}]\d{{3}})+{ending}")

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from xf_runtime._base import Doubles, Flags
 
-# In any letter case, and in every kind of column but a target of text labels. These include what
-# pandas turns into NaN, so a file and the dataframe that pandas reads from it score alike.
+# These mean missing in any letter case, and in every column but a target of text labels. They
+# include what pandas turns into NaN, so that a file and its pandas dataframe score alike.
 MISSING_SPELLINGS = (
     "",
     "?",
@@ -32,7 +32,7 @@ _MISSING = "(?i)^(?:" + "|".join(map(re.escape, MISSING_SPELLINGS)) + ")$"
 
 
 def decoded(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """One array with no dictionary or extension type, and with any text as `string`."""
+    """Return one array with no dictionary or extension type, and with any text as `string`."""
     array = column
     if isinstance(column, pa.ChunkedArray):
         array = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
@@ -69,25 +69,29 @@ def trim(text: pa.Array) -> pa.Array:
 
 
 def normalised(text: pa.Array, form: Literal["NFC", "NFKC"]) -> pa.Array:
-    """Not Arrow's own, which before version 26 took accents off their letters and left them so."""
+    """Return the text in a Unicode normal form.
+
+    Arrow's kernel is not used: before version 26 it split off accents and did not recompose them.
+    """
     if pc.all(pc.string_is_ascii(text), min_count=0).as_py():
         return text
     return pa.array(
-        [own and unicodedata.normalize(form, own) for own in text.to_pylist()], text.type
+        [cell and unicodedata.normalize(form, cell) for cell in text.to_pylist()], text.type
     )
 
 
 def blank_missing(text: pa.Array) -> pa.Array:
-    """Trimmed text with each spelling of a missing value as null."""
+    """Replace each spelling of a missing value with null. The text must already be trimmed."""
     return pc.if_else(pc.match_substring_regex(text, _MISSING), None, text)
 
 
 def matches(text: pa.Array, pattern: str) -> Flags:
-    """Which cells match the whole of `pattern`. Null ones do not."""
+    """Return which cells match the whole of `pattern`. A null cell does not match."""
     return flags(pc.match_substring_regex(text, f"^(?:{pattern})$"))
 
 
 def flags(booleans: pa.Array) -> Flags:
+    """Return Arrow booleans as a numpy mask, with null as False."""
     return to_numpy(booleans.fill_null(False) if booleans.null_count else booleans)
 
 
@@ -96,7 +100,7 @@ def to_numpy(array: pa.Array) -> NDArray[Any]:
 
 
 def contains(text: pa.Array, character: bytes) -> bool:
-    """Whether any cell has the character: a look at the bytes, far quicker than a kernel."""
+    """Return whether any cell has the character. Scanning bytes is far faster than a kernel."""
     _, offsets, data = text.buffers()
     if data is None or not len(text):
         return False
@@ -105,6 +109,6 @@ def contains(text: pa.Array, character: bytes) -> bool:
 
 
 def group_numbers(digits: pa.Array) -> Doubles:
-    """A group that took no part in the match is empty, and counts as zero."""
+    """Parse a regex group's digits. A group that did not match is empty, and gives zero."""
     padded = pc.utf8_lpad(pc.replace_substring(digits, ",", "."), 1, "0")
     return to_numpy(padded.cast(pa.float64()))

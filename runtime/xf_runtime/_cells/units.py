@@ -17,7 +17,7 @@ _DASH = r"[-\x{2013}\x{2014}]"
 
 
 def units_of(text: pa.Array) -> pa.Array:
-    """Each cell's unit, or null where it is not an amount with one."""
+    """Return each cell's unit, or null for a cell that is not an amount with a unit."""
     before = rf"^{_SIGN}(?P<unit>{_ANY}){_SPACE}{_SIGN}[.,]?\d[^a-zA-Z]*$"
     after = rf"^[^a-zA-Z]*\d[-)]?{_SPACE}(?P<unit>{_ANY})[-)]?$"
     found = (pc.extract_regex(trim(text), pattern) for pattern in (before, after))
@@ -25,7 +25,7 @@ def units_of(text: pa.Array) -> pa.Array:
 
 
 def without_unit(text: pa.Array, unit: str | None = None) -> pa.Array:
-    """The cells less `unit`, or less any unit. An accountant's "$ -" is zero."""
+    """Strip `unit`, or any unit if None, from the cells. An accountant's "$ -" becomes zero."""
     sign = f"(?:{_ANY})" if unit is None else rf"\Q{unit}\E"
     text = pc.replace_substring_regex(
         trim(text), rf"^(?:{sign}{_SPACE}{_DASH}|{_DASH}{_SPACE}{sign})$", "0"
@@ -35,10 +35,10 @@ def without_unit(text: pa.Array, unit: str | None = None) -> pa.Array:
     )
 
 
-def with_zeros(text: pa.Array, *, accounting: bool) -> pa.Array:
-    """A lone dash is zero in accounts, or where it is padded as Excel's accounting formats pad it.
+def dashes_as_zeros(text: pa.Array, *, accounting: bool) -> pa.Array:
+    """Replace a lone dash with zero in accounts, or if padded as in Excel's accounting formats.
 
-    Elsewhere it as often stands for a gap.
+    Elsewhere a dash is as likely to mean a missing value.
     """
     dash = rf"\s*{_DASH}\s*" if accounting else r" ?- {3}"
     return pc.replace_substring_regex(text, f"^{dash}$", "0")

@@ -24,7 +24,7 @@ _ADVICE = (
 
 
 def with_clock(column: Column, batches: Sequence[Batch]) -> Column:
-    """Return a new column with its clock: the user's zone, or that of its first times."""
+    """Return the column with the user's time zone, or with whether its first times have one."""
     if zone := batches[0].source.time_zone:
         return replace(column, zoned=False, time_zone=zone)
     for batch in batches:
@@ -42,26 +42,26 @@ def _has_zone(array: pa.Array) -> Flags:
     return np.full(len(array), getattr(array.type, "tz", None) is not None)
 
 
-def on_the_columns_clock(
-    seconds: Doubles, cells: pa.Array, column: Column, zone: str | None
-) -> Doubles:
-    """Return parsed times on the clock that the column had in training.
+def to_column_zone(seconds: Doubles, cells: pa.Array, column: Column, zone: str | None) -> Doubles:
+    """Convert parsed times to the time zone that the column had in training.
 
     Args:
-        seconds: Unix times for cells with a zone, and for others their clock times, as if in UTC.
-        zone: where the user says that those others are.
+        seconds: Unix times for cells with a zone, and local times read as UTC for the rest.
+        zone: the time zone that the user gave for cells that state none.
     """
-    if column.zoned is None:  # which earlier formats did not always record
+    if column.zoned is None:  # earlier card formats did not always record it
         return seconds
-    is_filled, is_zoned = ~np.isnan(seconds), _has_zone(cells)
+    is_filled = ~np.isnan(seconds)
+    is_zoned = _has_zone(cells)
+
     if column.time_zone:
         zone = zone or column.time_zone
-    elif not (is_other := is_filled & (is_zoned != column.zoned)).any():
+    elif not (is_mismatch := is_filled & (is_zoned != column.zoned)).any():
         return seconds
     elif zone is None:
         has, had = ("no", "one") if column.zoned else ("a", "none")
         complaint = f"has {has} time zone, and the column's times in training have {had}. {_ADVICE}"
-        raise CellError(int(is_other.argmax()), complaint)
+        raise CellError(int(is_mismatch.argmax()), complaint)
     clock = column.time_zone or ("UTC" if column.zoned else zone)
     if clock != zone:
         seconds = np.where(is_zoned, seconds, _converted(seconds, zone, to_utc=True))
