@@ -67,23 +67,21 @@ class CategoryEncoder(ColumnEncoder):
     def judge(
         cls, name: str, batches: Sequence[Batch], *, is_forced: bool, strict: bool
     ) -> Verdict:
-        counted = _without_gaps(name, _count_levels(name, batches), is_forced=is_forced)
-        n_levels, n_rows = len(counted), sum(len(batch.table) for batch in batches)
+        counted = _without_missing(name, _count_levels(name, batches), is_forced=is_forced)
+        n_rows = sum(len(batch.table) for batch in batches)
         n_present = int(to_numpy(counted["count"].combine_chunks()).sum())
-        if not n_levels:
+        if not len(counted):
             return Verdict(name, None, "empty")
         counted = _without_stray_spellings(counted)
         n_levels = len(counted)
-        units = units_of(counted["level"][:CELLS_SAMPLED].combine_chunks())
+        sample = counted["level"][:CELLS_SAMPLED].combine_chunks()
+        units = units_of(sample)
         if not is_forced and n_levels > 20 and not units.null_count and len(units.unique()) > 1:
             logger.warning(
                 "Column %s holds amounts in several units. In one, they would be numbers.",
                 quoted(name),
             )
-        if (
-            not is_forced
-            and matches(counted["level"][:CELLS_SAMPLED].combine_chunks(), LIKE_A_DATE).mean() > 0.8
-        ):
+        if not is_forced and matches(sample, LIKE_A_DATE).mean() > 0.8:
             logger.warning(
                 worded(
                     "Column %s seems to hold dates, such as %s, in a spelling that is not read. "
@@ -100,11 +98,8 @@ class CategoryEncoder(ColumnEncoder):
             if n_words > 4 and n_levels > 0.5 * n_present:
                 return Verdict(name, None, f"free text; {opt.text} learns from it")
             if n_levels > 0.9 * n_present:
-                return Verdict(
-                    name,
-                    None,
-                    f"nearly every row differs; {opt.categorical} or {opt.text} keeps it",
-                )
+                note = f"nearly every row differs; {opt.categorical} or {opt.text} keeps it"
+                return Verdict(name, None, note)
         if n_levels > MAX_LEVELS:
             raise InputError(
                 f"Column {quoted(name)} has {n_levels:,} levels, past the limit of "
@@ -128,8 +123,9 @@ class CategoryEncoder(ColumnEncoder):
         return [codes]
 
     def grown(self, batches: Sequence[Batch], lowest: float, n_spare_features: int) -> Verdict:
-        """New levels follow the old, whose codes keep their meaning."""
-        column, name, counts = self.column, self.name, Counter[str]()
+        """Append the new levels after the old ones, so that the old codes keep their meaning."""
+        column, name = self.column, self.name
+        counts = Counter[str]()
         for batch in batches:
             (codes,) = self.encode(batch, Repairs(), strict=True)
             cells = column_array(batch, name).filter(codes == UNSEEN_CODE)
@@ -143,7 +139,7 @@ class CategoryEncoder(ColumnEncoder):
 
 
 def _count_levels(name: str, batches: Sequence[Batch]) -> pa.Table:
-    """Each `level` with its `count`, most frequent first. Blank cells have the level null."""
+    """Return each `level` with its `count`, most frequent first. Blanks have the level null."""
     parts = []
     for batch in batches:
         counted = column_array(batch, name).value_counts()
@@ -157,12 +153,16 @@ def _count_levels(name: str, batches: Sequence[Batch]) -> pa.Table:
 def _other_spellings(name: str, batches: Sequence[Batch], levels: Sequence[str]) -> tuple[str, ...]:
     """Return each cell's text that is not itself a level, with 7.0 as Python writes that float."""
     cells = (column_array(batch, name).unique().drop_null().to_pylist() for batch in batches)
-    written = {str(cell) for some in cells for cell in some if isinstance(cell, str | float)}
+    written = {str(cell) for part in cells for cell in part if isinstance(cell, str | float)}
     return tuple(sorted(written.difference(levels)))
 
 
-def _without_gaps(name: str, counted: pa.Table, *, is_forced: bool) -> pa.Table:
-    """Where blanks mark the gaps, "NA" may be North America, and "None" an answer."""
+def _without_missing(name: str, counted: pa.Table, *, is_forced: bool) -> pa.Table:
+    """Drop the levels that spell a missing value.
+
+    A forced category that has blanks keeps "NA" and "None", which may be North America and an
+    answer.
+    """
     levels = counted["level"].combine_chunks()
     is_level = flags(blank_missing(levels).is_valid())
     may_be_level = matches(levels, "(?i:na|none)") & (levels.null_count > 0)
@@ -179,7 +179,7 @@ def _without_gaps(name: str, counted: pa.Table, *, is_forced: bool) -> pa.Table:
 
 
 def _without_stray_spellings(counted: pa.Table) -> pa.Table:
-    """A rare "OSLO" beside a common "Oslo" is no level of its own: the encoder will match them."""
+    """Drop a rare "OSLO" beside a common "Oslo". The encoder matches it to the common level."""
     groups = to_numpy(loose_form(counted["level"].combine_chunks()).dictionary_encode().indices)
     counts = to_numpy(counted["count"].combine_chunks())
     commonest = counts[np.unique(groups, return_index=True)[1]]

@@ -21,16 +21,16 @@ FEWEST_ROWS_FOR_AN_ID = 20
 
 @dataclass(frozen=True)
 class Verdict:
-    """What training makes of a column."""
+    """Training's decision about a column: how to encode it, or why it is left out."""
 
     name: str
     column: Column | None
-    """None if it is left out."""
+    """The column's frozen format, or None if the column is left out."""
     note: str
     missing_share: float = 0.0
     is_id: bool = False
     is_counter: bool = False
-    """Whether it is a running number, which may be an id or may be a measure of time."""
+    """Whether the column is a running number, which may be an id or a measure of time."""
 
     @property
     def kind(self) -> str:
@@ -48,10 +48,10 @@ class ColumnEncoder(FeatureEncoder):
     column: Column
 
     always_drifts: ClassVar[bool] = False
-    """Whether its values move on with time, so that their drift is no fault in the data."""
+    """Whether the values advance with time, so that their drift is no fault in the data."""
     has_decimal_mark: ClassVar[bool] = False
     has_joint_parts: ClassVar[bool] = False
-    """Whether its features make sense only together, so that none can be varied alone."""
+    """Whether the column's features make sense only together, so that none can be varied alone."""
 
     @property
     def name(self) -> str:
@@ -75,37 +75,37 @@ class ColumnEncoder(FeatureEncoder):
 
     @property
     def is_plain_number(self) -> bool:
-        """Whether a client can send its cells as floats. Any other column is sent as text."""
+        """Whether a client can send the cells as floats. Any other column is sent as text."""
         return False
 
     @staticmethod
     def is_declared(name: str, batches: Sequence[Batch]) -> bool:
-        """Whether the column's type, or an option, says that it is of this kind."""
+        """Return whether the column's type, or an option, says that the column is of this kind."""
         return False
 
     @staticmethod
     @abstractmethod
     def is_apparent(name: str, batches: Sequence[Batch]) -> bool:
-        """Whether its cells look like this kind."""
+        """Return whether the column's cells look like this kind."""
 
     @classmethod
     @abstractmethod
     def judge(
         cls, name: str, batches: Sequence[Batch], *, is_forced: bool, strict: bool
     ) -> Verdict:
-        """Freeze the column's format, or leave it out. A forced one stays, even if it is an id."""
+        """Freeze the column's format, or leave the column out. A forced column may be an id."""
 
     def takes_as_is(self, data_type: pa.DataType) -> bool:
-        """Whether cells of this type, less the origin, are the column's one feature."""
+        """Return whether cells of this type, minus the origin, are the column's one feature."""
         return False
 
     def sentinels(self) -> list[float]:
-        """The parsed values that stand for a gap."""
+        """Return the parsed values that stand for a missing value."""
         return []
 
     @abstractmethod
     def encode(self, batch: Batch, repairs: Repairs, *, strict: bool) -> Sequence[NDArray[Any]]:
-        """An array for each of the column's features. Unless `strict`, a bad cell is missing."""
+        """Return an array for each feature. Unless `strict`, a bad cell counts as missing."""
 
     def features(self, values: Doubles) -> list[Doubles]:
         """Return a numeric column's features, from its parsed values."""
@@ -122,14 +122,14 @@ class ColumnEncoder(FeatureEncoder):
         return {"drift": max(histogram.drift() for histogram in histograms)}
 
     def groups(self, batches: Sequence[Batch], labels: pa.Array, most: int) -> Groups:
-        """Gather the rows into about `most` readable groups, given each one's text."""
+        """Gather the rows into about `most` readable groups, given each row's text."""
         return labels, None
 
     def grown(self, batches: Sequence[Batch], lowest: float, n_spare_features: int) -> Verdict:
         """Return the column as an update on these rows leaves it.
 
         Args:
-            lowest: the least value of its first feature in the earlier training, if it is numeric.
+            lowest: the minimum of a numeric column's first feature in the earlier training.
             n_spare_features: how many more features the model may have.
         """
         return Verdict(self.name, self.column, "")
@@ -140,27 +140,27 @@ class ColumnEncoder(FeatureEncoder):
         return not self.has_joint_parts
 
     def redrawn(self, drawn: Doubles, cells: Floats) -> Doubles:
-        """Return the [rows, parts] of such rows. A whole number stays whole.
+        """Return the [rows, parts] features of synthetic rows. Whole numbers stay whole.
 
         Args:
-            drawn: the values for its first feature.
-            cells: the real values that they replace.
+            drawn: the values drawn for the column's first feature.
+            cells: the real values that `drawn` replaces.
         """
         is_whole = not (cells[np.isfinite(cells)] % 1).any()
         return (drawn.round() if is_whole else drawn)[:, None]
 
 
 class MeasureEncoder(ColumnEncoder):
-    """A kind whose every cell is parsed to one float64."""
+    """A kind of column whose every cell is parsed to one float64."""
 
     @classmethod
     def spelling(cls, name: str, batches: Sequence[Batch]) -> Column:
-        """As much of the column as parsing needs."""
+        """Return a `Column` with only the fields that parsing needs."""
         return Column(name, cls.kind)
 
     @abstractmethod
     def parse(self, array: pa.Array, source: Source) -> tuple[Doubles, Flags | None]:
-        """Values with NaN for missing or bad cells, and which cells were bad, if any might be."""
+        """Return values, with NaN for missing or bad cells, and a mask of bad cells or None."""
 
     @abstractmethod
     def verdict(self, values: Doubles, batches: Sequence[Batch], *, is_forced: bool) -> Verdict:
@@ -170,7 +170,7 @@ class MeasureEncoder(ColumnEncoder):
         return f"is not a {self.kind}. Fix it, or pass {opt.on_bad_value('missing')}."
 
     def values(self, batches: Sequence[Batch], *, strict: bool = False) -> Doubles:
-        """Return all the rows' parsed values, with NaN for a gap."""
+        """Return all the rows' parsed values, with NaN for a missing one."""
         return np.concatenate([self._values(batch, Counter(), strict) for batch in batches])
 
     @classmethod
@@ -197,7 +197,8 @@ class MeasureEncoder(ColumnEncoder):
         return self.features(self._values(batch, repairs, strict))
 
     def _values(self, batch: Batch, repairs: Repairs, strict: bool) -> Doubles:
-        array = column_array(batch, name := self.column.name)
+        name = self.column.name
+        array = column_array(batch, name)
         cells = number_cells(batch, name) if batch.table[name].type == MIXED else array
         with naming_the_cell(batch, name, array):
             values, bad = self.parse(cells, batch.source)
@@ -206,6 +207,6 @@ class MeasureEncoder(ColumnEncoder):
                     row = int(bad.argmax())
                     raise CellError(row, self.complaint(array[row], batch.source))
                 repairs[name, "unparsable"] = int(bad.sum())
-        if self.column.missing:  # those that only parsing shows, as -9,999 is -9999
+        if self.column.missing:  # some sentinels match only once parsed: -9,999 is -9999
             return np.where(np.isin(values, self.sentinels()), np.nan, values)
         return values

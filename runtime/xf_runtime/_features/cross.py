@@ -12,15 +12,15 @@ from xf_runtime._base import FIRST_LEVEL_CODE, MISSING_CODE, UNSEEN_CODE, Codes,
 from xf_runtime._features.feature import Generated
 
 RADIX = 2**24
-"""Above any code, and any whole number that float32 tells from its neighbour."""
+"""A bound above any code, and above any whole number that float32 tells from its neighbour."""
 
 
 @dataclass(frozen=True)
 class Cross(Generated):
-    """Its columns are two categories, or one number."""
+    """A categorical feature that is made of two categorical columns, or of one numeric column."""
 
     keys: tuple[int, ...]
-    """Its levels, rising, as `keys_of` makes them."""
+    """The cross's levels in ascending order, as `keys_of` makes them."""
 
     kind, needs_exact_values = "cross", True
 
@@ -35,7 +35,7 @@ class Cross(Generated):
 
     @property
     def learns_embeddings(self) -> bool:
-        return len(self.columns) == 1  # a pair's vectors would only learn their rows by heart
+        return len(self.columns) == 1  # a pair's embeddings would only memorise their rows
 
     @property
     def host_work(self) -> str:
@@ -52,16 +52,18 @@ class Cross(Generated):
         return np.array(self.keys, np.int64)
 
     def _codes(self, keys: Integers) -> Codes:
-        places = np.minimum(self._keys.searchsorted(keys), len(self._keys) - 1)
-        codes = np.where(self._keys[places] == keys, FIRST_LEVEL_CODE + places, UNSEEN_CODE)
+        indices = np.minimum(self._keys.searchsorted(keys), len(self._keys) - 1)
+        codes = np.where(self._keys[indices] == keys, FIRST_LEVEL_CODE + indices, UNSEEN_CODE)
         return codes.astype(np.int32)
 
 
 def keys_of(inputs: Sequence[NDArray[Any]]) -> Integers:
-    """From two columns of codes, or one of numbers, where all but whole ones have the key RADIX."""
+    """Return each row's key, from two columns of codes or from one column of numbers.
+
+    Every number that is not whole, or is too large, has the key RADIX.
+    """
     if len(inputs) == 2:
         return np.asarray(inputs[0].astype(np.int64) * RADIX + inputs[1])
     (values,) = inputs
-    return np.where((np.floor(values) == values) & (abs(values) < RADIX), values, RADIX).astype(
-        np.int64
-    )
+    is_whole = (np.floor(values) == values) & (abs(values) < RADIX)
+    return np.where(is_whole, values, RADIX).astype(np.int64)

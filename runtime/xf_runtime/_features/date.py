@@ -21,10 +21,10 @@ from xf_runtime._cells import (
     is_date,
     is_text,
     matches,
-    on_the_columns_clock,
     parse_dates,
     sentinel_instants,
     split_dates,
+    to_column_zone,
     with_clock,
     years_of,
 )
@@ -33,17 +33,17 @@ from xf_runtime._features.histograms import Histogram
 from xf_runtime._tables import Batch, Source
 
 _DAY = 86_400
-_LAST_SHORT_YEAR = 2055  # in training, a later one is taken to be of the century before
+_LAST_SHORT_YEAR = 2055  # in training, a later two-digit year moves back a century
 
 
 class DateEncoder(MeasureEncoder):
-    kind, always_drifts = "date", True
+    kind = "date"
+    always_drifts = True
 
     @staticmethod
     def is_declared(name: str, batches: Sequence[Batch]) -> bool:
-        return all(is_date(batch.table[name]) for batch in batches) or _fits_format(
-            name, batches[0]
-        )
+        has_date_type = all(is_date(batch.table[name]) for batch in batches)
+        return has_date_type or _fits_format(name, batches[0])
 
     @staticmethod
     def is_apparent(name: str, batches: Sequence[Batch]) -> bool:
@@ -69,13 +69,13 @@ class DateEncoder(MeasureEncoder):
                 with suppress(CellError):
                     parse_dates(column_array(batch, name), Column(name, cls.kind), batch.source)
         column = Column(name, cls.kind, date_format=batches[0].source.date_format)
-        return with_clock(replace(column, years=_years_of_short_ones(column, batches)), batches)
+        return with_clock(replace(column, years=_two_digit_year_range(column, batches)), batches)
 
     def parse(self, array: pa.Array, source: Source) -> tuple[Doubles, Flags | None]:
         seconds, is_bad = parse_dates(array, self.column, source)
-        if self.column.missing:  # which are named on their own clock
+        if self.column.missing:  # sentinels are matched before the time zone is converted
             seconds = np.where(np.isin(seconds, self.sentinels()), np.nan, seconds)
-        return on_the_columns_clock(seconds, array, self.column, source.time_zone), is_bad
+        return to_column_zone(seconds, array, self.column, source.time_zone), is_bad
 
     def sentinels(self) -> list[float]:
         return sentinel_instants(self.column.missing)
@@ -87,36 +87,34 @@ class DateEncoder(MeasureEncoder):
         return split_dates(values, self.column.origin, self.column.parts)
 
     def verdict(self, values: Doubles, batches: Sequence[Batch], *, is_forced: bool) -> Verdict:
-        name, origin = self.column.name, float(np.median(values).round())
+        name = self.column.name
+        origin = float(np.median(values).round())
         varying = _varying_parts(values)
         orders = {b.source.day_first[name] for b in batches if name in b.source.day_first}
         day_first = orders.pop() if len(orders) == 1 else None
         column = replace(
-            self.column,
-            origin=origin,
-            parts=varying,
-            day_first=day_first,
-            years=years_of(values),
+            self.column, origin=origin, parts=varying, day_first=day_first, years=years_of(values)
         )
         return Verdict(name, column, ", ".join(varying))
 
     def drift(self, histograms: Sequence[Histogram]) -> dict[str, float]:
-        """Its values and its place in the calendar move on, but its share of gaps should not."""
+        """Also report the drift in the share of missing cells, which time does not explain."""
         return {"drift": histograms[0].drift(), "gap_drift": histograms[0].missing_drift()}
 
     def groups(self, batches: Sequence[Batch], labels: pa.Array, most: int) -> Groups:
         seconds = self.values(batches)
         times = np.nan_to_num(seconds).astype("datetime64[s]")
         for unit in "DMY":
-            periods, places = np.unique(times.astype(f"datetime64[{unit}]"), return_inverse=True)
+            periods, indices = np.unique(times.astype(f"datetime64[{unit}]"), return_inverse=True)
             if len(periods) <= most:
                 break
-        return pa.array(periods.astype(str)).take(pa.array(places, mask=np.isnan(seconds))), seconds
+        names = pa.array(periods.astype(str))
+        return names.take(pa.array(indices, mask=np.isnan(seconds))), seconds
 
     def grown(self, batches: Sequence[Batch], lowest: float, n_spare_features: int) -> Verdict:
-        """It gains the parts that have begun to vary, and the new rows' years."""
+        """Add the date parts that have begun to vary, and the new rows' years."""
         column = self.column
-        if column.zoned is False and not column.time_zone:  # its clock now has a name
+        if column.zoned is False and not column.time_zone:  # the update may name the time zone
             column = replace(column, time_zone=batches[0].source.time_zone)
         seconds = DateEncoder(column).values(batches)
         seconds = seconds[~np.isnan(seconds)]
@@ -131,9 +129,9 @@ class DateEncoder(MeasureEncoder):
         return Verdict(self.name, column, ", ".join(ordered))
 
     def redrawn(self, drawn: Doubles, cells: Floats) -> Doubles:
-        """A date keeps its row's time of day."""
-        before = np.nan_to_num(cells.astype(np.float64) - drawn)
-        seconds = drawn + (before + _DAY / 2) % _DAY - _DAY / 2 + self.column.origin
+        """Return the features of the drawn dates, each with its real row's time of day."""
+        offsets = np.nan_to_num(cells.astype(np.float64) - drawn)
+        seconds = drawn + (offsets + _DAY / 2) % _DAY - _DAY / 2 + self.column.origin
         return np.stack(self.features(seconds.round()), axis=1)
 
 
@@ -143,14 +141,15 @@ def _varying_parts(seconds: Doubles) -> tuple[str, ...]:
     return tuple(part for part in PARTS if part == "instant" or np.ptp(values[part]) > 0)
 
 
-def _years_of_short_ones(column: Column, batches: Sequence[Batch]) -> tuple[int, ...]:
+def _two_digit_year_range(column: Column, batches: Sequence[Batch]) -> tuple[int, ...]:
     """Return the likeliest range of a column of two-digit years, which starts at their widest gap.
 
     So 55, 68 and 72 stay together, where the usual rule would make them 2055, 2068 and 1972.
     """
-    first, years = column_array(batches[0], column.name)[:CELLS_SAMPLED], np.zeros(0, np.int64)
+    first = column_array(batches[0], column.name)[:CELLS_SAMPLED]
     if not is_text(first) or matches(first, r".*\d{4}.*").any():
         return ()
+    years = np.zeros(0, np.int64)
     for batch in batches:
         with suppress(CellError):
             seconds = parse_dates(column_array(batch, column.name), column, batch.source)[0]
@@ -165,7 +164,7 @@ def _years_of_short_ones(column: Column, batches: Sequence[Batch]) -> tuple[int,
 
 
 def _fits_format(name: str, batch: Batch) -> bool:
-    """With --date-format %Y%m%d, 20240131 is a date and not a number."""
+    """Return whether most cells fit --date-format. With %Y%m%d, 20240131 is not a number."""
     if not (pattern := batch.source.date_format):
         return False
     text = blank_missing(as_text(column_array(batch, name)[:CELLS_SAMPLED])).drop_null()

@@ -32,7 +32,7 @@ class Derived(Generated):
         return None
 
     def values(self, inputs: Sequence[Any]) -> Any:
-        """From the two as encoded, in any library's float32 arrays. What is not finite is a gap."""
+        """Combine two encoded columns, as any library's float32 arrays. Infinity becomes NaN."""
         with np.errstate(all="ignore"):
-            found = OPERATIONS[self.operation](*inputs)
-            return found + 0 * found
+            result = OPERATIONS[self.operation](*inputs)
+            return result + 0 * result

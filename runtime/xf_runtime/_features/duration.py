@@ -24,7 +24,7 @@ from xf_runtime._tables import Batch, Source
 _SECONDS = {"days": 86_400, "hours": 3_600, "minutes": 60, "seconds": 1}
 _CLOCK = r"(?P<hours>\d+):(?P<minutes>[0-5]\d):(?P<seconds>[0-5]\d(?:\.\d+)?)"
 _SPELLINGS = (
-    rf"(?P<days>-?\d+) days?(?:,? \+?{_CLOCK})?",  # pandas and Python, whose sign is the days'
+    rf"(?P<days>-?\d+) days?(?:,? \+?{_CLOCK})?",  # pandas and Python: only the days have a sign
     rf"(?P<sign>-?){_CLOCK}",  # a spreadsheet
     r"(?P<sign>-?)P(?:(?P<days>-?\d+)D)?"  # ISO 8601
     r"T(?:(?P<hours>\d+)H)?(?:(?P<minutes>\d+)M)?(?:(?P<seconds>\d+(?:\.\d+)?)S)?\b",
@@ -45,7 +45,7 @@ class DurationEncoder(MeasureEncoder):
         return bool(np.isfinite(_from_text(text)).sum() > 0.95 * len(text))
 
     def parse(self, array: pa.Array, source: Source) -> tuple[Doubles, Flags | None]:
-        """A plain number is so many seconds."""
+        """Return seconds and a mask of the bad cells. A plain number counts as seconds."""
         seconds, bad = parse_numbers(array, self.column, source)
         if bad is None or not is_text(array):
             return seconds, bad
@@ -59,10 +59,11 @@ class DurationEncoder(MeasureEncoder):
 def _from_text(text: pa.Array) -> Doubles:
     seconds = np.full(len(text), np.nan)
     for spelling in _SPELLINGS:
-        found = pc.extract_regex(text, f"^{spelling}$")
-        is_found, found = flags(found.is_valid()), found.drop_null()
-        groups = {field.name: found.field(field.name) for field in found.type}
+        matched = pc.extract_regex(text, f"^{spelling}$")
+        is_matched = flags(matched.is_valid())
+        matched = matched.drop_null()
+        groups = {field.name: matched.field(field.name) for field in matched.type}
         total = sum(group_numbers(groups[k]) * size for k, size in _SECONDS.items() if k in groups)
         is_negative = "sign" in groups and flags(pc.equal(groups["sign"], "-"))
-        seconds[is_found] = np.where(is_negative, -1, 1) * total
+        seconds[is_matched] = np.where(is_negative, -1, 1) * total
     return seconds

@@ -15,9 +15,12 @@ from xf_runtime._features.feature import Repairs
 from xf_runtime._features.number import NumberEncoder
 from xf_runtime._tables import Batch, Source
 
+_LARGEST = 1e18
+_COMPLAINT = f"is not an exposure. Every row needs a number from 0 to {_LARGEST:g}."
+
 
 class ExposureEncoder(NumberEncoder):
-    """Nothing can stand in for a gap here, since every prediction is in proportion to it."""
+    """An exposure column. No cell may be missing, since each prediction is proportional to it."""
 
     kind = "exposure"
 
@@ -27,7 +30,7 @@ class ExposureEncoder(NumberEncoder):
 
     @property
     def host_work(self) -> str:
-        return f"column {quoted(self.name)}"  # where each cell is checked
+        return f"column {quoted(self.name)}"  # only the host checks each cell
 
     @property
     def can_be_redrawn(self) -> bool:
@@ -53,10 +56,6 @@ class ExposureEncoder(NumberEncoder):
         return _COMPLAINT
 
     def encode(self, batch: Batch, repairs: Repairs, *, strict: bool) -> Sequence[NDArray[Any]]:
-        (values,), name = super().encode(batch, repairs, strict=True), self.column.name
-        refuse_first(batch, name, ~((values >= 0) & (values <= _LARGEST)), _COMPLAINT)
+        (values,) = super().encode(batch, repairs, strict=True)
+        refuse_first(batch, self.name, ~((values >= 0) & (values <= _LARGEST)), _COMPLAINT)
         return [values]
-
-
-_LARGEST = 1e18
-_COMPLAINT = f"is not an exposure. Every row needs a number from 0 to {_LARGEST:g}."

@@ -1,4 +1,4 @@
-"""What the rest of the code may ask of any feature, and of one that is made of others."""
+"""The interface of every feature encoder, and of features that are generated from others."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -14,11 +14,11 @@ from xf_runtime._features.histograms import Histogram
 COUNTS = ("missing", "unseen", "recased", "unparsable", "clamped")
 
 Repairs = Counter[tuple[str, str]]
-"""Counts of cells by column name and by what befell them: "unparsable", "recased" or "unseen"."""
+"""Counts of cells by column name and by kind of repair: "unparsable", "recased" or "unseen"."""
 
 
 class FeatureEncoder(ABC):
-    """Makes one categorical feature, or one or more numeric ones."""
+    """An encoder of one categorical feature, or of one or more numeric features."""
 
     kind: ClassVar[str]
 
@@ -29,11 +29,11 @@ class FeatureEncoder(ABC):
     @property
     @abstractmethod
     def sources(self) -> tuple[str, ...]:
-        """The names of the table's columns that it is made of."""
+        """The names of the table's columns that the encoder reads."""
 
     @property
     def parts(self) -> tuple[str, ...]:
-        """The names of its numeric features, if it may have several."""
+        """The names of the encoder's numeric features, if it may have several."""
         return ()
 
     @property
@@ -43,23 +43,23 @@ class FeatureEncoder(ABC):
 
     @property
     def direction(self) -> int:
-        """1 if the prediction may only rise with it, and -1 if it may only fall."""
+        """1 if the prediction may only rise with the feature, and -1 if it may only fall."""
         return 0
 
     @property
     def bypasses_layers(self) -> bool:
-        """Whether its token is zero, so that it acts on the prediction only after the head."""
+        """Whether the feature's token is zero, so that the feature acts only after the head."""
         return bool(self.direction)
 
     @property
     def learns_embeddings(self) -> bool:
-        """Whether its common levels get learned vectors, as well as their target statistics."""
+        """Whether common levels get learned embeddings, as well as their target statistics."""
         return True
 
     @property
     @abstractmethod
     def host_work(self) -> str | None:
-        """What only the host can make, for a message. None if a GPU's float32 array will do."""
+        """A message's words for what only the CPU can encode, or None if a GPU array will do."""
 
     @abstractmethod
     def report(self, histograms: Sequence[Histogram], repairs: Repairs) -> dict[str, Any]:
@@ -85,7 +85,7 @@ class Generated(FeatureEncoder):
     columns: tuple[str, ...]
 
     needs_exact_values: ClassVar[bool] = False
-    """Whether it would be another feature altogether if a column's value moved a little."""
+    """Whether the feature would change altogether if a column's value moved a little."""
 
     @property
     def sources(self) -> tuple[str, ...]:
@@ -93,14 +93,14 @@ class Generated(FeatureEncoder):
 
     @abstractmethod
     def values(self, inputs: Sequence[Any]) -> Any:
-        """Return its float32 numbers or int32 codes, given an array for each of `columns`."""
+        """Return the float32 numbers or int32 codes, given an array for each of `columns`."""
 
     def earlier_codes(self, earlier: Any) -> Codes:
-        """Return, for each of its codes, that of the same level before an update."""
+        """Return, for each code, the code that the same level had before an update."""
         return np.arange(self.n_codes, dtype=np.int32)
 
     def report(self, histograms: Sequence[Histogram], repairs: Repairs) -> dict[str, Any]:
         (histogram,) = histograms
         counts = histogram.counts()
-        found = {"columns": list(self.columns), **counts, "drift": histogram.drift()}
-        return found | histogram.unseen(counts.get("unseen", 0))
+        summary = {"columns": list(self.columns), **counts, "drift": histogram.drift()}
+        return summary | histogram.unseen(counts.get("unseen", 0))

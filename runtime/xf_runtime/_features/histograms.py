@@ -18,7 +18,7 @@ from xf_runtime._base import (
 
 _DECILES = np.linspace(0.1, 0.9, 9)
 _SMALLEST_SHARE = 1e-4
-_STANDARD_ERRORS = 3  # by which a share may pass the usual one by chance
+_STANDARD_ERRORS = 3  # by which the unseen share may exceed the usual share by chance
 _N_TRACKED_LEVELS = 20
 _N_CODE_BINS = FIRST_LEVEL_CODE + _N_TRACKED_LEVELS + 1  # the last bin pools the rarer levels
 
@@ -31,7 +31,7 @@ def decile_edges(values: Floats) -> Floats:
 
 
 def count_numbers(numbers: Floats, edges: Floats) -> Integers:
-    """[n_numbers, 13] counts: missing, below the range, ten bins, above the range."""
+    """Return [n_numbers, 13] counts: missing, below the range, ten bins, above the range."""
     columns = np.ascontiguousarray(numbers.T)
     # Eleven vectorised comparisons cost a tenth of one binary search for each cell.
     above = np.empty((len(edges), 12, len(numbers)), np.bool_)
@@ -45,7 +45,7 @@ def count_numbers(numbers: Floats, edges: Floats) -> Integers:
 
 
 def count_codes(codes: Codes) -> Integers:
-    """[n_categories, 23] counts: missing, unseen, the twenty commonest levels, all the others."""
+    """Return [n_categories, 23] counts: missing, unseen, the 20 commonest levels, the rest."""
     n_columns = codes.shape[1]
     bins = np.minimum(codes, _N_CODE_BINS - 1) + _N_CODE_BINS * np.arange(n_columns, dtype=np.int32)
     counts = np.bincount(bins.ravel("K"), minlength=n_columns * _N_CODE_BINS)
@@ -58,6 +58,7 @@ def fold_tails(counts: Integers) -> Integers:
 
 
 def psi(expected_counts: Sequence[int] | Integers, counts: Integers) -> float:
+    """Return the population stability index (PSI) of `counts` against `expected_counts`."""
     if not counts.sum():
         return 0.0
     expected: Doubles = np.maximum(
@@ -96,7 +97,7 @@ class Histogram:
     def drift(self) -> float:
         if not self.is_of_codes:
             return psi(fold_tails(self.trained), fold_tails(self.scored))
-        # The usual share of unseen levels is the far end of the long tail, which the last bin has.
+        # The usual share of unseen levels moves to the last bin, as they are only rare levels.
         trained, scored = self.trained.copy(), self.scored.copy()
         n_usual = min(scored[UNSEEN_CODE], int(self._allowed_share() * scored.sum()))
         for counts, n_moved in ((trained, trained[UNSEEN_CODE]), (scored, n_usual)):

@@ -31,11 +31,12 @@ _ID_NAME = re.compile(
     r"|(?:^|[\W_])(?:key|index|idx|row_?(?:no|num|number)?|no|nr)\W*$|^order$)"
     r"|[a-z]I[dD]$|^Unnamed: \d+$"
 )
-_SURELY_RUNNING = 100  # rows, in any order
+_LONG_COUNTER = 100  # a counter of this many rows need not be in order
 
 
 class NumberEncoder(MeasureEncoder):
-    kind, has_decimal_mark = "number", True
+    kind = "number"
+    has_decimal_mark = True
 
     @staticmethod
     def is_apparent(name: str, batches: Sequence[Batch]) -> bool:
@@ -88,13 +89,12 @@ class NumberEncoder(MeasureEncoder):
         if is_forced or len(values) < FEWEST_ROWS_FOR_AN_ID or not _are_whole(values):
             return Verdict(name, column, note)
         is_id = _is_named_id(name, values)
-        return Verdict(
-            name, column, note, is_id=is_id, is_counter=not is_id and _is_counter(values)
-        )
+        is_counter = not is_id and _is_counter(values)
+        return Verdict(name, column, note, is_id=is_id, is_counter=is_counter)
 
 
 def _has_codes(name: str, batches: Sequence[Batch]) -> bool:
-    """Cells that parse as numbers but are not quantities: postcodes such as 02134, and booleans."""
+    """Return whether a column holds codes that parse as numbers, such as 02134 or booleans."""
     n_cells = n_codes = n_fractions = 0
     widths: set[int] = set()
     for text in text_arrays(name, batches):
@@ -102,20 +102,20 @@ def _has_codes(name: str, batches: Sequence[Batch]) -> bool:
         n_codes += int(matches(text, r"\s*(?:0\d+|(?i:true|false))\s*").sum())
         n_fractions += int(matches(text, r".*[.,]\d*[1-9].*").sum()) if n_codes else 0
         widths.update(pc.binary_length(text).drop_null().unique().to_pylist())
-    n_slips = 2 if len(widths) > 1 and n_cells >= 100 else 0  # true codes tend to have one width
-    return n_codes > max(ODD_SHARE * n_cells, n_fractions, n_slips)
+    n_typos = 2 if len(widths) > 1 and n_cells >= 100 else 0  # true codes tend to have one width
+    return n_codes > max(ODD_SHARE * n_cells, n_fractions, n_typos)
 
 
 def _origin(values: Doubles) -> float:
-    """The median, if the values sit so far from zero that float32 would blur them."""
+    """Return the median if the values are so far from zero that float32 loses detail, else 0."""
     finite = np.unique(values[abs(values) < 1e30])  # so that a common 0 for "never" counts once
     if not len(finite):
         return 0.0
     low, median, high = np.quantile(finite, [0.25, 0.5, 0.75], method="lower").tolist()
     step = float(np.spacing(np.float32(abs(median))))
     spread = high - low or float(np.ptp(finite))
-    is_blurred = step > 1e-5 * spread or (step > 1 and abs(median) > spread)
-    return float(median) if is_blurred else 0.0
+    loses_detail = step > 1e-5 * spread or (step > 1 and abs(median) > spread)
+    return float(median) if loses_detail else 0.0
 
 
 def _are_whole(values: Doubles) -> bool:
@@ -134,7 +134,10 @@ def _is_named_id(name: str, values: Doubles) -> bool:
 
 
 def _is_counter(values: Doubles) -> bool:
-    """A running number, perhaps filtered or shuffled. So crowded, amounts would often repeat."""
-    is_crowded = np.ptp(values) < 2 * len(values) and len(np.unique(values)) > 0.99 * len(values)
+    """Return whether whole numbers are a running number, perhaps filtered or shuffled.
+
+    Real amounts in so narrow a range would often repeat.
+    """
+    is_dense = np.ptp(values) < 2 * len(values) and len(np.unique(values)) > 0.99 * len(values)
     steps = np.diff(values)
-    return bool(is_crowded and (len(values) >= _SURELY_RUNNING or abs(np.sign(steps).mean()) == 1))
+    return bool(is_dense and (len(values) >= _LONG_COUNTER or abs(np.sign(steps).mean()) == 1))

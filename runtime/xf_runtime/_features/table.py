@@ -30,7 +30,7 @@ GENERATED: dict[str, type[Generated]] = {"derived": Derived, "crosses": Cross}
 
 
 def judge(name: str, batches: Sequence[Batch], forced: str | None, *, strict: bool) -> Verdict:
-    """What to do with a column, judged on all its cells. A `forced` kind stands."""
+    """Decide how to encode a column, from all its cells. A `forced` kind is always used."""
     if forced is not None:
         return KINDS[forced].judge(name, batches, is_forced=True, strict=strict)
     if any(is_opaque(batch.table[name]) for batch in batches):

@@ -32,7 +32,9 @@ LENGTH = "length"
 
 @dataclass(frozen=True)
 class Projection:
-    hashes: Integers  # [n_terms], rising
+    """A linear map from a text's hashed terms to a few numeric features."""
+
+    hashes: Integers  # [n_terms], ascending
     rarities: NDArray[np.float16]  # [n_terms]
     weights: NDArray[np.float16]  # [n_parts, n_terms]
 
@@ -62,21 +64,22 @@ class Projection:
         return self.rarities.astype(np.float64), self.weights.astype(np.float64)
 
     def entries(self, terms: Terms) -> tuple[Integers, Codes, Doubles]:
-        """The row, place and value of each known term. A row's values make a unit vector."""
-        places = self._places[terms.hashes]
-        rows, places = terms.rows[places >= 0], places[places >= 0]
-        values = self._doubles[0][places]
-        return rows, places, values / np.sqrt(np.bincount(rows, values**2))[rows]
+        """Return the row, index and value of each known term. Each row has unit norm."""
+        indices = self._places[terms.hashes]
+        rows, indices = terms.rows[indices >= 0], indices[indices >= 0]
+        values = self._doubles[0][indices]
+        return rows, indices, values / np.sqrt(np.bincount(rows, values**2))[rows]
 
     def apply(self, words: pa.Array) -> tuple[Doubles, Flags]:
         """Return the parts, [n_parts, rows], and whether each text is unseen."""
-        found, is_unseen = np.zeros((len(self.weights), len(words))), np.zeros(len(words), np.bool_)
+        parts = np.zeros((len(self.weights), len(words)))
+        is_unseen = np.zeros(len(words), np.bool_)
         for terms in terms_of(words):
-            rows, places, values = self.entries(terms)
+            rows, indices, values = self.entries(terms)
             is_unseen[terms.span] = is_mostly_unknown(terms, rows)
-            for own, weights in zip(found[:, terms.span], self._doubles[1], strict=True):
-                own[:] = np.bincount(rows, values * weights[places], len(own))
-        return found, is_unseen
+            for part, weights in zip(parts[:, terms.span], self._doubles[1], strict=True):
+                part[:] = np.bincount(rows, values * weights[indices], len(part))
+        return parts, is_unseen
 
 
 def is_mostly_unknown(terms: Terms, known_rows: Integers) -> Flags:
@@ -86,9 +89,10 @@ def is_mostly_unknown(terms: Terms, known_rows: Integers) -> Flags:
 
 
 class TextEncoder(ColumnEncoder):
-    """Its parts are the length, and then rows of the projection, named by their number from 1."""
+    """A text column, whose parts are the length and then the projection's rows, named from 1."""
 
-    kind, has_joint_parts = "text", True
+    kind = "text"
+    has_joint_parts = True
 
     @cached_property
     def _projection(self) -> Projection:
@@ -102,11 +106,12 @@ class TextEncoder(ColumnEncoder):
     def judge(
         cls, name: str, batches: Sequence[Batch], *, is_forced: bool, strict: bool
     ) -> Verdict:
-        """The projection is fitted later, since it needs the target."""
-        n_gaps = sum(blank_missing(as_text(column_array(b, name))).null_count for b in batches)
-        if (share := n_gaps / sum(len(batch.table) for batch in batches)) == 1:
+        """Keep any column that is not empty. The projection needs the target, so comes later."""
+        n_missing = sum(blank_missing(as_text(column_array(b, name))).null_count for b in batches)
+        missing_share = n_missing / sum(len(batch.table) for batch in batches)
+        if missing_share == 1:
             return Verdict(name, None, "empty")
-        return Verdict(name, Column(name, cls.kind, parts=(LENGTH,)), "", share)
+        return Verdict(name, Column(name, cls.kind, parts=(LENGTH,)), "", missing_share)
 
     def encode(self, batch: Batch, repairs: Repairs, *, strict: bool) -> Sequence[NDArray[Any]]:
         words = as_words(column_array(batch, self.column.name))

@@ -13,8 +13,8 @@ from xf_runtime._cells import (
     as_text,
     column_array,
     matches,
-    on_the_columns_clock,
     parse_times,
+    to_column_zone,
     with_clock,
 )
 from xf_runtime._features.column import MeasureEncoder, Verdict
@@ -28,12 +28,12 @@ class TimeEncoder(MeasureEncoder):
 
     @staticmethod
     def is_apparent(name: str, batches: Sequence[Batch]) -> bool:
-        """Durations and match scores look alike until one passes 23:59, so none may."""
+        """Return whether the cells are times. One past 23:59 shows a duration or a match score."""
         arrays = [column_array(batch, name) for batch in batches]
-        n_odd_allowed = ODD_SHARE * sum(len(array) - array.null_count for array in arrays)
-        for some in ([arrays[0][:CELLS_SAMPLED]], arrays):
-            odd = pa.concat_arrays([as_text(a).filter(parse_times(a)[1]) for a in some])
-            if len(odd) > n_odd_allowed or matches(odd, r"\d+:[\d:.]+").any():
+        n_bad_allowed = ODD_SHARE * sum(len(array) - array.null_count for array in arrays)
+        for checked in ([arrays[0][:CELLS_SAMPLED]], arrays):
+            bad = pa.concat_arrays([as_text(a).filter(parse_times(a)[1]) for a in checked])
+            if len(bad) > n_bad_allowed or matches(bad, r"\d+:[\d:.]+").any():
                 return False
         return True
 
@@ -43,7 +43,7 @@ class TimeEncoder(MeasureEncoder):
 
     def parse(self, array: pa.Array, source: Source) -> tuple[Doubles, Flags | None]:
         seconds, is_bad = parse_times(array)
-        return on_the_columns_clock(seconds, array, self.column, source.time_zone) % _DAY, is_bad
+        return to_column_zone(seconds, array, self.column, source.time_zone) % _DAY, is_bad
 
     def verdict(self, values: Doubles, batches: Sequence[Batch], *, is_forced: bool) -> Verdict:
         ends = (time.strftime("%H:%M", time.gmtime(end)) for end in (values.min(), values.max()))
