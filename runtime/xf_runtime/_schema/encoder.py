@@ -1,17 +1,11 @@
-"""A batch of raw rows to the graph's inputs, and its target column to values or class indices."""
+"""Encoding of raw rows as the graph's inputs, and of targets as values or class indices."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
-from xf_runtime._base import (
-    Doubles,
-    Encoded,
-    Floats,
-    Integers,
-    require_choice,
-)
+from xf_runtime._base import Doubles, Encoded, Floats, Integers, require_choice
 from xf_runtime._cells import Column, settle_marks, without_sentinels
 from xf_runtime._features import KINDS, ColumnEncoder, Repairs
 from xf_runtime._schema.schema import Schema
@@ -34,20 +28,21 @@ class _Plain:
         end = 0
         for piece in filter(len, table.select(self.positions).to_batches()):
             values = piece.to_tensor(null_to_nan=True, row_major=False).to_numpy().T
-            rows = slice(end, end := end + len(piece))
+            rows = slice(end, end + len(piece))
+            end = rows.stop
             numbers[self.features, rows] = values - self.origins if self.has_origin else values
 
 
 @dataclass(frozen=True)
 class _Plan:
-    """How to encode the tables that have one Arrow schema."""
+    """The steps that encode any table with one Arrow schema."""
 
     types: pa.Schema
     plain: list[_Plain]
     parsed: list[ColumnEncoder]
     """The other columns that become numbers."""
     spelled: list[ColumnEncoder]
-    """Those of them that are text, and so may be written in more ways than one."""
+    """The `parsed` columns that are text, and so may be written in more ways than one."""
 
 
 class Encoder:
@@ -62,7 +57,7 @@ class Encoder:
         self._last_plain_types: pa.Schema | None = None
 
     def prepared(self, batch: Batch) -> Batch:
-        """As training saw its cells before it judged them."""
+        """Return the batch as training saw it: with periods as text, and sentinels as null."""
         types, known = batch.table.schema, self._last_plain_types
         if self._schema.periods_as_text and not (
             known and known.equals(types, check_metadata=True)
@@ -77,13 +72,16 @@ class Encoder:
         plan, types = self._last_plan, batch.table.schema
         if plan is not None and plan.types.equals(types):
             return plan
-        plan, groups = _Plan(types, [], [], []), dict[pa.DataType, list[Column]]()
+        plan = _Plan(types, [], [], [])
+        groups: dict[pa.DataType, list[Column]] = {}
         for encoder in self._numeric:
-            if encoder.takes_as_is(data_type := types.field(encoder.column.name).type):
+            data_type = types.field(encoder.column.name).type
+            if encoder.takes_as_is(data_type):
                 groups.setdefault(data_type, []).append(encoder.column)
             else:
                 plan.parsed.append(encoder)
-                plan.spelled.extend([] if pa.types.is_primitive(data_type) else [encoder])
+                if not pa.types.is_primitive(data_type):
+                    plan.spelled.append(encoder)
         for columns in groups.values():
             positions = [types.get_field_index(column.name) for column in columns]
             features = np.array([self._schema.spans[column.name].start for column in columns])
@@ -93,7 +91,7 @@ class Encoder:
         return plan
 
     def learns_from(self, batch: Batch) -> bool:
-        """Whether encoding it may settle how its source writes numbers or dates, for later ones."""
+        """Return whether encoding a batch may fix how later batches' numbers or dates are read."""
         source = batch.source
         return not all(
             encoder.has_decimal_mark and (source.decimal or encoder.column.name in source.marks)
@@ -101,9 +99,11 @@ class Encoder:
         )
 
     def encode(self, batch: Batch) -> tuple[Encoded, Repairs]:
-        """Each column of the result is contiguous, as it was in the table."""
+        """Return the encoded rows, with each column contiguous, and the counts of repairs."""
         batch = self.prepared(batch)
-        plan, n_rows, repairs = self._plan(batch), len(batch.table), Repairs()
+        plan = self._plan(batch)
+        n_rows = len(batch.table)
+        repairs = Repairs()
         if marked := [encoder.column for encoder in plan.spelled if encoder.has_decimal_mark]:
             settle_marks(batch, marked)
         numbers = np.empty((self._schema.n_column_numbers, n_rows), np.float32)
@@ -123,8 +123,8 @@ class Encoder:
         """Return `y_true`, [rows, k], with NaN where a row has no target."""
         if self._schema.periods_as_text:
             name = self._schema.task.target
-            place = batch.table.schema.get_field_index(name)
+            index = batch.table.schema.get_field_index(name)
             cells = spelled_out(batch.table.select([name]))[0]
-            batch = replace(batch, table=batch.table.set_column(place, name, cells))
+            batch = replace(batch, table=batch.table.set_column(index, name, cells))
         numbers = [encoder.column for encoder in self._numeric if encoder.has_decimal_mark]
         return self._schema.task.read_targets(batch, numbers)

@@ -10,26 +10,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xf_runtime._base import (
-    Codes,
-    Encoded,
-    Flags,
-    Integers,
-)
+from xf_runtime._base import Codes, Encoded, Flags, Integers
 from xf_runtime._cells import Column
-from xf_runtime._features import (
-    KINDS,
-    ColumnEncoder,
-    Feature,
-    FeatureEncoder,
-    Generated,
-)
+from xf_runtime._features import KINDS, ColumnEncoder, Feature, FeatureEncoder, Generated
 from xf_runtime._tasks import Task
 
 
 @dataclass(frozen=True)
 class Schema:
-    """The graph's inputs are the numbers and then the codes. In each, the columns' come first."""
+    """A model's columns, generated features and task.
+
+    The graph's inputs are the numbers and then the codes. In each of the two, the columns' features
+    come before the generated ones.
+    """
 
     columns: tuple[Column, ...]
     task: Task
@@ -57,11 +50,11 @@ class Schema:
 
     @cached_property
     def encoders(self) -> list[tuple[FeatureEncoder, slice]]:
-        """Each column's and each generated feature's, with its span of `features`."""
-        every = [*self.column_encoders.values(), *self.generated]
-        every.sort(key=lambda encoder: encoder.n_codes > 0)
-        ends = accumulate((len(encoder.parts) or 1 for encoder in every), initial=0)
-        return list(zip(every, starmap(slice, pairwise(ends)), strict=True))
+        """The encoder of each column and generated feature, with its span of `features`."""
+        encoders = [*self.column_encoders.values(), *self.generated]
+        encoders.sort(key=lambda encoder: encoder.n_codes > 0)
+        ends = accumulate((len(encoder.parts) or 1 for encoder in encoders), initial=0)
+        return list(zip(encoders, starmap(slice, pairwise(ends)), strict=True))
 
     @cached_property
     def features(self) -> list[Feature]:
@@ -91,7 +84,7 @@ class Schema:
 
     @cached_property
     def code_starts(self) -> Codes:
-        """Where each category's codes begin in a list of them all."""
+        """The offset of each categorical feature's codes in a list of all the codes."""
         return np.cumsum([0, *self.code_counts], dtype=np.int32)[:-1]
 
     @cached_property
@@ -101,9 +94,9 @@ class Schema:
 
     @cached_property
     def bypassing(self) -> list[int]:
-        """The indices of the features that bypass the layers. They are the last tokens, in turn."""
-        found = [i for i, feature in enumerate(self.features) if feature.encoder.bypasses_layers]
-        return sorted(found, key=self.monotone.__contains__)
+        """The indices of the features that bypass the layers: the last tokens, in this order."""
+        indices = [i for i, feature in enumerate(self.features) if feature.encoder.bypasses_layers]
+        return sorted(indices, key=self.monotone.__contains__)
 
     @cached_property
     def exposure(self) -> int | None:
@@ -118,16 +111,17 @@ class Schema:
 
     def inputs_of(self, names: Sequence[str], rows: Encoded) -> list[NDArray[Any]]:
         """Return each named column's first feature."""
-        places, n = (self.spans[name].start for name in names), self.n_numbers
-        return [rows.numbers[:, i] if i < n else rows.codes[:, i - n] for i in places]
+        indices = (self.spans[name].start for name in names)
+        n = self.n_numbers
+        return [rows.numbers[:, i] if i < n else rows.codes[:, i - n] for i in indices]
 
     def completed(self, rows: Encoded) -> Encoded:
         """Return the rows with their generated features made anew from the columns' features."""
-        made = [(g.n_codes, g.values(self.inputs_of(g.columns, rows))) for g in self.generated]
+        generated = [(g.n_codes, g.values(self.inputs_of(g.columns, rows))) for g in self.generated]
         numbers, codes = rows.numbers, rows.codes
-        if new := [values for n_codes, values in made if not n_codes]:
+        if new := [values for n_codes, values in generated if not n_codes]:
             numbers = np.vstack([numbers.T[: self.n_column_numbers], *new]).T
-        if new := [values for n_codes, values in made if n_codes]:
+        if new := [values for n_codes, values in generated if n_codes]:
             codes = np.vstack([codes.T[: len(self.categorical)], *new]).T
         return Encoded(numbers, codes)
 
@@ -138,12 +132,13 @@ class Schema:
         return np.array([indices[n] for n, s in self.spans.items() for _ in range(s.start, s.stop)])
 
     def spliced(self, takes_first: Flags, first: Encoded, second: Encoded) -> Encoded:
-        """Return rows whose every column comes from one of two others.
+        """Return rows that take each column from either `first` or `second`.
 
         Args:
-            takes_first: [..., n_columns]. The three are broadcast together, and then flattened.
+            takes_first: [..., n_columns]. It is broadcast with both, and then flattened.
         """
-        parts, m, n = [], self.n_column_numbers, len(self.categorical)
+        m, n = self.n_column_numbers, len(self.categorical)
+        parts = []
         for indices, of_first, of_second in (
             (self._column_indices[:m], first.numbers[..., :m], second.numbers[..., :m]),
             (self._column_indices[m:], first.codes[..., :n], second.codes[..., :n]),
