@@ -12,14 +12,14 @@ class Architecture:
     d_model: int
     n_heads: int
     n_layers: int
-    """It is 0 if no token leads."""
+    """The number of transformer layers, which is 0 if `n_leading` is."""
     head: Literal["pooled", "paper"]
     has_lookup: bool
     """Whether a looked-up vector is added to the gated embedding."""
     masked: bool
     n_members: int
     n_leading: int
-    """So many of the first tokens go through the layers. The rest go straight to the head."""
+    """The number of first tokens that go through the layers. The rest go straight to the head."""
     n_pools: int
     has_hidden_layer: bool
     """Whether the head starts with a linear layer. If not, its blocks take the pooled sums."""
@@ -48,5 +48,5 @@ class Architecture:
 
     @property
     def suits_kernels(self) -> bool:
-        """Whether it has the pooled head, the mask and looked-up embeddings, as the kernels do."""
+        """Whether the network has the kernels' pooled head, mask and looked-up embeddings."""
         return self.head == "pooled" and self.masked and self.has_lookup

@@ -17,7 +17,7 @@ class Bundle:
     unusable: dict[str, str] = field(default_factory=dict)
     """Why an engine that is in the folder cannot be used, by backend."""
     precision: str | None = None
-    """The one that was asked for."""
+    """The precision that the caller asked for, if any."""
 
     @classmethod
     def read(cls, model: str | PathLike[str], backend: str, precision: str | None) -> "Bundle":
@@ -36,9 +36,11 @@ class Bundle:
         return bundle
 
     def files(self) -> dict[str, bytes]:
-        """As a model's folder holds them, the graph first."""
+        """Return the files' contents by their paths in a model's folder, the graph first."""
         files = {graph_name(self.graph.precision): self.graph.content}
-        return files | dict(item for e in self.engines.values() for item in e.files().items())
+        for engine in self.engines.values():
+            files |= engine.files()
+        return files
 
     @classmethod
     def of_files(cls, files: dict[str, bytes], precision: str | None) -> "Bundle":

@@ -23,7 +23,7 @@ from xf_runtime._tasks import TASKS, Task
 CARD_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
 _VERSIONS = {"format_version": FORMAT_VERSION, "architecture_version": ARCHITECTURE_VERSION}
-_FLAGS = ("lookup", "hidden_layer")  # which the code has as has_lookup and has_hidden_layer
+_FLAGS = ("lookup", "hidden_layer")  # `Architecture` names these with the prefix has_
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Reference:
-    """How the training rows, and the model's predictions for them, were distributed."""
+    """The distributions of the training rows, and of the model's predictions for them."""
 
     number_edges: Sequence[list[float]]
     """For each number: the smallest value, the nine deciles and the largest value."""
@@ -40,7 +40,7 @@ class Reference:
     prediction_edges: Sequence[float]
     prediction_counts: Sequence[int]
     unseen_shares: Sequence[float] = ()
-    """For each feature, the share of held-out rows in which it was unseen."""
+    """For each feature, the share of held-out rows in which the feature's value was unseen."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Card:
     schema: Schema
     architecture: Architecture
     order: tuple[int, ...]
-    """Indices into `schema.features`, by falling mutual information."""
+    """Indices into `schema.features`, by descending mutual information."""
     mutual_information: tuple[float, ...]
     reference: Reference
     probes: Probes
@@ -57,7 +57,7 @@ class Card:
     weights_sha256: str
     provenance: Provenance = field(default_factory=Provenance)
     stored: dict[str, Any] | None = field(default=None, init=False, repr=False, compare=False)
-    """The JSON that it was read from. A changed copy has none."""
+    """The JSON that the card was read from. A changed copy has none."""
 
     @property
     def task(self) -> Task:
@@ -87,7 +87,7 @@ class Card:
         return fields | {"sha256": digest(fields)}
 
     def to_text(self) -> str:
-        """A line for each field: short enough to page through, without a line for each number."""
+        """Return the JSON with one line for each field, which is short enough to page through."""
         lines = (
             f" {json.dumps(key)}: {json.dumps(value)}" for key, value in self.to_json().items()
         )
@@ -124,7 +124,8 @@ class Card:
 
 
 def _schema_to_json(schema: Schema) -> dict[str, Any]:
-    target = asdict(task := schema.task)
+    task = schema.task
+    target = asdict(task)
     return {
         "columns": list(map(asdict, schema.columns)),
         "target": {"name": target.pop("target"), "task": task.family, "kind": task.kind} | target,
@@ -138,7 +139,7 @@ def _schema_to_json(schema: Schema) -> dict[str, Any]:
 
 
 def _read(card: dict[str, Any], where: object) -> Card:
-    """Return the card from its JSON in the newest format. What is unknown is called newer."""
+    """Build a card from JSON in the newest format. An unknown name is reported as too new."""
 
     def require_known(what: str, names: Iterable[str], known: Iterable[str]) -> None:
         if unknown := set(names).difference(known):
@@ -152,7 +153,8 @@ def _read(card: dict[str, Any], where: object) -> Card:
 
     schema, provenance = card["schema"], card["provenance"]
     target = schema.pop("target")
-    require_known("task", [kind := target.pop("kind")], TASKS)
+    kind = target.pop("kind")
+    require_known("task", [kind], TASKS)
     require_known("task", [target.pop("task")], [TASKS[kind].family])
     require_known("kind of column", (column["kind"] for column in schema["columns"]), KINDS)
     schema["task"] = build(TASKS[kind], target, target=target.pop("name"))
@@ -186,5 +188,5 @@ def sha256(content: bytes) -> str:
 
 
 def digest(fields: dict[str, Any]) -> str:
-    """A checksum of the values alone, so that reformatting the file does not break it."""
+    """Return a checksum of the values alone, so that reformatting the file does not break it."""
     return sha256(json.dumps(fields, sort_keys=True, allow_nan=False).encode())

@@ -17,7 +17,7 @@ ENGINE_BACKENDS = tuple(_SUFFIXES)
 
 @dataclass(frozen=True, kw_only=True)
 class Launch:
-    """How to call a fused kernel."""
+    """The parameters with which a fused kernel is launched."""
 
     function: str
     threads: int
@@ -34,9 +34,9 @@ class EngineRecord:
     library: str
     library_version: str
     gpu: str | None
-    """The name of the GPU that it is tied to, if it is tied to one."""
+    """The name of the GPU that the engine is tied to, if any."""
     gpu_arch: int | None
-    """The compute capability that it is tied to, such as 90."""
+    """The compute capability that the engine is tied to, such as 90."""
     max_batch: int
     launch: Launch | None = None
 
@@ -46,7 +46,7 @@ class EngineFile:
     record: EngineRecord
     content: bytes
     weights: bytes = b""
-    """A kernel's, in a file beside it. A TensorRT plan holds its own."""
+    """A fused kernel's weights, from a file beside the kernel. A TensorRT plan embeds them."""
     name: str = "the engine"
 
     @property
@@ -54,12 +54,13 @@ class EngineFile:
         return _remedy(self.record.backend)
 
     def built_from(self, graph: GraphFile) -> "EngineFile":
-        """Return this engine as that of another graph of the same weights."""
+        """Return this engine, recorded as built from another graph with the same weights."""
         return replace(self, record=replace(self.record, graph_sha256=graph.sha256))
 
     def files(self) -> dict[str, bytes]:
-        """By their paths in a model's folder. The record, which names the others, is last."""
-        backend, checksum = self.record.backend, sha256(self.content + self.weights)
+        """Return contents by path in a model's folder. The record names the rest, so is last."""
+        backend = self.record.backend
+        checksum = sha256(self.content + self.weights)
         path = _engine_path(Path(), backend, checksum)
         fields = asdict(self.record) | {"engine_sha256": checksum}
         text = json.dumps(fields | {"sha256": digest(fields)}, indent=2) + "\n"
@@ -68,7 +69,10 @@ class EngineFile:
         return {path.as_posix(): content for path, content in files.items() if content}
 
     def write(self, folder: Path) -> Path:
-        """An earlier engine stays whole until the new record replaces its own."""
+        """Write the files, and return the engine's path.
+
+        An earlier engine stays whole until the new record replaces the old one.
+        """
         files = {folder / name: content for name, content in self.files().items()}
         for path, content in files.items():
             write_bytes(path, content)
@@ -78,7 +82,8 @@ class EngineFile:
 
     @classmethod
     def parse(cls, folder: Path, backend: str, read: Callable[[Path], bytes]) -> "EngineFile":
-        remedy, where = _remedy(backend), record_path(folder, backend)
+        remedy = _remedy(backend)
+        where = record_path(folder, backend)
         try:
             fields = json.loads(read(where))
             if fields.pop("sha256") != digest(fields):
@@ -89,14 +94,15 @@ class EngineFile:
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise damaged(where, "it is not an engine's record", remedy) from error
         path = _engine_path(folder, backend, checksum)
-        content, weights = read(path), read(path.with_suffix(".weights")) if record.launch else b""
+        content = read(path)
+        weights = read(path.with_suffix(".weights")) if record.launch else b""
         if sha256(content + weights) != checksum:
             raise damaged(path, "its checksum does not match", remedy)
         return cls(record, content, weights, str(path))
 
     @classmethod
     def read(cls, folder: Path, backend: str) -> "EngineFile":
-        """The folder's engine for `backend`, checked against the graph beside it."""
+        """Read the folder's engine for `backend`, and check it against the graph beside it."""
         remedy = _remedy(backend)
         if not folder.is_dir():
             raise BackendError(f"{folder} is one graph, and engines live in a model's folder.")

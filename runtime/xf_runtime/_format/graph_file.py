@@ -60,7 +60,7 @@ class GraphFile:
         return KERNEL_KEY in _metadata(self.content)
 
     def kernel_tensors(self) -> dict[str, Floats]:
-        """Flat views of the graph's own constants, by the names that the native kernel knows."""
+        """Return flat views of the graph's constants, by the native kernel's names for them."""
         stored = _pairs(next(_fields(self.content, _GRAPH), b""), _INITIALIZER, _NAME, _RAW_DATA)
         return {
             name: np.frombuffer(stored[entry], "<f4")
@@ -70,20 +70,18 @@ class GraphFile:
         }
 
     def background(self) -> Encoded | None:
-        """The synthetic rows that explanations compare with, if it has been given any."""
+        """Return the synthetic rows that explanations compare with, if the graph has any."""
         stored = _metadata(self.content).get(BACKGROUND_KEY)
         return None if stored is None else Encoded.from_json(json.loads(bytes(stored)))
 
     def was(self, checksum: str) -> bool:
-        """Whether this is the graph that had `checksum`, perhaps before it was given a kernel."""
+        """Return whether this graph had `checksum`, perhaps before it was given a kernel."""
         if checksum == self.sha256 or not self.has_kernel_tensors:
             return checksum == self.sha256
         # Entries that the first release lacked lie between those of the precision and the checksum.
         marker = self.content.rindex(PRECISION_KEY.encode()) + len(PRECISION_KEY)
-        start, end = (
-            marker + 2 + len(self.precision),
-            self.content.rindex(CHECKSUM_KEY.encode()) - 4,
-        )
+        start = marker + 2 + len(self.precision)
+        end = self.content.rindex(CHECKSUM_KEY.encode()) - 4
         return checksum == sha256(self.content[:start] + self.content[end:-CHECKSUM_LENGTH])
 
     @classmethod
@@ -132,7 +130,7 @@ def _metadata(content: bytes) -> dict[str, memoryview]:
 
 
 def _pairs(message: bytes | memoryview, field: int, key: int, value: int) -> dict[str, memoryview]:
-    """A repeated field of messages, as a mapping from one of their fields to another."""
+    """Return a repeated field of messages, as a mapping from their `key` to their `value`."""
     return {
         str(name, "utf-8"): content
         for entry in _fields(message, field)
@@ -141,7 +139,7 @@ def _pairs(message: bytes | memoryview, field: int, key: int, value: int) -> dic
 
 
 def _fields(message: bytes | memoryview, field: int) -> Iterator[memoryview]:
-    """Each value of a field, in a protobuf message that holds only varints and runs of bytes."""
+    """Yield each value of a field, from a protobuf message of only varints and byte strings."""
     view, position = memoryview(message), 0
     while position < len(view):
         tag, position = _varint(view, position)

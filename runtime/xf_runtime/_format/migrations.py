@@ -1,4 +1,4 @@
-"""Bringing a stored card to the newest format. No other code knows of earlier ones.
+"""Migration of a stored card to the newest format. No other code knows of earlier formats.
 
 Each function changes a card's JSON in place, from one format to the next. A field that a format
 only added is left to its default.
@@ -32,14 +32,15 @@ def migrated(stored: Fields) -> Fields:
 
 
 def _from_architecture_1(card: Fields) -> None:
-    """It is the case in which every token leads, and the head is two pools and a hidden layer."""
+    """Fill in architecture 1: every token leads, and the head is two pools and a hidden layer."""
     head = {"n_pools": 2, "hidden_layer": True, "n_blocks": 0, "d_block": 0}
     card["architecture"] |= head | {"n_leading": len(card["order"])}
 
 
 def _from_format_1(card: Fields) -> None:
-    """A date's years are had from the range that its drift is measured in."""
-    card["schema"]["periods_as_text"], index = False, 0
+    """Recover each date column's years from the range in which its drift is measured."""
+    card["schema"]["periods_as_text"] = False
+    index = 0
     for column in (column for column in card["schema"]["columns"] if not column["levels"]):
         if column["parts"]:
             edges = card["reference"]["number_edges"][index]
@@ -48,17 +49,11 @@ def _from_format_1(card: Fields) -> None:
 
 
 def _from_format_4(card: Fields) -> None:
-    """The provenance is what `training` tells, and each unseen share is the most it could be."""
+    """Build the provenance from `training`, and set each unseen share to its upper bound."""
     training, schema = card["training"], card["schema"]
-    card["provenance"] = {
-        **{
-            entry.name: training[entry.name]
-            for entry in fields(Provenance)
-            if entry.name in training
-        },
-        "n_rows": (n_rows := training.get("rows", 0)),
-        "is_weighted": training.get("weighted", False),
-    }
+    known = {f.name: training[f.name] for f in fields(Provenance) if f.name in training}
+    n_rows = training.get("rows", 0)
+    card["provenance"] = known | {"n_rows": n_rows, "is_weighted": training.get("weighted", False)}
     card["reference"]["unseen_shares"] = [
         *(
             float(column["kind"] == "text")
@@ -72,12 +67,12 @@ def _from_format_4(card: Fields) -> None:
 
 
 def _from_format_5(card: Fields) -> None:
-    """The task's kind followed from its loss, and an update read its settings from `training`."""
+    """Derive the task's kind from its loss, and the network's settings from `training`."""
     target, training = card["schema"]["target"], card["training"]
     kinds = dict.fromkeys(("poisson", "gamma", "tweedie"), "rate") | {"pinball": "quantiles"}
     kind = kinds.get(target.get("loss", ""), "value")
     target["kind"] = kind if target["task"] == "regression" else target["task"]
-    if target.get("decimal_comma") is None:  # it was then read as the other numbers were
+    if target.get("decimal_comma") is None:  # the target was read like the other numbers
         target["decimal_comma"] = any(c["decimal_comma"] for c in card["schema"]["columns"])
     recipe = {"n_leading": MAX_FEATURES, "n_blocks": 0} | training["recipe"]
     network = {entry.name: recipe[entry.name] for entry in fields(NetworkSettings)}

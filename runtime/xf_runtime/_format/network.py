@@ -4,20 +4,20 @@ from xf_runtime._format.architecture import Architecture
 from xf_runtime._schema import Schema
 
 N_KNOTS = 64
-"""The knots of each number. It is a power of two, for the graph's binary search."""
+"""The number of knots of each numeric feature: a power of two, for the graph's binary search."""
 N_RAMPS = 16
-"""The ramps of each monotone column, in each member."""
+"""The number of ramps of each monotone column, in each member."""
 HEAD_WIDTH = 16
 """The width of an attention head that tensor cores take whole, and that the presets choose."""
 LAYER_NORM_EPSILON = 1e-5
 LINKS = ("identity", "softmax", "log", "ordered", "ordered from zero")
-"""From logits to outputs, in the order by which the kernels number them."""
+"""The functions from logits to outputs, in the order in which the kernels number them."""
 LARGEST_LOG = 75.0
 """The log link clamps its input to this size, so that a prediction is positive and finite."""
 
 
 def network_sizes(schema: Schema, net: Architecture) -> dict[str, int]:
-    """Return the integers that a kernel is specialised to, by the names that each knows them by."""
+    """Return the integers that a kernel is specialised to, by the kernels' names for them."""
     return {
         "n_numbers": schema.n_numbers,
         "n_categories": schema.n_categories,

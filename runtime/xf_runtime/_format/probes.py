@@ -1,4 +1,4 @@
-"""Synthetic rows with their right answers, replayed at export and at every load."""
+"""Synthetic rows with their expected outputs, replayed at export and at every load."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass

@@ -16,9 +16,9 @@ from xf_runtime._schema import Schema
 Hashes = NDArray[np.uint64]
 
 N_BUCKETS = 2**14
-# One row adds 1 to its bucket, which noise of this standard deviation hides. Many rows show.
-_NOISE = 2.5
-_LARGEST = 127  # of a stored count
+# Noise of this standard deviation hides the 1 that one row adds to its bucket, but not many rows.
+_NOISE_STD = 2.5
+_MAX_STORED_COUNT = 127
 _MIXER = np.uint64(0xD6E8FEB86659FD93)
 
 
@@ -26,7 +26,7 @@ def hash_rows(schema: Schema, rows: Encoded, y_true: Doubles) -> Hashes:
     """Return a hash of each encoded row with its target, which no file's spelling changes."""
     hashes = np.zeros(len(rows), np.uint64)
     for values in (*schema.inputs_of(schema.names, rows), *y_true.T.astype(np.float32)):
-        if values.dtype.kind == "f":  # with one pattern of bits for zero, and one for a gap
+        if values.dtype.kind == "f":  # give all zeros one bit pattern, and likewise all NaNs
             values = np.where(np.isnan(values), np.float32("nan"), values + 0)
         hashes = (hashes + values.view(np.uint32) + 1) * _MIXER
         hashes ^= hashes >> 32
@@ -56,16 +56,17 @@ class Sketch:
     def of(cls, hashes: Hashes, earlier: "Sketch | None" = None) -> "Sketch":
         """Summarise these rows, together with any that an earlier model learned from."""
         distinct, n_copies = np.unique(hashes, return_counts=True)
-        counts, repeats = signed_counts(distinct), float(n_copies[n_copies > 1].sum() / len(hashes))
+        counts = signed_counts(distinct)
+        repeats = float(n_copies[n_copies > 1].sum() / len(hashes))
         if earlier:
-            counts, repeats = counts + earlier.values, min(earlier.repeats + repeats, 1)
-        else:  # only one who has every row can draw this noise again
+            counts = counts + earlier.values
+            repeats = min(earlier.repeats + repeats, 1)
+        else:  # the rows seed the noise, so that reproducing it takes every row
             seed = int.from_bytes(hashlib.sha256(distinct.tobytes()).digest())
-            counts += np.random.default_rng(seed).normal(0, _NOISE, N_BUCKETS)
-        step = math.ceil(abs(counts).max() / _LARGEST)
-        return cls(
-            base64.b64encode((counts / step).round().astype(np.int8)).decode(), step, repeats
-        )
+            counts += np.random.default_rng(seed).normal(0, _NOISE_STD, N_BUCKETS)
+        step = math.ceil(abs(counts).max() / _MAX_STORED_COUNT)
+        quantised = (counts / step).round().astype(np.int8)
+        return cls(base64.b64encode(quantised).decode(), step, repeats)
 
     @cached_property
     def values(self) -> Doubles:
@@ -75,16 +76,16 @@ class Sketch:
         """Estimate the share of some rows that was learned from, beyond what chance gives.
 
         Args:
-            counts: their `signed_counts`.
+            counts: the rows' `signed_counts`.
 
         Returns:
             The estimate, and its standard error.
         """
         if self.repeats > 0.99:  # a new row cannot be told from an old one
             return 0.0, math.inf
-        found = float(counts @ self.values) / n_rows
+        overlap = float(counts @ self.values) / n_rows
         variance = self.values.var() * (counts @ counts) / n_rows**2 + self.repeats / n_rows
-        return (found - self.repeats) / (1 - self.repeats), variance**0.5 / (1 - self.repeats)
+        return (overlap - self.repeats) / (1 - self.repeats), variance**0.5 / (1 - self.repeats)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,9 +108,9 @@ class Provenance:
     preset: str = "default"
     network: NetworkSettings | None = None
     n_rows: int = 0
-    """Those learned from, in every update."""
+    """The number of rows learned from, summed over every update."""
     metrics: Mapping[str, float | None] = field(default_factory=dict)
-    """On the held-out rows."""
+    """The metrics on the held-out rows."""
     is_weighted: bool = False
     weight: str | None = None
     """The name of the weights' column, if it is known."""
@@ -119,7 +120,7 @@ class Provenance:
     threshold: str | None = None
     class_weight: str | Mapping[str, float] | None = None
     metric: str | None = None
-    """These three as they were asked for."""
+    """`threshold`, `class_weight` and `metric` are the options as the user gave them."""
     class_totals: Sequence[float] = ()
-    """Each class's weight, in rows, before any weighing of the classes."""
+    """Each class's weight, in rows, before `class_weight` is applied."""
     sketch: Sketch | None = None

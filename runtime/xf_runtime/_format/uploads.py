@@ -30,10 +30,8 @@ def upload_model(folder: Path, files: dict[str, bytes], replaced: Collection[str
     """
     incoming = folder / INCOMING_FOLDER
     if (incoming / CARD_FILE).is_file():  # an upload was cut short, and its model is the one in use
-        stranded = {
-            p.relative_to(incoming).as_posix(): read_bytes(p) for p in files_under(incoming)
-        }
-        _move_in(folder, stranded, replaced)
+        pending = {p.relative_to(incoming).as_posix(): read_bytes(p) for p in files_under(incoming)}
+        _move_in(folder, pending, replaced)
     if (folder / CARD_FILE).is_file():
         _write(incoming, files)
     _move_in(folder, files, replaced)
