@@ -40,8 +40,10 @@ _MOST_CLASSES_SHOWN = 10
 
 
 class Classes(Task):
-    kind, family, usual_loss = "multiclass", "multiclass", "cross entropy"
-    output_name, dtype = "probabilities", np.float32
+    kind = family = "multiclass"
+    usual_loss = "cross entropy"
+    output_name = "probabilities"
+    dtype = np.float32
 
     @property
     def link(self) -> str:
@@ -79,14 +81,16 @@ class Classes(Task):
 
     @cached_property
     def levels(self) -> list[str]:
-        """The classes, each in the one spelling that all its ways of being written come to."""
+        """The classes in their canonical spellings."""
         return list(canonical(pa.array(map(str, self.classes)), None).to_pylist())
 
     def read_targets(self, batch: Batch, numbers: Sequence[Column] = ()) -> Doubles:
-        cells = column_array(batch := self._target_column(batch), self.target)
+        batch = self._target_column(batch)
+        cells = column_array(batch, self.target)
         vocabulary = Vocabulary(self.levels, missing_spellings=False)
         codes, _ = vocabulary.encode(cells, batch.source.decimal)
-        if (is_unknown := codes == UNSEEN_CODE).any():
+        is_unknown = codes == UNSEEN_CODE
+        if is_unknown.any():
             is_unknown &= flags(blank_missing(canonical(cells, None)).is_valid())
             complaint = "is not a class that the model knows."
             if str(cells[int(is_unknown.argmax())]).startswith("'"):
@@ -95,7 +99,7 @@ class Classes(Task):
         return np.where(codes < FIRST_LEVEL_CODE, np.nan, codes - FIRST_LEVEL_CODE)[:, None]
 
     def class_index(self, label: object, option: object) -> int:
-        with suppress(ValueError):  # no class, or a gap
+        with suppress(ValueError):  # the label is unknown or missing
             cell = Batch(pa.table({self.target: [str(label)]}), Source("the option"))
             return int(self.read_targets(cell)[0, 0])
         return super().class_index(label, option)
@@ -124,11 +128,14 @@ class Classes(Task):
 
     def read_outputs(self, names: Sequence[str], batch: Batch, is_used: Flags) -> Doubles:
         outputs = np.stack([finite_numbers(batch, name) for name in names], axis=1)
-        is_bad, wanted = ~((outputs >= 0) & (outputs <= 1)), "a probability"
+        is_bad = ~((outputs >= 0) & (outputs <= 1))
+        wanted = "a probability"
         if len(names) > 1:
             is_bad |= abs(outputs.sum(axis=1, keepdims=True) - 1) > 0.02
             wanted += ", or the row's do not add up to 1"
-        for _, i in np.argwhere(is_bad := is_bad & is_used[:, None])[:1].tolist():
+        is_bad &= is_used[:, None]
+        if is_bad.any():
+            _, i = np.argwhere(is_bad)[0].tolist()
             complaint = f"is not {wanted}. Every row needs a prediction."
             refuse_first(batch, names[i], is_bad[:, i], complaint)
         return outputs[is_used]
@@ -136,7 +143,7 @@ class Classes(Task):
     def output_readers(
         self, names: Sequence[str], sample: Batch
     ) -> list[tuple[str, Task, ReadOutputs]]:
-        """The columns are each class's probability if there are as many, and else labels."""
+        """Read the columns as probabilities if there is one for each class, else as labels."""
         if len(names) == self.width:
             return [(", ".join(names), self, partial(self.read_outputs, names))]
         return [(name, self, partial(self._read_labels, name)) for name in names]
@@ -144,8 +151,9 @@ class Classes(Task):
     def _read_labels(self, name: str, batch: Batch, is_used: Flags) -> Floats:
         """Return one-hot outputs, from a column of predicted labels."""
         indices = replace(self, target=name).read_targets(batch)
-        if (is_gap := np.isnan(indices[:, 0]) & is_used).any():
-            place = batch.place(int(is_gap.argmax()), name)
+        is_missing = np.isnan(indices[:, 0]) & is_used
+        if is_missing.any():
+            place = batch.place(int(is_missing.argmax()), name)
             raise InputError(f"{place}: every row needs a prediction.")
         return np.asarray(indices[is_used] == np.arange(self.width), np.float32)
 

@@ -11,12 +11,12 @@ _LETTERS = {"t": 1.0, "y": 1.0, "f": 0.0, "n": 0.0}
 
 
 def yes_or_no(label: object) -> float:
-    """Return 1 or 0 for a word or a letter that says so, and otherwise NaN."""
+    """Return 1 for a word or letter that means yes, 0 for one that means no, and else NaN."""
     return (_WORDS | _LETTERS).get(str(label).strip().casefold(), math.nan)
 
 
 def plain_positive(classes: Sequence[Label]) -> int | None:
-    """Return the place of the larger of two numbers, or of true or yes; and otherwise None."""
+    """Return the index of the larger of two numbers, or of true or yes; and otherwise None."""
     texts = [str(label).strip().casefold() for label in classes]
     with suppress(ValueError):
         first, second = (float(text.replace(",", ".")) for text in texts)

@@ -14,9 +14,9 @@ from xf_runtime._tasks.value import Value
 
 
 class Quantiles(Value):
-    """Each output is the largest of the logits up to it, so that no two quantiles can cross."""
+    """Quantile regression. The outputs are the logits' running maximum, so never cross."""
 
-    kind, output_name = "quantiles", "quantiles"
+    kind = output_name = "quantiles"
 
     @property
     def link(self) -> str:
@@ -24,7 +24,7 @@ class Quantiles(Value):
 
     @property
     def levels(self) -> list[float]:
-        """The level of each output. The median is the prediction, so it is there unasked."""
+        """The level of each output. The median is the prediction, so is always included."""
         return sorted({*self.quantiles, 0.5})
 
     @property
@@ -53,13 +53,14 @@ class Quantiles(Value):
         return "pinball"
 
     def _loss_terms(self, y: Doubles, outputs: Doubles) -> RowTerms:
-        above, levels = y[:, None] - self.asked_for(outputs), np.array(self.quantiles)
-        terms = {"pinball": (above * (levels - (above < 0))).mean(axis=1)}
+        residuals = y[:, None] - self.asked_for(outputs)
+        levels = np.array(self.quantiles)
+        terms = {"pinball": (residuals * (levels - (residuals < 0))).mean(axis=1)}
         if len(levels) > 1:
-            terms["coverage"] = (above[:, 0] >= 0) & (above[:, -1] <= 0)
-        return terms | {f"below_{level}": above[:, i] <= 0 for i, level in enumerate(levels)}
+            terms["coverage"] = (residuals[:, 0] >= 0) & (residuals[:, -1] <= 0)
+        return terms | {f"below_{level}": residuals[:, i] <= 0 for i, level in enumerate(levels)}
 
-    def _of_one_value(self) -> Task:
+    def _point_task(self) -> Task:
         return replace(Value(**asdict(self)), loss="", quantiles=())
 
     def describe(self) -> str:

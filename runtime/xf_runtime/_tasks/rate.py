@@ -17,7 +17,10 @@ from xf_runtime._tasks.value import Value
 
 
 class Rate(Value):
-    """`loss_parameter` is the power of Tweedie's deviance: Poisson's is 1, and the gamma's 2."""
+    """Regression with a log link and a Tweedie deviance.
+
+    `loss_parameter` is the deviance's power: 1 for Poisson, and 2 for gamma.
+    """
 
     kind = "rate"
 
@@ -30,14 +33,15 @@ class Rate(Value):
         return 1.0
 
     def error(self, found: NDArray[Any], expected: NDArray[Any]) -> float:
-        """An exponential's errors grow with it, so they are taken relative to it."""
+        """Return the largest error relative to the output, since exp's errors grow with it."""
         sizes = np.maximum(expected.astype(np.float64) / self.scale, 1)
         return super().error(found / sizes, expected / sizes)
 
     def check_targets(
         self, batch: Batch, y_true: Doubles, multipliers: Callable[[], NDArray[Any]]
     ) -> None:
-        y, takes_zero = y_true[:, 0], self.loss_parameter < 2
+        y = y_true[:, 0]
+        takes_zero = self.loss_parameter < 2
         rule = f"{'0 or more' if takes_zero else 'above 0'}, as the {self.loss} loss needs"
         complaint = f"is not {rule}. Fix it, or choose another {opt.loss}."
         refuse_first(batch, self.target, y < 0 if takes_zero else y <= 0, complaint)
@@ -49,7 +53,8 @@ class Rate(Value):
         return "deviance"
 
     def _loss_terms(self, y: Doubles, outputs: Doubles) -> RowTerms:
-        p, mean = self.loss_parameter, np.maximum(outputs[:, 0], 1e-300)
+        p = self.loss_parameter
+        mean = np.maximum(outputs[:, 0], 1e-300)
         with np.errstate(invalid="ignore", divide="ignore"):  # where the loss cannot take `y`
             if p == 1:
                 half = y * np.log(np.where(y == 0, 1, y / mean)) - y + mean

@@ -16,14 +16,14 @@ from xf_runtime._tasks.metrics import ONE_CLASS_METRICS, Metrics, RowTerms, form
 
 Label = str | int | float | bool
 ReadOutputs = Callable[[Batch, Flags], NDArray[Any]]
-"""Returns a network's outputs, or their like, for those rows of a batch that are flagged."""
+"""A function that reads another model's outputs from the flagged rows of a batch."""
 
 
 @dataclass(frozen=True)
 class Task(ABC):
-    """The fields are what a card stores, and each subclass uses those that apply to it.
+    """What a model predicts. A card stores the fields, and each subclass uses those that apply.
 
-    `y_true` is [rows, k], and holds class indices, or values less the origin. `outputs` is
+    `y_true` is [rows, k], and holds class indices, or values minus the origin. `outputs` is
     [rows, width], as the graph gives it.
     """
 
@@ -31,7 +31,7 @@ class Task(ABC):
     """The name of the target's column."""
     classes: tuple[Label, ...] = ()
     origin: float = 0.0
-    """Added in float64 to the graph's output, for a value that float32 would blur."""
+    """An offset added in float64 to the graph's output, where float32 would lose detail."""
     scale: float = 1.0
     """The standard deviation of a value, which is the unit of parity errors."""
     unit: str = ""
@@ -39,7 +39,7 @@ class Task(ABC):
     as_fraction: bool = False
     decimal_comma: bool = False
     grouped: bool = False
-    """These five say how the target is written, as they do for a `Column`."""
+    """The fields from `unit` to `grouped` say how the target is written, as in a `Column`."""
     loss: str = ""
     """The name of the loss, unless it is the `usual_loss`."""
     loss_parameter: float = 0.0
@@ -50,19 +50,19 @@ class Task(ABC):
     positive: int | None = 1
     """The index of the positive one of two classes, or None if nothing has settled it."""
     is_never_negative: bool = False
-    """For quantiles: whether no training row was below zero, so that none of them may be."""
+    """For quantiles: whether no training row was below zero, so that no quantile may be."""
 
     kind: ClassVar[str]
-    """Its key in `TASKS`."""
+    """The task's key in `TASKS`."""
     family: ClassVar[str]
-    """What users call it: "binary", "multiclass" or "regression"."""
+    """The name that users know: "binary", "multiclass" or "regression"."""
     usual_loss: ClassVar[str]
     output_name: ClassVar[str]
     """The name of the graph's output."""
     dtype: ClassVar[type[np.floating]]
-    """The type of the results. Those in float64 have the origin added to them."""
+    """The type of the results. Results in float64 have the origin added."""
     spread: ClassVar[tuple[float, ...]] = (1.0,)
-    """Before the link, each logit becomes its products with these."""
+    """The factors that expand each logit into several values, one for each, before the link."""
 
     # From logits to results
 
@@ -112,7 +112,7 @@ class Task(ABC):
 
     @abstractmethod
     def explained(self, outputs: Floats, classes: Integers) -> Doubles:
-        """Return what a row's contributions add up to, given the class to explain if it has any."""
+        """Return what a row's contributions add up to, given any class to explain."""
 
     def usual_classes(self, outputs: Floats) -> Integers:
         """Return the class that is explained in each row, unless another is asked for."""
@@ -122,7 +122,7 @@ class Task(ABC):
 
     @abstractmethod
     def read_targets(self, batch: Batch, numbers: Sequence[Column] = ()) -> Doubles:
-        """Return `y_true`, with NaN for a gap.
+        """Return `y_true`, with NaN for a missing target.
 
         Args:
             numbers: the model's columns of numbers, which may show the file's decimal mark.
@@ -149,7 +149,7 @@ class Task(ABC):
 
     @property
     def measured_label(self) -> Label | None:
-        """The label of that class, if there are two."""
+        """The label of `measured_class`, if there are two classes."""
         return None
 
     def require_positive(self, purpose: object, option: object) -> None:
@@ -204,7 +204,8 @@ class Task(ABC):
     def main_metrics(self, metrics: Metrics, watched: str | None = None) -> Metrics:
         """Return the few metrics that a summary gives."""
         names = {"auc", "accuracy", "rmse", "mae", "r2", "coverage", self.loss_metric, watched}
-        names |= set() if self.threshold is None else {"precision", "recall", "f1"}
+        if self.threshold is not None:
+            names |= {"precision", "recall", "f1"}
         return {name: value for name, value in metrics.items() if name in names}
 
     def metric_title(self, name: str) -> str:
@@ -219,9 +220,9 @@ class Task(ABC):
 
     @abstractmethod
     def comparable(self, other: "Task") -> "tuple[Task, Callable[[Floats], NDArray[Any]]] | None":
-        """Return how to measure another model on this one's targets, if it can be.
+        """Return how to measure another model on this one's targets, or None if that cannot be.
 
-        That is the task to measure it as, and a function from its outputs to that task's.
+        The pair is the task to measure with, and a map from the model's outputs to that task's.
         """
 
     @abstractmethod
@@ -244,7 +245,7 @@ class Task(ABC):
         return f"{quoted(self.target)}: {self.family}"
 
     def facts(self) -> dict[str, Any]:
-        """Return what `xf-inspect --json` says of it."""
+        """Return what `xf-inspect --json` says of the task."""
         return {
             "target": self.target,
             "task": self.family,
@@ -261,7 +262,7 @@ class Task(ABC):
         return {"classes": self.classes}
 
     def _target_column(self, batch: Batch) -> Batch:
-        """Return the batch's target alone, without the values that stand for a gap."""
+        """Return the batch's target alone, without the values that stand for a missing one."""
         alone = replace(batch, table=batch.table.select([self.target]))
         return without_sentinels(alone, {self.target: self.missing})
 

@@ -30,17 +30,18 @@ from xf_runtime._tasks.task import Label, ReadOutputs, Task
 logger = logging.getLogger(__name__)
 
 _LOGIT_RANGE = 32.0  # of the ranks, to each side of zero
-_FEWEST_EXPECTED = 5  # rows of a class, for it to be odd that none is predicted
-_TABLE_SHARES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)  # of the rows that pass
+_FEWEST_EXPECTED = 5  # warn if a class with this many expected rows is never predicted
+_TABLE_SHARES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)  # of rows predicted positive
 
 
 class TwoClasses(Classes):
-    """The link is the sigmoid of one logit, written as a softmax.
+    """Binary classification. The link is the sigmoid of one logit, written as a softmax.
 
     onnxruntime's Sigmoid is coarse in the tails, where it would tie or misorder confident rows.
     """
 
-    kind, family, usual_loss = "binary", "binary", "binary cross entropy"
+    kind = family = "binary"
+    usual_loss = "binary cross entropy"
     spread = (-0.5, 0.5)
 
     def decide(self, outputs: NDArray[Any]) -> Integers:
@@ -70,7 +71,8 @@ class TwoClasses(Classes):
             )
 
     def with_positive(self, label: object, option: object) -> Self:
-        threshold, index = self.threshold, self.class_index(label, option)
+        threshold = self.threshold
+        index = self.class_index(label, option)
         if threshold is not None and index != self.measured_class:
             threshold = math.nextafter(1 - threshold, 2)
         return replace(self, positive=index, threshold=threshold)
@@ -80,7 +82,7 @@ class TwoClasses(Classes):
         return replace(self, threshold=float(threshold))
 
     def count_decisions(self, outputs: Floats) -> Doubles:
-        """Return how many rows are predicted to be of each class, and how many are expected to."""
+        """Return the predicted and the expected number of rows of each class, [2, 2]."""
         expected = [shares.sum() for shares in outputs.T]
         return np.array([np.bincount(self.decide(outputs), minlength=2), expected], np.float64)
 
@@ -95,19 +97,20 @@ class TwoClasses(Classes):
             logger.warning("%s", worded(warning))
 
     def terms(self, y_true: Doubles, outputs: Doubles, centre: float = 0.0) -> RowTerms:
-        is_chosen = self.decide(outputs) == self.measured_class
+        is_predicted = self.decide(outputs) == self.measured_class
         y, oriented = self.oriented(y_true, outputs)
         return super().terms(y_true, outputs) | {
             "brier": np.square(oriented[:, 1] - y),
             "mean_prediction": oriented[:, 1],
             "mean_actual": y,
-            "chosen": is_chosen,
-            "found": is_chosen * y,
+            "chosen": is_predicted,
+            "found": is_predicted * y,
         }
 
     def metrics(self, means: dict[str, float], centre: float = 0.0) -> Metrics:
-        chosen, found = map((others := dict(means)).pop, ("chosen", "found"))
-        return {**others, **_decision_metrics(found, chosen, means["mean_actual"])}
+        others = dict(means)
+        predicted, true_positives = others.pop("chosen"), others.pop("found")
+        return {**others, **_decision_metrics(true_positives, predicted, means["mean_actual"])}
 
     def ranks(self, y_true: Doubles, outputs: Doubles) -> tuple[Integers, Integers]:
         y, outputs = self.oriented(y_true, outputs)
@@ -118,25 +121,26 @@ class TwoClasses(Classes):
     def tables(
         self, y_true: Doubles, outputs: NDArray[Any], weights: Doubles
     ) -> dict[str, list[Metrics]]:
-        """Return what the model's threshold does, and what some round ones would."""
+        """Return the decision metrics at the model's threshold, and at some round thresholds."""
         y, outputs = self.oriented(y_true, outputs)
         scores, weights = outputs[:, 1].astype(np.float64), weights.astype(np.float64)
         cuts = set(map(_rounded, np.quantile(scores, 1 - np.array(_TABLE_SHARES)).tolist()))
-        total, actual, table = float(weights.sum()), float(weights @ y), list[Metrics]()
+        total, actual = float(weights.sum()), float(weights @ y)
+        table: list[Metrics] = []
         for cut in sorted({*cuts, 0.5 if self.threshold is None else self.threshold}):
-            chosen, found = float(weights @ (scores >= cut)), float(weights @ ((scores >= cut) * y))
-            alarms = (chosen - found) / (total - actual) if (y == 0).any() else None
-            line: Metrics = {"threshold": cut, "predicted_share": chosen / total}
-            table.append(
-                line | _decision_metrics(found, chosen, actual) | {"false_positive_rate": alarms}
-            )
+            predicted = float(weights @ (scores >= cut))
+            true_positives = float(weights @ ((scores >= cut) * y))
+            fpr = (predicted - true_positives) / (total - actual) if (y == 0).any() else None
+            line: Metrics = {"threshold": cut, "predicted_share": predicted / total}
+            line |= _decision_metrics(true_positives, predicted, actual)
+            table.append(line | {"false_positive_rate": fpr})
         return {"thresholds": table}
 
     def _deciding_as(self, other: Classes) -> Task:
         return replace(self, threshold=other.with_positive(self.measured_label, "").threshold)
 
     def read_outputs(self, names: Sequence[str], batch: Batch, is_used: Flags) -> Doubles:
-        """One column alone is the positive class's probability."""
+        """Return both classes' probabilities. A single column is that of the positive class."""
         outputs = super().read_outputs(names, batch, is_used)
         if len(names) > 1:
             return outputs
@@ -151,7 +155,8 @@ class TwoClasses(Classes):
         """Return the way to read a column: as the classes' labels, as yes and no, or as numbers."""
         as_labels = partial(self._read_labels, name)
         cells = blank_missing(canonical(column_array(sample, name).unique(), None)).drop_null()
-        is_numeric, has_labels = holds_numbers(name, [sample]), False
+        is_numeric = holds_numbers(name, [sample])
+        has_labels = False
         with suppress(InputError):
             as_labels(sample, np.zeros(len(sample.table), np.bool_))
             has_labels = True
@@ -163,7 +168,7 @@ class TwoClasses(Classes):
         if is_numeric or not len(cells):
             return partial(self.read_outputs, [name])
         if np.isnan(list(map(yes_or_no, cells.to_pylist()))).any():
-            return as_labels  # which will name the cell that is no class
+            return as_labels  # its error will name the cell that is not a class
         return partial(self._read_answers, name)
 
     def _read_answers(self, name: str, batch: Batch, is_used: Flags) -> Doubles:
@@ -180,20 +185,20 @@ class TwoClasses(Classes):
 
     def describe(self) -> str:
         rule = "" if self.threshold is None else f" and a threshold of {self.threshold:.4g}"
-        turned = f" for {quoted(self.classes[0])}" if self.positive == 0 else ""
-        return super().describe() + rule + turned
+        for_class = f" for {quoted(self.classes[0])}" if self.positive == 0 else ""
+        return super().describe() + rule + for_class
 
     def output_facts(self) -> dict[str, Any]:
         rule = {"threshold": self.threshold, "positive": self.measured_label}
         return super().output_facts() | ({} if self.threshold is None else rule)
 
 
-def _decision_metrics(found: float, chosen: float, actual: float) -> Metrics:
-    """Return them from the weight of the true, the predicted and the actual positives."""
+def _decision_metrics(true_positives: float, predicted: float, actual: float) -> Metrics:
+    """Return precision, recall and F1, from the weight of true, predicted and actual positives."""
     return {
-        "precision": found / chosen if chosen else None,
-        "recall": found / actual if actual else None,
-        "f1": 2 * found / (chosen + actual) if chosen + actual else None,
+        "precision": true_positives / predicted if predicted else None,
+        "recall": true_positives / actual if actual else None,
+        "f1": 2 * true_positives / (predicted + actual) if predicted + actual else None,
     }
 
 

@@ -25,8 +25,11 @@ _LOSS_METRICS = {"absolute": "mae", "huber": "huber"}
 
 
 class Value(Task):
-    kind, family, usual_loss = "value", "regression", "squared"
-    output_name, dtype = "values", np.float64
+    kind = "value"
+    family = "regression"
+    usual_loss = "squared"
+    output_name = "values"
+    dtype = np.float64
 
     @property
     def link(self) -> str:
@@ -51,20 +54,24 @@ class Value(Task):
 
     def terms(self, y_true: Doubles, outputs: Doubles, centre: float = 0.0) -> RowTerms:
         y = y_true[:, 0]
-        error, centred = self.central(outputs)[:, 0] - y, y - centre
+        error = self.central(outputs)[:, 0] - y
+        centred = y - centre
         terms = {"rmse": error**2, "mae": abs(error), "error": error}
         return self._loss_terms(y, outputs) | terms | {"centred": centred, "square": centred**2}
 
     def _loss_terms(self, y: Doubles, outputs: Doubles) -> RowTerms:
         if self.loss != "huber":
             return {}
-        inner = np.minimum(error := abs(outputs[:, 0] - y), self.loss_parameter)
-        return {"huber": inner * (error - inner / 2)}
+        error = abs(outputs[:, 0] - y)
+        clipped = np.minimum(error, self.loss_parameter)
+        return {"huber": clipped * (error - clipped / 2)}
 
     def metrics(self, means: dict[str, float], centre: float = 0.0) -> Metrics:
-        centred, square, error = map((found := dict(means)).pop, ("centred", "square", "error"))
-        variance, actual = square - centred**2, centred + centre + self.origin
-        return {self.loss_metric: None, **found} | {
+        others = dict(means)
+        centred, square, error = map(others.pop, ("centred", "square", "error"))
+        variance = square - centred**2
+        actual = centred + centre + self.origin
+        return {self.loss_metric: None, **others} | {
             "rmse": math.sqrt(means["rmse"]),
             "r2": 1 - means["rmse"] / variance if variance > 0 else None,
             "mean_prediction": actual + error,
@@ -77,7 +84,7 @@ class Value(Task):
         offset = other.origin - self.origin
         if other.quantiles == self.quantiles:
             return self, lambda outputs: outputs.astype(np.float64) + offset
-        return self._of_one_value(), lambda outputs: other.central(outputs).astype(float) + offset
+        return self._point_task(), lambda outputs: other.central(outputs).astype(float) + offset
 
     def read_outputs(self, names: Sequence[str], batch: Batch, is_used: Flags) -> Doubles:
         values = finite_numbers(batch, names[0], self.unit)
@@ -88,9 +95,9 @@ class Value(Task):
     def output_readers(
         self, names: Sequence[str], sample: Batch
     ) -> list[tuple[str, Task, ReadOutputs]]:
-        return [(name, self._of_one_value(), partial(self.read_outputs, [name])) for name in names]
+        return [(name, self._point_task(), partial(self.read_outputs, [name])) for name in names]
 
-    def _of_one_value(self) -> Task:
+    def _point_task(self) -> Task:
         return self
 
     def describe(self) -> str:
