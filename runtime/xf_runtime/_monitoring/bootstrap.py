@@ -1,7 +1,7 @@
 """Metrics with their uncertainty, and paired differences between models.
 
-Rows are dealt at random into at most a thousand bundles, and those are drawn with replacement. That
-has the spread of drawing the rows, at a cost that does not grow with them.
+Rows are split at random into at most a thousand blocks, and the blocks are resampled with
+replacement. That has the variance of resampling the rows, at a cost that does not grow with them.
 """
 
 import math
@@ -23,10 +23,11 @@ from xf_runtime._tasks import (
     ranking_metrics,
 )
 
-_N_DRAWS = _MOST_BUNDLES = 1_000
-_N_STEPS = 256  # in the ranks, for the draws alone
-_FEWEST_ROWS = 10  # for an interval
-_FEWEST_DEFINED = 0.5  # of the draws
+_N_DRAWS = 1_000
+_MAX_BLOCKS = 1_000
+_N_RANK_QUANTILES = 256  # the draws use ranks that are binned at these quantiles
+_MIN_ROWS = 10  # fewer rows get no interval
+_MIN_DEFINED_SHARE = 0.5  # a metric that is defined in fewer of the draws gets no interval
 
 
 @dataclass(frozen=True)
@@ -34,13 +35,14 @@ class Estimate:
     value: float | None
     low: float | None
     high: float | None
-    """The ends of its 95% interval."""
+    """`low` and `high` are the ends of the value's 95% confidence interval."""
 
     @classmethod
     def of(cls, value: float, draws: Doubles) -> "Estimate":
         if not math.isfinite(value):
             return cls(None, None, None)
-        if (is_defined := np.isfinite(draws)).mean() < _FEWEST_DEFINED:
+        is_defined = np.isfinite(draws)
+        if is_defined.mean() < _MIN_DEFINED_SHARE:
             return cls(value, None, None)
         return cls(value, *np.quantile(draws[is_defined], [0.025, 0.975]).tolist())
 
@@ -61,75 +63,76 @@ class Judged:
         )
 
     def verdict(self, other: "Judged", metric: str) -> str | None:
-        """ "better", "worse" or "within noise"; None if it is neither good nor bad, or unknown."""
-        found = self.less(other, metric)
-        if (
-            found.low is None
-            or found.high is None
-            or metric not in HIGHER_IS_BETTER + LOWER_IS_BETTER
-        ):
+        """Return "better", "worse" or "within noise", for this model against `other`.
+
+        Return None if the difference has no interval, or the metric has no better direction.
+        """
+        difference = self.less(other, metric)
+        has_direction = metric in HIGHER_IS_BETTER + LOWER_IS_BETTER
+        if difference.low is None or difference.high is None or not has_direction:
             return None
-        if found.low <= 0 <= found.high:
+        if difference.low <= 0 <= difference.high:
             return "within noise"
-        return "better" if as_error(metric, found.low) < 0 else "worse"
+        return "better" if as_error(metric, difference.low) < 0 else "worse"
 
     def only(self, metrics: Sequence[str]) -> "Judged":
         return replace(self, values={k: v for k, v in self.values.items() if k in metrics})
 
 
 class Bootstrap:
-    """Every model that one object judges gets the same draws, so that their differences pair up."""
+    """One set of resamples, shared by every model so that the models' differences are paired."""
 
-    def __init__(self, truth: Doubles, weights: NDArray[Any]) -> None:
-        random, self._size = np.random.default_rng(0), min(len(truth), _MOST_BUNDLES)
-        self._truth, self._weights = truth, weights.astype(np.float64)
-        self._bundles = random.permutation(len(truth)) % self._size
-        chances = np.full(self._size, 1 / self._size)
-        self._counts = random.multinomial(self._size, chances, _N_DRAWS).astype(np.float64)
+    def __init__(self, y_true: Doubles, weights: NDArray[Any]) -> None:
+        random = np.random.default_rng(0)
+        self._n_blocks = min(len(y_true), _MAX_BLOCKS)
+        self._y_true = y_true
+        self._weights = weights.astype(np.float64)
+        self._blocks = random.permutation(len(y_true)) % self._n_blocks
+        chances = np.full(self._n_blocks, 1 / self._n_blocks)
+        self._counts = random.multinomial(self._n_blocks, chances, _N_DRAWS).astype(np.float64)
 
     def judge(self, task: Task, outputs: NDArray[Any]) -> Judged:
-        outputs, centre = outputs.astype(np.float64), float(self._truth.mean())
-        terms = task.terms(self._truth, outputs, centre)
+        outputs = outputs.astype(np.float64)
+        centre = float(self._y_true.mean())
+        terms = task.terms(self._y_true, outputs, centre)
         weighted = (self._weights * term for term in (np.ones(1), *terms.values()))
-        sums = np.array([np.bincount(self._bundles, term, self._size) for term in weighted])
+        sums = np.array([np.bincount(self._blocks, term, self._n_blocks) for term in weighted])
         with np.errstate(all="ignore"):
             totals = np.vstack([sums.sum(axis=1), self._counts @ sums.T])
             means = totals[:, 1:] / totals[:, :1]
-        found = [
+        draws = [
             task.metrics(dict(zip(terms, draw, strict=True)), centre) for draw in means.tolist()
         ]
-        series = {name: np.array([draw[name] for draw in found], np.float64) for name in found[0]}
-        if ranks := task.ranks(self._truth, outputs):
+        series = {name: np.array([draw[name] for draw in draws], np.float64) for name in draws[0]}
+        if ranks := task.ranks(self._y_true, outputs):
             series = self._ranking(*ranks) | series
+        factor = 1 if self._n_blocks >= _MIN_ROWS else np.nan
         return Judged(
             {k: float(v[0]) for k, v in series.items()},
-            {k: v[1:] * (1 if self._size >= _FEWEST_ROWS else np.nan) for k, v in series.items()},
+            {k: v[1:] * factor for k, v in series.items()},
         )
 
     def _ranking(self, classes: Integers, ranks: Integers) -> dict[str, Doubles]:
-        """The exact values, and then the draws': in coarser ranks, but moved to centre on those."""
-        shares = np.linspace(0, 1, _N_STEPS)
+        """Return each ranking metric's exact value, followed by its value in each draw.
+
+        The draws use binned ranks, and are shifted to centre on the exact value.
+        """
+        shares = np.linspace(0, 1, _N_RANK_QUANTILES)
         exact = ranking_metrics(
             *np.bincount(classes * N_RANKS + ranks, self._weights, 2 * N_RANKS).reshape(2, -1)
         )
-        edges = np.unique(
-            [
-                np.quantile(own, shares, method="lower")
-                for own in (ranks, ranks[classes > 0])
-                if len(own)
-            ]
-        )
-        # The rows at an edge have a step of their own, since many may be tied there.
-        steps, n_steps = (
-            edges.searchsorted(ranks) + edges.searchsorted(ranks, "right"),
-            2 * len(edges) + 1,
-        )
-        cells = (self._bundles * 2 + classes) * n_steps + steps
-        sums = np.bincount(cells, self._weights, self._size * 2 * n_steps).reshape(self._size, -1)
-        totals = np.vstack([sums.sum(axis=0), self._counts @ sums]).reshape(-1, 2, n_steps)
-        found = [ranking_metrics(*own) for own in totals]
-        series = {name: np.array([own[name] for own in found], np.float64) for name in exact}
-        return {name: own - own[0] + (exact[name] or 0) for name, own in series.items()}
+        subsets = (subset for subset in (ranks, ranks[classes > 0]) if len(subset))
+        edges = np.unique([np.quantile(subset, shares, method="lower") for subset in subsets])
+        # Each edge is a bin by itself, since many rows may be tied there.
+        bins = edges.searchsorted(ranks) + edges.searchsorted(ranks, "right")
+        n_bins = 2 * len(edges) + 1
+        cells = (self._blocks * 2 + classes) * n_bins + bins
+        sums = np.bincount(cells, self._weights, self._n_blocks * 2 * n_bins)
+        sums = sums.reshape(self._n_blocks, -1)
+        totals = np.vstack([sums.sum(axis=0), self._counts @ sums]).reshape(-1, 2, n_bins)
+        draws = [ranking_metrics(*histograms) for histograms in totals]
+        series = {name: np.array([draw[name] for draw in draws], np.float64) for name in exact}
+        return {name: values - values[0] + (exact[name] or 0) for name, values in series.items()}
 
 
 def describe_estimate(estimate: Estimate) -> str:

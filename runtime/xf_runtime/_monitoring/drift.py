@@ -7,14 +7,13 @@ from xf_runtime._features import count_codes, count_numbers, decile_edges, fold_
 from xf_runtime._format import Reference
 
 _ROWS_PER_PASS = 2**16
-_MOST_NEAR_AN_EDGE = 0.03
+_MAX_SHARE_NEAR_EDGE = 0.03
 
 
 def fit_reference(rows: Encoded, outputs: Floats) -> Reference:
-    edges = np.array([decile_edges(column) for column in rows.numbers.T], np.float32).reshape(
-        -1, 11
-    )
-    prediction_edges = _clear_edges(outputs[:, -1])
+    deciles = [decile_edges(column) for column in rows.numbers.T]
+    edges = np.array(deciles, np.float32).reshape(-1, 11)
+    prediction_edges = _stable_edges(outputs[:, -1])
     number_counts = sum(
         count_numbers(rows.numbers[start : start + _ROWS_PER_PASS], edges)
         for start in range(0, len(rows), _ROWS_PER_PASS)
@@ -28,21 +27,24 @@ def fit_reference(rows: Encoded, outputs: Floats) -> Reference:
     )
 
 
-def _clear_edges(predictions: Floats) -> Floats:
-    """The deciles, each raised until few predictions are near it.
+def _stable_edges(predictions: Floats) -> Floats:
+    """Return the deciles, each raised until few predictions are near it.
 
     Backends round differently, which must not carry a bunch of equal predictions into another bin.
     """
     ordered = np.sort(predictions)
     margin = max(0.01 * ordered.std(dtype=np.float64), 1e-4 * abs(ordered).max())
-    places = ordered + 2 * margin
-    n_near = ordered.searchsorted(places + margin) - ordered.searchsorted(places - margin)
-    clear = places[n_near <= _MOST_NEAR_AN_EDGE * len(ordered)]
-    return np.asarray(clear[clear.searchsorted(decile_edges(ordered))], np.float32)
+    candidates = ordered + 2 * margin
+    n_near = ordered.searchsorted(candidates + margin) - ordered.searchsorted(candidates - margin)
+    stable = candidates[n_near <= _MAX_SHARE_NEAR_EDGE * len(ordered)]
+    return np.asarray(stable[stable.searchsorted(decile_edges(ordered))], np.float32)
 
 
 def count_predictions(outputs: Floats, edges: Floats) -> Integers:
-    """Bins of the value or the second class's probability; with more classes, the winners."""
+    """Return a histogram of the value, or of the second class's probability.
+
+    With more than two outputs, count how often each class is the likeliest.
+    """
     if outputs.shape[1] > 2:
         return np.bincount(outputs.argmax(axis=1), minlength=outputs.shape[1])
     return fold_tails(count_numbers(outputs[:, -1:], edges[None])[0])

@@ -12,7 +12,8 @@ from xf_runtime._tasks import N_RANKS, Metrics, Task, ranking_metrics
 
 class Evaluation:
     def __init__(self, task: Task) -> None:
-        self._task, self._weight, self._centre = task, 0.0, 0.0
+        self._task = task
+        self._weight = self._centre = 0.0
         self._sums: dict[str, float] = {}
         self._ranked: Doubles | None = None
 
@@ -24,12 +25,14 @@ class Evaluation:
             return
         weights = np.ones(len(y_true)) if weights is None else weights.astype(np.float64)
         y_true, outputs = y_true.astype(np.float64), outputs.astype(np.float64)
-        self._centre = self._centre if self._sums else float(y_true.mean())
+        if not self._sums:
+            self._centre = float(y_true.mean())
         self._weight += float(weights.sum())
         for name, terms in self._task.terms(y_true, outputs, self._centre).items():
             self._sums[name] = self._sums.get(name, 0) + float((weights * terms).sum())
         if ranks := self._task.ranks(y_true, outputs):
-            self._ranked = np.zeros((2, N_RANKS)) if self._ranked is None else self._ranked
+            if self._ranked is None:
+                self._ranked = np.zeros((2, N_RANKS))
             np.add.at(self._ranked, ranks, weights)
 
     def metrics(self) -> Metrics:
@@ -37,7 +40,7 @@ class Evaluation:
         if not self._weight:
             return {}
         means = {name: total / self._weight for name, total in self._sums.items()}
-        found = self._task.metrics(means, self._centre)
+        values = self._task.metrics(means, self._centre)
         if self._ranked is not None:
-            found = ranking_metrics(*self._ranked[:, np.logical_or(*self._ranked)]) | found
-        return {k: v if v is not None and math.isfinite(v) else None for k, v in found.items()}
+            values = ranking_metrics(*self._ranked[:, np.logical_or(*self._ranked)]) | values
+        return {k: v if v is not None and math.isfinite(v) else None for k, v in values.items()}

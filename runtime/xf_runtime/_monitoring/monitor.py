@@ -25,18 +25,20 @@ from xf_runtime._monitoring.ranges import Ranges
 
 _Counts = tuple[Integers, Integers, Integers, Integers]
 _FEW_ROWS = 16
-_MOST_WAITING = 32  # calls
+_MAX_WAITING_CALLS = 32
 
 
 class Monitor:
     def __init__(self, card: Card) -> None:
-        self._card, self._schema, self._ranges = card, card.schema, Ranges(card)
+        self._card = card
+        self._schema = card.schema
+        self._ranges = Ranges(card)
         self._reference = reference = card.reference
         self._number_edges = np.array(reference.number_edges, np.float32).reshape(-1, 11)
         self._prediction_edges = np.array(reference.prediction_edges, np.float32)
-        nothing = card.probes.rows[:0]
-        self._numbers = count_numbers(nothing.numbers, self._number_edges)
-        self._codes = count_codes(nothing.codes)
+        no_rows = card.probes.rows[:0]
+        self._numbers = count_numbers(no_rows.numbers, self._number_edges)
+        self._codes = count_codes(no_rows.codes)
         self._predictions = np.zeros(len(reference.prediction_counts), np.int64)
         self._n_far = np.zeros(len(card.schema.numeric), np.int64)
         self._repairs: Repairs = Counter()
@@ -46,16 +48,16 @@ class Monitor:
 
     @property
     def lock(self) -> threading.Lock:
-        """One for each process: a lock that was held during a fork stays held in the child."""
+        """The lock of this process. A lock that was held during a fork stays held in the child."""
         return self._locks.setdefault(os.getpid(), threading.Lock())
 
     def add(self, rows: Encoded, repairs: Repairs, outputs: Floats) -> None:
-        """It may keep the arrays for a while, so they must not be changed."""
+        """Count some scored rows. The arrays may be kept for a while, so must not be changed."""
         with self.lock:
             self._repairs.update(repairs)
             if len(rows) < _FEW_ROWS:  # counting one row costs as much as counting a hundred
                 self._waiting.append((rows.numbers, rows.codes, outputs))
-                if len(self._waiting) == _MOST_WAITING:
+                if len(self._waiting) == _MAX_WAITING_CALLS:
                     self._count_waiting()
                 return
         counts = self._count(rows.numbers, rows.codes, outputs)
@@ -63,8 +65,9 @@ class Monitor:
             self._add(counts)
 
     def _count(self, numbers: Floats, codes: Codes, outputs: Floats) -> _Counts:
+        histograms = count_numbers(numbers, self._number_edges)
         return (
-            histograms := count_numbers(numbers, self._number_edges),
+            histograms,
             count_codes(codes),
             count_predictions(self._schema.task.central(outputs), self._prediction_edges),
             self._ranges.count(numbers, histograms),
@@ -89,7 +92,7 @@ class Monitor:
             self._seconds += seconds
 
     def to_json(self) -> dict[str, Any]:
-        """Its counts, for another process's monitor to `merge`."""
+        """Return the counts, for another process's monitor to `merge`."""
         with self.lock:
             self._count_waiting()
             counts = [total.tolist() for total in self._totals]
@@ -130,12 +133,14 @@ class Monitor:
             for i, (trained, scored) in enumerate(pairs)
         ]
         reports = [(e, e.report(histograms[span], self._repairs)) for e, span in schema.encoders]
-        found = {e.name: report for e, report in reports if isinstance(e, ColumnEncoder)}
-        for encoder, report in (pair for pair in reports if isinstance(pair[0], Generated)):
+        by_column = {e.name: report for e, report in reports if isinstance(e, ColumnEncoder)}
+        for encoder, report in reports:
+            if not isinstance(encoder, Generated):
+                continue
             for name in encoder.sources:
-                found[name].setdefault("generated", {})[encoder.name] = report
-            if len(encoder.sources) == 1:  # it is the column itself, taken another way
-                column = found[encoder.sources[0]]
+                by_column[name].setdefault("generated", {})[encoder.name] = report
+            if len(encoder.sources) == 1:  # the feature is the same column, encoded another way
+                column = by_column[encoder.sources[0]]
                 column |= {k: v for k, v in report.items() if k.endswith("unseen")}
                 column["drift"] = max(column["drift"], report["drift"])
-        return {name: found[name] for name in schema.names}
+        return {name: by_column[name] for name in schema.names}

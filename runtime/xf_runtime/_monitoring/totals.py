@@ -1,4 +1,4 @@
-"""Noticing that a file's last row is a spreadsheet's row of totals."""
+"""A warning for a file whose last row is a spreadsheet's row of totals."""
 
 import logging
 
@@ -15,7 +15,7 @@ _FEWEST_TERMS = 5
 
 
 class Totals:
-    """Sums each number over the rows of one source, all but its last."""
+    """The sum of each numeric column over all the rows of one source but the last."""
 
     def __init__(self, schema: Schema) -> None:
         columns = [column for column in schema.numeric if not column.parts]
@@ -26,7 +26,7 @@ class Totals:
         self._n_rows = 0
 
     def add(self, numbers: Floats) -> None:
-        """`numbers` are [rows, n_numbers], as encoded."""
+        """Add the next rows' encoded `numbers`, [rows, n_numbers]."""
         self._n_rows += len(numbers)
         if len(numbers) and self._n_rows <= _MOST_ROWS:
             values = numbers.T[self._features] + self._origins
@@ -50,6 +50,6 @@ class Totals:
 
 
 def is_sum(last: ArrayLike, total: ArrayLike, largest: ArrayLike, n_terms: ArrayLike) -> Flags:
-    """Whether `last` is the `total` of enough terms, and past the `largest` of them in size."""
+    """Return whether `last` is the `total` of enough terms, and exceeds their `largest` size."""
     is_plausible = np.greater_equal(n_terms, _FEWEST_TERMS) & (np.abs(last) > np.asarray(largest))
     return np.asarray(is_plausible & np.isclose(last, total, 1e-4, 0))
