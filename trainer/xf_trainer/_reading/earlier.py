@@ -1,4 +1,4 @@
-"""The saved model that `--from` continues: its schema only grows."""
+"""The saved model that `--from` continues. An update may only add to that model's schema."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -10,13 +10,7 @@ from typing import Any, cast
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from xf_runtime._base import (
-    MAX_FEATURES,
-    InputError,
-    Option,
-    opt,
-    quoted,
-)
+from xf_runtime._base import MAX_FEATURES, InputError, Option, opt, quoted
 from xf_runtime._features import Verdict
 from xf_runtime._format import CARD_FILE, WEIGHTS_FILE, Card, NetworkSettings, model_path
 from xf_runtime._schema import Encoder, Schema
@@ -30,13 +24,7 @@ from xf_trainer._reading.roles import (
     Role,
     Roles,
 )
-from xf_trainer._settings import (
-    KEPT_BY_UPDATES,
-    LOSSES,
-    Recipe,
-    Settings,
-    read_class_weights,
-)
+from xf_trainer._settings import KEPT_BY_UPDATES, LOSSES, Recipe, Settings, read_class_weights
 
 
 @dataclass(frozen=True)
@@ -50,7 +38,7 @@ class EarlierModel:
 
     @property
     def shape(self) -> dict[str, Any]:
-        """The settings that give its networks their shape."""
+        """The settings that fix the architecture of the model's networks."""
         return asdict(cast(NetworkSettings, self.card.provenance.network))
 
     @classmethod
@@ -68,36 +56,45 @@ class EarlierModel:
 
     def request(self, asked: Request) -> Request:
         """Return what to read: the model's columns, and any that had a role in its training."""
-        past = self.card.provenance
-        roles = (past.weight, past.split_time, past.split_group, *past.teacher_columns)
+        provenance = self.card.provenance
+        roles = (
+            provenance.weight,
+            provenance.split_time,
+            provenance.split_group,
+            *provenance.teacher_columns,
+        )
         return Request([*asked.names, *self.card.schema.names], optional=list(filter(None, roles)))
 
     def with_roles(self, settings: Settings, header: list[str], where: str) -> Settings:
-        """Give each column the role that it had, unless the settings give that role to another."""
-        past, kept = self.card.provenance, dict[str, Any]()
-        if past.is_weighted and settings.weight is None:
-            if past.weight not in header:
-                column = f", in column {quoted(past.weight)}" if past.weight else ""
+        """Return settings in which each column keeps its earlier role, unless another is named."""
+        provenance = self.card.provenance
+        kept: dict[str, Any] = {}
+        if provenance.is_weighted and settings.weight is None:
+            if provenance.weight not in header:
+                column = f", in column {quoted(provenance.weight)}" if provenance.weight else ""
                 raise InputError(
                     f"The model learned from weighted rows{column}, and {where} comes with no "
                     f"weights. Give them with {opt.weight}, or in Python as sample_weight."
                 )
-            kept["weight"] = past.weight
+            kept["weight"] = provenance.weight
         if not (settings.split_time or settings.split_group):
             for role in ("split_time", "split_group"):
-                if (name := getattr(past, role)) and name not in header:
+                if (name := getattr(provenance, role)) and name not in header:
                     raise InputError(
                         f"The model's rows were split by column {quoted(name)}, which {where} "
                         f"lacks. Add it, or name another with {Option(role)}."
                     )
                 kept[role] = name
-        # A teacher only guides, so rows that it has not scored can do without.
-        if not settings.teacher_column and set(past.teacher_columns) <= set(header):
-            kept["teacher_column"] = tuple(past.teacher_columns)
+        # A teacher's columns are optional in an update, because they only guide training.
+        if not settings.teacher_column and set(provenance.teacher_columns) <= set(header):
+            kept["teacher_column"] = tuple(provenance.teacher_columns)
         return replace(settings, **kept)
 
     def continued(self, settings: Settings, roles: Roles) -> Settings:
-        """An option may repeat what the model has, so that a job can keep its command."""
+        """Return the settings for an update, refusing any that would change the model's structure.
+
+        An option may repeat what the model has, so that a job can keep its command.
+        """
         for name, agrees in self._agreements(settings, roles):
             if not agrees:
                 raise InputError(
@@ -105,20 +102,23 @@ class EarlierModel:
                     "change them. Keep to what it has, or train a new model."
                 )
         check_positive_class(self.card, settings)
-        net, past = self.card.architecture, self.card.provenance
+        provenance = self.card.provenance
+        n_members = self.card.architecture.n_members
         kept = {
-            name: getattr(past, name) for name in KEPT_BY_UPDATES if getattr(settings, name) is None
+            name: getattr(provenance, name)
+            for name in KEPT_BY_UPDATES
+            if getattr(settings, name) is None
         }
         return replace(
             settings,
-            preset=past.preset if settings.preset == Settings.preset else settings.preset,
+            preset=provenance.preset if settings.preset == Settings.preset else settings.preset,
             quantiles=self.card.task.quantiles,
-            recipe={**settings.recipe, **self.shape, "members": net.n_members, "folds": 1},
+            recipe={**settings.recipe, **self.shape, "members": n_members, "folds": 1},
             **kept,
         )
 
     def _agreements(self, settings: Settings, roles: Roles) -> Iterator[tuple[object, bool]]:
-        """Yield each option that would be a change, and whether it keeps to what the model has."""
+        """Yield each option that could change the model, and whether it agrees with the model."""
         schema, task = self.card.schema, self.card.task
         columns = {column.name: column for column in schema.columns}
         yield (
@@ -130,14 +130,20 @@ class EarlierModel:
         for name in filter(None, (entry.setting for entry in LOSSES.values())):
             yield name, getattr(settings, name) in (None, task.loss_parameter)
         yield opt.max_features, (settings.max_features or MAX_FEATURES) >= len(columns)
-        gaps = {*task.missing, *(value for column in schema.columns for value in column.missing)}
-        yield opt.missing, {str(entry).rpartition("=")[2] for entry in settings.missing} <= gaps
+        sentinels = {
+            *task.missing,
+            *(value for column in schema.columns for value in column.missing),
+        }
+        yield (
+            opt.missing,
+            {str(entry).rpartition("=")[2] for entry in settings.missing} <= sentinels,
+        )
         for name in settings.recipe.keys() & self.shape.keys():
             yield name, settings.recipe[name] == self.shape[name]
         sign = 1 if task.measured_class else -1
         for role in Role:
             for name in roles.named(role):
-                if (column := columns.get(name)) is None:  # it may have been left out, if it can be
+                if (column := columns.get(name)) is None:  # training may have dropped the column
                     yield role.option, role not in MUST_BE_FEATURES
                 elif role in DIRECTIONS:
                     yield role.option, column.direction == sign * DIRECTIONS[role]
@@ -148,8 +154,9 @@ class EarlierModel:
 
     def grown(self, batches: list[Batch], target: str) -> tuple[Schema, list[Verdict]]:
         """Return the schema with what the new rows add to its columns, such as levels."""
-        schema, knots = self.card.schema, self.tensors["number_knots"]
-        prepared, lowest = list(map(Encoder(schema).prepared, batches)), knots[:, 0].tolist()
+        schema = self.card.schema
+        prepared = list(map(Encoder(schema).prepared, batches))
+        lowest = self.tensors["number_knots"][:, 0].tolist()
         lowest += [math.nan] * schema.n_categories
         verdicts = [
             encoder.grown(prepared, lowest[schema.spans[name].start], MAX_FEATURES - len(lowest))

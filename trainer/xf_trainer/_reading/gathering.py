@@ -29,10 +29,10 @@ def require_rows(n_rows: int, where: str, which: str = "") -> None:
 
 @dataclass(frozen=True)
 class _Part:
-    """One batch's rows that can be learned from."""
+    """The usable rows of one batch, encoded."""
 
     is_used: Flags
-    """Which of the batch's rows those are."""
+    """A mask over all of the batch's rows."""
     rows: Encoded
     y: Doubles
     weights: Doubles
@@ -44,7 +44,7 @@ class _Part:
 def gather(
     schema: Schema,
     training: list[Batch],
-    held: list[Batch],
+    validation: list[Batch],
     roles: Roles,
     on_bad_value: str,
     *,
@@ -52,22 +52,27 @@ def gather(
 ) -> tuple[Dataset, dict[str, pa.Array]]:
     """Return the encoded rows, and the words of each text column that has no projection yet.
 
-    It empties the lists as it goes, so that the raw table and its encoding never coexist whole.
+    Both lists of batches are emptied on the way, so that the raw table and its encoding are never
+    both whole in memory.
     """
-    _check_teacher_columns(schema.task, teacher_columns := roles.named(Role.TEACHER))
+    teacher_columns = roles.named(Role.TEACHER)
+    _check_teacher_columns(schema.task, teacher_columns)
     time, group = roles.one(Role.SPLIT_TIME), roles.one(Role.SPLIT_GROUP)
     times = times_of(time, training, schema if is_update else None) if time else None
     groups = groups_of(group, training) if group else None
-    encoder, size = Encoder(schema, on_bad_value), sum(len(b.table) for b in training + held)
+    encoder = Encoder(schema, on_bad_value)
+    size = sum(len(b.table) for b in training + validation)
     numbers = np.empty((size, schema.n_numbers), np.float32)
     codes = np.empty((size, schema.n_categories), np.int32)
     parts: list[_Part] = []
 
     def encode_all(batches: list[Batch], end: int) -> int:
-        where, notes = batches[0].source.name, Counter[str]()
+        where = batches[0].source.name
+        notes = Counter[str]()
         while batches:
             part = _encode(batches.pop(0), encoder, schema, roles)
-            span = slice(end, end := end + len(part.y))
+            span = slice(end, end + len(part.y))
+            end = span.stop
             numbers[span], codes[span] = part.rows.numbers, part.rows.codes
             parts.append(replace(part, rows=Encoded(numbers[span], codes[span])))
             notes += part.notes
@@ -78,29 +83,29 @@ def gather(
 
     where = training[0].source.name
     n_rows = n_main = encode_all(training, 0)
-    y, is_used = (
-        np.concatenate(arrays) for arrays in zip(*((p.y, p.is_used) for p in parts), strict=True)
-    )
+    y = np.concatenate([part.y for part in parts])
+    is_used = np.concatenate([part.is_used for part in parts])
     which = " with a target" + (" and a weight above zero" if roles.one(Role.WEIGHT) else "")
-    if len(y) and y.min() == y.max() and not is_update:  # whose rows may happen to be alike
+    if len(y) and y.min() == y.max() and not is_update:  # an update may have just one value
         raise InputError(
             f"The target {quoted(schema.task.target)} has only one class or value among the rows"
             f"{which}. There is nothing to learn."
         )
     require_rows(n_main, where, which)
-    if held:
-        where = held[0].source.name
-        if (n_rows := encode_all(held, n_main)) == n_main:
+    if validation:
+        where = validation[0].source.name
+        n_rows = encode_all(validation, n_main)
+        if n_rows == n_main:
             raise InputError(f"{where} has no rows with a target to validate on.")
     weights = np.concatenate([part.weights for part in parts])
-    soft = [part.soft_targets for part in parts if part.soft_targets is not None]
+    soft_targets = [part.soft_targets for part in parts if part.soft_targets is not None]
     dataset = Dataset(
         schema,
         Encoded(numbers, codes)[:n_rows],
         np.concatenate([part.y for part in parts]),
         (weights / weights[:n_main].mean()).clip(1e-12, 1e12).astype(np.float32),
         n_given_for_validation=n_rows - n_main,
-        soft_targets=np.concatenate(soft) if soft else None,
+        soft_targets=np.concatenate(soft_targets) if soft_targets else None,
         times=None if times is None else times[is_used],
         groups=None if groups is None else groups[is_used],
     )
@@ -111,12 +116,15 @@ def gather(
 
 
 def _encode(batch: Batch, encoder: Encoder, schema: Schema, roles: Roles) -> _Part:
-    (rows, repairs), y = encoder.encode(batch), encoder.read_targets(batch)
-    has_target, multipliers = is_labelled(y), schema.multipliers(rows)
+    rows, repairs = encoder.encode(batch)
+    y = encoder.read_targets(batch)
+    has_target = is_labelled(y)
+    multipliers = schema.multipliers(rows)
     weights = stored_weights(batch, roles.one(Role.WEIGHT), has_target)
-    counts = has_target & (weights > 0)
-    schema.task.check_targets(batch, np.where(counts[:, None], y, np.nan), lambda: multipliers)
-    is_used, teacher_columns = counts & (multipliers[:, 0] > 0), roles.named(Role.TEACHER)
+    has_weight = has_target & (weights > 0)
+    schema.task.check_targets(batch, np.where(has_weight[:, None], y, np.nan), lambda: multipliers)
+    is_used = has_weight & (multipliers[:, 0] > 0)
+    teacher_columns = roles.named(Role.TEACHER)
     soft = schema.task.read_outputs(teacher_columns, batch, is_used) if teacher_columns else None
     words = {
         name: as_words(column_array(encoder.prepared(batch), name).filter(is_used)).cast(
@@ -127,8 +135,8 @@ def _encode(batch: Batch, encoder: Encoder, schema: Schema, roles: Roles) -> _Pa
     }
     notes = {
         "rows with no target were left out": (~has_target).sum(),
-        "rows of weight 0 were left out": (has_target & ~counts).sum(),
-        "rows of exposure 0 were left out": (counts & ~is_used).sum(),
+        "rows of weight 0 were left out": (has_target & ~has_weight).sum(),
+        "rows of exposure 0 were left out": (has_weight & ~is_used).sum(),
         "unreadable cells were taken as missing": sum(
             repairs[n, "unparsable"] for n in schema.names
         ),

@@ -1,4 +1,4 @@
-"""The settings that suit only some tasks: checking them, and weighing the classes."""
+"""Checks of the settings that suit only some tasks, and the weighting of classes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,28 +12,25 @@ from xf_trainer._dataset import Dataset
 from xf_trainer._settings import BALANCED, METRICS, Settings, read_class_weights
 
 
-def check_aims(task: Task, settings: Settings) -> None:
+def check_task_settings(task: Task, settings: Settings) -> None:
     """Refuse a setting that is for another kind of task."""
+    target = f"the target is {task.describe()}"
+    if settings.class_weight is not None and not task.classes:
+        raise InputError(
+            f"{opt.class_weight} is for classes, and {target}. If it has classes, use "
+            f"{opt.task('multiclass')}."
+        )
+    if (settings.increasing or settings.decreasing) and len(task.classes) > 2:
+        raise InputError(
+            f"{opt.increasing} and {opt.decreasing} are for a value or two classes, and {target}. "
+            f"If it is a quantity, use {opt.task('regression')}."
+        )
     offered = _metrics_of(task)
-    for is_wrong, rule, remedy in (
-        (
-            settings.class_weight is not None and not task.classes,
-            f"{opt.class_weight} is for classes",
-            f" If it has classes, use {opt.task('multiclass')}.",
-        ),
-        (
-            (settings.increasing or settings.decreasing) and len(task.classes) > 2,
-            f"{opt.increasing} and {opt.decreasing} are for a value or two classes",
-            f" If it is a quantity, use {opt.task('regression')}.",
-        ),
-        (
-            settings.metric not in (None, *offered),
-            f"The metric {settings.metric} is for another kind of target",
-            f" Use {', '.join(offered)}.",
-        ),
-    ):
-        if is_wrong:
-            raise InputError(f"{rule}, and the target is {task.describe()}.{remedy}")
+    if settings.metric not in (None, *offered):
+        raise InputError(
+            f"The metric {settings.metric} is for another kind of target, and {target}. Use "
+            f"{', '.join(offered)}."
+        )
 
 
 def _metrics_of(task: Task) -> list[str]:
@@ -49,15 +46,14 @@ def class_totals(dataset: Dataset, earlier: Sequence[float]) -> Doubles:
     return np.asarray(totals[: dataset.n_classes] + (earlier or 0))
 
 
-def weigh_classes(dataset: Dataset, given: Any, totals: Doubles) -> Dataset:
-    if given is None:
+def weigh_classes(dataset: Dataset, class_weight: Any, totals: Doubles) -> Dataset:
+    if class_weight is None:
         return dataset
     strata = dataset.strata(np.arange(len(dataset)))
     factors = np.ones(dataset.n_classes)
-    if given == BALANCED:
-        return dataset.reweighted(
-            np.divide(totals.mean(), totals, factors, where=totals > 0)[strata]
-        )
-    for label, weight in read_class_weights(given):
-        factors[dataset.schema.task.class_index(label, opt.class_weight)] = weight
+    if class_weight == BALANCED:
+        np.divide(totals.mean(), totals, out=factors, where=totals > 0)
+    else:
+        for label, weight in read_class_weights(class_weight):
+            factors[dataset.schema.task.class_index(label, opt.class_weight)] = weight
     return dataset.reweighted(factors[strata])

@@ -1,4 +1,4 @@
-"""What each column is taken as: what the user says it is, or else what it looks like."""
+"""The kind of each column: the one that the user gives, or else one inferred from its values."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,7 +18,7 @@ def judge_columns(
     if all(verdict.is_id or verdict.is_counter for verdict in verdicts if verdict.column):
         verdicts = [replace(verdict, is_counter=False) for verdict in verdicts]
     if all(verdict.is_id for verdict in verdicts if verdict.column):
-        return verdicts  # a count from 1 that is all there is to learn from is no id
+        return verdicts  # ids are kept when there is nothing else to learn from
     return [
         Verdict(v.name, None, f"an id; {opt.numeric} keeps it") if v.is_id else v for v in verdicts
     ]
@@ -27,21 +27,24 @@ def judge_columns(
 def _verdict(name: str, batches: Sequence[Batch], roles: list[Role], strict: bool) -> Verdict:
     if Role.DROP in roles:
         return Verdict(name, None, str(opt.drop))
-    if roles == [Role.SPLIT_GROUP]:  # the groups to be scored are new ones
+    if roles == [Role.SPLIT_GROUP]:  # useless as a feature: scoring meets only new groups
         return Verdict(name, None, f"{opt.split_group}; {opt.categorical} keeps it")
     is_index = name in batches[0].source.stored_index or name.startswith("__index_level_")
     if is_index and not roles:
         return Verdict(name, None, "pandas' index; reset_index() before saving keeps it")
     forced = next(filter(None, map(FORCED_KINDS.get, roles)), None)
     verdict = judge(name, batches, forced, strict=strict)
-    if roles:  # the option says what it is for
+    if roles:  # a column that the user gave a role is neither an id nor a counter
         verdict = replace(verdict, is_id=False, is_counter=False)
     for role in DIRECTIONS.keys() & roles:
-        return _directed(verdict, batches, role, strict)
+        return _with_direction(verdict, batches, role, strict)
     return verdict
 
 
-def _directed(verdict: Verdict, batches: Sequence[Batch], role: Role, strict: bool) -> Verdict:
+def _with_direction(
+    verdict: Verdict, batches: Sequence[Batch], role: Role, strict: bool
+) -> Verdict:
+    """Return the verdict of a column that has a monotone constraint, and so must be numeric."""
     name, column = verdict.name, verdict.column
     if column is None or column.levels or column.parts:  # booleans and coded grades are numbers too
         try:

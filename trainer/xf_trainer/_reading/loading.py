@@ -26,7 +26,7 @@ from xf_trainer._dataset import Dataset
 from xf_trainer._decisions import with_decision_rule
 from xf_trainer._reading.earlier import EarlierModel
 from xf_trainer._reading.gathering import gather, require_rows
-from xf_trainer._reading.goals import check_aims, class_totals, weigh_classes
+from xf_trainer._reading.goals import check_task_settings, class_totals, weigh_classes
 from xf_trainer._reading.judging import check_features, judge_columns
 from xf_trainer._reading.roles import NO_FEATURES, Role, Roles
 from xf_trainer._reading.target import infer_task
@@ -41,17 +41,17 @@ _ROWS_JOINED = 2**15
 
 @dataclass(frozen=True)
 class Table:
-    """The training table on its way from reading, through the steps that settle its features."""
+    """The training table, as it passes from reading through the feature steps."""
 
     name: str
     dataset: Dataset
     verdicts: list[Verdict]
     settings: Settings
-    """As they were given or, in an update, with what the earlier model settles."""
+    """The user's settings, completed in an update by the earlier model's."""
     earlier: EarlierModel | None = None
     class_totals: Sequence[float] = ()
     words: Mapping[str, pa.Array] = field(default_factory=dict)
-    """Those of each text column that has yet to be given a projection."""
+    """The words of each text column that has no projection yet."""
     keeps_counters: bool = False
     """Whether a running number that helps to predict is kept without asking."""
     information: Doubles = field(default_factory=lambda: np.zeros(0))
@@ -61,7 +61,7 @@ class Table:
 
 
 def file_reader(inputs: Sequence[Place], options: ReadOptions) -> Reader:
-    """The first file settles the columns, and the others must have them too."""
+    """Return a reader of files, each of which must have the columns of the first."""
     first, *others = find_files(inputs)
 
     def read(request: Request) -> Iterable[Batch]:
@@ -86,7 +86,7 @@ def read_table(
     """Read, judge and encode the rows.
 
     Args:
-        classes: if the caller has them already, they keep their types and their order.
+        classes: the class labels, if the caller has them. Their types and order are kept.
         keeps_counters: whether a running number that helps to predict is kept without asking.
     """
     earlier = None if settings.init_model is None else EarlierModel.read(settings.init_model)
@@ -94,7 +94,8 @@ def read_table(
     request = Request(roles.named(*Role), with_others=True)
     batches = list(_in_long_batches(training(earlier.request(request) if earlier else request)))
     header, where = batches[0].table.column_names, batches[0].source.name
-    settings = earlier.with_roles(settings, header, where) if earlier else settings
+    if earlier:
+        settings = earlier.with_roles(settings, header, where)
     roles = Roles.asked(target, settings).found_in(header, where)
     require_rows(sum(len(batch.table) for batch in batches), where)
     batches = [batch for batch in batches if len(batch.table)]
@@ -105,14 +106,15 @@ def read_table(
         schema, verdicts = _new_schema(batches, roles, settings, classes)
     check_features(schema, verdicts, where, settings)
     task = with_decision_rule(schema.task, settings, earlier.card if earlier else None)
-    check_aims(task, settings)
+    check_task_settings(task, settings)
     schema = replace(schema, task=task)
-    schema = schema if earlier else _toward_the_positive_class(schema)
+    if not earlier:
+        schema = _orient_directions(schema)
 
     request = Request([*schema.names, *roles.named(*NO_FEATURES)])
-    held = list(validation(request)) if validation else []
+    validation_batches = list(validation(request)) if validation else []
     dataset, words = gather(
-        schema, batches, held, roles, settings.on_bad_value, is_update=bool(earlier)
+        schema, batches, validation_batches, roles, settings.on_bad_value, is_update=bool(earlier)
     )
     if task.is_never_negative and dataset.y[dataset.main_rows].min() < 0:  # in an update
         dataset = dataset.with_task(replace(task, is_never_negative=False))
@@ -123,8 +125,11 @@ def read_table(
     )
 
 
-def _toward_the_positive_class(schema: Schema) -> Schema:
-    """A column's direction is that of the second class, which need not be the positive one."""
+def _orient_directions(schema: Schema) -> Schema:
+    """Return the schema with monotone directions turned from the positive class to the second.
+
+    A column stores its direction for the second class, which need not be the positive one.
+    """
     sign = 1 if schema.task.measured_class else -1
     columns = (replace(column, direction=sign * column.direction) for column in schema.columns)
     return replace(schema, columns=tuple(columns))
@@ -133,14 +138,21 @@ def _toward_the_positive_class(schema: Schema) -> Schema:
 def _new_schema(
     batches: list[Batch], roles: Roles, settings: Settings, classes: tuple[Label, ...]
 ) -> tuple[Schema, list[Verdict]]:
-    """Replaces each batch by one with its gaps marked, and without the columns that are dropped."""
+    """Return the schema that the batches suggest, and a verdict on each column.
+
+    Each batch is replaced in the list by one with its missing values marked, and without the
+    dropped columns.
+    """
     header, where = batches[0].table.column_names, batches[0].source.name
     used = [name for name in header if roles.of(name) != [Role.DROP]]
-    as_they_are = set(roles.named(*NO_FEATURES)) - {roles.target}
-    sentinels = _sentinels(settings, header, where, [n for n in used if n not in as_they_are])
-    batches[:] = [_prepared(batch, used, sentinels) for batch in batches]
-    for _, own in groupby(batches, lambda batch: id(batch.source)):
-        learn_marks(list(own), used)
+    exempt = set(roles.named(*NO_FEATURES)) - {roles.target}
+    sentinels = _sentinels(settings, header, where, [n for n in used if n not in exempt])
+    batches[:] = [
+        without_sentinels(replace(batch, table=spelled_out(batch.table.select(used))), sentinels)
+        for batch in batches
+    ]
+    for _, source_batches in groupby(batches, lambda batch: id(batch.source)):
+        learn_marks(list(source_batches), used)
 
     task = infer_task(roles.target, batches, settings, roles.one(Role.WEIGHT))
     task = replace(task, missing=sentinels[roles.target])
@@ -155,19 +167,18 @@ def _new_schema(
 
 
 def _in_long_batches(batches: Iterable[Batch]) -> Iterator[Batch]:
-    """A wide table comes in short batches, and each column of each costs many calls to Arrow."""
-    for _, own in groupby(batches, lambda b: (id(b.source), b.first_row // _ROWS_JOINED)):
-        yield Batch.joined(list(own))
+    """Yield the batches joined into longer ones.
+
+    A wide table comes in short batches, and each column of each batch costs many calls to Arrow.
+    """
+    for _, group in groupby(batches, lambda b: (id(b.source), b.first_row // _ROWS_JOINED)):
+        yield Batch.joined(list(group))
 
 
 def _sentinels(
     settings: Settings, header: list[str], where: str, names: list[str]
 ) -> dict[str, tuple[str, ...]]:
-    """For each of `names`, the values that stand for a gap in it."""
+    """Return, for each of `names`, the values that mean missing in that column."""
     given = [str(entry).rpartition("=") for entry in settings.missing]
     pairs = [(name and header[find_column(name, header, where)], value) for name, _, value in given]
-    return {name: tuple(value for own, value in pairs if own in ("", name)) for name in names}
-
-
-def _prepared(batch: Batch, used: list[str], sentinels: dict[str, tuple[str, ...]]) -> Batch:
-    return without_sentinels(replace(batch, table=spelled_out(batch.table.select(used))), sentinels)
+    return {name: tuple(value for column, value in pairs if column in ("", name)) for name in names}

@@ -1,4 +1,4 @@
-"""What the user says that a column is for."""
+"""The roles that the user gives to columns."""
 
 from dataclasses import dataclass
 from enum import Enum
@@ -10,7 +10,7 @@ from xf_trainer._settings import Settings
 
 
 class Role(Enum):
-    """Each value is the name of the setting that gives columns that role."""
+    """A column's role, whose value is the name of the setting that assigns it."""
 
     TARGET = "target"
     TEACHER = "teacher_column"
@@ -44,6 +44,8 @@ _SPLITS = (Role.SPLIT_TIME, Role.SPLIT_GROUP)
 
 @dataclass(frozen=True)
 class Roles:
+    """The names of the columns that have each role."""
+
     columns: dict[Role, list[str]]
 
     @classmethod

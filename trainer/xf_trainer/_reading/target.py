@@ -48,8 +48,8 @@ def infer_task(name: str, batches: Sequence[Batch], settings: Settings, weight: 
             [finite_numbers(b, name, unit, as_fraction=as_fraction) for b in batches]
         )
         _refuse_totals(name, batches, values)
-        if weight is not None:  # a row that is left out must not set the scale
-            values = values[_counted(weight, batches)]
+        if weight is not None:  # rows of weight 0 must not affect the scale
+            values = values[_has_weight(weight, batches)]
         values = values[~np.isnan(values)]
         if task == "regression" or not _look_like_classes(values):
             return replace(
@@ -59,7 +59,7 @@ def infer_task(name: str, batches: Sequence[Batch], settings: Settings, weight: 
                 decimal_comma=spelling.decimal_comma,
                 grouped=is_grouped(spelling, batches),
             )
-        if _thin_out_as_counts(values) and not settings.is_for_classes:
+        if _look_like_counts(values) and not settings.is_for_classes:
             raise InputError(
                 f"The target {quoted(name)} holds whole numbers from {values.min():g} to "
                 f"{values.max():g} that thin out as counts do. If it counts something, use "
@@ -68,8 +68,8 @@ def infer_task(name: str, batches: Sequence[Batch], settings: Settings, weight: 
             )
     classes = _classes(name, batches, is_numeric, folds_case=task != "multiclass")
     if len(classes) < 2:
-        held = f"only one class, {quoted(classes[0])}" if classes else "no values"
-        raise InputError(f"The target {quoted(name)} has {held}. There is nothing to learn.")
+        found = f"only one class, {quoted(classes[0])}" if classes else "no values"
+        raise InputError(f"The target {quoted(name)} has {found}. There is nothing to learn.")
     if task == "auto" and len(classes) > max(20, sum(len(batch.table) for batch in batches) / 2):
         raise InputError(
             f"The target {quoted(name)} is text that differs in most rows, such as "
@@ -87,50 +87,53 @@ def infer_task(name: str, batches: Sequence[Batch], settings: Settings, weight: 
 
 
 def _refuse_totals(name: str, batches: Sequence[Batch], values: Doubles) -> None:
-    """A spreadsheet's last row may be a total, which would pass for an outlier or a class."""
+    """Refuse a last row that sums the rows above, which would pass for an outlier or a class."""
     end = 0
     for _, group in groupby(batches, lambda batch: id(batch.source)):
-        *_, last = own = list(group)
-        column = values[end : (end := end + sum(len(batch.table) for batch in own))]
+        source_batches = list(group)
+        n_rows = sum(len(batch.table) for batch in source_batches)
+        column = values[end : end + n_rows]
+        end += n_rows
         total, terms = column[-1], np.nan_to_num(column[:-1])
         if is_sum(total, terms.sum(), abs(terms).max(initial=0), np.count_nonzero(terms)):
+            last = source_batches[-1]
             raise InputError(
                 f"{last.place(len(last.table) - 1, name)}: {total:g} is the sum of the rows above. "
                 "Remove that row if it is a total, or move it up if it is not."
             )
 
 
-def _counted(weight: str, batches: Sequence[Batch]) -> Flags:
-    counted: Flags = (
-        np.concatenate(
-            [given_weights(b, weight, np.zeros(len(b.table), np.bool_)) for b in batches]
-        )
-        != 0
-    )
-    if not counted.any():
+def _has_weight(weight: str, batches: Sequence[Batch]) -> Flags:
+    weights = [given_weights(b, weight, np.zeros(len(b.table), np.bool_)) for b in batches]
+    is_nonzero: Flags = np.concatenate(weights) != 0
+    if not is_nonzero.any():
         raise InputError(f"The weight {quoted(weight)} is zero in every row.")
-    return counted
+    return is_nonzero
 
 
 def _look_like_classes(values: Doubles) -> bool:
-    """Two values; or a few whole numbers; or up to thirty in a row that are all common."""
+    """Return whether a numeric target looks like class labels.
+
+    Labels are two values, a few whole numbers, or up to thirty consecutive ones that are all
+    common.
+    """
     levels, counts = np.unique(values, return_counts=True)
     if len(levels) <= 2:
         return True
     if (levels % 1).any() or 2 * len(levels) > len(values):
         return False
-    in_a_row = levels[-1] - levels[0] + 1 == len(levels)
-    is_even = counts.max() <= 5 * counts.min()
-    return len(levels) <= 10 or bool(len(levels) <= 30 and in_a_row and is_even)
+    is_consecutive = levels[-1] - levels[0] + 1 == len(levels)
+    is_balanced = counts.max() <= 5 * counts.min()
+    return len(levels) <= 10 or bool(len(levels) <= 30 and is_consecutive and is_balanced)
 
 
-def _thin_out_as_counts(values: Doubles) -> bool:
-    """From 0 or 1 up, the rows fall away after the commonest value, to a small part of its own."""
+def _look_like_counts(values: Doubles) -> bool:
+    """Return whether the values start at 0 or 1, and get much rarer after the mode."""
     levels, counts = np.unique(values, return_counts=True)
     if len(levels) < 3 or levels[0] not in (0, 1) or levels[-1] > 3 * len(levels):
         return False
     tail = counts[counts.argmax() :]
-    never_rises = (np.diff(tail) <= 2 * np.sqrt(tail[:-1] + tail[1:])).all()  # but by chance
+    never_rises = (np.diff(tail) <= 2 * np.sqrt(tail[:-1] + tail[1:])).all()  # beyond noise
     if len(tail) < 3 or not never_rises or 8 * tail[-1] > tail[0]:
         return False
     # A short scale of grades ends at a value that is still common, where counts would go on.
@@ -140,16 +143,17 @@ def _thin_out_as_counts(values: Doubles) -> bool:
 
 def _regression(name: str, values: Doubles, settings: Settings) -> Task:
     if not len(values) or values.min() == values.max():
-        held = "one value in every row" if len(values) else "no values"
-        raise InputError(f"The target {quoted(name)} has {held}. There is nothing to learn.")
+        found = "one value in every row" if len(values) else "no values"
+        raise InputError(f"The target {quoted(name)} has {found}. There is nothing to learn.")
     mean, scale = float(values.mean()), float(values.std())
     if scale < 1e-30:
         raise InputError(f"The target {quoted(name)} varies by less than 1e-30. Scale it up.")
     loss = "pinball" if settings.quantiles else settings.loss or Value.usual_loss
-    if (entry := LOSSES[loss]).is_robust:  # which outliers must not make blind to all the others
-        ordinary = values.clip(*np.quantile(values, [0.05, 0.95], method="nearest"))
-        if ordinary.std() >= 1e-30 and np.ptp(ordinary):
-            mean, scale = float(ordinary.mean()), float(ordinary.std())
+    entry = LOSSES[loss]
+    if entry.is_robust:  # outliers are clipped, or they would inflate the scale
+        clipped = values.clip(*np.quantile(values, [0.05, 0.95], method="nearest"))
+        if clipped.std() >= 1e-30 and np.ptp(clipped):
+            mean, scale = float(clipped.mean()), float(clipped.std())
     kind = TASKS[entry.task]
     # With an origin, the values are too far from zero for a prediction to reach it.
     origin = mean if abs(mean) > _LARGE_OFFSET * scale and kind(name).link != "log" else 0.0
@@ -167,7 +171,9 @@ def _regression(name: str, values: Doubles, settings: Settings) -> Task:
 def _classes(
     name: str, batches: Sequence[Batch], is_numeric: bool, *, folds_case: bool
 ) -> tuple[Label, ...]:
-    """Each class as it is most often written. Among words, "None" or "NA" is a class like any.
+    """Return the class labels, each in its commonest spelling.
+
+    Among text labels, "None" or "NA" is a class like any other.
 
     Args:
         folds_case: whether Yes, yes, No and NO are two classes. More than two are left as they are.
@@ -191,13 +197,14 @@ def _classes(
     folded = defaultdict[str, Counter[str]](Counter)
     for level, written in spellings.items():
         folded[level.casefold()] += written
-    spellings = folded if folds_case and len(folded) == 2 else spellings
+    if folds_case and len(folded) == 2:
+        spellings = folded
     labels = sorted(counts.most_common(1)[0][0] for counts in spellings.values())
-    _warn_of_suspects(name, labels)
+    _warn_of_suspect_labels(name, labels)
     return _typed(labels)
 
 
-def _warn_of_suspects(name: str, labels: list[str]) -> None:
+def _warn_of_suspect_labels(name: str, labels: list[str]) -> None:
     text = pa.array(labels, pa.string())
     for label in text.filter(flags(blank_missing(text).is_null())).to_pylist():
         logger.warning(
@@ -210,7 +217,7 @@ def _warn_of_suspects(name: str, labels: list[str]) -> None:
 
 
 def _typed(labels: list[str]) -> tuple[Label, ...]:
-    """Booleans or numbers, where they would be written out exactly as they came in."""
+    """Return the labels as booleans or numbers, if those would print as the same text."""
     if set(labels) == {"False", "True"}:
         return (False, True)
     if matches(pa.array(labels, pa.string()), r"-?\d{1,18}(?:\.\d+)?").all():
