@@ -7,14 +7,14 @@ from numpy.typing import NDArray
 
 from xf_runtime._base import Integers
 
-_MOST_COMPARED = 32  # cuts. Up to so many, comparing with each is quicker than a binary search.
+_MOST_COMPARED = 32  # up to this many cuts, comparing with each is quicker than a binary search
 
 
 def quantile_cuts(values: NDArray[Any], n_bins: int, *, min_repeats: int = 2) -> NDArray[Any]:
-    """Return the rising values past each of which a new bin starts.
+    """Return the sorted cut points. A new bin starts above each.
 
     Args:
-        min_repeats: a value at which so many quantiles fall, such as a common zero, gets a bin to
+        min_repeats: a value on which this many quantiles fall, such as a common zero, gets a bin to
             itself.
     """
     ordered = np.sort(values[~np.isnan(values)])
@@ -27,7 +27,7 @@ def quantile_cuts(values: NDArray[Any], n_bins: int, *, min_repeats: int = 2) ->
 
 
 def binned(values: NDArray[Any], cuts: NDArray[Any]) -> Integers:
-    """Return each value's bin, counted from 1. A gap's is 0."""
+    """Return each value's bin, counted from 1. Missing values are in bin 0."""
     if len(cuts) > _MOST_COMPARED:
         return np.where(np.isnan(values), 0, cuts.searchsorted(values) + 1)
     is_past = np.vstack([values > cuts[:, None], ~np.isnan(values)])

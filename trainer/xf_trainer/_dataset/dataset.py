@@ -27,15 +27,13 @@ class Dataset:
     y: Doubles  # [rows, k]: class indices, or values less the origin, for a unit of exposure
     weights: Floats  # [rows], in the loss, with a mean of 1 among the main rows
     n_given_for_validation: int = 0
-    """So many of the last rows came from the user's own validation table."""
-    soft_targets: Doubles | None = (
-        None  # [rows, width]: another model's outputs, if they were given
-    )
+    """The number of rows, at the end, that came from the user's validation table."""
+    soft_targets: Doubles | None = None  # [rows, width]: another model's outputs, if given
     loss_factors: Doubles | None = None
-    """The part of each weight that is the class's or the exposure's, and that metrics leave out."""
+    """The factor of each weight that is due to class or exposure, which metrics leave out."""
     times: Doubles | None = None
     groups: Integers | None = None
-    """What splits must respect, for the training file's rows."""
+    """The times and groups that splits must respect, for the training table's rows."""
     unseen_texts: Mapping[str, float] = field(default_factory=dict)
     """For each text column, the share of rows that would be unseen, were each held out in turn."""
 
@@ -53,18 +51,19 @@ class Dataset:
 
     @cached_property
     def y_scale(self) -> float:
-        """About how far `y` strays from its middle."""
+        """The typical distance of `y` from its centre."""
         if self.schema.exposure is not None:
             return float(np.average(self.y[:, 0] ** 2, weights=self.weights) ** 0.5)
         return (self.n_classes - 1) / 2 if self.n_classes else self.schema.task.scale
 
     @cached_property
     def y_clipped(self) -> Doubles:
-        """`y`, with its outliers clipped if the loss is one that pays them little heed."""
+        """The targets, with outliers clipped if the loss is a robust one."""
         if not loss_of(self.schema.task).is_robust:
             return self.y
-        middle, reach = np.median(self.y[self.main_rows], axis=0), _CLIP * self.y_scale
-        return np.asarray(self.y.clip(middle - reach, middle + reach))
+        median = np.median(self.y[self.main_rows], axis=0)
+        radius = _CLIP * self.y_scale
+        return np.asarray(self.y.clip(median - radius, median + radius))
 
     def reweighted(self, factors: Doubles) -> "Dataset":
         """Return the dataset with each row's weight in the loss multiplied by a factor."""
@@ -73,7 +72,7 @@ class Dataset:
         return replace(self, weights=weights, loss_factors=factors)
 
     def as_rates(self) -> "Dataset":
-        """Return it with totals turned to rates, each with as much weight as it has exposure."""
+        """Return the dataset with totals turned into rates, each weighted by its exposure."""
         if self.schema.exposure is None:
             return self
         exposures = self.schema.multipliers(self.rows).astype(np.float64)
@@ -109,14 +108,14 @@ class Dataset:
         return replace(self, schema=schema, rows=schema.completed(self.rows))
 
     def with_features(self, is_kept: Flags) -> "Dataset":
-        """Only some of `schema.features`."""
+        """Return the dataset with only the features that `is_kept` marks in `schema.features`."""
         numbers, codes = np.split(is_kept, [self.schema.n_numbers])
         rows = Encoded(self.rows.numbers[:, numbers], self.rows.codes[:, codes])
         return replace(self, schema=self.schema.with_features(is_kept), rows=rows)
 
 
 def class_directions(n_classes: int) -> Doubles:
-    """[n_classes, width]: an axis each or, for many classes, random unit vectors."""
+    """Return [n_classes, width] vectors: one-hot or, for many classes, random unit ones."""
     if n_classes <= _MOST_DIRECTIONS:
         return np.eye(n_classes)
     directions = np.random.default_rng(0).standard_normal((n_classes, _MOST_DIRECTIONS))

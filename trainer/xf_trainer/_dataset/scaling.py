@@ -19,7 +19,7 @@ class Scaling:
     knots: Floats  # [n_numbers, N_KNOTS], the last repeated where a column has fewer
     values: Floats  # [n_numbers, N_KNOTS + 1], the last for a missing number
     middles: Integers  # [n_numbers]: the knot nearest to the median
-    n_gaps: Integers  # [n_numbers]
+    n_gaps: Integers  # [n_numbers]: how many values are missing
 
     @classmethod
     def fit(cls, numbers: Floats, rows: Integers, kind: str) -> "Scaling":
@@ -45,7 +45,7 @@ class Scaling:
         return scaling
 
     def positions(self, numbers: Floats) -> Floats:
-        """Where each number lies among its knots, as 2.5 is halfway from knot 2 to knot 3.
+        """Return each number's position among its knots: 2.5 is halfway from knot 2 to knot 3.
 
         Numbers are clamped to the knots' range. A missing one has the position `N_KNOTS`.
         """
@@ -58,7 +58,7 @@ class Scaling:
 
 
 def _knots(column: Doubles) -> Doubles:
-    """Every value of a sorted column or, if those are too many, quantiles that crowd its tails."""
+    """Return a sorted column's distinct values or, if too many, quantiles denser in the tails."""
     knots = np.unique(column)
     if len(knots) > N_KNOTS:
         # A value that fills much of the column, often zero, would otherwise use up the knots.
@@ -72,7 +72,10 @@ def _knots(column: Doubles) -> Doubles:
 
 
 def _robust(knots: Doubles, column: Doubles) -> Doubles:
-    """Scaled by the quartiles and smoothly clipped, so that linear relations stay linear."""
+    """Return the knots scaled by the quartiles and smoothly clipped.
+
+    Unlike a quantile transform, this keeps linear relations linear.
+    """
     low, median, high = np.quantile(column, [0.25, 0.5, 0.75])
     values: Doubles = (knots - median) / (high - low or (knots[-1] - knots[0]) / 2 or 1)
     values /= np.hypot(1, values / _CLIP)

@@ -24,18 +24,22 @@ _MOST_HELD_ROWS = 20_000
 class Folds:
     """Folds of some rows, for statistics that must not see a row's own label."""
 
-    numbers: Integers  # [rows]: each one's fold
-    sources: Doubles  # [n_folds, n_folds]: for each fold, 1 for each that it may learn from
+    numbers: Integers  # [rows]: each row's fold
+    sources: Doubles  # [n_folds, n_folds]: 1 at [i, j] if fold i may learn from fold j
 
     def sums(self, groups: Integers, n_groups: int, *terms: NDArray[Any] | None) -> Doubles:
-        """Return [terms, n_folds, n_groups]: sums by fold and group. None counts the rows."""
-        cells, shape = self.numbers * n_groups + groups, (len(self.sources), n_groups)
+        """Return each term's sums by fold and group, [terms, n_folds, n_groups].
+
+        A term of None counts the rows.
+        """
+        cells = self.numbers * n_groups + groups
+        shape = (len(self.sources), n_groups)
         return np.array(
             [np.bincount(cells, t, math.prod(shape)).reshape(shape) for t in terms], float
         )
 
     def out_of_fold(self, sums: Doubles) -> Doubles:
-        """Return, from `sums`, those over the folds that each fold may learn from."""
+        """Return, for each fold, the total of `sums` over the folds that it may learn from."""
         return self.sources @ sums
 
 
@@ -50,12 +54,15 @@ class Splitter:
         return bool(self.dataset.n_given_for_validation) or self.dataset.times is not None
 
     def hold_out(self) -> Split:
-        """The user's own validation rows, or else about a fifth of the rows, up to a limit."""
+        """Return the split that holds out the user's validation rows, or else about a fifth.
+
+        That fifth is capped at `_MOST_HELD_ROWS`.
+        """
         return next(self.hold_outs())
 
     def hold_outs(self) -> Iterator[Split]:
-        """That split, and then without end others that hold out other rows, if there may be any."""
-        rows, strata = np.arange(len(self.dataset)), self.dataset.strata
+        """Yield splits without end: that of `hold_out`, then different ones if there are any."""
+        rows = np.arange(len(self.dataset))
         if n_given := self.dataset.n_given_for_validation:
             return repeat((rows[:-n_given], rows[-n_given:]))
         n_folds = max(round(1 / _HELD_SHARE), math.ceil(len(rows) / _MOST_HELD_ROWS))
@@ -66,80 +73,83 @@ class Splitter:
                 raise InputError(f"{opt.split_time} needs rows from two times at least.")
             is_held = times >= starts[1 + abs(np.log(n_later * n_folds / len(rows))).argmin()]
             if self.dataset.groups is not None:
-                return repeat(self._late_and_apart(is_held, self.dataset.groups))
+                return repeat(self._split_by_time_and_group(is_held, self.dataset.groups))
             return repeat((rows[~is_held], rows[is_held]))
-        is_alone = np.bincount(strata(rows))[strata(rows)] == 1  # and so must be taught
-        may_be_set_aside = (~is_alone).sum() >= n_folds and self.dataset.groups is None
-        shared = rows[~is_alone] if may_be_set_aside else rows
-        return cycle((np.setdiff1d(rows, own), own) for _, own in self._folds(shared, n_folds))
+        strata = self.dataset.strata(rows)
+        is_singleton = np.bincount(strata)[strata] == 1  # a class's only row must be trained on
+        can_exclude = (~is_singleton).sum() >= n_folds and self.dataset.groups is None
+        eligible = rows[~is_singleton] if can_exclude else rows
+        return cycle(
+            (np.setdiff1d(rows, validation), validation)
+            for _, validation in self._folds(eligible, n_folds)
+        )
 
-    def _late_and_apart(self, is_late: Flags, groups: Integers) -> Split:
+    def _split_by_time_and_group(self, is_late: Flags, groups: Integers) -> Split:
         """Hold out the late rows of some groups, and train on the early rows of the others.
 
         The groups that are newest go first, until they have half of the late rows.
         """
-        _, places, sizes = np.unique(groups, return_inverse=True, return_counts=True)
-        n_late, draws = (
-            np.bincount(places, is_late),
-            np.random.default_rng(self.seed).random(len(sizes)),
-        )
+        _, inverse, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+        n_late = np.bincount(inverse, is_late)
+        draws = np.random.default_rng(self.seed).random(len(sizes))
         order = np.lexsort([draws, -(n_late / sizes).round(1)])
         order = order[n_late[order] > 0]
-        is_apart = n_late == sizes
-        is_apart[order[: n_late[order].cumsum().searchsorted(n_late.sum() / 2) + 1]] = True
-        training = np.flatnonzero(~is_late & ~is_apart[places])
+        is_held_group = n_late == sizes
+        is_held_group[order[: n_late[order].cumsum().searchsorted(n_late.sum() / 2) + 1]] = True
+        training = np.flatnonzero(~is_late & ~is_held_group[inverse])
         if not len(training):
             raise InputError(
                 f"{opt.split_time} and {opt.split_group} leave no rows to train on: every group "
                 "that has early rows is needed among the late ones. Use one of the two, or "
                 f"{opt.valid}."
             )
-        return training, np.flatnonzero(is_late & is_apart[places])
+        return training, np.flatnonzero(is_late & is_held_group[inverse])
 
     def folds(self, rows: Integers, n_folds: int) -> list[Split]:
-        """For each fold of the sorted `rows`, the others and its own. Groups may be too few."""
+        """Return a split of the sorted `rows` for each fold. Splits repeat if groups are few."""
         return list(islice(cycle(self._folds(rows, n_folds)), n_folds))
 
     def _folds(self, rows: Integers, n_folds: int) -> Iterator[Split]:
         strata = self.dataset.strata(rows)
         if self.dataset.groups is not None:
-            folds = self._dealt(self.dataset.groups[rows], strata, n_folds)
+            folds = self._group_folds(self.dataset.groups[rows], strata, n_folds)
             if not folds.any():
                 raise InputError(f"{opt.split_group} needs rows from two groups at least.")
             # The first fold has the largest group, and so is the last to be held out.
             return ((rows[folds != i], rows[folds == i]) for i in range(folds.max(), -1, -1))
-        # Too few for every fold, these would draw a warning. As one class they are spread as well.
+        # Classes with fewer rows than folds are merged, because scikit-learn warns of them.
         is_rare = np.bincount(strata)[strata] < n_folds
         strata[is_rare] = -1 if is_rare.sum() >= n_folds else np.bincount(strata).argmax()
         splitter = StratifiedKFold(n_folds, shuffle=True, random_state=self.seed)
-        return ((rows[others], rows[own]) for others, own in splitter.split(rows, strata))
+        return ((rows[training], rows[held]) for training, held in splitter.split(rows, strata))
 
-    def _dealt(self, groups: Integers, strata: Integers, n_folds: int) -> Integers:
-        """Each row's fold. Groups of about one size and class go to each fold in turn."""
-        _, places, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    def _group_folds(self, groups: Integers, strata: Integers, n_folds: int) -> Integers:
+        """Return each row's fold. Groups of similar size and class go to each fold in turn."""
+        _, inverse, sizes = np.unique(groups, return_inverse=True, return_counts=True)
         draws = np.random.default_rng(self.seed).random(len(sizes))
-        classes = np.ceil(np.bincount(places, strata) / sizes)
+        classes = np.ceil(np.bincount(inverse, strata) / sizes)
         order = np.lexsort([draws, classes, -np.log2(sizes).round()])
-        return np.asarray(order.argsort()[places] % n_folds)
+        return np.asarray(order.argsort()[inverse] % n_folds)
 
     def inner_folds(self, rows: Integers, n_folds: int) -> Folds:
         return Folds(self._fold_numbers(rows, n_folds), self._sources(n_folds))
 
     def _fold_numbers(self, rows: Integers, n_folds: int) -> Integers:
-        """Drawn with no regard to the labels, so that a row's fold says nothing of its own."""
+        """Return each row's fold, drawn without the labels so that a fold cannot leak them."""
         if self.dataset.times is not None:
-            ranks = np.sort(times := self.dataset.times[rows]).searchsorted(times)
+            times = self.dataset.times[rows]
+            ranks = np.sort(times).searchsorted(times)
             if self.dataset.groups is None:
                 return np.asarray(ranks * n_folds // len(rows))
             # Each period has a fold for either half of the groups.
-            halves = self._dealt(self.dataset.groups[rows], 0 * rows, 2)
+            halves = self._group_folds(self.dataset.groups[rows], 0 * rows, 2)
             return np.asarray(2 * (ranks * (n_folds // 2) // len(rows)) + halves)
         if self.dataset.groups is not None:
-            return self._dealt(self.dataset.groups[rows], 0 * rows, n_folds)
+            return self._group_folds(self.dataset.groups[rows], 0 * rows, n_folds)
         return np.random.default_rng(self.seed).permutation(len(rows)) % n_folds
 
     def _sources(self, n_folds: int) -> Doubles:
-        """[n_folds, n_folds]: for each of those folds, 1 for each that it may learn from."""
+        """Return [n_folds, n_folds], with 1 at [i, j] if fold i may learn from fold j."""
         if self.dataset.times is None:
             return 1 - np.eye(n_folds)
         if self.dataset.groups is None:

@@ -1,4 +1,4 @@
-"""What the target says of each category level, which never includes a row's own label.
+"""Target encoding of category levels, which never includes a row's own label.
 
 A level's statistic is its mean target. Each level of a many-level column also has a profile. That
 tells how common the level is, and so how far to trust its statistic. One number cannot sum up
@@ -17,10 +17,10 @@ from xf_trainer._dataset.splitter import Splitter
 Halves = NDArray[np.float16]
 
 _FOLD_COUNTS = (10, 32)
-_FOLD_ROWS = 400  # beside a much smaller fold, the others' mean would betray a row's label
+_FOLD_ROWS = 400  # with much smaller folds, an out-of-fold mean would leak a row's label
 _PRIOR_ROWS = 10.0
-_PROFILED_PRIOR_ROWS = 2.0  # the network is told the count, and does the rest
-_HALF_COMMON = np.array([1, 5, 30, 300])  # rows: each gives an entry that rises from 0 toward 1
+_PROFILED_PRIOR_ROWS = 2.0  # small, because the network sees the count and can shrink by itself
+_COUNT_SCALES = np.array([1, 5, 30, 300])  # each h gives a profile count / (count + h)
 FEW_CODES = 20
 
 
@@ -29,41 +29,34 @@ class Statistics:
     values: Floats  # [n_codes]: for each column in turn, for each of its codes
     of_rows: Floats  # [rows, n_categories], for every row of the dataset
     counts: Integers  # [n_codes]: how many training rows have each code
-    profiled: Integers  # [n_profiled]: places among the categories
+    profiled: Integers  # [n_profiled]: indices of the categories that have profiles
     profiles: Halves  # [n_codes, width], zero in the other columns
     profiles_of_rows: Halves  # [rows, n_profiled, width]
 
     @classmethod
     def fit(cls, dataset: Dataset, rows: Integers, seed: int) -> "Statistics":
-        """Learn from `rows` alone. Each of them is given the values of other folds."""
-        sizes, starts, codes = (
-            dataset.schema.code_counts,
-            dataset.schema.code_starts,
-            dataset.rows.codes,
-        )
+        """Fit the statistics on `rows` alone, and give those rows out-of-fold values."""
+        sizes, starts = dataset.schema.code_counts, dataset.schema.code_starts
+        codes = dataset.rows.codes
         n_folds = int(np.clip(len(rows) // _FOLD_ROWS, *_FOLD_COUNTS))
-        inner, folds = (
-            Splitter(dataset, seed).inner_folds(rows, n_folds),
-            np.full(len(dataset), n_folds),
-        )
+        inner = Splitter(dataset, seed).inner_folds(rows, n_folds)
+        folds = np.full(len(dataset), n_folds)
         folds[rows] = inner.numbers
         y, weights = dataset.y_clipped[rows, 0], dataset.weights[rows].astype(np.float64)
         n_classes = dataset.n_classes
         profiled = np.flatnonzero([size > FEW_CODES for size in sizes])
         directions = class_directions(n_classes).T if n_classes > 2 else np.zeros((0, 0))
-        width = (len(_HALF_COMMON) + len(directions)) * bool(len(profiled))
+        width = len(_COUNT_SCALES) + len(directions) if len(profiled) else 0
 
         def means(i: int, terms: Doubles) -> tuple[Doubles, Doubles]:
-            """For each code of column `i`, and for each row."""
-            by_fold, prior_rows = (
-                inner.sums(codes[rows, i], sizes[i], terms, weights),
-                _prior_rows(sizes[i]),
-            )
+            """Return the shrunk means of `terms` for each code of column `i`, and for each row."""
+            by_fold = inner.sums(codes[rows, i], sizes[i], terms, weights)
+            prior_rows = _prior_rows(sizes[i])
             whole = _shrunk(by_fold.sum(axis=1), prior_rows)
             table = np.vstack([_shrunk(inner.out_of_fold(by_fold), prior_rows), whole])
             return whole, table[folds, codes[:, i]]
 
-        found = cls(
+        fitted = cls(
             values=np.zeros(sum(sizes), np.float32),
             of_rows=np.zeros(codes.shape, np.float32),
             counts=np.zeros(sum(sizes), np.int64),
@@ -73,30 +66,31 @@ class Statistics:
         )
         spans = [slice(start, start + size) for start, size in zip(starts, sizes, strict=True)]
         for i, span in enumerate(spans):
-            found.counts[span] = np.bincount(codes[rows, i], minlength=sizes[i])
+            fitted.counts[span] = np.bincount(codes[rows, i], minlength=sizes[i])
             terms = weights * y / dataset.y_scale
-            found.values[span], found.of_rows[:, i] = means(i, terms)
+            fitted.values[span], fitted.of_rows[:, i] = means(i, terms)
         for j, i in enumerate(profiled.tolist()):
-            (of_others,) = inner.out_of_fold(inner.sums(codes[rows, i], sizes[i], None))
-            counts = np.vstack([of_others, found.counts[spans[i]]])
+            (out_of_fold,) = inner.out_of_fold(inner.sums(codes[rows, i], sizes[i], None))
+            counts = np.vstack([out_of_fold, fitted.counts[spans[i]]])
             counts *= len(rows) / counts.sum(axis=1, keepdims=True).clip(1)
-            for k, half in enumerate(_HALF_COMMON):
-                table = counts / (counts + half)
-                found.profiles[spans[i], k] = table[-1]
-                found.profiles_of_rows[:, j, k] = table[folds, codes[:, i]]
-        for k, direction in enumerate(directions, len(_HALF_COMMON)):
+            for k, scale in enumerate(_COUNT_SCALES):
+                table = counts / (counts + scale)
+                fitted.profiles[spans[i], k] = table[-1]
+                fitted.profiles_of_rows[:, j, k] = table[folds, codes[:, i]]
+        for k, direction in enumerate(directions, len(_COUNT_SCALES)):
             terms = weights * direction[y.astype(np.int64)]
             for j, i in enumerate(profiled.tolist()):
                 of_codes, of_rows = means(i, terms)
-                found.profiles[spans[i], k], found.profiles_of_rows[:, j, k] = of_codes, of_rows
-        return found
+                fitted.profiles[spans[i], k], fitted.profiles_of_rows[:, j, k] = of_codes, of_rows
+        return fitted
 
     def pooled(self, earlier: Floats, n_earlier: Doubles, dataset: Dataset) -> "Statistics":
-        """As if each code had had so many more rows, whose statistic was `earlier`."""
+        """Return the statistics as if each code had `n_earlier` more rows of value `earlier`."""
         sizes = dataset.schema.code_counts
         prior_rows = np.repeat(list(map(_prior_rows, sizes)), sizes)
         total = self.counts + n_earlier + prior_rows
-        kept, share = earlier * (n_earlier + prior_rows) / total, (total - n_earlier) / total
+        kept = earlier * (n_earlier + prior_rows) / total
+        share = (total - n_earlier) / total
         places = dataset.rows.codes + dataset.schema.code_starts
         return replace(
             self,
@@ -105,9 +99,9 @@ class Statistics:
         )
 
     def summaries(self) -> Floats:
-        """[rows, n_categories]: the statistic, or else a profile's strongest direction."""
+        """Return [rows, n_categories]: the statistic, or a profile's strongest class direction."""
         summaries = self.of_rows.copy()
-        if (directions := self.profiles_of_rows[:, :, len(_HALF_COMMON) :]).size:
+        if (directions := self.profiles_of_rows[:, :, len(_COUNT_SCALES) :]).size:
             summaries[:, self.profiled] = directions.argmax(axis=2)
         return summaries
 
@@ -117,16 +111,16 @@ def _prior_rows(n_codes: int) -> float:
 
 
 def _shrunk(sums_and_totals: Doubles, prior_rows: float) -> Doubles:
-    """Each level's mean less the overall mean, drawn toward zero where it has few rows."""
+    """Return each level's mean less the overall mean, shrunk toward zero if it has few rows."""
     sums, totals = sums_and_totals
     overall = sums.sum(-1, keepdims=True) / np.maximum(totals.sum(-1, keepdims=True), 1e-30)
     return np.asarray((sums - overall * totals) / (totals + prior_rows))
 
 
 def embedding_rows(dataset: Dataset, counts: Integers, fewest: int, most: int) -> Codes:
-    """For each code, its row among the learned vectors.
+    """Return each code's row in the table of learned embeddings.
 
-    Only a column's `most` commonest levels with `fewest` rows or more have one of their own. The
+    Only a column's `most` commonest levels with `fewest` rows or more have a row to themselves. The
     others share the unseen level's, and are told apart by their statistics alone.
     """
     rows, n_rows = [np.zeros(0, np.int64)], 0
