@@ -55,7 +55,7 @@ def test_what_is_not_screened(n_columns, settings):
 
 def test_a_sample_holds_every_row_of_a_rare_class():
     dataset = support.load(pa.table(noise(1) | {"y": np.arange(N_ROWS) >= N_ROWS - 9})).dataset
-    rows = screening._evenly(dataset, np.arange(N_ROWS), 40, np.random.default_rng(0))
+    rows = screening._balanced_sample(dataset, np.arange(N_ROWS), 40, np.random.default_rng(0))
     assert len(set(rows)) == 40
     assert dataset.y[rows].sum() == 9
 

@@ -1,4 +1,4 @@
-"""Running numbers with no id's name. One may be a row's number, or a measure such as a week's."""
+"""Running numbers that are not named like ids. One may number the rows, or measure, say, weeks."""
 
 from typing import Self
 
@@ -15,30 +15,31 @@ _STANDARD_ERRORS = 3
 
 
 class DropCounters(Selection):
-    """Leaves out each that adds nothing to the other columns, and keeps or asks about the rest."""
+    """A step that drops running numbers that add nothing, and keeps or asks about the rest."""
 
     @classmethod
     def fit(cls, table: Table, context: Context) -> Self | None:
-        dataset, schema, seed = table.dataset, table.dataset.schema, table.settings.seed
+        dataset, schema = table.dataset, table.dataset.schema
+        seed = table.settings.seed
         places = {
             v.name: schema.spans[v.name].start for v in table.verdicts if v.is_counter and v.column
         }
         others = np.setdiff1d(np.arange(len(schema.features)), list(places.values()))
-        if not places or not len(others):  # a count that is all there is to learn from is no id
+        if not places or not len(others):  # counters stay if there is nothing else to learn from
             return None
         sample = Ranks.sample(dataset, dataset.main_rows, _MOST_CELLS, seed)
 
-        def errors(*added: int) -> np.ndarray:
-            features, folds = np.append(others, added).astype(np.int64), np.arange(len(sample.rows))
-            return np.asarray(
-                np.square(sample.residuals(features, folds, Effort(), seed)).sum(axis=0)
-            )
+        def squared_errors(*added: int) -> np.ndarray:
+            features = np.append(others, added).astype(np.int64)
+            residuals = sample.residuals(features, np.arange(len(sample.rows)), Effort(), seed)
+            return np.asarray(np.square(residuals).sum(axis=0))
 
-        without, is_kept = errors(), np.ones(len(schema.features), np.bool_)
+        base_errors = squared_errors()
+        is_kept = np.ones(len(schema.features), np.bool_)
         for name, place in places.items():
-            gains = without - errors(place)
-            needed = _STANDARD_ERRORS * gains.std() / len(gains) ** 0.5
-            is_kept[place] = gains.mean() > max(_LEAST_GAIN * without.mean(), needed, 1e-3)
+            gains = base_errors - squared_errors(place)
+            noise = _STANDARD_ERRORS * gains.std() / len(gains) ** 0.5
+            is_kept[place] = gains.mean() > max(_LEAST_GAIN * base_errors.mean(), noise, 1e-3)
             if is_kept[place] and not table.keeps_counters:
                 raise InputError(
                     f"Column {quoted(name)} is a running number, as an id is, but it clearly "

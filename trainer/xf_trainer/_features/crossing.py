@@ -1,7 +1,7 @@
-"""Finding pairs of categories, and whole numbers, whose own levels say more than all else does.
+"""Finding pairs of categories, and whole numbers, whose levels add to what the features explain.
 
 A network cannot learn thousands of rare combinations from a few rows each, nor tell a shop's number
-from its neighbours'. Their means of the target can, so such a level becomes a category's.
+from its neighbours'. Target means can, so each such pair or number becomes a category.
 """
 
 from collections.abc import Iterator
@@ -27,18 +27,22 @@ _MOST_CROSSES = 20
 _MOST_KEYS = 200_000  # in all: each is a row of every member's table
 _MOST_PAIRED = 12  # categories, those with the most levels
 _FEWEST_PAIRS = 100  # the network learns fewer by itself
-_LEAST_GAIN = 0.002  # of the variance that is left
+_LEAST_GAIN = 0.002  # of the residual variance
 _STANDARD_ERRORS = 5
-# Once so many pairs have passed, most say something, and the network averages out their noise.
-_TELLING_PAIRS = 4
-_N_FOLDS, _PRIOR_ROWS = 10, 2
+# Once this many pairs have passed, any positive correlation will do: most pairs then carry signal,
+# and the network averages out their noise.
+_STRICT_PAIRS = 4
+_N_FOLDS = 10
+_PRIOR_ROWS = 2
 
 
 class CrossLevels(Generation):
     @staticmethod
     def propose(table: Table, rows: Integers) -> Iterator[Generated]:
         room = _MOST_KEYS
-        for names in islice(_useful(table.dataset, rows, table.settings.seed), _MOST_CROSSES):
+        for names in islice(
+            _forward_selection(table.dataset, rows, table.settings.seed), _MOST_CROSSES
+        ):
             if len(keys := _common_keys(table.dataset, names, room // 4)):
                 yield Cross(names, tuple(keys.tolist()))
                 room -= len(keys)
@@ -46,7 +50,7 @@ class CrossLevels(Generation):
 
 @dataclass(frozen=True)
 class GrowCrosses(FeatureStep):
-    """Gives an earlier model's crosses the keys that are common among the new rows."""
+    """A step that adds to an earlier model's crosses the keys that are common in the new rows."""
 
     generated: list[Generated]
 
@@ -68,47 +72,54 @@ class GrowCrosses(FeatureStep):
 
 
 def _common_keys(dataset: Dataset, names: tuple[str, ...], most: int) -> Integers:
-    """Return up to `most` of the keys that have enough rows to be stored, rising."""
+    """Return, sorted, up to `most` of the keys that have enough rows to be stored."""
     every_key = keys_of(dataset.schema.inputs_of(names, dataset.rows))[dataset.main_rows]
     keys, counts = np.unique(every_key, return_counts=True)
     commonest = np.argsort(-counts, kind="stable")[:most]
     return np.sort(keys[commonest[counts[commonest] >= fewest_rows_for(dataset.schema, names)]])
 
 
-def _useful(dataset: Dataset, rows: Integers, seed: int) -> Iterator[tuple[str, ...]]:
-    """Forward selection for a linear model, each of whose inputs is a mean of the other folds."""
+def _forward_selection(dataset: Dataset, rows: Integers, seed: int) -> Iterator[tuple[str, ...]]:
+    """Yield the columns of each useful cross, the best first.
+
+    This is forward selection for a linear model whose inputs are out-of-fold target means.
+    """
     width = dataset.as_regression(rows[:1]).size
     rows = np.random.default_rng(seed).permutation(rows)[: _MOST_CELLS // width]
     sample, y = dataset.rows[rows], dataset.as_regression(rows)
     if not (candidates := _candidates(dataset, sample)):
         return
-    y = rankdata(y, axis=0)  # so that a few large values cannot choose
-    y, folds = y - y.mean(axis=0), Splitter(dataset, seed).inner_folds(rows, _N_FOLDS)
+    y = rankdata(y, axis=0)  # ranks, so that a few large values cannot dominate
+    y = y - y.mean(axis=0)
+    folds = Splitter(dataset, seed).inner_folds(rows, _N_FOLDS)
     # The bins are about as fine as a number's knots, which are all that the network tells apart.
     features = [*(quantile_bins(column, N_KNOTS) for column in sample.numbers.T), *sample.codes.T]
-    known = np.stack([_means(groups, y, folds) for groups in features], axis=1)
-    # The target is the first column. What the features explain is taken out of each.
-    left = np.stack([y.ravel(), *(_means(keys, y, folds) for keys in candidates.values())], axis=1)
-    floors = 1e-6 * np.square(left).sum(axis=0)[1:] + 1e-30
-    left -= known @ np.linalg.lstsq(known.T @ known, known.T @ left)[0]
-    needed, n_pairs = max(_LEAST_GAIN, _STANDARD_ERRORS**2 / len(rows)) ** 0.5, 0
-    names, is_open = list(candidates), np.ones(len(candidates), np.bool_)
-    while is_open.any():
-        squares = np.square(left).sum(axis=0)
-        correlations = (
-            left[:, 0] @ left[:, 1:] / np.sqrt((squares[0] + 1e-30) * (squares[1:] + floors))
-        )
-        best = int(np.where(is_open, correlations, -1).argmax())
-        if correlations[best] <= (needed if n_pairs < _TELLING_PAIRS else 0):
+    design = np.stack([_out_of_fold_means(groups, y, folds) for groups in features], axis=1)
+    # The target is the first column. The existing features are regressed out of every column.
+    candidate_means = (_out_of_fold_means(keys, y, folds) for keys in candidates.values())
+    residuals = np.stack([y.ravel(), *candidate_means], axis=1)
+    floors = 1e-6 * np.square(residuals).sum(axis=0)[1:] + 1e-30
+    residuals -= design @ np.linalg.lstsq(design.T @ design, design.T @ residuals)[0]
+    min_correlation = max(_LEAST_GAIN, _STANDARD_ERRORS**2 / len(rows)) ** 0.5
+    n_pairs = 0
+    names = list(candidates)
+    is_remaining = np.ones(len(candidates), np.bool_)
+    while is_remaining.any():
+        squares = np.square(residuals).sum(axis=0)
+        norms = np.sqrt((squares[0] + 1e-30) * (squares[1:] + floors))
+        correlations = residuals[:, 0] @ residuals[:, 1:] / norms
+        best = int(np.where(is_remaining, correlations, -1).argmax())
+        if correlations[best] <= (min_correlation if n_pairs < _STRICT_PAIRS else 0):
             return
         yield names[best]
-        is_open[best], n_pairs = False, n_pairs + len(names[best]) - 1
-        chosen = left[:, 1 + best] / np.sqrt(squares[1 + best])
-        left -= np.outer(chosen, chosen @ left)
+        is_remaining[best] = False
+        n_pairs += len(names[best]) - 1
+        chosen = residuals[:, 1 + best] / np.sqrt(squares[1 + best])
+        residuals -= np.outer(chosen, chosen @ residuals)
 
 
 def _candidates(dataset: Dataset, sample: Encoded) -> dict[tuple[str, ...], Integers]:
-    """Each with the rows' keys. A key that is too rare to be stored is shared by no two rows."""
+    """Return the rows' keys for each candidate. Keys too rare to be stored are made unique."""
     schema = dataset.schema
     widest = sorted(schema.categorical, key=lambda column: -len(column.levels))[:_MOST_PAIRED]
     groups: list[tuple[Column, ...]] = [
@@ -119,7 +130,8 @@ def _candidates(dataset: Dataset, sample: Encoded) -> dict[tuple[str, ...], Inte
     groups += [pair for pair in combinations(widest, 2) if len(pair[0].levels) > FEW_CODES]
     found = {}
     for names in (tuple(column.name for column in group) for group in groups):
-        keys = keys_of(inputs := schema.inputs_of(names, sample))
+        inputs = schema.inputs_of(names, sample)
+        keys = keys_of(inputs)
         is_whole = len(names) == 2 or np.array_equal(keys == RADIX, np.isnan(inputs[0]))
         if is_whole and len(np.unique(keys)) > (_FEWEST_PAIRS if len(names) == 2 else N_KNOTS):
             is_stored = np.isin(keys, _common_keys(dataset, names, _MOST_KEYS))
@@ -127,10 +139,9 @@ def _candidates(dataset: Dataset, sample: Encoded) -> dict[tuple[str, ...], Inte
     return found
 
 
-def _means(groups: NDArray[Any], y: Doubles, folds: Folds) -> Doubles:
+def _out_of_fold_means(groups: NDArray[Any], y: Doubles, folds: Folds) -> Doubles:
     """Return, for each row and then each output, the mean of its group's rows in other folds."""
-    levels, places = np.unique(groups, return_inverse=True)
-    others = folds.out_of_fold(folds.sums(places, len(levels), None, *y.T))[
-        :, folds.numbers, places
-    ]
+    levels, inverse = np.unique(groups, return_inverse=True)
+    sums = folds.sums(inverse, len(levels), None, *y.T)
+    others = folds.out_of_fold(sums)[:, folds.numbers, inverse]
     return np.asarray(others[1:] / (others[0] + _PRIOR_ROWS)).T.ravel()

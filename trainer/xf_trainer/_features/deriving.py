@@ -2,7 +2,7 @@
 
 Where two columns nearly agree, what matters may be by how little they differ. That is a narrow
 diagonal ridge, which neither trees nor a network's tokens can trace, but which is plain in a column
-of its own. Small boosted trees learn what is easy, and the candidates compete for the rest.
+of its own. Small boosted trees are fitted first, and candidates are scored on their residuals.
 """
 
 import math
@@ -25,25 +25,25 @@ _MOST_DERIVED = 8
 _FEWEST_ROWS = 200
 _MOST_CELLS = 12_000  # rows times outputs
 _MOST_PAIRED = 64  # numbers, the most informative
-_MOST_FOR_TREES = 128  # features, likewise
-_FEWEST_VALUES = 11  # the network learns what becomes of fewer by itself
+_MOST_FOR_TREES = 128  # features, the most informative
+_FEWEST_VALUES = 11  # the network can combine columns with fewer values by itself
 _N_FINALISTS = 300
-_N_BINS, _ROWS_FOR_CUTS = 16, 1_024
-_N_FOLDS, _PRIOR_ROWS = 10, 10
+_N_BINS = 16
+_ROWS_FOR_CUTS = 1_024
+_N_FOLDS = 10
+_PRIOR_ROWS = 10
 _QUICK = Effort(n_folds=2, n_trees=25)
-_LEAST_GAIN = 0.003  # of the variance that is left
-_GAIN_BY_CHANCE = (
-    20  # in rows' variances: what one useless candidate gains once in a thousand tries
-)
+_LEAST_GAIN = 0.003  # of the residual variance
+_GAIN_BY_CHANCE = 20  # in rows' variances: a useless candidate gains this once in a thousand tries
 
 
 class Derive(Generation):
     @staticmethod
     def propose(table: Table, rows: Integers) -> Iterator[Generated]:
-        """They are few, since each is one more to score."""
+        """Yield only a few derived numbers, since each adds to the cost of scoring."""
         settings, information = table.settings, table.information
         effort = _QUICK if settings.preset == "fast" else Effort()
-        found = _useful(table.dataset, rows, information, settings.seed, effort)
+        found = _forward_selection(table.dataset, rows, information, settings.seed, effort)
         return islice(found, min(_MOST_DERIVED, len(information)))
 
 
@@ -60,16 +60,17 @@ class _Residuals:
 
     def without(self, bins: Integers) -> "_Residuals":
         counts = np.bincount(bins) + _PRIOR_ROWS
-        left = [output - (np.bincount(bins, output) / counts)[bins] for output in self.values]
-        return replace(self, values=standardised(np.stack(left)))
+        rest = [output - (np.bincount(bins, output) / counts)[bins] for output in self.values]
+        return replace(self, values=standardised(np.stack(rest)))
 
 
-def _useful(
+def _forward_selection(
     dataset: Dataset, rows: Integers, information: Doubles, seed: int, effort: Effort
 ) -> Iterator[Derived]:
     if len(rows) < _FEWEST_ROWS:
         return
-    ranks, schema = Ranks.sample(dataset, rows, _MOST_CELLS, seed), dataset.schema
+    schema = dataset.schema
+    ranks = Ranks.sample(dataset, rows, _MOST_CELLS, seed)
     rows, sample = ranks.rows, dataset.rows[ranks.rows]
     sample = Encoded(np.asfortranarray(sample.numbers), sample.codes)
     if not (candidates := _candidates(schema, sample, information)):
@@ -81,18 +82,20 @@ def _useful(
 
     folds = Splitter(dataset, seed).inner_folds(rows, _N_FOLDS)
     leading = np.sort(np.argsort(-information, kind="stable")[:_MOST_FOR_TREES])
-    left = _Residuals(standardised(ranks.residuals(leading, folds.numbers, effort, seed)), folds)
-    needed = max(_LEAST_GAIN * len(rows), _GAIN_BY_CHANCE + 2 * math.log(len(candidates)))
-    # A candidate that falls far short now will hardly do better on what the others leave.
-    gains = {number: left.gain(bins_of(number)) for number in candidates}
-    hopeful = sorted((n for n in candidates if gains[n] > needed / 4), key=lambda n: -gains[n])
-    finalists = {number: bins_of(number) for number in hopeful[:_N_FINALISTS]}
+    errors = ranks.residuals(leading, folds.numbers, effort, seed)
+    residuals = _Residuals(standardised(errors), folds)
+    min_gain = max(_LEAST_GAIN * len(rows), _GAIN_BY_CHANCE + 2 * math.log(len(candidates)))
+    # A candidate that falls far short now is unlikely to gain more on later residuals.
+    gains = {number: residuals.gain(bins_of(number)) for number in candidates}
+    shortlist = sorted((n for n in candidates if gains[n] > min_gain / 4), key=lambda n: -gains[n])
+    finalists = {number: bins_of(number) for number in shortlist[:_N_FINALISTS]}
     while finalists:
-        best = max(finalists, key=lambda number: left.gain(finalists[number]))
-        if left.gain(bins := finalists.pop(best)) < needed:
+        best = max(finalists, key=lambda number: residuals.gain(finalists[number]))
+        bins = finalists.pop(best)
+        if residuals.gain(bins) < min_gain:
             return
         yield best
-        left = left.without(bins)
+        residuals = residuals.without(bins)
 
 
 def _candidates(schema: Schema, sample: Encoded, information: Doubles) -> list[Derived]:
@@ -111,7 +114,10 @@ def _candidates(schema: Schema, sample: Encoded, information: Doubles) -> list[D
 
 
 def _operations(first: Column, second: Column) -> list[str]:
-    """A number is encoded less its origin, which only a difference or a sum can bear."""
+    """Return the operations that make sense for two columns.
+
+    A number is encoded less its origin, and only a difference or a sum is valid after such a shift.
+    """
     if first.parts or second.parts:
         return ["-"] if first.parts and second.parts else []
     return ["-", "+"] if first.origin or second.origin else list(OPERATIONS)

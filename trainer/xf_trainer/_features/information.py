@@ -20,7 +20,7 @@ class MeasureInformation(FeatureStep):
 
     @classmethod
     def fit(cls, table: Table, context: Context) -> Self | None:
-        if len(table.information) == len(table.dataset.schema.features):  # none is new
+        if len(table.information) == len(table.dataset.schema.features):  # no feature is new
             return None
         return cls(mutual_information(table.dataset, context.split[0], table.settings.seed))
 
@@ -29,7 +29,7 @@ class MeasureInformation(FeatureStep):
 
 
 def mutual_information(dataset: Dataset, rows: Integers, seed: int) -> Doubles:
-    """In nats, for the features in the order of the graph's inputs.
+    """Return each feature's mutual information with the target, in nats and in input order.
 
     Values are binned by quantile, with a bin for missing, and what chance alone would give is
     subtracted. A category with many levels is binned by its out-of-fold statistic.
@@ -39,7 +39,7 @@ def mutual_information(dataset: Dataset, rows: Integers, seed: int) -> Doubles:
     y, weights = dataset.y[rows, 0], dataset.weights[rows]
     target = dataset.strata(rows) if dataset.n_classes else quantile_bins(y, n_bins // 2 + 1)
     found = [
-        _between(quantile_bins(column[rows], n_bins), target, weights)
+        _discrete_information(quantile_bins(column[rows], n_bins), target, weights)
         for column in dataset.rows.numbers.T
     ]
     statistics = Statistics.fit(dataset, rows, seed).summaries()
@@ -48,11 +48,11 @@ def mutual_information(dataset: Dataset, rows: Integers, seed: int) -> Doubles:
     ):
         has_few = n_codes - FIRST_LEVEL_CODE <= 2 * n_bins
         bins = codes[rows] if has_few else quantile_bins(statistic[rows], n_bins)
-        found.append(_between(bins.astype(np.int64), target, weights))
+        found.append(_discrete_information(bins.astype(np.int64), target, weights))
     return np.array(found)
 
 
-def _between(first: Integers, second: Integers, weights: NDArray[Any]) -> float:
+def _discrete_information(first: Integers, second: Integers, weights: NDArray[Any]) -> float:
     width = int(second.max()) + 1
     joint = np.bincount(first * width + second, weights, (int(first.max()) + 1) * width)
     joint = joint.reshape(-1, width) / joint.sum()

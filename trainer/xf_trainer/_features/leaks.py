@@ -1,4 +1,4 @@
-"""Noticing a column that gives the target away, and so is probably not known in time."""
+"""Warning of target leakage: a column that alone predicts the target is probably known too late."""
 
 import logging
 
@@ -14,8 +14,10 @@ from xf_trainer._dataset import FEW_CODES, Dataset, Split, Statistics
 logger = logging.getLogger(__name__)
 
 _N_SUSPECTS = 5
-_FEWEST_ROWS, _MOST_ROWS = 20, 20_000
-_NEARLY_ALL = {"classes": 0.9, "values": 0.98}  # of the variance; a value's ranks'
+_FEWEST_ROWS = 20
+_MOST_ROWS = 20_000
+_LEAK_R2_CLASSES = 0.9
+_LEAK_R2_VALUES = 0.98  # measured on the target's ranks
 
 
 def _subject(encoder: FeatureEncoder) -> str:
@@ -25,36 +27,38 @@ def _subject(encoder: FeatureEncoder) -> str:
 
 
 def warn_of_leaks(dataset: Dataset, split: Split, information: Doubles, seed: int) -> None:
-    """Each of the most informative features is tried alone, in a small tree."""
-    training, held = (np.random.default_rng(seed).permutation(part)[:_MOST_ROWS] for part in split)
-    rows, schema = np.concatenate([training, held]), dataset.schema
-    y = dataset.as_regression(rows)
-    y, least = (
-        (y, _NEARLY_ALL["classes"])
-        if dataset.n_classes
-        else (rankdata(y, axis=0), _NEARLY_ALL["values"])
+    """Warn of each leading feature from which a small tree predicts the target almost exactly."""
+    training, validation = (
+        np.random.default_rng(seed).permutation(part)[:_MOST_ROWS] for part in split
     )
-    known, unknown = np.split(y, [len(training)])
-    if not len(information) or len(held) < _FEWEST_ROWS or not np.ptp(unknown, axis=0).any():
+    schema = dataset.schema
+    rows = np.concatenate([training, validation])
+    y = dataset.as_regression(rows)
+    if not dataset.n_classes:
+        y = rankdata(y, axis=0)
+    min_r2 = _LEAK_R2_CLASSES if dataset.n_classes else _LEAK_R2_VALUES
+    y_train, y_val = np.split(y, [len(training)])
+    if not len(information) or len(validation) < _FEWEST_ROWS or not np.ptp(y_val, axis=0).any():
         return
     means = Statistics.fit(dataset, training, seed).summaries()[rows]
     codes = np.where(np.array(schema.code_counts) <= FEW_CODES, dataset.rows.codes[rows], means)
-    features, explained = [*dataset.rows.numbers[rows].T, *codes.T], dict[int, float]()
+    features = [*dataset.rows.numbers[rows].T, *codes.T]
+    explained: dict[int, float] = {}
     for i in np.argsort(-information, kind="stable")[:_N_SUSPECTS]:
         x = np.nan_to_num(rankdata(features[i], nan_policy="omit"))[:, None]
         tree = DecisionTreeRegressor(max_leaf_nodes=64, min_samples_leaf=3, random_state=0)
-        predicted = tree.fit(x[: len(training)], known).predict(x[len(training) :])
-        if (share := r2_score(unknown, predicted, multioutput="variance_weighted")) >= least:
-            explained[int(i)] = share
-    blamed = list[set[str]]()
+        predicted = tree.fit(x[: len(training)], y_train).predict(x[len(training) :])
+        r2 = r2_score(y_val, predicted, multioutput="variance_weighted")
+        if r2 >= min_r2:
+            explained[int(i)] = r2
+    reported = list[set[str]]()
     encoders = {place: schema.features[place].encoder for place in explained}
-    for place in sorted(
-        explained, key=lambda i: isinstance(encoders[i], Generated)
-    ):  # columns first
+    # Plain columns come first, so that features generated from a leak are not reported again.
+    for place in sorted(explained, key=lambda i: isinstance(encoders[i], Generated)):
         columns = set(encoders[place].sources)
-        if any(earlier <= columns for earlier in blamed):
+        if any(earlier <= columns for earlier in reported):
             continue
-        blamed.append(columns)
+        reported.append(columns)
         logger.warning(
             worded(
                 "%s alone predicts the target almost perfectly (R² %.3f on held-out rows). If it "

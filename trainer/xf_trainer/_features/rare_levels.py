@@ -1,4 +1,4 @@
-"""Keeping a model from naming a person. A level of a few rows gives away them and their labels."""
+"""Pooling rare levels for privacy: a level of a few rows would reveal those rows and labels."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -15,7 +15,7 @@ from xf_trainer._features.step import Context, FeatureStep
 from xf_trainer._reading import Table, check_features
 
 FEWEST_ROWS = 5
-"""That a level, a cross's key or a text's term must have, to be stored."""
+"""The number of rows that a level, a cross's key or a text's term needs in order to be stored."""
 
 
 def fewest_rows_for(schema: Schema, names: tuple[str, ...]) -> int:
@@ -26,14 +26,18 @@ def fewest_rows_for(schema: Schema, names: tuple[str, ...]) -> int:
 
 @dataclass(frozen=True)
 class PoolRareLevels(FeatureStep):
-    """Makes each rare level unseen, but for an earlier model's. A column may lose them all."""
+    """A step that turns rare levels into the unseen one, except an earlier model's levels.
+
+    A column that loses all its levels is dropped.
+    """
 
     is_kept: dict[str, Flags]
     """For each category that has rare levels, whether each of its codes stays."""
 
     @classmethod
     def fit(cls, table: Table, context: Context) -> Self | None:
-        dataset, schema, found = table.dataset, table.dataset.schema, dict[str, Flags]()
+        dataset, schema = table.dataset, table.dataset.schema
+        found: dict[str, Flags] = {}
         earlier = table.earlier.card.schema.categorical if table.earlier else []
         n_stored = {column.name: len(column.levels) for column in earlier}
         for column, codes in zip(schema.categorical, dataset.rows.codes.T, strict=False):
@@ -47,8 +51,9 @@ class PoolRareLevels(FeatureStep):
         return cls(found) if found else None
 
     def transform(self, table: Table) -> Table:
-        """The codes are changed in place, since a copy could be as large as the table."""
-        schema, rows, changed = table.dataset.schema, table.dataset.rows, dict[str, Column]()
+        """Recode the rows in place, since a copy could be as large as the table."""
+        schema, rows = table.dataset.schema, table.dataset.rows
+        changed: dict[str, Column] = {}
         for column, codes in zip(schema.categorical, rows.codes.T, strict=False):
             if (is_kept := self.is_kept.get(column.name)) is not None:
                 codes[:] = np.where(is_kept, is_kept.cumsum() - 1, UNSEEN_CODE)[codes]
@@ -90,27 +95,27 @@ def _revised(verdict: Verdict, column: Column) -> Verdict:
 def usual_unseen_shares(dataset: Dataset, split: tuple[Integers, Integers]) -> Doubles:
     """Return, for each feature, the share of held-out rows in which it would be unseen.
 
-    Each row is held out in turn. Later rows and other groups may fare worse, and then their share
-    counts.
+    The estimate is leave-one-out. Later rows and other groups may have more unseen levels, so with
+    such a split the validation rows' share is used if it is larger.
     """
-    schema, (training, held) = dataset.schema, split
+    schema = dataset.schema
+    training, validation = split
     shares = np.zeros(len(schema.features))
     for name, share in dataset.unseen_texts.items():
         if name in schema.spans:
             shares[schema.spans[name].start] = share
+    is_nonrandom = (
+        dataset.n_given_for_validation or dataset.times is not None or dataset.groups is not None
+    )
     sources = [feature.encoder.sources for feature in schema.features[schema.n_numbers :]]
     for i, (codes, names) in enumerate(zip(dataset.rows.codes.T, sources, strict=True)):
         fewest, size = fewest_rows_for(schema, names), schema.code_counts[i]
         trials = [(dataset.main_rows, dataset.main_rows, fewest + 1)]
-        if (
-            dataset.n_given_for_validation
-            or dataset.times is not None
-            or dataset.groups is not None
-        ):
-            trials.append((training, held, fewest))
-        for counted, judged, needed in trials:
+        if is_nonrandom:
+            trials.append((training, validation, fewest))
+        for counted, scored, needed in trials:
             is_unseen = np.bincount(codes[counted], minlength=size) < needed
             is_unseen[:FIRST_LEVEL_CODE] = False, True
             place = schema.n_numbers + i
-            shares[place] = max(shares[place], is_unseen[codes[judged]].mean())
+            shares[place] = max(shares[place], is_unseen[codes[scored]].mean())
     return shares

@@ -27,7 +27,7 @@ _MISSING = -0.25
 
 @dataclass(frozen=True)
 class _Sample:
-    x: Floats  # [rows, features]: quantiles from 0 to 1, with gaps below them
+    x: Floats  # [rows, features]: quantiles from 0 to 1, with missing values below 0
     y: Doubles  # [rows] or [rows, outputs]
     weights: Floats
 
@@ -35,10 +35,10 @@ class _Sample:
 @dataclass(frozen=True)
 class Candidate:
     ranking: Integers
-    """Every place in `schema.features`, the most useful first."""
+    """Every index into `schema.features`, the most useful first."""
     size: int
     loss: float
-    """On the validation rows, with the first `size` of them."""
+    """The validation loss with the first `size` features of the ranking."""
 
 
 def candidates(
@@ -49,7 +49,7 @@ def candidates(
     n_threads: int,
     deadline: Deadline,
 ) -> Iterator[Candidate]:
-    """All the features, and then ever fewer. Only the training rows' labels rank them.
+    """Yield all the features, and then ever fewer, ranked by the training rows' labels alone.
 
     Under a time limit each forest gets a share of what is left, and may have fewer trees.
     """
@@ -57,7 +57,7 @@ def candidates(
     ranking, size = np.arange(len(information)), len(information)
     while True:
         features = ranking[:size]
-        x, held = training.x[:, features], validation.x[:, features]
+        x, x_val = training.x[:, features], validation.x[:, features]
         forest = ExtraTreesRegressor(
             warm_start=True,
             min_samples_leaf=3,
@@ -67,18 +67,19 @@ def candidates(
             n_jobs=n_threads,
             random_state=seed,
         )
-        own = deadline.share(1 / max(math.log2(size / _FEWEST_FEATURES) + 1, 1))
+        round_deadline = deadline.share(1 / max(math.log2(size / _FEWEST_FEATURES) + 1, 1))
         for n_trees in _TREE_COUNTS:
             forest.set_params(n_estimators=n_trees).fit(x, training.y, training.weights)
-            if not own.seconds_left:
+            if not round_deadline.seconds_left:
                 break
         # A forest is blind to many weak features that add up, which a network would use.
-        line = Ridge(alpha=size * _QUANTILE_VARIANCE).fit(x, training.y, training.weights)
-        curved, straight = forest.predict(held), line.predict(held)
-        loss = min(_loss(p, validation) for p in (curved, straight, (curved + straight) / 2))
-        # Both are about a share of the target's variance.
-        merits = forest.feature_importances_ + 2 * information[features]
-        ranking = np.concatenate([features[np.argsort(-merits, kind="stable")], ranking[size:]])
+        ridge = Ridge(alpha=size * _QUANTILE_VARIANCE).fit(x, training.y, training.weights)
+        by_forest, by_ridge = forest.predict(x_val), ridge.predict(x_val)
+        blend = (by_forest + by_ridge) / 2
+        loss = min(_loss(p, validation) for p in (by_forest, by_ridge, blend))
+        # Both terms are roughly shares of the target's variance, so they can be added.
+        scores = forest.feature_importances_ + 2 * information[features]
+        ranking = np.concatenate([features[np.argsort(-scores, kind="stable")], ranking[size:]])
         yield Candidate(ranking, size, loss)
         if size <= _FEWEST_FEATURES:
             return
@@ -92,9 +93,10 @@ def _loss(predicted: Doubles, sample: _Sample) -> float:
 def _samples(dataset: Dataset, split: Split, seed: int) -> list[_Sample]:
     random = np.random.default_rng(seed)
     n_rows = _MOST_CELLS // len(dataset.schema.features)
-    parts = _evenly(dataset, split[0], n_rows, random), _evenly(dataset, split[1], n_rows, random)
+    parts = [_balanced_sample(dataset, part, n_rows, random) for part in split]
     rows = np.concatenate(parts)
-    statistics, codes = Statistics.fit(dataset, split[0], seed), dataset.rows.codes[rows]
+    statistics = Statistics.fit(dataset, split[0], seed)
+    codes = dataset.rows.codes[rows]
     # A few levels keep one value each, not one for each fold, so that a forest can tell them apart.
     has_few = np.array(dataset.schema.code_counts) <= FEW_CODES
     levels = statistics.values[codes + dataset.schema.code_starts]
@@ -103,20 +105,23 @@ def _samples(dataset: Dataset, split: Split, seed: int) -> list[_Sample]:
     for column in x.T:
         column[:] = _quantiles(column)
     y, weights = dataset.as_regression(rows), dataset.weights[rows]
-    y = y[:, 0] if y.shape[1] == 1 else y  # as scikit-learn wants one output
+    y = y[:, 0] if y.shape[1] == 1 else y  # scikit-learn wants a single output as a vector
     halves = slice(len(parts[0])), slice(len(parts[0]), None)
     return [_Sample(x[half], y[half], weights[half]) for half in halves]
 
 
 def _quantiles(values: Floats) -> Doubles:
-    is_filled, quantiles = ~np.isnan(values), np.full(len(values), _MISSING)
-    _, places, counts = np.unique(values[is_filled], return_inverse=True, return_counts=True)
-    quantiles[is_filled] = (counts.cumsum() - counts / 2)[places] / len(places)
+    is_filled = ~np.isnan(values)
+    quantiles = np.full(len(values), _MISSING)
+    _, inverse, counts = np.unique(values[is_filled], return_inverse=True, return_counts=True)
+    quantiles[is_filled] = (counts.cumsum() - counts / 2)[inverse] / len(inverse)
     return quantiles
 
 
-def _evenly(dataset: Dataset, rows: Integers, most: int, random: np.random.Generator) -> Integers:
-    """Up to `most` of `rows`, taking from each class in turn so that a rare one is not lost."""
+def _balanced_sample(
+    dataset: Dataset, rows: Integers, most: int, random: np.random.Generator
+) -> Integers:
+    """Return up to `most` of `rows`, from each class in turn so that a rare class is not lost."""
     rows = random.permutation(rows)
     rows = rows[np.argsort(dataset.strata(rows), kind="stable")]
     labels = dataset.strata(rows)

@@ -1,7 +1,7 @@
 """Leaving features out: past `--max-features`, or where a wide table does better without them.
 
-Trees pass over a useless column, but a network must learn to ignore it, and hundreds of them drown
-the rest.
+Trees pass over a useless column, but a network must learn to ignore it, and hundreds of such
+columns hide the useful ones.
 """
 
 import logging
@@ -27,15 +27,18 @@ _SHARE_OF_TIME = 0.3
 class Screen(Selection):
     @classmethod
     def fit(cls, table: Table, context: Context) -> Self | None:
-        settings, progress, schema = table.settings, context.progress, table.dataset.schema
+        settings, schema = table.settings, table.dataset.schema
+        progress = context.progress
         most, n_features = settings.max_features, len(schema.features)
         if n_features <= (most or WIDE) or (most is None and settings.preset == "paper"):
             return None
-        n_threads, deadline = thread_count(settings.threads), context.deadline.share(_SHARE_OF_TIME)
+        n_threads = thread_count(settings.threads)
+        deadline = context.deadline.share(_SHARE_OF_TIME)
         sets = candidates(
             table.dataset, context.split, table.information, settings.seed, n_threads, deadline
         )
-        if stored := progress.has_snapshots() and progress.read(_FILE):  # a time limit may sway it
+        # A resumed run reuses the stored choice, because a time limit could change the outcome.
+        if stored := progress.has_snapshots() and progress.read(_FILE):
             is_kept = np.frombuffer(stored, np.bool_)
         elif most is not None:
             *_, chosen = takewhile(lambda candidate: candidate.size >= most, sets)
@@ -54,9 +57,9 @@ class Screen(Selection):
 
 
 def _leading(schema: Schema, ranking: Integers, most: int) -> Flags:
-    """A date's part can be kept only with its instant, and so counts as two if it is the first.
+    """Return a mask of the `most` best features, and always those that bypass the layers.
 
-    The features that bypass the layers always stay.
+    A date's part can be kept only with the date's instant, so the first such part counts as two.
     """
     kept = set(schema.bypassing)
     for i in ranking.tolist():

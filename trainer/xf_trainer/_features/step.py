@@ -19,13 +19,13 @@ class Context:
     """What a step may use, besides the table."""
 
     split: Split
-    """Only the labels of its training rows may choose among features."""
+    """The split whose training labels, and no others, may be used to choose features."""
     deadline: Deadline = field(default_factory=Deadline)
     progress: Progress = field(default_factory=Progress)
 
 
 class FeatureStep(ABC):
-    """The class fits a step to a table, and the fitted instance transforms the table."""
+    """One step of feature preparation: the class fits it, and the instance transforms a table."""
 
     @classmethod
     @abstractmethod
@@ -42,7 +42,7 @@ class Selection(FeatureStep):
 
     is_kept: Flags
     note: str
-    """The reason, for each column that loses all its features."""
+    """The reason to report for each column that loses all its features."""
 
     def transform(self, table: Table) -> Table:
         dataset = table.dataset.with_features(self.is_kept)

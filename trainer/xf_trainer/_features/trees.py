@@ -21,7 +21,7 @@ class Effort:
 
 @dataclass(frozen=True)
 class Ranks:
-    """Some rows, with each feature and the target as its ranks."""
+    """A sample of rows, with each feature and the target replaced by ranks."""
 
     rows: Integers
     x: Doubles  # [rows, features]
@@ -29,7 +29,7 @@ class Ranks:
 
     @classmethod
     def sample(cls, dataset: Dataset, rows: Integers, most_cells: int, seed: int) -> "Ranks":
-        """Draw so many of `rows` that they have at most `most_cells` outputs."""
+        """Draw a sample of `rows` whose targets have at most `most_cells` values in all."""
         width = min(dataset.as_regression(rows[:1]).size, _MOST_OUTPUTS)
         rows = np.random.default_rng(seed).permutation(rows)[: most_cells // width]
         y = dataset.as_regression(rows).T
@@ -39,7 +39,7 @@ class Ranks:
         return cls(rows, np.nan_to_num(rankdata(x, axis=0, nan_policy="omit")), y)
 
     def residuals(self, features: Integers, folds: Integers, effort: Effort, seed: int) -> Doubles:
-        """Return what trees on these features miss of each row, out of fold."""
+        """Return the out-of-fold residuals of trees on `features`, [outputs, rows]."""
         trees = HistGradientBoostingRegressor(
             max_iter=effort.n_trees,
             learning_rate=_TOTAL_RATE / effort.n_trees,
@@ -49,12 +49,13 @@ class Ranks:
             early_stopping=False,
             random_state=seed,
         )
-        x, left = self.x[:, features], self.y.copy()
+        x = self.x[:, features]
+        residuals = self.y.copy()
         for is_held in (folds % effort.n_folds == i for i in range(effort.n_folds)):
             if is_held.any() and not is_held.all():  # groups or times may be too few
                 fitted = (trees.fit(x[~is_held], y[~is_held]) for y in self.y)
-                left[:, is_held] -= [model.predict(x[is_held]) for model in fitted]
-        return left
+                residuals[:, is_held] -= [model.predict(x[is_held]) for model in fitted]
+        return residuals
 
 
 def standardised(values: Doubles) -> Doubles:
