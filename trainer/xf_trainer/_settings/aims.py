@@ -27,7 +27,7 @@ class ThresholdRule:
 
 
 def read_quantiles(given: Any) -> tuple[float, ...]:
-    """Rising, from a list, one number, or text with commas between them."""
+    """Return sorted quantile levels from a list, one number, or comma-separated text."""
     items = given.split(",") if isinstance(given, str) else np.ravel(np.array(given, object))
     levels = sorted(map(_number, items))
     if not all(0 < level < 1 for level in levels) or len(set(levels)) < len(levels):
@@ -56,7 +56,7 @@ def read_threshold(given: Any) -> ThresholdRule:
 
 
 def read_class_weights(given: Any) -> list[tuple[Any, float]]:
-    """Labels with their weights, from a mapping or from LABEL=W,... A label may hold a comma."""
+    """Return (label, weight) pairs from a mapping or LABEL=W,... A label may hold a comma."""
     pairs: Iterable[tuple[Any, Any]] = ()
     if isinstance(given, Mapping):
         pairs = given.items()
@@ -72,7 +72,7 @@ def read_class_weights(given: Any) -> list[tuple[Any, float]]:
 
 
 def _number(value: Any) -> float:
-    """NaN for anything else, which then fails every comparison."""
+    """Return the value as a float or, if it is no number, NaN, which fails every comparison."""
     with suppress(ValueError):
         if isinstance(value, str | numbers.Real):
             return float(str(value))

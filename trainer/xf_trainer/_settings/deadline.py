@@ -19,5 +19,5 @@ class Deadline:
         return max(self.end - time.monotonic(), 0.0)
 
     def share(self, fraction: float) -> "Deadline":
-        """The deadline of a stage that starts now and may use so much of the time left."""
+        """Return the deadline of a stage starting now, with `fraction` of the time left."""
         return Deadline.after(fraction * self.seconds_left)

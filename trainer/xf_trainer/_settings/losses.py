@@ -9,15 +9,15 @@ from xf_runtime._tasks import Task
 @dataclass(frozen=True)
 class LossEntry:
     implementation: str
-    """Its subclass of `Loss`, as module:class."""
+    """The subclass of `Loss` that implements the loss, as module:class."""
     task: str
-    """The kind of task that it trains."""
+    """The kind of task that the loss is for."""
     is_robust: bool = False
-    """Whether it pays little heed to outliers, and so predicts something other than the mean."""
+    """Whether the loss discounts outliers, and so predicts something other than the mean."""
     parameter: Callable[[float], float] = lambda scale: 0.0
     """The default of `Task.loss_parameter`, given the target's standard deviation."""
     setting: str | None = None
-    """The setting that overrules that default."""
+    """The name of the setting that overrides `parameter`."""
 
 
 _IN = "xf_trainer._losses"

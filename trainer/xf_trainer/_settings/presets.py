@@ -19,7 +19,7 @@ _SMALL_ROWS, _SMALL_FEATURES = 8_000, 20
 _MOST_GROWTH = 100
 _MOST_EPOCHS = {"fast": 50, "default": 80, "best": 120, "student": 2_000}
 _SCORING_BUDGET = 5.8
-"""Microseconds a row on a core with AVX2: a little less than 500 trees of XGBoost take."""
+"""The microseconds allowed for scoring a row on a core with AVX2: just under 500 XGBoost trees."""
 _FEWEST_EPOCHS = 4  # for each member, below which fewer and longer runs do better
 _UPDATE_LENGTH, _UPDATE_RATE = 0.5, 0.5  # of a fresh run on three times the new rows
 _FEWEST_UPDATE_ROWS = 4_000
@@ -33,14 +33,15 @@ WIDE = 64  # features
 @dataclass(frozen=True)
 class Shape:
     n_rows: int
-    """That one network trains on."""
+    """The number of rows that one network trains on."""
     n_features: int
 
 
 def choose_recipe(settings: Settings, shape: Shape) -> Recipe:
-    """What the user has set stands, and the rest is sized around it."""
+    """Return the preset's recipe for a table, sized around whatever the user has set."""
     given = dict(settings.recipe)
-    # Quantiles are calibrated on rows that were not learned from, but the latest must be.
+    # Quantiles are calibrated on held-out rows, so there is no refit. A split by time is the
+    # exception, because the model must learn from the latest rows.
     if settings.quantiles and not settings.split_time:
         given["refit"] = False
     if settings.preset == "paper":
@@ -60,7 +61,7 @@ def choose_recipe(settings: Settings, shape: Shape) -> Recipe:
 
 
 def _network(preset: str, shape: Shape) -> Recipe:
-    """A small table is overfitted by a large head, and a large one has use for it."""
+    """Return a network sized for the table: a large head overfits a small table."""
     size = (shape.n_rows >= 2_500) + (shape.n_rows >= 20_000)
     recipe = Recipe(d_hidden=(64, 96, 128)[size], batch_size=_batch_size(shape))
     if preset == "fast":
@@ -76,9 +77,10 @@ def _network(preset: str, shape: Shape) -> Recipe:
 
 
 def member_recipes(recipe: Recipe, settings: Settings, n_members: int) -> list[Recipe]:
-    """No one recipe wins on every table, and unlike networks err in unlike ways.
+    """Return a recipe for each member, varied so that the members make different errors.
 
-    What the user has set is the same in all, and so is what a search has chosen.
+    No one recipe wins on every table. What the user has set, or a search has chosen, is the same in
+    all members.
     """
     # Only looked-up embeddings can differ in their scaling.
     if settings.tune or settings.init_model is not None or not recipe.lookup:
@@ -90,14 +92,16 @@ def member_recipes(recipe: Recipe, settings: Settings, n_members: int) -> list[R
         {"scaling": "quantile", "lookup": lookup / 3},
         {"learning_rate": 3 * rate},
     ]
-    changes = [{k: v for k, v in own.items() if k not in settings.recipe} for own in changes]
+    changes = [{k: v for k, v in c.items() if k not in settings.recipe} for c in changes]
     return [replace(recipe, **changes[i % len(changes)]) for i in range(n_members)]
 
 
 def student_recipe(settings: Settings, shape: Shape) -> Recipe:
-    """A small student is a narrow head alone, which scores about as fast as CatBoost's trees.
+    """Return the recipe of a network that learns from a teacher.
 
-    One of `best`, or of the user's teacher without `distill`, is as large as an ordinary network.
+    A small student is a narrow head alone, which scores about as fast as CatBoost's trees. A
+    student of `best`, or of the user's teacher without `distill`, is as large as an ordinary
+    network.
     """
     recipe = replace(
         _network(settings.preset, shape),
@@ -115,7 +119,7 @@ def student_recipe(settings: Settings, shape: Shape) -> Recipe:
     else:
         recipe = replace(recipe, d_hidden=max(recipe.d_hidden, 128))
     epochs = min(_affordable_epochs(budget, recipe, shape), _MOST_EPOCHS["student"])
-    # Where there is a teacher of our own, what the user has set is that teacher's.
+    # When we train the teacher too, the user's recipe applies to the teacher instead.
     given = _completed(settings.recipe) if settings.teacher is not None else {}
     refits = (not settings.distill or settings.preset == "best") and not settings.quantiles
     refits |= bool(settings.split_time)
@@ -124,21 +128,22 @@ def student_recipe(settings: Settings, shape: Shape) -> Recipe:
 
 
 def update_recipe(settings: Settings, shape: Shape, n_in_an_epoch: int) -> Recipe:
-    """Return a run for the networks that `settings` describe.
+    """Return the recipe for updating the networks that `settings` describe.
 
     The rows that stand for the old ones have the earlier model's predictions as their targets,
     which mixup, dropout or weight decay would smooth again at every update.
 
     Args:
-        n_in_an_epoch: how many rows that is, with those and the new ones' repeats.
+        n_in_an_epoch: the rows in an epoch, counting the synthetic old rows and repeated new ones.
     """
     n_rows = min(n_in_an_epoch, max(3 * shape.n_rows, _FEWEST_UPDATE_ROWS))
-    fresh = choose_recipe(settings, shape := replace(shape, n_rows=n_rows))
+    shape = replace(shape, n_rows=n_rows)
+    fresh = choose_recipe(settings, shape)
     epochs = fresh.epochs
     if settings.preset == "default":  # a network that shares its budget with many would forget
         affordable = _affordable_epochs("default", fresh, shape) / min(fresh.members, 2)
         epochs = min(affordable, _MOST_EPOCHS["default"])
-    gentle: dict[str, Any] = {
+    overrides: dict[str, Any] = {
         "epochs": round(max(_UPDATE_LENGTH * epochs * n_rows / n_in_an_epoch, 0.1), 1),
         "learning_rate": _UPDATE_RATE * fresh.learning_rate,
         "muon_rate": _UPDATE_RATE * fresh.muon_rate,
@@ -146,7 +151,7 @@ def update_recipe(settings: Settings, shape: Shape, n_in_an_epoch: int) -> Recip
         "mix": "none",
         "feature_dropout": 0.0,
     }
-    return replace(fresh, **gentle | dict(settings.recipe))
+    return replace(fresh, **overrides | dict(settings.recipe))
 
 
 def _completed(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -159,14 +164,15 @@ def _completed(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _batch_size(shape: Shape, usual: int = _BATCH) -> int:
-    """`usual` is for a table of middling size. A small one gets less, to have enough steps."""
+    """Return `usual` for a medium table, and less for a small one so that it has enough steps."""
     most = 512 if shape.n_rows > 200_000 else 256 if shape.n_rows > 20_000 else usual
     return int(min(max(2 ** round(math.log2(shape.n_rows / 16)), 32), most))
 
 
 def _affordable_members(recipe: Recipe, shape: Shape) -> int:
     """Return how many networks can score a row within the budget."""
-    f, (in_layers, in_head) = shape.n_features, _products(recipe, shape)
+    f = shape.n_features
+    in_layers, in_head = _products(recipe, shape)
     microseconds = 0.011 * f + 0.1 + (1.5 * in_layers + 2.2 * in_head) * 1e-5
     n_members = int((_SCORING_BUDGET - 0.022 * f) / microseconds)
     return min(max(n_members, 2), 8 if recipe.d_hidden <= 64 else 4)
@@ -176,12 +182,15 @@ def _products(recipe: Recipe, shape: Shape) -> tuple[int, int]:
     """Return how many multiplications a row takes in the layers, and in the head."""
     net = recipe.architecture(shape.n_features)
     k, d = net.n_leading, net.d_model
-    in_head = 2 * net.n_blocks * net.d_block**2 + net.has_hidden_layer * 2 * d * recipe.d_hidden
+    in_head = 2 * net.n_blocks * net.d_block**2
+    if net.has_hidden_layer:
+        in_head += 2 * d * recipe.d_hidden
     return net.n_layers * k * d * (5 * d + 2 * k), in_head
 
 
 def _affordable_epochs(budget: str, recipe: Recipe, shape: Shape) -> float:
-    f, d, (in_layers, in_head) = shape.n_features, recipe.d_model, _products(recipe, shape)
+    f, d = shape.n_features, recipe.d_model
+    in_layers, in_head = _products(recipe, shape)
     growth = max(shape.n_rows / _SMALL_ROWS, 1) ** 0.72 * max(f / _SMALL_FEATURES, 1) ** 0.3
     n_weights = in_head + (5 * d * d * recipe.n_layers if in_layers else 0)
     per_step = 1.5e-4 + 1e-8 * n_weights + 1e-7 * f * d
@@ -191,7 +200,7 @@ def _affordable_epochs(budget: str, recipe: Recipe, shape: Shape) -> float:
 
 
 def _paper(shape: Shape) -> Recipe:
-    """Section 5.1, with the schedule that the authors use."""
+    """Return the recipe of the paper's section 5.1, with the schedule that the authors use."""
     return Recipe(
         d_model=256,
         n_heads=32,

@@ -44,7 +44,7 @@ _MOST_POOLS = 8
 
 
 def _setting(default: Any, rule: Any) -> Any:
-    """`rule` is a tuple of choices, or a type with the lowest and highest values allowed."""
+    """Return a field checked by `rule`: a tuple of choices, or (type, lowest, highest)."""
     return field(default=default, metadata={"rule": rule})
 
 
@@ -91,7 +91,11 @@ class Recipe:
             raise InputError(f"n_heads must divide d_model; got {self.n_heads} and {self.d_model}.")
 
     def architecture(self, n_features: int, n_members: int = 1) -> Architecture:
-        """Blocks take the pooled sums as they are, if a few of those come to `d_hidden`."""
+        """Return the shape of the networks for a table of `n_features`.
+
+        The blocks take the pooled sums directly, with no hidden layer, if a few of those sums side
+        by side are `d_hidden` wide.
+        """
         n_leading = min(self.n_leading, n_features)
         n_pools, rest = divmod(self.d_hidden, self.d_model)
         is_direct = self.n_blocks > 0 and not rest and n_pools <= _MOST_POOLS
@@ -118,7 +122,7 @@ class Settings:
     categorical: Sequence[str] = ()
     numeric: Sequence[str] = ()
     missing: Sequence[str] = ()
-    """Each is VALUE, or COLUMN=VALUE."""
+    """The values that mean missing, each as VALUE or COLUMN=VALUE."""
     weight: str | None = None
     text: Sequence[str] = ()
     increasing: Sequence[str] = ()
@@ -130,7 +134,7 @@ class Settings:
     quantiles: Any = ()
     threshold: Any = None
     class_weight: Any = None
-    """These three as `aims` reads them."""
+    """`aims.py` gives the forms that `quantiles`, `threshold` and `class_weight` may take."""
     metric: str | None = _setting(None, METRICS)
     positive: Any = None
     """The label of the class that a threshold, a constraint, reasons and metrics are about."""
@@ -186,10 +190,12 @@ class Settings:
                 raise InputError(complaint)
 
     def _conflicts(self) -> Iterator[tuple[object, str]]:
-        is_taught, is_update = self.teacher is not None, self.init_model is not None
+        """Yield, for each rule between settings, whether it is broken and the error message."""
+        has_teacher = self.teacher is not None
+        is_update = self.init_model is not None
         for_classes = self.is_for_classes
         yield (
-            is_taught and (self.teacher_column or self.tune),
+            has_teacher and (self.teacher_column or self.tune),
             f"{opt.teacher} cannot be combined with {opt.teacher_column} or {opt.tune}.",
         )
         yield (
@@ -208,7 +214,7 @@ class Settings:
             f"{opt.exposure}.",
         )
         yield (
-            self.quantiles and (is_taught or self.teacher_column),
+            self.quantiles and (has_teacher or self.teacher_column),
             f"{opt.quantiles} cannot be learned from a teacher, which gives one value for each "
             "row.",
         )
@@ -260,9 +266,12 @@ class Settings:
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> "Settings":
-        """From one flat mapping of this class's fields and `Recipe`'s. None means the default."""
-        own = {entry.name for entry in fields(cls)} - {"recipe"}
-        known = own | {entry.name for entry in fields(Recipe)}
+        """Return settings from a flat mapping of this class's fields and `Recipe`'s.
+
+        A value of None means the default.
+        """
+        top_level = {entry.name for entry in fields(cls)} - {"recipe"}
+        known = top_level | {entry.name for entry in fields(Recipe)}
         for name in values.keys() - known:
             nearest = difflib.get_close_matches(name, known, n=1)
             advice = (
@@ -276,7 +285,7 @@ class Settings:
             for name, value in values.items()
             if value is not None
         }
-        recipe = {name: given.pop(name) for name in sorted(given.keys() - own)}
+        recipe = {name: given.pop(name) for name in sorted(given.keys() - top_level)}
         return cls(**given, recipe=recipe)
 
 
