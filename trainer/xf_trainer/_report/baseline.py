@@ -25,12 +25,12 @@ _SHAPES = (
 
 @dataclass(frozen=True)
 class Baseline:
-    """All that it takes to fit them, so that this can wait until the report is wanted."""
+    """The inputs of the baseline trees, kept so that fitting can wait until a report is wanted."""
 
     loss: Loss
     training: Dataset
     validation: Dataset
-    """In both, each category is its statistic among the numbers, and its code if it has few."""
+    """In both datasets, a category of few levels is a code, and any other a target statistic."""
     is_sample: bool
     seed: int
 
@@ -44,10 +44,8 @@ class Baseline:
         )
         if is_too_wide or not len(split[1]) or not np.ptp(dataset.y[rows]):
             return None
-        statistics, of_columns = (
-            Statistics.fit(dataset, split[0], seed),
-            slice(len(schema.categorical)),
-        )
+        statistics = Statistics.fit(dataset, split[0], seed)
+        of_columns = slice(len(schema.categorical))
         has_few = np.array(schema.code_counts[of_columns], np.int64) <= FEW_CODES
         means = statistics.summaries()[:, of_columns][:, ~has_few]
 
@@ -62,28 +60,35 @@ class Baseline:
         return cls(problem.loss, part(rows), part(split[1]), len(rows) < len(split[0]), seed)
 
     def outputs(self, deadline: Deadline) -> Doubles | None:
-        """For the validation rows, which stop both kinds of tree, and choose one or their mean."""
-        each = []
+        """Return the trees' outputs for the validation rows, or None if no trees were fitted.
+
+        The same rows stop both sizes of tree early, and choose between either size and their mean.
+        """
+        candidates = []
         with warnings.catch_warnings(action="ignore"):
             for shape in _SHAPES:
                 if deadline.seconds_left and (found := self._fitted(shape)) is not None:
-                    each.append(found)
+                    candidates.append(found)
         mean_loss = partial(self.loss.mean_loss, self.validation, np.arange(len(self.validation)))
-        return min([*each, np.mean(each, axis=0)], key=mean_loss) if each else None
+        return (
+            min([*candidates, np.mean(candidates, axis=0)], key=mean_loss) if candidates else None
+        )
 
     def _fitted(self, shape: dict[str, Any]) -> Doubles | None:
-        training, held = self.training, self.validation
-        x, new = (
-            np.hstack([d.rows.numbers, d.rows.codes], dtype=np.float32) for d in (training, held)
+        training, validation = self.training, self.validation
+        x, x_val = (
+            np.hstack([d.rows.numbers, d.rows.codes], dtype=np.float32)
+            for d in (training, validation)
         )
         is_filled = np.asarray(~np.isnan(x).all(axis=0))
-        is_known = np.isin(held.strata(np.arange(len(held))), training.strata(np.arange(len(x))))
+        is_known = np.isin(
+            validation.strata(np.arange(len(validation))), training.strata(np.arange(len(x)))
+        )
         if not is_filled.any() or not is_known.any():
             return None
+        is_category = np.arange(x.shape[1]) >= training.rows.numbers.shape[1]
         models = self.loss.trees(
-            categorical_features=(np.arange(x.shape[1]) >= training.rows.numbers.shape[1])[
-                is_filled
-            ],
+            categorical_features=is_category[is_filled],
             max_iter=400,
             early_stopping=True,
             n_iter_no_change=10,
@@ -92,28 +97,31 @@ class Baseline:
             random_state=self.seed,
             **shape,
         )
-        x, new = x[:, is_filled], new[:, is_filled]
+        x, x_val = x[:, is_filled], x_val[:, is_filled]
         n_numbers = int(is_filled[: training.rows.numbers.shape[1]].sum())
-        for known, others in zip(x.T[:n_numbers], new.T, strict=False):
-            _bin_in_place(known, others)
+        for column, column_val in zip(x.T[:n_numbers], x_val.T, strict=False):
+            _bin_in_place(column, column_val)
         stopping = {
-            "X_val": new[is_known],
-            "y_val": held.y[is_known, 0],
-            "sample_weight_val": held.weights[is_known],
+            "X_val": x_val[is_known],
+            "y_val": validation.y[is_known, 0],
+            "sample_weight_val": validation.weights[is_known],
         }
-        weights = training.weights if np.ptp(training.weights) else None  # which is quicker
+        weights = training.weights if np.ptp(training.weights) else None  # None fits faster
         for model in models:
             model.fit(x, training.y[:, 0], weights, **stopping)
-        if not held.n_classes:
-            return np.sort([model.predict(new) for model in models], axis=0).T
-        probabilities = np.zeros((len(held), held.n_classes))
-        probabilities[:, model.classes_.astype(np.int64)] = model.predict_proba(new)
+        if not validation.n_classes:
+            return np.sort([model.predict(x_val) for model in models], axis=0).T
+        probabilities = np.zeros((len(validation), validation.n_classes))
+        probabilities[:, model.classes_.astype(np.int64)] = model.predict_proba(x_val)
         return probabilities
 
 
-def _bin_in_place(training: Floats, others: Floats) -> None:
-    """Given weights, scikit-learn takes far longer to find the bins than to grow the trees."""
+def _bin_in_place(training: Floats, validation: Floats) -> None:
+    """Replace a column's values by quantile bins, if it has many distinct ones.
+
+    Given weights, scikit-learn takes far longer to find the bins than to grow the trees.
+    """
     if len(np.unique(training)) > _N_BINS:
         cuts = quantile_cuts(training, _N_BINS - 1)
-        for values in (training, others):
+        for values in (training, validation):
             values[:] = np.where(np.isnan(values), np.nan, binned(values, cuts))

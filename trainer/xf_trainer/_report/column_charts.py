@@ -18,11 +18,12 @@ _MOST_BARS = 15
 
 
 def reliance_panels(card: Card, findings: Findings, effects: Effects) -> list[Panel]:
-    schema, rises = card.schema, findings.importances
-    names = sorted(schema.names, key=lambda name: -rises[name])[:_MOST_BARS]
+    schema = card.schema
+    importances = findings.importances
+    names = sorted(schema.names, key=lambda name: -importances[name])[:_MOST_BARS]
     information = {name: max(card.mutual_information[s]) for name, s in schema.spans.items()}
     charts = {
-        "Permutation importance": partial(_bars, names, rises, "rise in loss when shuffled"),
+        "Permutation importance": partial(_bars, names, importances, "rise in loss when shuffled"),
         "Contributions": partial(_contributions, schema, names, findings.sample, effects),
         "Mutual information": partial(_bars, names, information, "nats, of the column alone"),
     }
@@ -34,9 +35,7 @@ def reliance_panels(card: Card, findings: Findings, effects: Effects) -> list[Pa
 def effect_panels(task: Task, effects: Effects) -> list[Panel]:
     return [
         Panel(
-            shortened(effect.feature.name, 36),
-            partial(_effect, task, effects.classes, effect),
-            2.6,
+            shortened(effect.feature.name, 36), partial(_effect, task, effects.classes, effect), 2.6
         )
         for effect in effects.leading
     ]
@@ -57,13 +56,14 @@ def _bars(names: list[str], values: dict[str, float], unit: str, axes: Axes) -> 
 def _contributions(
     schema: Schema, names: list[str], sample: Encoded, effects: Effects, axes: Axes
 ) -> None:
-    n_rows, random = len(effects.contributions), np.random.default_rng(0)
+    n_rows = len(effects.contributions)
+    random = np.random.default_rng(0)
     for i, name in enumerate(names):
-        column = schema.columns[place := schema.names.index(name)]
+        place = schema.names.index(name)
+        column = schema.columns[place]
         (cells,) = schema.inputs_of([name], sample[:n_rows])
-        is_ordered = ~np.isnan(cells) & (
-            not column.levels and not schema.column_encoders[name].has_joint_parts
-        )
+        is_scalar = not column.levels and not schema.column_encoders[name].has_joint_parts
+        is_ordered = ~np.isnan(cells) & is_scalar
         is_high = cells > cells[is_ordered].mean() if is_ordered.any() else is_ordered
         colours = np.where(is_ordered, np.where(is_high, ACCENT, INK), FAINT)
         y = i + random.uniform(-0.3, 0.3, n_rows)
@@ -77,13 +77,10 @@ def _contributions(
 
 def _effect(task: Task, classes: list[int], effect: Effect, axes: Axes) -> None:
     labels = [shortened(task.classes[i], 14) for i in classes]
-    subject = (
-        f"probability of {labels[0]}"
-        if len(labels) == 1
-        else "probability"
-        if labels
-        else "prediction"
-    )
+    if len(labels) == 1:
+        subject = f"probability of {labels[0]}"
+    else:
+        subject = "probability" if labels else "prediction"
     colours = (INK, ACCENT, "#3f9160", "#8a5cb8")
     axes.set_prop_cycle(color=colours)
     column, part = effect.column, effect.feature.part
@@ -95,17 +92,15 @@ def _effect(task: Task, classes: list[int], effect: Effect, axes: Axes) -> None:
         _name_rows(axes, [names[int(code)] for code in effect.cells])
     else:
         is_date = part == "instant"
-        places = effect.cells + (column.origin if is_date or not part else 0)
-        lines = axes.plot(
-            places.astype("datetime64[s]") if is_date else places,
-            effect.outputs,
-            ".-",
-            markersize=4,
-        )
+        x = effect.cells + (column.origin if is_date or not part else 0)
+        if is_date:
+            x = x.astype("datetime64[s]")
+        lines = axes.plot(x, effect.outputs, ".-", markersize=4)
         axes.set(ylabel=subject)
         if is_date:
             axes.tick_params("x", labelrotation=45)
         else:
             axes.locator_params("x", nbins=4)
     if len(labels) > 1:
-        axes.legend(lines, [f" {label}" for label in labels], fontsize=7)  # one with _ is hidden
+        # Labels get a leading space, because matplotlib hides any that starts with "_".
+        axes.legend(lines, [f" {label}" for label in labels], fontsize=7)

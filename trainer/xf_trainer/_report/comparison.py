@@ -17,27 +17,23 @@ class Comparison:
     n_rows: int
     trees: Judged | None
     ours_beside_trees: Judged | None
-    """Both on the rows that the trees were measured on, which may be fewer."""
+    """The trees' metrics and ours on the rows that the trees scored, which may be fewer."""
     n_compared: int
     tables: dict[str, list[Metrics]]
 
 
 def compare(task: Task, findings: Findings) -> Comparison:
-    truth, weights, outputs, among = (
-        findings.truth,
-        findings.weights,
-        findings.outputs,
-        findings.compared,
-    )
-    bootstrap, trees, beside = Bootstrap(truth, weights), None, None
+    y_true, weights, outputs = findings.truth, findings.weights, findings.outputs
+    compared = findings.compared
+    bootstrap = Bootstrap(y_true, weights)
     ours, constant = (bootstrap.judge(task, found) for found in (outputs, findings.constant))
     deadline = Deadline.after(findings.seconds_left)
     rates = findings.baseline.outputs(deadline) if findings.baseline else None
+    trees = beside = None
     if findings.baseline and rates is not None:
-        paired = Bootstrap(truth[among], weights[among])
-        trees = paired.judge(
-            task, findings.baseline.validation.totals(rates, np.arange(len(among)))
-        )
-        beside = ours if len(among) == len(truth) else paired.judge(task, outputs[among])
-    tables = task.tables(truth, outputs, weights)
-    return Comparison(ours, constant, len(truth), trees, beside, len(among), tables)
+        paired = Bootstrap(y_true[compared], weights[compared])
+        totals = findings.baseline.validation.totals(rates, np.arange(len(compared)))
+        trees = paired.judge(task, totals)
+        beside = ours if len(compared) == len(y_true) else paired.judge(task, outputs[compared])
+    tables = task.tables(y_true, outputs, weights)
+    return Comparison(ours, constant, len(y_true), trees, beside, len(compared), tables)

@@ -16,7 +16,7 @@ from xf_runtime._base import printable
 INK, ACCENT, FAINT = "#2457a6", "#d9822b", "#9aa3af"
 _WIDTH = 3.6  # inches
 _STYLE = {
-    "text.parse_math": False,  # a dollar sign in a column's name is a dollar sign
+    "text.parse_math": False,  # a dollar sign in a column's name must not start a formula
     "svg.fonttype": "none",  # the browser draws the text, in whatever script
     "svg.hashsalt": "excelformer",
     "font.family": "sans-serif",
@@ -42,7 +42,8 @@ class Panel:
             matplotlib.style.context(["default", _STYLE]),
             warnings.catch_warnings(action="ignore"),
         ):
-            figure, content = Figure(figsize=(_WIDTH, self.height)), io.BytesIO()
+            figure = Figure(figsize=(_WIDTH, self.height))
+            content = io.BytesIO()
             figure.suptitle(self.title, x=0.02, ha="left", weight="bold", size=10)
             self.draw(figure.subplots())
             # A layout engine that is left on the figure would have it drawn three times.

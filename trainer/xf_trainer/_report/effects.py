@@ -14,15 +14,19 @@ from xf_trainer._report.findings import Findings, Predict
 _OPERATIONS = 3e10
 _MOST_ROWS = 200
 _N_LEADING = 6
-_N_POINTS, _MOST_LEVELS, _N_CONTEXTS = 24, 10, 32
+_N_POINTS = 24
+_MOST_LEVELS = 10
+_N_CONTEXTS = 32
 
 
 @dataclass(frozen=True)
 class Effect:
+    """The partial dependence of the prediction on one feature."""
+
     column: Column
     feature: Feature
     cells: Doubles  # as encoded
-    outputs: Doubles  # [cells, curves]: the mean prediction, were every row's cell that one
+    outputs: Doubles  # [cells, curves]: the mean prediction with every row set to that cell
 
 
 @dataclass(frozen=True)
@@ -30,12 +34,13 @@ class Effects:
     contributions: Doubles  # [rows, n_columns]; it may have no rows
     leading: list[Effect]
     classes: list[int]
-    """Those that the curves are of."""
+    """The indices of the classes that have a curve."""
 
 
 def measure_effects(graph: GraphFile, run: Predict, findings: Findings) -> Effects:
-    card, rows, schema = graph.card, findings.sample, graph.card.schema
-    task, n_runs = card.task, _OPERATIONS / card.architecture.products(len(card.order))
+    card, schema, task = graph.card, graph.card.schema, graph.card.task
+    rows = findings.sample
+    n_runs = _OPERATIONS / card.architecture.products(len(card.order))
     explainer = Explainer(graph, schema, Explaining(explain=True, effort=0.25), run)
     n_rows = min(int(n_runs / explainer.runs_per_row), _MOST_ROWS) if findings.seconds_left else 0
     explained = rows[: n_rows if n_rows >= 10 else 0]
@@ -45,10 +50,10 @@ def measure_effects(graph: GraphFile, run: Predict, findings: Findings) -> Effec
     classes = commonest if task.measured_label is None else [task.measured_class]
     leading = []
     columns = sorted(schema.columns, key=lambda column: -findings.importances[column.name])
-    for column in [
-        column for column in columns if not schema.column_encoders[column.name].has_joint_parts
-    ][:_N_LEADING]:
-        span = schema.spans[column.name]  # of a date, the part that says most
+    columns = [c for c in columns if not schema.column_encoders[c.name].has_joint_parts]
+    for column in columns[:_N_LEADING]:
+        span = schema.spans[column.name]
+        # For a date, the most informative part is shown.
         place = span.start + int(np.argmax(card.mutual_information[span]))
         cells = np.hstack([contexts.numbers, contexts.codes])  # in float64, which holds both
         grid = _grid(column, np.hstack([rows.numbers, rows.codes])[:, place])
@@ -56,9 +61,8 @@ def measure_effects(graph: GraphFile, run: Predict, findings: Findings) -> Effec
             cells = np.tile(cells, (len(grid), 1))
             cells[:, place] = grid.repeat(len(contexts))
             numbers, codes = np.hsplit(cells, [schema.n_numbers])
-            outputs = run(
-                schema.completed(Encoded(numbers.astype(np.float32), codes.astype(np.int32)))
-            )
+            varied = Encoded(numbers.astype(np.float32), codes.astype(np.int32))
+            outputs = run(schema.completed(varied))
             curves = outputs[:, classes] if task.classes else task.predictions(outputs)
             means = curves.reshape(len(grid), len(contexts), -1).mean(axis=1)
             leading.append(Effect(column, schema.features[place], grid, means))
@@ -66,9 +70,10 @@ def measure_effects(graph: GraphFile, run: Predict, findings: Findings) -> Effec
 
 
 def _grid(column: Column, cells: Doubles) -> Doubles:
-    """The commonest codes, or numbers across the usual range."""
+    """Return the values to plot: the commonest codes, or numbers across the usual range."""
     if column.levels:
         codes, counts = np.unique(cells, return_counts=True)
         return codes[np.argsort(-counts, kind="stable")[:_MOST_LEVELS]]
-    filled, shares = cells[~np.isnan(cells)], np.linspace(0.01, 0.99, _N_POINTS)
+    filled = cells[~np.isnan(cells)]
+    shares = np.linspace(0.01, 0.99, _N_POINTS)
     return np.unique(np.quantile(filled, shares, method="lower")) if len(filled) else filled

@@ -30,9 +30,9 @@ class Findings:
     weights: NDArray[Any]
     outputs: Floats
     constant: Doubles
-    """All four for the held-out rows, or some of them if they are very many."""
+    """Targets, weights, outputs and a constant's outputs of the held-out rows, sampled if many."""
     compared: Integers
-    """The places among those of the first member's validation rows."""
+    """The indices, among the held-out rows, of the first member's validation rows."""
     baseline: Baseline | None
     sample: Encoded
     importances: dict[str, float]
@@ -43,18 +43,22 @@ class Findings:
 def investigate(
     ensemble: Ensemble, predict: Predict, verdicts: list[Verdict], seed: int, deadline: Deadline
 ) -> Findings:
-    """`predict` is the first member as it was before it saw its validation rows."""
-    problem, random = ensemble.problem, np.random.default_rng(seed)
-    dataset, (training, validation) = problem.dataset, ensemble.members[0].split
+    """Collect what the report needs from a trained ensemble.
+
+    `predict` is the first member as it was before it saw its validation rows.
+    """
+    problem, dataset = ensemble.problem, ensemble.problem.dataset
+    training, validation = ensemble.members[0].split
+    random = np.random.default_rng(seed)
     kept = np.sort(random.permutation(len(ensemble.held_out))[:_MOST_ROWS])
     rows = ensemble.held_out[kept]
     compared = np.flatnonzero(np.isin(rows, validation))
-    truth, weights = dataset.observed(rows)
+    y_true, weights = dataset.observed(rows)
     return Findings(
         verdicts=verdicts,
         histories=[member.history for member in ensemble.members],
         loss_name=problem.loss.title,
-        truth=truth,
+        truth=y_true,
         weights=weights,
         outputs=dataset.totals(ensemble.held_out_outputs()[kept], rows),
         constant=dataset.totals(ensemble.constant_outputs()[: len(rows)], rows),
@@ -80,10 +84,10 @@ def _importances(
         rates = predict(table) / schema.multipliers(table).astype(np.float64)
         return problem.loss.mean_loss(problem.dataset, rows, rates)
 
-    base, shuffled = loss(original), original[random.permutation(len(rows))]
+    base = loss(original)
+    shuffled = original[random.permutation(len(rows))]
+    masks = np.eye(len(schema.names), dtype=np.bool_)
     return {
         name: loss(schema.spliced(is_shuffled, shuffled, original)) - base
-        for name, is_shuffled in zip(
-            schema.names, np.eye(len(schema.names), dtype=np.bool_), strict=True
-        )
+        for name, is_shuffled in zip(schema.names, masks, strict=True)
     }

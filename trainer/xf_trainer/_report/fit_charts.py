@@ -1,4 +1,4 @@
-"""Pictures of the predictions against the truth, on held-out rows."""
+"""Charts of the predictions against the targets, on held-out rows."""
 
 from dataclasses import replace
 from functools import partial
@@ -20,7 +20,10 @@ _MOST_POINTS = 20_000
 
 
 def fit_panels(findings: Findings, task: Task) -> list[Panel]:
-    """The charts take one target for each row, and of two classes they are about the second."""
+    """Return the charts that suit the task.
+
+    Each chart takes one target for each row and, of two classes, treats the second as positive.
+    """
     y_true, outputs = findings.truth[:, 0], findings.outputs
     if isinstance(task, TwoClasses):
         y_true, outputs = task.oriented(findings.truth, outputs)
@@ -74,29 +77,30 @@ def _precision(findings: Findings, task: Task, axes: Axes) -> None:
 
 
 def _means_by_rank(ranked: NDArray[Any], weights: NDArray[Any], *series: NDArray[Any]) -> Doubles:
-    """[1 + series, parts]: the means of each in up to ten equal parts of the ranking."""
+    """Return the means of `ranked` and each series in up to ten equal bins, [1 + series, bins]."""
     parts = np.array_split(
         np.argsort(ranked, kind="stable"), int(np.clip(len(ranked) // 40, 1, 10))
     )
     return np.array(
-        [[np.average(s[own], weights=weights[own]) for own in parts] for s in (ranked, *series)]
+        [[np.average(s[part], weights=weights[part]) for part in parts] for s in (ranked, *series)]
     )
 
 
 def _calibration(findings: Findings, task: Task, axes: Axes) -> None:
-    """Over the range that the predictions have, in logarithms if they are skewed."""
-    truth, outputs, subject = findings.truth, findings.outputs.astype(np.float64), "prediction"
+    """Draw a calibration curve over the predictions' range, on log axes if they are skewed."""
+    outputs = findings.outputs.astype(np.float64)
     if len(task.classes) > 2:
-        truth, predicted, subject = (
-            outputs.argmax(axis=1) == truth,
-            outputs.max(axis=1),
-            "confidence",
-        )
+        subject = "confidence"
+        y_true = outputs.argmax(axis=1) == findings.truth
+        predicted = outputs.max(axis=1)
     else:
-        truth, predicted = truth + task.origin, outputs[:, -1] + task.origin
-    x, y, squares = _means_by_rank(predicted, findings.weights, truth, np.square(truth - predicted))
+        subject = "prediction"
+        y_true = findings.truth + task.origin
+        predicted = outputs[:, -1] + task.origin
+    squared_errors = np.square(y_true - predicted)
+    x, y, squares = _means_by_rank(predicted, findings.weights, y_true, squared_errors)
     spread = x * (1 - x) if task.classes else squares
-    errors = 2 * np.sqrt(spread * len(x) / len(truth))
+    errors = 2 * np.sqrt(spread * len(x) / len(y_true))
     axes.fill_between(
         x, x - errors, x + errors, color=FAINT, alpha=0.25, linewidth=0, label="chance"
     )
@@ -104,7 +108,7 @@ def _calibration(findings: Findings, task: Task, axes: Axes) -> None:
     axes.plot(
         x, y, "o-", color=INK, markersize=4, label="tenths of the rows" if len(x) == 10 else "rows"
     )
-    overall = (np.average(own, weights=findings.weights) for own in (predicted, truth))
+    overall = (np.average(values, weights=findings.weights) for values in (predicted, y_true))
     axes.plot(*overall, "D", color=ACCENT, markersize=5, label="all rows")
     if min(x.min(), y.min()) > 0 and x.max() > 4 * np.median(x):
         axes.set(xscale="log", yscale="log", ylim=(min(x.min(), y.min()) / 2, None))
@@ -122,7 +126,7 @@ def _calibration(findings: Findings, task: Task, axes: Axes) -> None:
 
 
 def _below(findings: Findings, task: Task) -> Flags:
-    """[rows, quantiles]."""
+    """Return whether each target is at or below each predicted quantile, [rows, quantiles]."""
     return np.asarray(findings.truth[:, None] <= cast(Quantiles, task).asked_for(findings.outputs))
 
 
@@ -144,30 +148,23 @@ def _intervals(findings: Findings, task: Task, axes: Axes) -> None:
 
 
 def _confusion(findings: Findings, task: Task, axes: Axes) -> None:
-    truth = findings.truth.astype(np.int64)
-    sizes = np.bincount(truth, minlength=len(task.classes))
+    y_true = findings.truth.astype(np.int64)
+    sizes = np.bincount(y_true, minlength=len(task.classes))
     shown = np.sort(np.argsort(-sizes, kind="stable")[:_MOST_CLASSES])
-    counts = confusion_matrix(truth, findings.outputs.argmax(axis=1), labels=shown)
+    counts = confusion_matrix(y_true, findings.outputs.argmax(axis=1), labels=shown)
     shares = counts / np.maximum(sizes[shown, None], 1)
     axes.pcolormesh(shares, cmap="Blues", vmin=0, vmax=1)
     for row, column in zip(*counts.nonzero(), strict=True):
         colour = "white" if shares[row, column] > 0.6 else "black"
-        axes.text(
-            column + 0.5,
-            row + 0.5,
-            counts[row, column],
-            ha="center",
-            va="center",
-            color=colour,
-            size=7,
-        )
-    ticks, labels = np.arange(len(shown)) + 0.5, [shortened(task.classes[i], 10) for i in shown]
+        x, y = column + 0.5, row + 0.5
+        axes.text(x, y, counts[row, column], ha="center", va="center", color=colour, size=7)
+    ticks = np.arange(len(shown)) + 0.5
+    labels = [shortened(task.classes[i], 10) for i in shown]
     axes.set_xticks(ticks, labels, rotation=45, ha="right")
     axes.set_yticks(ticks, labels)
     axes.invert_yaxis()
-    axes.set(
-        xlabel="predicted", ylabel="actual" + ", commonest classes" * (len(shown) < len(sizes))
-    )
+    ylabel = "actual, commonest classes" if len(shown) < len(sizes) else "actual"
+    axes.set(xlabel="predicted", ylabel=ylabel)
 
 
 def _residuals(findings: Findings, task: Task, axes: Axes) -> None:
