@@ -14,7 +14,7 @@ from xf_runtime._schema import Schema
 from xf_trainer._dataset import Dataset, Scaling
 from xf_trainer._reading import EarlierModel
 
-_NEW_RAMP_SLOPE = 0.2  # of a ramp's mean step: one of zero could never grow
+_NEW_RAMP_SLOPE = 0.2  # times a ramp's mean step, because a step of zero could never grow
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Inheritance:
 
     @cached_property
     def feature_places(self) -> Integers:
-        """For each feature, its place among the earlier model's, or -1."""
+        """Each feature's index among the earlier model's features, or -1 if it is new."""
         old, new = (
             [(f.encoder.kind, f.encoder.name, f.part) for f in s.features] for s in self._schemas
         )
@@ -37,7 +37,7 @@ class Inheritance:
 
     @cached_property
     def _code_places(self) -> tuple[Codes, Flags]:
-        """For each code, its place among the earlier model's, and whether it has one of its own."""
+        """Each code's index among the earlier model's codes, and whether that model knew it."""
         old, new = self._schemas
         codes: list[NDArray[Any]] = [np.arange(size) for size in new.code_counts]
         for i, size in enumerate(old.code_counts[: len(old.categorical)]):
@@ -68,7 +68,7 @@ class Inheritance:
 
     @cached_property
     def order(self) -> tuple[int, ...]:
-        """The earlier one, with the new features behind all but those that bypass the layers."""
+        """The earlier feature order, with new features last but for those that bypass layers."""
         kept = np.flatnonzero(self.feature_places >= 0)[list(self.earlier.card.order)].tolist()
         schema = self.dataset.schema
         n_ordinary = len(kept) - len(schema.bypassing)
@@ -81,36 +81,38 @@ class Inheritance:
 
     @cached_property
     def scaling(self) -> Scaling:
-        """The earlier one, with knots for the values that the new rows have beyond its range."""
+        """The earlier scaling, with added knots for new values beyond its range."""
         tensors, rows = self.earlier.tensors, self.dataset.main_rows
         fresh = Scaling.fit(self.dataset.rows.numbers, rows, "robust")
         n_rows = len(rows) + self.earlier.card.provenance.n_rows
         for i, place in enumerate(self.feature_places[: len(fresh.knots)]):
             if place >= 0:
                 before = np.unique(tensors["number_knots"][place])
-                knots = _grown(before, self.dataset.rows.numbers[rows, i], n_rows)
+                knots = _extended_knots(before, self.dataset.rows.numbers[rows, i], n_rows)
                 fresh.knots[i] = np.pad(knots, (0, N_KNOTS - len(knots)), "edge")
                 values = _resampled(tensors["number_values"][place], before, fresh.knots[i])
-                fresh.values[i], fresh.middles[i] = values, abs(values[:-1] - values[-1]).argmin()
+                fresh.values[i] = values
+                fresh.middles[i] = abs(values[:-1] - values[-1]).argmin()
         fresh.n_gaps[:] = 0
         return fresh
 
     def member(self, index: int) -> dict[str, NDArray[Any]]:
-        """Return its tensors for the new schema, with the temperature folded in, and `is_new`."""
-        prefix, (places, is_known) = f"members.{index}.", self._code_places
+        """Return a member's tensors for the new schema, with the temperature folded in.
+
+        `embedding.is_new` is added, and marks the codes that the earlier model did not know.
+        """
+        prefix = f"members.{index}."
+        places, is_known = self._code_places
         stored = self.earlier.tensors
         tensors = {k.removeprefix(prefix): v for k, v in stored.items() if k.startswith(prefix)}
-        tensors["embedding.category_values"] = (
-            tensors["embedding.category_values"][places] * is_known
-        )
+        values = tensors["embedding.category_values"]
+        tensors["embedding.category_values"] = values[places] * is_known
         tensors["embedding.is_new"] = ~is_known
         if (rows := tensors.pop("embedding.category_rows", None)) is not None:
-            tensors["embedding.category_offsets"] = tensors["embedding.category_offsets"][
-                rows[places]
-            ]
-            tensors["embedding.number_offsets"] = self._on_new_knots(
-                tensors["embedding.number_offsets"]
-            )
+            offsets = tensors["embedding.category_offsets"]
+            tensors["embedding.category_offsets"] = offsets[rows[places]]
+            offsets = tensors["embedding.number_offsets"]
+            tensors["embedding.number_offsets"] = self._on_new_knots(offsets)
         if "ramps.table" in tensors:
             tensors["ramps.table"] = self._ramps(tensors["ramps.table"])
         for name in tensors.keys() & {"head.output.weight", "head.output.bias", "ramps.weight"}:
@@ -123,28 +125,30 @@ class Inheritance:
         return np.unique(before), self.scaling.knots[number]
 
     def _on_new_knots(self, offsets: Floats) -> Floats:
-        found = np.zeros((self.dataset.schema.n_numbers, *offsets.shape[1:]), np.float32)
-        for i in np.flatnonzero(self.feature_places[: len(found)] >= 0).tolist():
-            found[i] = _resampled(offsets[self.feature_places[i]], *self._knots(i))
-        return found
+        resampled = np.zeros((self.dataset.schema.n_numbers, *offsets.shape[1:]), np.float32)
+        for i in np.flatnonzero(self.feature_places[: len(resampled)] >= 0).tolist():
+            resampled[i] = _resampled(offsets[self.feature_places[i]], *self._knots(i))
+        return resampled
 
     def _ramps(self, table: Floats) -> Floats:
-        found = np.empty_like(table)
+        ramps = np.empty_like(table)
         for i, number in enumerate(self.dataset.schema.monotone):
             before, knots = self._knots(number)
             steps = np.append(0, np.diff(knots) > 0).cumsum()
-            beyond = (
-                steps - steps[np.searchsorted(knots, before[[0, -1]]).clip(0, N_KNOTS - 1)][:, None]
-            )
+            ends = np.searchsorted(knots, before[[0, -1]]).clip(0, N_KNOTS - 1)
+            beyond = steps - steps[ends][:, None]
             slopes = _NEW_RAMP_SLOPE * (table[i, len(before) - 1] - table[i, 0]) / len(before)
-            found[i] = _resampled(table[i], before, knots)
-            found[i, :-1] += (beyond[0].clip(max=0) + beyond[1].clip(0))[:, None] * slopes
-        return found
+            ramps[i] = _resampled(table[i], before, knots)
+            ramps[i, :-1] += (beyond[0].clip(max=0) + beyond[1].clip(0))[:, None] * slopes
+        return ramps
 
     def _with_new_features(
         self, tensors: dict[str, NDArray[Any]], random: np.random.Generator
     ) -> dict[str, NDArray[Any]]:
-        """A new feature's token starts as zero, so that it changes no prediction."""
+        """Return the tensors that gain entries for new features.
+
+        A new feature's token starts as zero, so that it changes no prediction.
+        """
         is_new = self.feature_places < 0
         gated = tensors["embedding.gated"][:, self.feature_places]
         gated[:2, is_new] = random.normal(0, 0.5, gated[:2, is_new].shape)
@@ -159,11 +163,12 @@ class Inheritance:
         return {"embedding.gated": gated, "head.pools": pools}
 
 
-def _grown(knots: Floats, values: Floats, n_rows: int) -> Floats:
+def _extended_knots(knots: Floats, values: Floats, n_rows: int) -> Floats:
     """Return knots that cover the new values too. Each new range gets its share of all the rows."""
     values = np.sort(values[abs(values) <= 1e30])
-    if len(every := np.union1d(knots, values)) <= N_KNOTS:
-        return every
+    union = np.union1d(knots, values)
+    if len(union) <= N_KNOTS:
+        return union
     n_spare = (N_KNOTS - len(knots)) // 2
     added = []
     for outside in (values[values < knots[0]][::-1], values[values > knots[-1]]):
@@ -177,7 +182,10 @@ def _grown(knots: Floats, values: Floats, n_rows: int) -> Floats:
 
 
 def _resampled(entries: NDArray[Any], before: Floats, knots: Floats) -> NDArray[Any]:
-    """Return the entries [N_KNOTS + 1, ...] of the knots `before` at other knots. A gap's stays."""
+    """Interpolate `entries`, [N_KNOTS + 1, ...], from the knots `before` to `knots`.
+
+    The last entry, which is for a missing value, is unchanged.
+    """
     positions = np.interp(knots, before, np.arange(len(before)))
     below = positions.astype(int)
     fractions = (positions - below).reshape(-1, *[1] * (entries.ndim - 1))

@@ -21,15 +21,17 @@ from xf_trainer._settings import loss_of
 from xf_trainer._updating.inheritance import Inheritance
 from xf_trainer._updating.rehearsal import draw_old_rows
 
-# The networks would learn a few synthetic rows by heart, and forget what lies between them.
-_REHEARSED_PER_OLD_ROW, _MOST_PER_NEW_ROW = 4, 30
-_FEWEST_REHEARSED, _MOST_CELLS = 4_000, 10_000_000
-_MOST_JUDGED = 50_000
+# Synthetic rows must be many: the networks would memorise a few, and forget what lies between them.
+_REHEARSED_PER_OLD_ROW = 4
+_MOST_PER_NEW_ROW = 30
+_FEWEST_REHEARSED = 4_000
+_MOST_CELLS = 10_000_000
+_MOST_SCORED = 50_000
 _STANDARD_ERRORS = 3
-# Where the loss has doubled, the old rows are worth about so many new ones.
+# Where the loss has doubled, the old rows are worth about this many new ones.
 _ROWS_AFTER_A_CHANGE = 30
 _HELD_SHARE = 0.2
-_FORGOTTEN = 0.9  # the new rows' share, past which the earlier histograms are let go
+_FORGOTTEN = 0.9  # the new rows' share, past which the earlier histograms are dropped
 
 
 @dataclass(frozen=True)
@@ -38,20 +40,20 @@ class Memory:
     n_old_rows: float
     """How many new rows the old ones are worth."""
     rows: Encoded
-    """Like the old ones."""
+    """Synthetic rows that resemble the earlier model's training rows."""
     outputs: Doubles
-    """What `Inheritance.earlier_rates` gives for those."""
+    """The earlier model's outputs for `rows`, from `Inheritance.earlier_rates`."""
 
     @classmethod
     def of(
         cls, inheritance: Inheritance, predict: Callable[[Encoded], Floats], seed: int
     ) -> "Memory":
-        """`predict` is the earlier model."""
+        """Weigh the old rows and draw synthetic ones, labelled by `predict`, the earlier model."""
         dataset, schema = inheritance.dataset, inheritance.dataset.schema
         rates = partial(inheritance.earlier_rates, predict)
         n_old_rows = float(inheritance.earlier.card.provenance.n_rows)
-        if not _are_set_apart(inheritance):
-            change = _change(inheritance, rates, seed)
+        if not _new_rows_are_separable(inheritance):
+            change = _loss_increase(inheritance, rates, seed)
             n_old_rows /= 1 + n_old_rows * change / _ROWS_AFTER_A_CHANGE
         n_new_rows = len(dataset.main_rows)
         most = max(_MOST_PER_NEW_ROW * n_new_rows, _FEWEST_REHEARSED)
@@ -62,51 +64,48 @@ class Memory:
 
     @property
     def new_share(self) -> float:
-        """How far a quantity that was fitted to the new rows alone is believed."""
+        """The weight, from 0 to 1, of a quantity that was fitted to the new rows alone."""
         n_new_rows = len(self.inheritance.dataset.main_rows)
         return n_new_rows / (n_new_rows + self.n_old_rows)
 
     @property
     def n_repeats(self) -> int:
-        """How often an epoch takes each new row, so that they are a third of it."""
+        """The number of times an epoch takes each new row, so that new rows are a third of it."""
         return max(round(len(self.rows) / 2 / len(self.inheritance.dataset.main_rows)), 1)
 
     def reference(self, fresh: Reference, learned: Encoded, outputs: Floats) -> Reference:
         """Return the histograms of the old and the new rows together.
 
         Args:
-            fresh: those of the new rows, `learned`, alone.
-            outputs: the updated model's, for a sample of them.
+            fresh: the histograms of the new rows alone.
+            learned: the new rows.
+            outputs: the updated model's outputs for a sample of the new rows.
         """
         if self.new_share > _FORGOTTEN:
             return fresh
         card, places = self.inheritance.earlier.card, self.inheritance.feature_places
-        old, odds = card.reference, (1 - self.new_share) / self.new_share
+        old = card.reference
+        odds = (1 - self.new_share) / self.new_share
 
         def pooled(before: list[int], after: np.ndarray) -> list[int]:
-            return list(
-                map(int, (after + np.multiply(before, odds * after.sum() / sum(before))).round())
-            )
+            scaled = np.multiply(before, odds * after.sum() / sum(before))
+            return list(map(int, (after + scaled).round()))
 
         edges, counts = list(fresh.number_edges), list(fresh.number_counts)
         for i in np.flatnonzero(places[: len(edges)] >= 0).tolist():
             low, *inner, high = old.number_edges[places[i]]
-            if counts[i][0] < sum(counts[i]):  # there are cells, to have a range
+            if counts[i][0] < sum(counts[i]):  # some new cells are filled, so they have a range
                 low, high = min(low, edges[i][0]), max(high, edges[i][-1])
             edges[i] = [low, *inner, high]
             found = count_numbers(learned.numbers[:, [i]], np.array([edges[i]], np.float32))[0]
             counts[i] = pooled(old.number_counts[places[i]], found)
-        codes = list(fresh.code_counts)  # a cross's bins have moved to make room for its new keys
+        # Crosses keep their fresh counts, because new keys have shifted their bins.
+        codes = list(fresh.code_counts)
         for i in range(len(card.schema.categorical)):
             codes[i] = pooled(old.code_counts[i], np.array(codes[i]))
         predicted = count_predictions(outputs, np.array(old.prediction_edges, np.float32))
-        return Reference(
-            edges,
-            counts,
-            codes,
-            old.prediction_edges,
-            pooled(list(old.prediction_counts), predicted),
-        )
+        prediction_counts = pooled(list(old.prediction_counts), predicted)
+        return Reference(edges, counts, codes, old.prediction_edges, prediction_counts)
 
     def unseen_shares(self) -> Doubles:
         """Return each feature's usual share of unseen cells, over the old and the new rows."""
@@ -128,20 +127,22 @@ class Memory:
         rows.numbers[:n_kept] = tensors["background.numbers"][:n_kept, places]
         rows.codes[:n_kept] = tensors["background.codes"][:n_kept]
         for column in schema.numeric:
-            if (places[span := schema.spans[column.name]] < 0).any():  # it has gained parts
+            span = schema.spans[column.name]
+            if (places[span] < 0).any():  # the column has gained parts
                 values = rows.numbers[:, span.start].astype(np.float64) + column.origin
                 parts = np.stack(schema.column_encoders[column.name].features(values), axis=1)
                 rows.numbers[:, span] = np.where(places[span] < 0, parts, rows.numbers[:, span])
         return schema.completed(rows)
 
 
-def _are_set_apart(inheritance: Inheritance) -> bool:
+def _new_rows_are_separable(inheritance: Inheritance) -> bool:
     """Return whether one feature, such as a date, tells most new rows from all the old ones.
 
-    If so, the model can learn the one without unlearning the other, however much they differ.
+    If so, the model can learn the new rows without forgetting the old, however much they differ.
     """
-    dataset, knots = inheritance.dataset, inheritance.earlier.tensors["number_knots"]
-    schema, numbers = inheritance.earlier.card.schema, inheritance.as_before(dataset.rows).numbers
+    dataset, schema = inheritance.dataset, inheritance.earlier.card.schema
+    knots = inheritance.earlier.tensors["number_knots"]
+    numbers = inheritance.as_before(dataset.rows).numbers
     shares = ((numbers < knots[:, 0]) | (numbers > knots[:, -1])).mean(axis=0)
     shares[schema.bypassing] = 0
     is_known = inheritance.is_known_code[dataset.rows.codes + dataset.schema.code_starts]
@@ -149,37 +150,42 @@ def _are_set_apart(inheritance: Inheritance) -> bool:
     return bool((np.append(shares, of_levels) > 0.5).any())
 
 
-def _change(inheritance: Inheritance, rates: Callable[[Encoded], Doubles], seed: int) -> float:
+def _loss_increase(
+    inheritance: Inheritance, rates: Callable[[Encoded], Doubles], seed: int
+) -> float:
     """Return the share by which the earlier model's loss has risen, beyond what chance explains."""
     dataset, provenance = inheritance.dataset, inheritance.earlier.card.provenance
-    rows = np.random.default_rng(seed).permutation(dataset.main_rows)[:_MOST_JUDGED]
-    task, outputs = dataset.schema.task, rates(dataset.rows[rows])
+    rows = np.random.default_rng(seed).permutation(dataset.main_rows)[:_MOST_SCORED]
+    task = dataset.schema.task
+    outputs = rates(dataset.rows[rows])
     y_true, weights = dataset.observed(rows)
     losses = task.terms(y_true, dataset.totals(outputs, rows))[task.loss_metric]
-    before = (provenance.metrics.get(task.loss_metric) or np.inf) ** (
-        2 if task.loss_metric == "rmse" else 1
-    )
-    mean, error = _mean(losses, weights, _HELD_SHARE * provenance.n_rows)
+    before = provenance.metrics.get(task.loss_metric) or np.inf
+    if task.loss_metric == "rmse":
+        before **= 2
+    mean, error = _mean_and_error(losses, weights, _HELD_SHARE * provenance.n_rows)
     rise = (mean - _STANDARD_ERRORS * error) / max(before, 1e-300) - 1
     return max(rise, _bias(dataset, rows, outputs, provenance.n_rows), 0.0)
 
 
 def _bias(dataset: Dataset, rows: np.ndarray, outputs: Doubles, n_old_rows: int) -> float:
     """Return the share of the squared error that is a clear shift in the mean."""
-    if loss_of(dataset.schema.task).is_robust:  # which do not predict the mean
+    if loss_of(dataset.schema.task).is_robust:  # a robust loss does not predict the mean
         return 0.0
     y_true = dataset.y[rows]
     residuals = outputs - (y_true == np.arange(dataset.n_classes) if dataset.n_classes else y_true)
-    # A class that happens to be absent leaves no spread, so the model's own is used as well.
+    # An absent class has residuals with no spread, so the predicted variance sets a floor.
     floors = (outputs * (1 - outputs)).mean(axis=0) / len(rows) if dataset.n_classes else [0.0]
     shift = 0.0
     for column, floor in zip(residuals.T, floors, strict=True):
-        mean, error = _mean(column, dataset.weights[rows], n_old_rows)
+        mean, error = _mean_and_error(column, dataset.weights[rows], n_old_rows)
         shift += max(mean**2 - _STANDARD_ERRORS**2 * max(error**2, floor), 0)
     return shift / max(float(np.square(residuals).sum(axis=1).mean()), 1e-300)
 
 
-def _mean(values: Doubles, weights: np.ndarray, n_other_rows: float) -> tuple[float, float]:
+def _mean_and_error(
+    values: Doubles, weights: np.ndarray, n_other_rows: float
+) -> tuple[float, float]:
     """Return the weighted mean, and the standard error of its difference from another sample's."""
     shares = weights / weights.sum(dtype=np.float64)
     mean = float(shares @ values)

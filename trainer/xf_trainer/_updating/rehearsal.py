@@ -1,7 +1,7 @@
 """Rows like those that an earlier model learned from, which it never stored.
 
 Each starts as a new row, and has cells drawn again from the histograms that drift is measured
-against: the more of them, the further a column has moved.
+against. The further a column has drifted, the more of its cells are redrawn.
 """
 
 from itertools import product
@@ -23,17 +23,21 @@ from xf_runtime._schema import Schema
 from xf_trainer._updating.inheritance import Inheritance
 
 _MOST_REDRAWN = 0.7  # of a row's cells, in the columns that have not moved
-_ENOUGH_ROWS = 100  # new ones. The more there are past this, the less they need varying
-_MOVED = 0.5  # of a column's rows. Such columns are mostly clocks, which must go back together.
+_ENOUGH_ROWS = 100  # with more new rows than this, fewer of their cells are redrawn
+# Columns that drift by more than this share of their rows mostly measure time. They are redrawn
+# from one shared quantile for each row, so that they go back in time together.
+_LARGE_DRIFT = 0.5
 
 
 def draw_old_rows(inheritance: Inheritance, n_rows: int, seed: int) -> Encoded:
-    dataset, random = inheritance.dataset, np.random.default_rng(seed)
+    dataset = inheritance.dataset
+    random = np.random.default_rng(seed)
     schema, reference = dataset.schema, inheritance.earlier.card.reference
     new = dataset.rows[random.choice(dataset.main_rows, n_rows)]
     rows = Encoded(new.numbers.copy(), new.codes.copy())
     most = _MOST_REDRAWN * min(_ENOUGH_ROWS / len(dataset.main_rows), 1)
-    shares, ages = random.uniform(0, most, n_rows), random.random(n_rows)
+    shares = random.uniform(0, most, n_rows)
+    ages = random.random(n_rows)
     for column in schema.numeric:
         span = schema.spans[column.name]
         encoder, cells = schema.column_encoders[column.name], rows.numbers[:, span.start]
@@ -43,22 +47,22 @@ def draw_old_rows(inheritance: Inheritance, n_rows: int, seed: int) -> Encoded:
         edges = np.array(reference.number_edges[place], np.float32)
         counts = np.array(reference.number_counts[place])
         learned = dataset.rows.numbers[dataset.main_rows, span.start, None]
-        moved = _distance(counts, count_numbers(learned, edges[None])[0])
-        is_drawn = (random.random(n_rows) < np.maximum(shares, moved)) | (cells < edges[0])
+        drift = _distance(counts, count_numbers(learned, edges[None])[0])
+        is_drawn = (random.random(n_rows) < np.maximum(shares, drift)) | (cells < edges[0])
         is_drawn |= cells > edges[-1]
         knots = np.unique(inheritance.earlier.tensors["number_knots"][place])
-        drawn = _quantiles(ages if moved > _MOVED else random.random(n_rows), edges, counts, knots)
+        drawn = _quantiles(
+            ages if drift > _LARGE_DRIFT else random.random(n_rows), edges, counts, knots
+        )
         drawn[random.random(n_rows) < counts[0] / counts.sum()] = np.nan
         rows.numbers[is_drawn, span] = encoder.redrawn(drawn, cells)[is_drawn]
     _follow_parts(schema, new.numbers, rows.numbers)
     for i, codes in enumerate(rows.codes.T[: len(schema.categorical)]):
-        counts, size = (
-            np.array(reference.code_counts[i]),
-            inheritance.earlier.card.schema.code_counts[i],
-        )
-        moved = _distance(counts, count_codes(dataset.rows.codes[dataset.main_rows, i, None])[0])
-        is_drawn = (random.random(n_rows) < np.maximum(shares, moved)) | (codes >= size)
-        codes[is_drawn] = _codes(counts, size, random, int(is_drawn.sum()))
+        counts = np.array(reference.code_counts[i])
+        size = inheritance.earlier.card.schema.code_counts[i]
+        drift = _distance(counts, count_codes(dataset.rows.codes[dataset.main_rows, i, None])[0])
+        is_drawn = (random.random(n_rows) < np.maximum(shares, drift)) | (codes >= size)
+        codes[is_drawn] = _draw_codes(counts, size, random, int(is_drawn.sum()))
     rows = schema.completed(rows)
     is_known = inheritance.is_known_code[rows.codes + schema.code_starts]
     return Encoded(rows.numbers, np.where(is_known, rows.codes, UNSEEN_CODE).astype(np.int32))
@@ -72,10 +76,16 @@ def _distance(first: Integers, second: Integers) -> float:
 
 
 def _quantiles(shares: Doubles, edges: Floats, counts: Integers, knots: Floats) -> Doubles:
-    """The knots are quantiles too, so within a bin they tell how its values are spread."""
-    places, totals = np.arange(len(knots)), np.append(0, fold_tails(counts)[1:].cumsum())
-    ends, has_every_value = np.interp(edges, knots, places), len(knots) < N_KNOTS
-    ends[0] -= has_every_value
+    """Return the values at the quantiles `shares` of a histogram.
+
+    The knots are quantiles too, so they tell how the values are spread within a bin.
+    """
+    places = np.arange(len(knots))
+    totals = np.append(0, fold_tails(counts)[1:].cumsum())
+    ends = np.interp(edges, knots, places)
+    has_every_value = len(knots) < N_KNOTS
+    if has_every_value:
+        ends[0] -= 1
     positions = np.interp(shares * totals[-1], totals, ends)
     drawn: Doubles = np.interp(np.ceil(positions) if has_every_value else positions, places, knots)
     return drawn
@@ -91,8 +101,11 @@ def _follow_parts(schema: Schema, new: Floats, drawn: Floats) -> None:
             drawn[:, place] = drawn[:, part]
 
 
-def _codes(counts: Integers, size: int, random: np.random.Generator, n_rows: int) -> Codes:
-    """The levels past the commonest are counted together, and taken to thin out as 1 / rank."""
+def _draw_codes(counts: Integers, size: int, random: np.random.Generator, n_rows: int) -> Codes:
+    """Draw `n_rows` codes from a histogram.
+
+    The levels past the commonest share one count, which is divided among them as 1 / rank.
+    """
     tail = 1 / (np.arange(len(counts) - 1, size) - FIRST_LEVEL_CODE + 1.0)
-    chances = np.append(counts[:-1][:size], counts[-1] * tail / (tail.sum() or 1))
-    return random.choice(len(chances), n_rows, p=chances / chances.sum()).astype(np.int32)
+    weights = np.append(counts[:-1][:size], counts[-1] * tail / (tail.sum() or 1))
+    return random.choice(len(weights), n_rows, p=weights / weights.sum()).astype(np.int32)
