@@ -19,17 +19,18 @@ def with_decision_rule(task: Task, settings: Settings, earlier: Card | None) -> 
     """Return the task with its positive class, and with its threshold if that needs no fitting.
 
     Args:
-        earlier: the model that is being updated, whose task this is.
+        earlier: in an update, the card of the model that `task` comes from.
     """
     rule = None if settings.threshold is None else read_threshold(settings.threshold)
     if rule:
-        replace(task, positive=1).with_threshold(0.5, opt.positive)  # which refuses other tasks
+        replace(task, positive=1).with_threshold(0.5, opt.positive)  # raises unless binary
     if settings.positive is not None:
         task = task.with_positive(settings.positive, opt.positive)
     if earlier:
-        asked_before, is_turned = earlier.provenance.threshold, _is_turned(earlier, task)
-        if rule and (asked_before is None or is_turned or read_threshold(asked_before) != rule):
-            task = replace(task, threshold=None)  # which was for another aim
+        earlier_rule = earlier.provenance.threshold
+        is_flipped = _positive_class_changed(earlier, task)
+        if rule and (earlier_rule is None or is_flipped or read_threshold(earlier_rule) != rule):
+            task = replace(task, threshold=None)  # the stored one was for another rule or class
     for purpose, is_asked in (
         (opt.threshold, rule),
         (opt.increasing, settings.increasing),
@@ -42,9 +43,9 @@ def with_decision_rule(task: Task, settings: Settings, earlier: Card | None) -> 
 
 
 def check_positive_class(earlier: Card, settings: Settings) -> None:
-    """Refuse an update that would pass what was asked of one class to the other."""
+    """Refuse to change the positive class if constraints or a threshold depend on it."""
     task = earlier.task
-    if settings.positive is None or not _is_turned(
+    if settings.positive is None or not _positive_class_changed(
         earlier, task.with_positive(settings.positive, opt.positive)
     ):
         return
@@ -62,7 +63,7 @@ def check_positive_class(earlier: Card, settings: Settings) -> None:
         )
 
 
-def _is_turned(earlier: Card, task: Task) -> bool:
+def _positive_class_changed(earlier: Card, task: Task) -> bool:
     return task.measured_class != earlier.task.measured_class
 
 
@@ -77,12 +78,12 @@ def fit_decision_rule(
     """Return the task with the threshold that the settings' rule gives on these held-out rows.
 
     Args:
-        new_share: in an update, how far to move from the earlier threshold toward that one.
+        new_share: in an update, how far to move from the earlier threshold toward the new one.
     """
     if settings.threshold is None or (rule := read_threshold(settings.threshold)).name == "fixed":
         return task
     y, outputs = cast(TwoClasses, task).oriented(y_true, outputs)
-    earlier = task.threshold  # which only an update with the same rule has
+    earlier = task.threshold  # None, except in an update with the same rule
     if y.min() < y.max():
         threshold = choose_threshold(rule, y, outputs[:, 1], weights)
     elif earlier is None:
@@ -102,24 +103,25 @@ def fit_decision_rule(
 
 
 def choose_threshold(
-    rule: ThresholdRule, truth: Doubles, scores: Floats, weights: NDArray[Any]
+    rule: ThresholdRule, y_true: Doubles, scores: Floats, weights: NDArray[Any]
 ) -> float:
-    """Halfway between two scores, so that rounding moves no row across it."""
+    """Return the threshold that best meets the rule.
+
+    The threshold lies halfway between two scores, so that rounding moves no row across it.
+    """
     from sklearn.metrics import roc_curve  # slow to import, and reading the table should not wait
 
     curve = roc_curve(
-        truth, scores.astype(np.float64), sample_weight=weights, drop_intermediate=False
+        y_true, scores.astype(np.float64), sample_weight=weights, drop_intermediate=False
     )
-    alarms, recall, cuts = (values[1:] for values in curve)
-    rate = np.average(truth, weights=weights)
-    chosen = recall * rate + alarms * (1 - rate)
-    precision = recall * rate / chosen
-    is_reached = {"precision": precision, "recall": recall}.get(
-        rule.name, recall
-    ) >= rule.value - 1e-9
-    merits = {
-        "f1": recall / (chosen + rate),
-        "balanced-accuracy": recall - alarms,
+    false_positive_rate, recall, cuts = (values[1:] for values in curve)
+    prevalence = np.average(y_true, weights=weights)
+    predicted_share = recall * prevalence + false_positive_rate * (1 - prevalence)
+    precision = recall * prevalence / predicted_share
+    is_reached = (precision if rule.name == "precision" else recall) >= rule.value - 1e-9
+    objective = {
+        "f1": recall / (predicted_share + prevalence),
+        "balanced-accuracy": recall - false_positive_rate,
         "precision": np.where(is_reached, 1 + recall, precision),
         "recall": is_reached,
     }[rule.name]
@@ -129,5 +131,5 @@ def choose_threshold(
             rule.value,
             precision.max(),
         )
-    best = int(merits.argmax())
+    best = int(objective.argmax())
     return float(cuts[best] + np.append(cuts, 0)[best + 1]) / 2
