@@ -9,7 +9,7 @@ __all__ = ["ExcelFormerClassifier", "ExcelFormerRegressor"]
 
 
 def __getattr__(name: str) -> Any:
-    """Imported on first use, so that `xf-train --help` need not wait for torch."""
+    """Import an estimator on first use, so that `xf-train --help` need not wait for torch."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from xf_runtime._base import require_extra

@@ -1,4 +1,4 @@
-"""`xf-train`."""
+"""The `xf-train` command."""
 
 import logging
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""What `xf-train` does: files in, a model's folder out."""
+"""The job behind `xf-train`: read the input files, train, and write the model's folder."""
 
 import ctypes
 import os
@@ -41,18 +41,19 @@ def run_training(job: TrainingJob, settings: Settings) -> None:
         open_workspace(job.out, overwrite=job.overwrite, resume=job.resume) as workspace,
     ):
         table = read_table(training, validation, job.target, settings)
-        # OpenMP's threads spin for long between operations, which starves a busy machine.
+        # OpenMP's threads spin for a long time between operations, which starves a busy machine.
         os.environ.setdefault("GOMP_SPINCOUNT", "10000")
         from xf_trainer._training import train
 
         _keep_freed_memory()
         trained = train(table, workspace.progress, deadline)
-        workspace.publish(files := trained.files())
+        files = trained.files()
+        workspace.publish(files)
         log(trained, files)
 
 
 def _keep_freed_memory() -> None:
-    """glibc would hand each step's tensors back to the system, and fault them in again."""
+    """Stop glibc from returning each step's tensors to the system, only to fault them in again."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_TRIM, 2**28)

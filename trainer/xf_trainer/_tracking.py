@@ -1,4 +1,4 @@
-"""`--mlflow`: a run's settings, curves and metrics, and its model, in MLflow."""
+"""Logging a run's settings, curves, metrics and model to MLflow, for `--mlflow`."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -13,12 +13,15 @@ if TYPE_CHECKING:
     from xf_trainer._training import Trained
 
 Log = Callable[["Trained", dict[str, bytes]], None]
-"""Takes the model's files too, if they are to be logged."""
+"""A function that logs a trained model, and the model's files unless the dict is empty."""
 
 
 @contextmanager
 def logging_run(settings: Settings) -> Iterator[Log]:
-    """The run starts first, so that a server that cannot be reached costs no training."""
+    """Start an MLflow run, if the settings ask for one, and yield the function that logs to it.
+
+    The run starts before training, so that an unreachable server costs no training time.
+    """
     if not settings.mlflow:
         yield lambda trained, files: None
         return
@@ -26,10 +29,10 @@ def logging_run(settings: Settings) -> Iterator[Log]:
     import mlflow
 
     try:
-        # A run's parameters cannot change, so each fit after its first gets a run within it.
+        # A run's parameters cannot change, so each fit after the first gets a nested run.
         active = mlflow.active_run()
-        is_free = active and "objective" not in mlflow.get_run(active.info.run_id).data.params
-        with nullcontext() if is_free else mlflow.start_run(nested=bool(active)):
+        is_unused = active and "objective" not in mlflow.get_run(active.info.run_id).data.params
+        with nullcontext() if is_unused else mlflow.start_run(nested=bool(active)):
             yield _log
     except mlflow.MlflowException as error:
         is_outage = error.get_http_status_code() >= 429
@@ -41,17 +44,17 @@ def _log(trained: "Trained", files: dict[str, bytes]) -> None:
     import mlflow
     from mlflow.entities import Metric
 
-    card, now = trained.graph.card, int(1000 * time.time())
+    card = trained.graph.card
+    now = int(1000 * time.time())
     facts, task = card.training, card.task
-    asked = {name: value for name, value in facts.items() if isinstance(value, str | int)}
-    params = (
-        asked | facts["recipe"] | {"target": task.target, "objective": task.loss or task.family}
-    )
+    params = {name: value for name, value in facts.items() if isinstance(value, str | int)}
+    params |= facts["recipe"] | {"target": task.target, "objective": task.loss or task.family}
     run_id = mlflow.active_run().info.run_id
-    taken = mlflow.get_run(run_id).data.params  # by the caller, whose values stay
+    # A parameter that the caller has logged keeps its value, so ours gets a prefix.
+    logged = mlflow.get_run(run_id).data.params
     mlflow.log_params(
         {
-            f"excelformer.{name}" if taken.get(name, str(value)) != str(value) else name: value
+            f"excelformer.{name}" if logged.get(name, str(value)) != str(value) else name: value
             for name, value in params.items()
         }
     )

@@ -11,13 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from xf_runtime._base import (
-    BackendError,
-    GpuMemoryError,
-    gpu_failure,
-    opt,
-    thread_count,
-)
+from xf_runtime._base import BackendError, GpuMemoryError, gpu_failure, opt, thread_count
 from xf_runtime._format import CARD_FILE, WEIGHTS_FILE, GraphFile
 from xf_trainer._dataset import Splitter
 from xf_trainer._features import (
@@ -60,13 +54,14 @@ class Trained:
     findings: Findings
 
     def files(self) -> dict[str, bytes]:
-        """The model's folder."""
+        """Return the content of each file in the model's folder, by name."""
         card = self.graph.card
         try:
             with on_one_thread():
                 report = render(self.graph, predictor_for(card, self.weights), self.findings)
-        except Exception:  # no picture is worth a training run
-            logger.exception(report := "The report could not be made. The model is whole.")
+        except Exception:  # a failure in the report must not lose the trained model
+            report = "The report could not be made. The model is whole."
+            logger.exception(report)
         return {
             CARD_FILE: card.to_text().encode(),
             WEIGHTS_FILE: self.weights,
@@ -101,19 +96,18 @@ def train(table: Table, progress: Progress, deadline: Deadline) -> Trained:
 
 def _train(table: Table, progress: Progress, deadline: Deadline) -> Trained:
     started, settings = time.monotonic(), table.settings
-    device, (steps, plan) = choose_device(settings.device), _steps_and_plan(table)
+    device = choose_device(settings.device)
+    steps, plan = _steps_and_plan(table)
     split = Splitter(table.dataset, settings.seed).hold_out()
     if progress.folder:
-        progress.belongs_to(_identity(table, device))
+        progress.check_identity(_identity(table, device))
 
     table = settle_features(table, Context(split, deadline, progress), steps)
     warn_of_leaks(table.dataset, split, table.information, settings.seed)
     log_columns(table.dataset, table.verdicts)
 
-    time_left, seconds_before = (
-        _leaving_time_to_finish(deadline),
-        time.monotonic() - deadline.started,
-    )
+    time_left = _leaving_time_to_finish(deadline)
+    seconds_before = time.monotonic() - deadline.started
     stage = Stage("network", settings.seed, thread_count(settings.threads), time_left, progress)
     fitted = plan(Setup(table, split, device, stage))
     check_pace(fitted, seconds_before, progress)
@@ -137,7 +131,7 @@ def _steps_and_plan(table: Table) -> tuple[list[type[FeatureStep]], Callable[[Se
 
 
 def _leaving_time_to_finish(deadline: Deadline) -> Deadline:
-    """Exporting and the report take a few seconds, which a time limit must leave."""
+    """Return an earlier deadline, which leaves a few seconds for the export and the report."""
     left = deadline.seconds_left
     return deadline.share(min(0.97, 1 - _FINISHING_SECONDS / max(left, 3 * _FINISHING_SECONDS)))
 

@@ -43,7 +43,7 @@ _PAPER: Space = {
     "learning_rate": FloatDistribution(3e-5, 1e-3, log=True),
     "weight_decay": FloatDistribution(1e-6, 1e-3, log=True),
 }
-_OURS: Space = {
+_OTHER_PRESETS: Space = {
     "n_leading": Choice((0, 4, 8)),
     "n_layers": IntDistribution(1, 3),
     "n_blocks": IntDistribution(1, 3),
@@ -60,10 +60,11 @@ _OURS: Space = {
 @dataclass(frozen=True)
 class Trial:
     values: dict[str, Any]
-    """Every setting that the search may change, as this trial had it."""
+    """The value in this trial of every setting that the search may change."""
     checks: list[float]
+    """The best validation error so far, at each point where the trial could be pruned."""
     loss: float | None
-    """None if it was pruned, or diverged."""
+    """The best validation error, or None if the trial was pruned or diverged."""
 
 
 @contextmanager
@@ -80,19 +81,21 @@ def _quiet_optuna() -> Iterator[None]:
 def tune(
     problem: Problem, recipe: Recipe, split: Split, settings: Settings, stage: Stage
 ) -> Recipe:
-    """The recipe with the lowest validation error. The preset's own is the first to be tried."""
+    """Return the recipe with the lowest validation error. The first trial is `recipe` itself."""
     if chosen := stage.progress.read(_CHOSEN_FILE):  # final training may have begun with it
         return Recipe(**json.loads(chosen))
     mix, full = _spaces(settings)
     n_mix_trials = settings.trials if settings.tune == "mix" else -(-settings.trials // 3)
     trials = [Trial(**fields) for fields in json.loads(stage.progress.read(_FILE) or "[]")]
-    base, seconds = replace(recipe, refit=False), 0.0
+    base = replace(recipe, refit=False)
+    seconds = 0.0  # that the last trial took
     while len(trials) < settings.trials and (not trials or stage.deadline.seconds_left > seconds):
         space = mix if len(trials) < n_mix_trials else full
         study = _study(trials, space, seed=stage.seed + len(trials))
         asked = study.ask(space)
         values = {name: getattr(recipe, name) for name in full}
-        values |= _best(trials).values | asked.params if trials else {}
+        if trials:
+            values |= _best(trials).values | asked.params
         # Under a time limit, every trial is cut short alike, so that they can be compared.
         share = 1 / min(settings.trials - len(trials), max(8 - len(trials), 1))
         part = stage.part(f"trial-{len(trials) + 1}", share)
@@ -107,14 +110,14 @@ def tune(
 
 
 def _spaces(settings: Settings) -> tuple[Space, Space]:
-    """What the user has set is not searched."""
+    """Return the search space of each of the two stages, without the settings the user has set."""
     is_paper = settings.preset == "paper"
     mix = _MIX if is_paper else _MIX | {"mix_share": FloatDistribution(0, 1)}
-    full = mix | (_PAPER if is_paper else _OURS) if settings.tune == "full" else mix
+    full = mix | (_PAPER if is_paper else _OTHER_PRESETS) if settings.tune == "full" else mix
     fixed = set(settings.recipe)
     if "n_heads" in fixed or settings.preset == "fast":
         fixed.add("d_model")
-    if settings.recipe.get("head") == "paper":  # which has neither
+    if settings.recipe.get("head") == "paper":  # the paper's head has neither setting
         fixed |= {"n_blocks", "d_hidden"}
     if "d_model" in fixed:
         fixed.add("n_heads")
@@ -133,7 +136,7 @@ def _best(trials: list[Trial]) -> Trial:
 
 
 def _study(trials: list[Trial], space: Space, seed: int) -> optuna.Study:
-    """Rebuilt from the trials so far, so that a resumed search makes the same choices."""
+    """Build a study from the trials so far, so that a resumed search makes the same choices."""
     study = optuna.create_study(
         sampler=optuna.samplers.TPESampler(n_startup_trials=_N_RANDOM_TRIALS, seed=seed % 2**32),
         pruner=optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=_N_CHECKS // 2 - 1),

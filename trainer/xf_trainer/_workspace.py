@@ -40,8 +40,15 @@ logger = logging.getLogger(__name__)
 REPORT_FILE = "report.html"
 _MARKER = "xf-train.lock"
 _ASIDE = "replaced"
-_OURS = {CARD_FILE, WEIGHTS_FILE, REPORT_FILE, ENGINES_FOLDER, RAW_GRAPH_FILE, RAW_SAMPLE_FILE}
-_OURS |= set(map(graph_name, PRECISIONS))
+_MODEL_FILES = {
+    CARD_FILE,
+    WEIGHTS_FILE,
+    REPORT_FILE,
+    ENGINES_FOLDER,
+    RAW_GRAPH_FILE,
+    RAW_SAMPLE_FILE,
+}
+_MODEL_FILES |= set(map(graph_name, PRECISIONS))
 
 
 class Progress:
@@ -64,14 +71,13 @@ class Progress:
         if self.folder:
             shutil.rmtree(self.folder, ignore_errors=True)
 
-    def belongs_to(self, run: dict[str, object]) -> None:
-        """Record which run this is, or refuse if the snapshots are another's."""
+    def check_identity(self, run: dict[str, object]) -> None:
+        """Record which run this is, or raise if the snapshots belong to another run."""
         text = json.dumps(run, sort_keys=True)
         if self.has_snapshots():
             stored = json.loads(self.read("run.json") or "{}")
-            if changed := [
-                key for key, value in json.loads(text).items() if stored.get(key) != value
-            ]:
+            changed = [key for key, value in json.loads(text).items() if stored.get(key) != value]
+            if changed:
                 raise InputError(
                     f"Cannot resume: the interrupted run differs in its {', '.join(changed)}. "
                     f"Repeat its command, or pass {opt.overwrite(True)} in place of {opt.resume} "
@@ -91,16 +97,17 @@ class Workspace:
 
     def publish(self, files: dict[str, bytes]) -> None:
         out = self._out
-        with locked(out):  # as exporting does while it writes
+        with locked(out):  # xf-export takes the same lock while it writes
             _check_destination(out, self._overwrite)
-            dropped = sorted(name for name in _OURS - files.keys() if (out / name).exists())
+            dropped = sorted(name for name in _MODEL_FILES - files.keys() if (out / name).exists())
             if isinstance(out, StorePath):
-                upload_model(out, files, _OURS)
+                upload_model(out, files, _MODEL_FILES)
             else:
-                shutil.rmtree(new := self._partial / "model", ignore_errors=True)
+                new = self._partial / "model"
+                shutil.rmtree(new, ignore_errors=True)
                 for name, content in files.items():
                     write_bytes(new / name, content)
-                replace_folder(new, out, self._partial / _ASIDE, _OURS)
+                replace_folder(new, out, self._partial / _ASIDE, _MODEL_FILES)
         if dropped:
             logger.warning(
                 "Removed with the old model: %s. Run xf-export to make them for the new one.",
@@ -111,7 +118,7 @@ class Workspace:
 
 @contextmanager
 def open_workspace(folder: Path, *, overwrite: bool, resume: bool = False) -> Iterator[Workspace]:
-    """Checks, before any long work, that the model will have somewhere to go."""
+    """Yield a locked workspace, after checking that the model can be written to `folder`."""
     out = folder.resolve()
     _check_destination(out, overwrite)
     if isinstance(out, StorePath):
@@ -133,14 +140,14 @@ def open_workspace(folder: Path, *, overwrite: bool, resume: bool = False) -> It
     workspace = Workspace(out, partial, overwrite)
 
     def tidy() -> None:
-        settle_replacement(out, partial / _ASIDE, _OURS)
-        is_spent = not workspace.progress.has_snapshots()
+        settle_replacement(out, partial / _ASIDE, _MODEL_FILES)
+        is_disposable = not workspace.progress.has_snapshots()
         lock.release()
-        if is_spent:
+        if is_disposable:
             shutil.rmtree(partial, ignore_errors=True)
 
     with finally_undone(tidy):
-        settle_replacement(out, partial / _ASIDE, _OURS)  # one that a kill cut short
+        settle_replacement(out, partial / _ASIDE, _MODEL_FILES)  # in case a kill interrupted one
         _check_destination(out, overwrite)
         if workspace.progress.has_snapshots() and not resume:
             if not overwrite:
@@ -164,13 +171,14 @@ def _is_empty(folder: Path) -> bool:
 def _check_destination(out: Path, overwrite: bool) -> None:
     if isinstance(out, StorePath):
         names = {path.name for path in out.iterdir()}
-        if CARD_FILE not in names and names <= _OURS and not out.is_file():
+        if CARD_FILE not in names and names <= _MODEL_FILES and not out.is_file():
             return  # new, or an upload that was cut short
     elif out.is_mount() or out == Path.cwd():
         raise InputError(f"{out} cannot be replaced by a model. Name a new folder inside it.")
     if not out.exists() or _is_empty(out):
         return
-    card = out / CARD_FILE  # other tools use that name too, and a damaged one may be replaced
+    # Other tools use the card's file name too. It is not parsed, so a damaged one can be replaced.
+    card = out / CARD_FILE
     if not (card.is_file() and b'"architecture_version"' in read_bytes(card)):
         raise InputError(
             f"{out} exists and is not a model, so it is left alone. Name a new folder."

@@ -1,4 +1,4 @@
-"""What a network learns from, in its first run and in its refit."""
+"""The training set of a network's first run, and of its refit."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,19 +11,19 @@ from xf_trainer._fitting.loop import History, Stage
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._model import Examples, ExcelFormer
 
-_REFIT_REPEATS = 2  # of the validation rows, which have some catching up to do
+_REFIT_REPEATS = 2  # of each validation row, because the first run did not train on those
 
 
-class Lessons(NamedTuple):
+class TrainingSet(NamedTuple):
     examples: Examples
     rows: Integers
-    """Those of the examples that make an epoch. They may repeat."""
+    """The indices of the examples that make up an epoch. An index may repeat."""
     size: int
-    """How many rows the recipe's epochs are shared out over."""
+    """The number of rows that the recipe's epochs are spread over."""
 
 
 class Curriculum:
-    """The table's own labels, with any soft targets, and in an update rows like the old ones."""
+    """Training on the table's labels, any soft targets and, in an update, rehearsed rows."""
 
     title = "Training"
 
@@ -34,26 +34,30 @@ class Curriculum:
         examples: Examples,
         rows: Integers,
         stage: Stage,
-    ) -> Lessons:
-        """Return the lessons that some of the dataset's rows give a network.
+    ) -> TrainingSet:
+        """Return the training set of a network's first run, made from the dataset's `rows`.
 
         Args:
             examples: all the dataset's rows, as that network takes them.
         """
         loss, memory = problem.loss, problem.memory
-        if (outputs := problem.dataset.soft_targets) is not None:  # each target goes halfway there
+        outputs = problem.dataset.soft_targets
+        if outputs is not None:  # each target is averaged with its soft target
             soft = problem.tensor(loss.soft_targets(outputs))
             examples = replace(examples, targets=loss.mixable(examples.targets).lerp(soft, 0.5))
         if memory is None:
-            return Lessons(examples, rows, len(rows))
-        old, repeated = problem.rehearsed(network, slice(None)), np.tile(rows, memory.n_repeats)
+            return TrainingSet(examples, rows, len(rows))
+        old = problem.rehearsed(network, slice(None))
+        repeated = np.tile(rows, memory.n_repeats)
         targets = loss.mixable(examples.targets).expand(-1, old.targets.shape[1])
         scale = (len(repeated) + len(old)) / (len(rows) + memory.n_old_rows)  # for a mean of 1
         both = Examples.joined(
             Examples(examples.inputs, targets, examples.weights * (scale / memory.n_repeats)),
             Examples(old.inputs, old.targets, old.weights * (scale * memory.n_old_rows)),
         )
-        return Lessons(both, np.append(repeated, np.arange(len(examples), len(both))), len(rows))
+        return TrainingSet(
+            both, np.append(repeated, np.arange(len(examples), len(both))), len(rows)
+        )
 
     def refit(
         self,
@@ -62,8 +66,8 @@ class Curriculum:
         examples: Examples,
         first: "FirstRun",
         stage: Stage,
-    ) -> Lessons:
-        """Return the lessons of a last run, which also has the rows that were held out."""
+    ) -> TrainingSet:
+        """Return the training set of the refit, which includes the rows that were held out."""
         rows, training = problem.dataset.main_rows, first.split[0]
         if problem.dataset.times is None:
             rows = np.concatenate([training, *[np.setdiff1d(rows, training)] * _REFIT_REPEATS])
@@ -72,5 +76,5 @@ class Curriculum:
 
 class FirstRun(NamedTuple):
     split: Split
-    lessons: Lessons
+    training_set: TrainingSet
     history: History

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from xf_runtime._base import Encoded, Integers
-from xf_trainer._fitting.curriculum import Curriculum, FirstRun, Lessons
+from xf_trainer._fitting.curriculum import Curriculum, FirstRun, TrainingSet
 from xf_trainer._fitting.loop import Stage
 from xf_trainer._fitting.members import REFIT_LENGTH
 from xf_trainer._fitting.problem import Problem
@@ -15,21 +15,24 @@ from xf_trainer._fitting.threads import torch_threads
 from xf_trainer._model import Examples, ExcelFormer
 
 _ROWS_PER_BLOCK = 2**13
-_MOST_MIXED_CELLS = 2**22
-_MOST_MIXED_PER_REAL = 20
-_MOST_SWAPPED = 0.5
+_MAX_MIXED_CELLS = 2**22
+_MAX_MIXED_PER_REAL = 20
+_MAX_SWAPPED = 0.5
 _LABELLING_SHARE = 0.3  # of the time left
-_MOST_PASSES = 8  # over true labels, which with no mixup are soon learned by heart
+_MAX_PASSES = 8  # over the true labels, which are soon memorised with no mixup
 
 
 @dataclass(frozen=True)
 class Distillation(Curriculum):
-    """The recipe's epochs count passes over as many rows as the training split has."""
+    """Training on a teacher's predictions.
+
+    The recipe's epochs count passes over as many rows as the training split has.
+    """
 
     teach: Teach
     """A teacher that has not seen the validation rows."""
     teach_all: Teach | None = None
-    """One that has, for the refit."""
+    """A teacher that has seen the validation rows, for the refit."""
 
     title = "Distilling"
 
@@ -40,7 +43,7 @@ class Distillation(Curriculum):
         examples: Examples,
         rows: Integers,
         stage: Stage,
-    ) -> Lessons:
+    ) -> TrainingSet:
         return _labelled(problem, self.teach, network, rows, stage)
 
     def refit(
@@ -50,26 +53,27 @@ class Distillation(Curriculum):
         examples: Examples,
         first: FirstRun,
         stage: Stage,
-    ) -> Lessons:
-        """With no teacher that has seen them, the held-out rows come with their true labels."""
+    ) -> TrainingSet:
+        """Return the refit's training set. Without `teach_all`, held-out rows keep their labels."""
         if self.teach_all:
             return _labelled(problem, self.teach_all, network, problem.dataset.main_rows, stage)
         (training, validation), (labelled, chosen, size), history = first
-        held = examples[problem.tensor(validation)]
-        held = replace(held, targets=problem.loss.mixable(held.targets))
-        n_copies = min(size / len(training), _MOST_PASSES / (REFIT_LENGTH * history.best_epoch))
-        added = np.resize(np.arange(len(held)), math.ceil(n_copies * len(held)))
+        held_out = examples[problem.tensor(validation)]
+        held_out = replace(held_out, targets=problem.loss.mixable(held_out.targets))
+        n_copies = min(size / len(training), _MAX_PASSES / (REFIT_LENGTH * history.best_epoch))
+        added = np.resize(np.arange(len(held_out)), math.ceil(n_copies * len(held_out)))
         rows = np.concatenate([chosen, len(labelled) + added])
-        return Lessons(Examples.joined(labelled, held), rows, len(rows))
+        return TrainingSet(Examples.joined(labelled, held_out), rows, len(rows))
 
 
 def _labelled(
     problem: Problem, teach: Teach, network: ExcelFormer, training: Integers, stage: Stage
-) -> Lessons:
+) -> TrainingSet:
     """Return real rows and Swap-Mixed ones, with the teacher's predictions as their targets."""
     deadline = stage.deadline.share(_LABELLING_SHARE)
-    dataset, random = problem.dataset, np.random.default_rng(stage.seed)
-    n_mixed = min(_MOST_MIXED_PER_REAL * len(training), _MOST_MIXED_CELLS // len(problem.order))
+    dataset = problem.dataset
+    random = np.random.default_rng(stage.seed)
+    n_mixed = min(_MAX_MIXED_PER_REAL * len(training), _MAX_MIXED_CELLS // len(problem.order))
     real = np.array_split(random.permutation(training), -(-len(training) // _ROWS_PER_BLOCK))
     mixed = [
         random.choice(training, min(n_mixed, _ROWS_PER_BLOCK))
@@ -88,15 +92,16 @@ def _labelled(
         blocks.append(
             Examples(problem.inputs(network, rows), targets, problem.tensor(dataset.weights[block]))
         )
-    labelled, n_real = Examples.joined(*blocks), sum(map(len, blocks[: len(real)]))
-    # Real rows are where the student will be judged, so they come round more often.
+    labelled = Examples.joined(*blocks)
+    n_real = sum(map(len, blocks[: len(real)]))
+    # Real rows are repeated more often, because the student will be evaluated on real rows.
     n_repeats = max(n_mixed // (4 * len(training)), 1)
     epoch = np.concatenate([np.arange(len(labelled)), *[np.arange(n_real)] * (n_repeats - 1)])
-    return Lessons(labelled, epoch, len(epoch))
+    return TrainingSet(labelled, epoch, len(epoch))
 
 
 def _swap(rows: Encoded, partners: Encoded, random: np.random.Generator) -> Encoded:
-    shares = random.uniform(0, _MOST_SWAPPED, (len(rows), 1))
+    shares = random.uniform(0, _MAX_SWAPPED, (len(rows), 1))
     numbers, codes = (
         np.where(random.random(kept.shape) < shares, other, kept)
         for kept, other in ((rows.numbers, partners.numbers), (rows.codes, partners.codes))

@@ -22,8 +22,8 @@ from xf_trainer._model import ExcelFormer, predict
 
 logger = logging.getLogger(__name__)
 
-_FEWEST_ROWS_IN_A_TAIL = 5
-_MOST_ROWS_FOR_A_BIAS = 30_000
+_MIN_ROWS_IN_A_TAIL = 5
+_MAX_ROWS_FOR_A_BIAS = 30_000
 
 
 @dataclass(frozen=True)
@@ -32,16 +32,16 @@ class Member:
     history: History
     split: Split
     held_out_network: ExcelFormer
-    """As it was before it learned from any of its validation rows."""
+    """The network as it was before it trained on any of its validation rows."""
     logits: Tensor
-    """That network's, for those rows."""
+    """The logits of `held_out_network` for the validation rows."""
     sample_logits: Tensor
-    """The finished network's, for the problem's sample."""
+    """The logits of `network` for the problem's `sample_rows`."""
 
 
 @dataclass(frozen=True)
 class Ensemble:
-    """Its logits are the mean of its members', divided by the temperature, plus the bias."""
+    """Members whose mean logits are divided by a temperature and then offset by a bias."""
 
     problem: Problem
     members: list[Member]
@@ -51,24 +51,25 @@ class Ensemble:
     temperature: float
     bias: Tensor  # [n_logits]
     held_out_bias: Tensor
-    """The one that goes with the members as they were before any refit."""
+    """The bias of the members as they were before any refit."""
 
     @classmethod
     def of(
         cls, problem: Problem, members: list[Member], among: Integers | None = None
     ) -> "Ensemble":
-        """Calibrated on the members' validation rows, or only on those `among` some others."""
-        every_row = np.concatenate([member.split[1] for member in members])
-        rows, places, counts = np.unique(every_row, return_inverse=True, return_counts=True)
-        every = torch.cat([member.logits.cpu() for member in members])
-        sums = torch.zeros(len(rows), every.shape[1]).index_add_(0, torch.from_numpy(places), every)
+        """Calibrate the members on their validation rows, or only on those that are in `among`."""
+        validation_rows = np.concatenate([member.split[1] for member in members])
+        rows, places, counts = np.unique(validation_rows, return_inverse=True, return_counts=True)
+        stacked = torch.cat([member.logits.cpu() for member in members])
+        sums = torch.zeros(len(rows), stacked.shape[1]).index_add_(
+            0, torch.from_numpy(places), stacked
+        )
         logits = sums / torch.from_numpy(counts)[:, None]
         if among is not None:
             is_among = np.isin(rows, among)
             rows, logits = rows[is_among], logits[torch.from_numpy(is_among)]
-        is_known = np.isin(
-            rows, every_row[np.concatenate([problem.could_know(m.split) for m in members])]
-        )
+        has_known_class = np.concatenate([problem.has_known_class(m.split) for m in members])
+        is_known = np.isin(rows, validation_rows[has_known_class])
         is_known |= ~is_known.any()
         _, temperature = problem.loss.calibrate(
             logits[torch.from_numpy(is_known)],
@@ -80,14 +81,14 @@ class Ensemble:
         return cls(problem, members, rows, logits / temperature + bias, temperature, bias, bias)
 
     def unbiased(self, rows: Integers) -> "Ensemble":
-        """With the bias that suits its training `rows`, or for quantiles the held-out ones."""
+        """Return the ensemble with its bias fitted to `rows` or, for quantiles, held-out rows."""
         if self.problem.loss.bias_rows == "held out":
             shift = held_out_shift = self._conformal_shift()
         else:
             shift = held_out_shift = self._shift(rows)
             if self.is_refitted:
-                learned = np.unique(np.concatenate([member.split[0] for member in self.members]))
-                held_out_shift = self.before_refit()._shift(learned)
+                training = np.unique(np.concatenate([member.split[0] for member in self.members]))
+                held_out_shift = self.before_refit()._shift(training)
         shift, held_out_shift = (self.problem.new_share * s for s in (shift, held_out_shift))
         return replace(
             self,
@@ -98,19 +99,19 @@ class Ensemble:
 
     def _shift(self, rows: Integers) -> Tensor:
         problem = self.problem
-        most = _MOST_ROWS_FOR_A_BIAS if problem.loss.bias_rows == "a sample" else math.inf
-        rows, weights = _sample_of_each_class(problem.dataset, rows, most)
-        logits, targets = (
-            self.logits(problem.dataset.rows[rows]),
-            problem.targets()[problem.tensor(rows)],
-        )
+        max_rows = _MAX_ROWS_FOR_A_BIAS if problem.loss.bias_rows == "a sample" else math.inf
+        rows, weights = _stratified_sample(problem.dataset, rows, max_rows)
+        logits = self.logits(problem.dataset.rows[rows])
+        targets = problem.targets()[problem.tensor(rows)]
         return problem.loss.shift(logits, targets, torch.from_numpy(weights))
 
     def _conformal_shift(self) -> Tensor:
         problem, rows = self.problem, self.held_out
-        targets, weights = problem.targets()[problem.tensor(rows)], problem.dataset.weights[rows]
-        levels, n_rows = problem.loss.task.quantiles, effective_count(weights)
-        if n_rows / problem.new_share * min(levels[0], 1 - levels[-1]) < _FEWEST_ROWS_IN_A_TAIL:
+        targets = problem.targets()[problem.tensor(rows)]
+        weights = problem.dataset.weights[rows]
+        levels = problem.loss.task.quantiles
+        n_rows = effective_count(weights)
+        if n_rows / problem.new_share * min(levels[0], 1 - levels[-1]) < _MIN_ROWS_IN_A_TAIL:
             logger.warning(
                 "The held-out rows, which count as %s, are too few to calibrate these quantiles "
                 "closely. The outermost ones lie further out to make up for that.",
@@ -126,13 +127,13 @@ class Ensemble:
         members = [replace(m, network=m.held_out_network) for m in self.members]
         return replace(self, members=members, bias=self.held_out_bias)
 
-    def gain_on_a_constant(self) -> float:
-        """Return the share of a constant's loss on the held-out rows that it does without."""
+    def gain_over_constant(self) -> float:
+        """Return 1 minus the ratio of the held-out loss to that of a constant prediction."""
         loss_of = partial(self.problem.loss.mean_loss, self.problem.dataset, self.held_out)
         return 1 - loss_of(self.held_out_outputs()) / max(loss_of(self.constant_outputs()), 1e-300)
 
     def on_cpu(self) -> "Ensemble":
-        """It moves the networks. A GPU may multiply in TF32, which is too coarse for probes."""
+        """Move the networks to the CPU, in place. A GPU's TF32 is too coarse for the probes."""
         members = [
             replace(
                 m,
@@ -142,60 +143,55 @@ class Ensemble:
             )
             for m in self.members
         ]
-        return replace(
-            self,
-            problem=replace(self.problem, positions=self.problem.positions.cpu()),
-            members=members,
-        )
+        problem = replace(self.problem, positions=self.problem.positions.cpu())
+        return replace(self, problem=problem, members=members)
 
     def calibrated(self, logits: Sequence[Tensor]) -> Tensor:
         """Return the ensemble's logits, given each member's."""
         return torch.stack(list(logits)).mean(0) / self.temperature + self.bias.to(logits[0].device)
 
     def logits(self, rows: Encoded) -> Tensor:
-        each = [predict(m.network, self.problem.inputs(m.network, rows)) for m in self.members]
-        return self.calibrated(each)
+        logits = [predict(m.network, self.problem.inputs(m.network, rows)) for m in self.members]
+        return self.calibrated(logits)
 
     def outputs(self, rows: Encoded) -> Floats:
-        """Return the outputs before `Schema.multipliers`, as do all its methods but one."""
+        """Return the outputs before `Schema.multipliers`. Only `sample_outputs` applies those."""
         return self.problem.loss.outputs(self.logits(rows))
 
     def held_out_outputs(self) -> Floats:
         return self.problem.loss.outputs(self.held_out_logits)
 
     def constant_outputs(self) -> Doubles:
-        """For each held-out row, the one prediction that is best for the training rows."""
+        """Return the training rows' best constant prediction, repeated for each held-out row."""
         dataset, rows = self.problem.dataset, self.members[0].split[0]
         constant = self.problem.loss.constant_outputs(dataset.y[rows], dataset.weights[rows])
         return np.broadcast_to(constant, (len(self.held_out), len(constant)))
 
     def metrics(self, outputs: NDArray[Any]) -> Metrics:
-        """The main ones, of some outputs for the held-out rows."""
+        """Return the main metrics of `outputs`, which are predictions for the held-out rows."""
         problem = self.problem
         found = problem.loss.metrics(problem.dataset, self.held_out, outputs)
         return problem.loss.task.main_metrics(found, problem.metric)
 
     def sample_outputs(self) -> Floats:
-        """What drift is measured against.
+        """Return the predictions for the problem's sample, which drift is measured against.
 
-        The held-out predictions will not do: they come from other networks, and where many rows
-        get nearly the same prediction, the least shift carries them all into another bin.
+        The held-out predictions are unsuitable: they come from other networks, and where many rows
+        get nearly the same prediction, a tiny shift moves them all into another bin.
         """
-        each = [member.sample_logits for member in self.members]
         problem = self.problem
-        totals = problem.dataset.totals(
-            problem.loss.outputs(self.calibrated(each)), problem.sample_rows
-        )
+        logits = self.calibrated([member.sample_logits for member in self.members])
+        totals = problem.dataset.totals(problem.loss.outputs(logits), problem.sample_rows)
         return problem.loss.task.central(totals)
 
 
-def _sample_of_each_class(
-    dataset: Dataset, rows: Integers, most: float
+def _stratified_sample(
+    dataset: Dataset, rows: Integers, max_rows: float
 ) -> tuple[Integers, Doubles]:
-    """Some of the rows, among them all of a rare class, with weights that make up for the rest."""
+    """Return a stratified sample that has all of a rare class, and weights that undo its skew."""
     strata = dataset.strata(rows)
     counts = np.bincount(strata)
-    chances = np.minimum(most / len(counts) / counts[strata], 1)
-    is_drawn = np.random.default_rng(0).random(len(rows)) < chances
+    probabilities = np.minimum(max_rows / len(counts) / counts[strata], 1)
+    is_drawn = np.random.default_rng(0).random(len(rows)) < probabilities
     rows, strata = rows[is_drawn], strata[is_drawn]
     return rows, dataset.weights[rows] * counts[strata] / np.bincount(strata)[strata]

@@ -20,7 +20,7 @@ from xf_trainer._settings import Deadline, Recipe
 from xf_trainer._workspace import Progress
 
 _N_ROUNDS = 25
-_MOST_STEPS_IN_A_ROUND = 500
+_MAX_STEPS_IN_A_ROUND = 500
 _SECONDS_BETWEEN_SNAPSHOTS = 2.0
 
 
@@ -30,7 +30,7 @@ class DivergedError(InputError):
 
 @dataclass(frozen=True)
 class Stage:
-    """All that a stage of training is told, besides what to learn."""
+    """The name, seed, resources and callbacks of a stage of training."""
 
     name: str
     seed: int
@@ -39,7 +39,7 @@ class Stage:
     progress: Progress = field(default_factory=Progress)
     cancelled: Event = field(default_factory=Event)
     watch: Callable[[str, "History"], None] = lambda name, history: None
-    """Called after every step."""
+    """A function that is called after every step, with the run's name and history."""
 
     def part(self, name: str, share_of_time: float, seed_offset: int = 0) -> "Stage":
         deadline = self.deadline.share(share_of_time)
@@ -55,7 +55,7 @@ class History:
     training_losses: list[float] = field(default_factory=list)
     validation_losses: list[float] = field(default_factory=list)
     errors: list[float] = field(default_factory=list)
-    """By the metric that is watched, or else the validation losses again."""
+    """The error by the watched metric in each round, or the validation loss if there is none."""
     best_epoch: float = 0.0
     best_done: float = 0.0
     strength: float = 1.0
@@ -66,7 +66,7 @@ class History:
 
     @property
     def pace(self) -> float:
-        """The steps taken, as a share of those that so much of the schedule has with no hurry."""
+        """The steps taken, as a share of those planned for the schedule up to this point."""
         return self.step / (self.done * self.planned_steps)
 
     @property
@@ -77,7 +77,7 @@ class History:
 class Run:
     """One network's training, which `fit` takes a step at a time.
 
-    It leaves the network with the averaged weights of its best round; unvalidated, of its last.
+    The network ends with the averaged weights of its best round, or of its last with no validation.
     """
 
     def __init__(
@@ -90,17 +90,21 @@ class Run:
         stage: Stage,
     ) -> None:
         self._validation, self._recipe, self._stage = validation, recipe, stage
-        best, kind = copy.deepcopy(network), KernelStepper if uses_kernel(network) else TorchStepper
+        best = copy.deepcopy(network)
+        kind = KernelStepper if uses_kernel(network) else TorchStepper
         self.stepper: Stepper = kind(problem, network, recipe, training, stage.seed)
         self._networks = {"network": network, "average": self.stepper.average, "best": best}
-        self.history, self._file = History(), f"{stage.name}.state"
+        self.history = History()
+        self._file = f"{stage.name}.state"
         if saved := stage.progress.read(self._file):
             self.history = History(**snapshot.restore(saved, self._networks, self.stepper.state))
         self._steps_per_epoch = max(len(training[1]) // recipe.batch_size, 1)
         self.history.planned_steps = n_steps = math.ceil(recipe.epochs * self._steps_per_epoch)
-        self._round_share = min(1 / _N_ROUNDS, _MOST_STEPS_IN_A_ROUND / n_steps)
-        self._pace, self._saved_at = _Pace(n_steps, stage.deadline), time.monotonic()
-        self._round_end, self._advance = -1.0, 0.0
+        self._round_share = min(1 / _N_ROUNDS, _MAX_STEPS_IN_A_ROUND / n_steps)
+        self._pace = _Pace(n_steps, stage.deadline)
+        self._saved_at = time.monotonic()
+        self._round_end = -1.0
+        self._advance = 0.0
 
     def begin_step(self) -> Step:
         history = self.history
@@ -114,7 +118,8 @@ class Run:
 
     def end_step(self) -> None:
         history = self.history
-        history.step, history.done = history.step + 1, history.done + self._advance
+        history.step += 1
+        history.done += self._advance
         self._stage.watch(self._stage.name, history)
         if history.done >= self._round_end:
             self._end_round()
@@ -131,7 +136,7 @@ class Run:
         history.epochs.append(history.step / self._steps_per_epoch)
         history.training_losses.append(_finite(self.stepper.round_loss()))
         if validation is not None:
-            loss, error = validation.judge(average)
+            loss, error = validation.evaluate(average)
             history.validation_losses.append(_finite(loss))
             history.errors.append(error)
             if self._recipe.adaptive:
@@ -145,7 +150,8 @@ class Run:
         history.finished = is_stale or history.done >= 1 - 1e-9
 
     def _save_if_due(self) -> None:
-        progress, seconds = self._stage.progress, time.monotonic() - self._saved_at
+        progress = self._stage.progress
+        seconds = time.monotonic() - self._saved_at
         if progress.folder and (self.history.finished or seconds > _SECONDS_BETWEEN_SNAPSHOTS):
             state = snapshot.dump(asdict(self.history), self._networks, self.stepper.state)
             progress.write(self._file, state)
@@ -163,17 +169,18 @@ def fit(*runs: Run) -> list[History]:
 
 
 def _strength(loss: float, constant: float) -> float:
-    """A mixed label is a noisy one. That regularises a noisy target, but swamps a clean one.
+    """Return the share of the recipe's mixup and dropout to apply, given the validation loss.
 
-    So the mixup fades as the share of the target that is left unexplained falls from three quarters
-    to a quarter. A trace stays, but never one whose noise would outweigh what is left to learn.
+    A mixed label is a noisy one, which regularises a noisy target but swamps a clean one. So the
+    mixup fades as the unexplained share of the target falls from three quarters to a quarter. A
+    trace stays, but never so much that its noise would outweigh what is left to learn.
     """
-    left = loss / constant if constant > 0 else 1.0
-    return min(max(2 * left - 0.5, min(3 * left, 0.02)), 1.0)
+    unexplained = loss / constant if constant > 0 else 1.0
+    return min(max(2 * unexplained - 0.5, min(3 * unexplained, 0.02)), 1.0)
 
 
 class _Pace:
-    """Moves through the schedule a step at a time, or faster if the deadline demands it.
+    """A clock that advances the schedule a step at a time, or faster if the deadline demands it.
 
     So a time limit shortens the whole schedule, and the learning rate still decays to zero.
     """
@@ -186,7 +193,8 @@ class _Pace:
     def advance(self, done: float) -> float:
         self._n_calls += 1
         if self._n_calls <= 3:  # the first steps are slow, while memory and kernels are set up
-            self._start, needed = time.monotonic(), 0.0
+            self._start = time.monotonic()
+            needed = 0.0
         else:
             self.seconds_per_step = (time.monotonic() - self._start) / (self._n_calls - 3)
             needed = (1 - done) * self.seconds_per_step / max(self._deadline.seconds_left, 1e-9)

@@ -22,17 +22,17 @@ from xf_trainer._settings import Recipe
 
 REFIT_LENGTH = 0.25  # of the epochs that led to the best round
 _REFIT_RATE = 0.5
-_RERUN_LENGTH = 1.5  # of those epochs too: its rate has fallen to nothing by the end
+_RERUN_LENGTH = 1.5  # also of those epochs, and longer because its learning rate decays to zero
 
 
 class Plan(NamedTuple):
-    """How one member is to be trained."""
+    """The recipe, rows and stage with which one member is trained."""
 
     recipe: Recipe
     split: Split
     stage: Stage
     place: int = 0
-    """Among the members, which says which of an earlier model's it continues."""
+    """The member's index, which says which member of an earlier model it continues."""
     curriculum: Curriculum = Curriculum()
 
 
@@ -52,15 +52,10 @@ def train_ensemble(
 
     def train(turn: int) -> None:
         n_turns_left = math.ceil(len(groups) / n_workers) - turn // n_workers
-        shared = replace(stage, watch=watch, threads=stage.threads // n_workers)
+        share = 1 / n_turns_left
+        worker = replace(stage, watch=watch, threads=stage.threads // n_workers)
         plans = [
-            Plan(
-                recipes[i],
-                splits[i],
-                shared.part(names[i], 1 / n_turns_left, seed_offset=i),
-                i,
-                curriculum,
-            )
+            Plan(recipes[i], splits[i], worker.part(names[i], share, seed_offset=i), i, curriculum)
             for i in groups[turn]
         ]
         with suppress(CancelledError):  # the member that failed has the error to report
@@ -68,7 +63,8 @@ def train_ensemble(
 
     names = [f"{stage.name}-{i + 1}" for i in places]
     shares = dict.fromkeys(names, 1.0)
-    shares |= {f"{name}-refit": refit_length(problem) for name in names if recipes[0].refit}
+    if recipes[0].refit:
+        shares |= {f"{name}-refit": refit_length(problem) for name in names}
     with watching(curriculum.title, shares) as watch:
         for_each(train, range(len(groups)), n_workers, stage.cancelled.set)
     return Ensemble.of(problem, [members[i] for i in places])
@@ -89,7 +85,7 @@ def train_members(problem: Problem, *plans: Plan) -> list[Member]:
 
 
 class _Learner:
-    """A member on its way from its plan."""
+    """The state of one member's training, from its first run to its refit."""
 
     def __init__(self, problem: Problem, plan: Plan) -> None:
         self.plan, self._problem = plan, problem
@@ -101,28 +97,36 @@ class _Learner:
         return self._problem.start(self.plan.recipe, rows, self.plan.stage.seed, self.plan.place)
 
     def first_run(self) -> Run:
-        (recipe, split, stage, _, curriculum), problem = self.plan, self._problem
-        self._lessons = curriculum.first(problem, self._network, self._examples, split[0], stage)
-        epochs = max(recipe.epochs * (len(split[0]) / self._lessons.size), 0.001)
+        recipe, split, stage, _, curriculum = self.plan
+        problem = self._problem
+        self._training_set = curriculum.first(
+            problem, self._network, self._examples, split[0], stage
+        )
+        epochs = max(recipe.epochs * (len(split[0]) / self._training_set.size), 0.001)
         self._recipe = replace(recipe, epochs=epochs)
-        stage = stage.part(stage.name, 1 / (1 + refit_length(problem) * recipe.refit))
+        stage = stage.part(stage.name, 1 / (1 + refit_length(problem)) if recipe.refit else 1.0)
         validation = Validation.of(problem, split, self._network, self._examples)
-        return Run(problem, self._network, self._lessons[:2], validation, self._recipe, stage)
+        return Run(problem, self._network, self._training_set[:2], validation, self._recipe, stage)
 
     def refit(self, history: History) -> Run:
         """Return a short, gentle run on all the rows or, after a split by time, a new one."""
-        (_, split, stage, _, curriculum), problem, recipe = self.plan, self._problem, self._recipe
-        stage, first = stage.part(f"{stage.name}-refit", 1), FirstRun(split, self._lessons, history)
-        if starts_again := problem.dataset.times is not None:
+        _, split, stage, _, curriculum = self.plan
+        problem, recipe = self._problem, self._recipe
+        stage = stage.part(f"{stage.name}-refit", 1)
+        first = FirstRun(split, self._training_set, history)
+        starts_again = problem.dataset.times is not None
+        if starts_again:
             self._network, self._examples = self._start(problem.dataset.main_rows)
         else:
             self._held_out_network = copy.deepcopy(self._network)
-        lessons = curriculum.refit(problem, self._network, self._examples, first, stage)
-        if starts_again:  # with no rows to tell it when to stop
+        training_set = curriculum.refit(problem, self._network, self._examples, first, stage)
+        if starts_again:  # there are no validation rows for early stopping
             planned = recipe.epochs * min(history.pace, 1)
-            epochs, rate = max(min(_RERUN_LENGTH * history.best_epoch, planned), planned / 2), 1.0
+            epochs = max(min(_RERUN_LENGTH * history.best_epoch, planned), planned / 2)
+            rate = 1.0
         else:
-            epochs = REFIT_LENGTH * history.best_epoch * (first.lessons.size / lessons.size)
+            relative_size = first.training_set.size / training_set.size
+            epochs = REFIT_LENGTH * history.best_epoch * relative_size
             rate = _REFIT_RATE
         recipe = replace(
             recipe,
@@ -132,7 +136,7 @@ class _Learner:
             mix_share=recipe.mix_share * history.strength,
             feature_dropout=recipe.feature_dropout * history.strength,
         )
-        return Run(problem, self._network, lessons[:2], None, recipe, stage)
+        return Run(problem, self._network, training_set[:2], None, recipe, stage)
 
     def as_member(self, history: History) -> Member:
         network, held_out = self._network, self._held_out_network
@@ -142,9 +146,9 @@ class _Learner:
 
 
 def refit_length(problem: Problem) -> float:
-    """Return about how long a refit takes, beside the run before it.
+    """Return about how long a refit takes, relative to the first run.
 
     The latest rows are unlike the others, and are the most like those to be scored. A short run
-    would not do them justice, so after a split by time the networks start again, on all the rows.
+    would learn too little from them, so after a split by time the networks restart on all the rows.
     """
     return REFIT_LENGTH if problem.dataset.times is None else 1.0

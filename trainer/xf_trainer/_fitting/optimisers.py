@@ -22,7 +22,7 @@ MUON_STRIP = 32
 
 class Optimiser(ABC):
     method: ClassVar[int]
-    """What the CPU kernel, which has the same rules, knows it by."""
+    """The number of the same update rule in the CPU kernel."""
 
     def __init__(
         self, weights: list[Tensor], rate: float, decay: float = 0.0, beta2: float = 0.0
@@ -31,23 +31,23 @@ class Optimiser(ABC):
 
     @cached_property
     def state(self) -> list[Tensor]:
-        """Changed only in place, so that a snapshot can be copied into it."""
-        return self._first_state()
+        """The optimiser's tensors, changed only in place so that a snapshot can be copied in."""
+        return self._initial_state()
 
     @abstractmethod
-    def _first_state(self) -> list[Tensor]: ...
+    def _initial_state(self) -> list[Tensor]: ...
 
     @abstractmethod
     def step(self, gradients: list[Tensor], rate: float) -> None:
-        """To be called with autograd off."""
+        """Update the weights. The caller must have turned autograd off."""
 
     @classmethod
     def step_all(
         cls, optimisers: Sequence[Self], gradients: Sequence[list[Tensor]], factors: Sequence[float]
     ) -> None:
         """Step several networks' optimisers of this kind, each at a factor of its own rate."""
-        for optimiser, own, factor in zip(optimisers, gradients, factors, strict=True):
-            optimiser.step(own, optimiser.rate * factor)
+        for optimiser, grads, factor in zip(optimisers, gradients, factors, strict=True):
+            optimiser.step(grads, optimiser.rate * factor)
 
     @staticmethod
     def strips(weight: Tensor) -> tuple[int, int]:
@@ -65,7 +65,7 @@ class Muon(Optimiser):
     _MOMENTUM = 0.95
     _QUINTIC = (3.4445, -4.775, 2.0315)
 
-    def _first_state(self) -> list[Tensor]:
+    def _initial_state(self) -> list[Tensor]:
         return [torch.zeros_like(torch.stack(self.weights))]
 
     @staticmethod
@@ -81,8 +81,9 @@ class Muon(Optimiser):
         cls, optimisers: Sequence[Self], gradients: Sequence[list[Tensor]], factors: Sequence[float]
     ) -> None:
         directions = []
-        for optimiser, own in zip(optimisers, gradients, strict=True):
-            x, (momentum,) = torch.stack(own), optimiser.state
+        for optimiser, grads in zip(optimisers, gradients, strict=True):
+            x = torch.stack(grads)
+            (momentum,) = optimiser.state
             directions.append(x.lerp_(momentum.lerp_(x, 1 - cls._MOMENTUM), cls._MOMENTUM))
         changes = cls._orthogonalised(torch.cat(directions)).chunk(len(optimisers))
         for optimiser, change, factor in zip(optimisers, changes, factors, strict=True):
@@ -92,7 +93,8 @@ class Muon(Optimiser):
 
     @classmethod
     def _orthogonalised(cls, matrices: Tensor) -> Tensor:
-        (n, height, width), (_, strip) = matrices.shape, cls.strips(matrices[0])
+        n, height, width = matrices.shape
+        _, strip = cls.strips(matrices[0])
         x = matrices.mT.reshape(-1, strip, height)
         x = x / torch.linalg.vector_norm(x, dim=(1, 2), keepdim=True).clamp_(min=1e-12)
         a, b, c = cls._QUINTIC
@@ -111,29 +113,29 @@ class SharedAdam(Optimiser):
 
     method = METHODS.index("shared adam")
 
-    def _first_state(self) -> list[Tensor]:
+    def _initial_state(self) -> list[Tensor]:
         (table,) = self.weights
         return [torch.zeros_like(table), table.new_zeros(2)]
 
     def step(self, gradients: list[Tensor], rate: float) -> None:
-        (table,), (gradient,), (mean, moments) = self.weights, gradients, self.state
+        (table,), (gradient,) = self.weights, gradients
+        mean, moments = self.state
         square, seen = moments.mul_(self.beta2)
         square.add_(gradient.flatten() @ gradient.flatten(), alpha=1 / gradient.numel())
-        table.addcdiv_(
-            mean.lerp_(gradient, 1 - _BETA1),
-            (square / seen.add_(1)).sqrt_().clamp_(min=1e-12),
-            value=-rate,
-        )
+        mean.lerp_(gradient, 1 - _BETA1)
+        rms = (square / seen.add_(1)).sqrt_().clamp_(min=1e-12)
+        table.addcdiv_(mean, rms, value=-rate)
 
 
 class AdamW(Optimiser):
     method = METHODS.index("adamw")
 
-    def _first_state(self) -> list[Tensor]:
+    def _initial_state(self) -> list[Tensor]:
         return [*map(torch.zeros_like, 2 * self.weights), self.weights[0].new_zeros(())]
 
     def step(self, gradients: list[Tensor], rate: float) -> None:
-        n, n_steps = len(self.weights), self.state[-1].add_(1)
+        n = len(self.weights)
+        n_steps = self.state[-1].add_(1)
         torch._fused_adamw_(
             self.weights,
             [gradient.contiguous() for gradient in gradients],
@@ -162,15 +164,13 @@ def make_optimisers(network: ExcelFormer, recipe: Recipe) -> list[Optimiser]:
     if (increments := named.pop("embedding.increments", None)) is not None:
         optimisers.append(SharedAdam([increments], rate, beta2=beta2))
     matrices = [named.pop(name) for name in list(named) if name.endswith(".weight")]
-    return [
-        *optimisers,
-        AdamW(matrices, rate, decay, beta2),
-        AdamW(list(named.values()), rate, beta2=beta2),
-    ]
+    optimisers.append(AdamW(matrices, rate, decay, beta2))
+    optimisers.append(AdamW(list(named.values()), rate, beta2=beta2))
+    return optimisers
 
 
 def rate_factor(recipe: Recipe, done: float) -> float:
-    """The share of the peak learning rate when so much of the run is done."""
+    """Return the share of the peak learning rate to use when `done` of the run has passed."""
     if done < recipe.warmup:
         return done / recipe.warmup
     left = (1 - done) / (1 - recipe.warmup)

@@ -16,27 +16,27 @@ from xf_trainer._reading import Table
 from xf_trainer._settings import SCALINGS, Recipe
 from xf_trainer._updating import Memory
 
-_FEWEST_ROWS_FOR_A_VECTOR = 20
-_MOST_VECTORS = 1_000
-_MOST_SAMPLED = 4_096
+_MIN_ROWS_FOR_A_VECTOR = 20
+_MAX_VECTORS = 1_000
+_MAX_SAMPLED = 4_096
 
 
 @dataclass(frozen=True)
 class Problem:
     dataset: Dataset
     scaling: Scaling
-    """The one that the model stores."""
+    """The scaling that the model stores."""
     scalings: dict[str, Scaling]
-    """Each that a member may take. They have the same knots."""
+    """Every scaling that a member may use, by name. All have the same knots."""
     information: Doubles
     order: tuple[int, ...]
     loss: Loss
     positions: Tensor
-    """For every row, on the device that trains."""
+    """Each number's position among its knots, [rows, n_numbers], on the training device."""
     metric: str | None = None
-    """What stopping and tuning watch, if not the loss."""
+    """The metric for early stopping and tuning, or None for the loss."""
     memory: Memory | None = None
-    """In an update, what is kept of the earlier model."""
+    """The parts of the earlier model that an update keeps, or None for a new model."""
 
     @classmethod
     def of(
@@ -52,7 +52,8 @@ class Problem:
         loss = fit_loss(task, dataset.y[rows], dataset.weights[rows])
         if memory:
             inherited = memory.inheritance
-            scalings, order = dict.fromkeys(SCALINGS, inherited.scaling), inherited.order
+            scalings = dict.fromkeys(SCALINGS, inherited.scaling)
+            order = inherited.order
             centre = float(inherited.earlier.tensors["target_mean"][0]) - task.origin
             loss = replace(loss, centre=centre)
         else:
@@ -60,17 +61,8 @@ class Problem:
             order = _order(dataset.schema, table.information, recipe, settings.seed)
         scaling = scalings[recipe.scaling]
         positions = torch.from_numpy(scaling.positions(dataset.rows.numbers)).to(device)
-        return cls(
-            dataset,
-            scaling,
-            scalings,
-            table.information,
-            order,
-            loss,
-            positions,
-            settings.metric,
-            memory,
-        )
+        information, metric = table.information, settings.metric
+        return cls(dataset, scaling, scalings, information, order, loss, positions, metric, memory)
 
     def with_task(self, task: Task) -> "Problem":
         return replace(
@@ -83,18 +75,19 @@ class Problem:
     def start(
         self, recipe: Recipe, rows: Integers, seed: int, member: int = 0
     ) -> tuple[ExcelFormer, Examples]:
-        """A new network, and all the rows as it sees them. Statistics come from `rows` alone."""
+        """Return a new network and every row as its examples. Statistics come from `rows` alone."""
         dataset = self.dataset
         statistics = Statistics.fit(dataset, rows, seed)
         if memory := self.memory:
-            stored, is_known = memory.inheritance.member(member), memory.inheritance.is_known_code
+            stored = memory.inheritance.member(member)
+            is_known = memory.inheritance.is_known_code
             n_earlier = is_known * statistics.counts * memory.n_old_rows / len(rows)
             statistics = statistics.pooled(stored["embedding.category_values"], n_earlier, dataset)
         numbers = [
             feature.encoder for feature in dataset.schema.features[: dataset.schema.n_numbers]
         ]
         vector_rows = embedding_rows(
-            dataset, statistics.counts, _FEWEST_ROWS_FOR_A_VECTOR, _MOST_VECTORS
+            dataset, statistics.counts, _MIN_ROWS_FOR_A_VECTOR, _MAX_VECTORS
         )
         tables = Tables(
             self.scalings[recipe.scaling],
@@ -120,11 +113,11 @@ class Problem:
 
     @property
     def new_share(self) -> float:
-        """How far calibration is believed: in an update, by the new rows' share of all rows."""
+        """The weight given to calibration: in an update the new rows' share of all rows, else 1."""
         return self.memory.new_share if self.memory else 1.0
 
-    def could_know(self, split: Split) -> Flags:
-        """Return whether each held-out row is of a class that the network has been taught."""
+    def has_known_class(self, split: Split) -> Flags:
+        """Return whether each held-out row is of a class that the network has trained on."""
         training, held = map(self.dataset.strata, split)
         is_known = np.isin(held, training) | (self.memory is not None)
         return np.asarray(is_known | ~is_known.any())
@@ -136,25 +129,26 @@ class Problem:
         """
         assert self.memory is not None
         rows = self.memory.rows[part]
-        taught = self.tensor(self.loss.soft_targets(self.memory.outputs[part]))
+        targets = self.tensor(self.loss.soft_targets(self.memory.outputs[part]))
         weights = self.tensor(np.full(len(rows), 1 / len(rows), np.float32))
-        return Examples(self.inputs(network, rows), taught, weights)
+        return Examples(self.inputs(network, rows), targets, weights)
 
     @property
     def sample_rows(self) -> Integers:
-        return np.random.default_rng(0).permutation(len(self.dataset))[:_MOST_SAMPLED]
+        return np.random.default_rng(0).permutation(len(self.dataset))[:_MAX_SAMPLED]
 
     def sample(self, examples: Examples) -> Inputs:
-        """The same few rows for every network, with no statistic that has seen its row's label."""
+        """Return the inputs of `sample_rows`. No statistic in them has seen its row's label."""
         return examples[self.tensor(self.sample_rows)].inputs
 
     def targets(self) -> Tensor:
         return self.tensor(self.loss.targets(self.dataset.y))
 
     def inputs(self, network: ExcelFormer, rows: Encoded) -> Inputs:
-        """New rows, as a trained network takes them."""
+        """Return new rows as the inputs of a trained network."""
         tables = network.embedding.tables
-        positions, places = self.scaling.positions(rows.numbers), rows.codes + tables.code_starts
+        positions = self.scaling.positions(rows.numbers)
+        places = rows.codes + tables.code_starts
         statistics = tables.category_values[places]
         profiles = tables.category_profiles[places[:, tables.profiled]]
         return Inputs(*map(self.tensor, (positions, rows.codes, statistics, profiles)))

@@ -1,4 +1,4 @@
-"""What a step of training is given, whichever way it is then taken: its rows and its noise."""
+"""The batches and the noise of training steps, shared by the kernel's steps and torch's."""
 
 import copy
 from abc import ABC, abstractmethod
@@ -18,7 +18,8 @@ from xf_trainer._settings import Recipe
 T = TypeVar("T")
 
 _UNSEEN_RATE = 0.02  # of a category's cells, so that the network learns what to make of a new level
-_UNITS_PER_FEATURE, _MOST_DROPOUT = 3, 0.9  # the blocks' dropout, as a multiple of the features'
+_BLOCK_DROPOUT_FACTOR = 3  # the blocks' dropout, as a multiple of the features'
+_MAX_DROPOUT = 0.9
 # Drawing noise takes longer than a small network takes to learn from it. So a round draws it for a
 # few batches' rows, and each step takes another window of them.
 _NOISE_BATCHES = 3
@@ -27,16 +28,16 @@ _WINDOW_STRIDE = 7_919  # a prime
 
 class Step(NamedTuple):
     number: int
-    """Counted from 0."""
+    """The step's index, counted from 0."""
     done: float
     """The share of the schedule that has passed, at the middle of the step."""
 
 
 class Stepper(ABC):
-    """Trains one network on the batches of some rows, and keeps a running average of it."""
+    """A trainer of one network on batches of rows, which keeps a moving average of the weights."""
 
     state: list[Tensor]
-    """The optimisers'. It is changed only in place, so that a snapshot can be copied into it."""
+    """The optimisers' tensors, changed only in place so that a snapshot can be copied in."""
 
     def __init__(
         self, problem: Problem, network: ExcelFormer, recipe: Recipe, rows: Integers, seed: int
@@ -49,7 +50,7 @@ class Stepper(ABC):
 
     @abstractmethod
     def start_round(self, step: int, strength: float) -> None:
-        """Prepare the steps from this one on, with that part of the recipe's mixup and dropout."""
+        """Prepare a round from `step` on, with `strength` times the recipe's mixup and dropout."""
 
     @classmethod
     @abstractmethod
@@ -61,7 +62,10 @@ class Stepper(ABC):
         """Return the mean loss of the steps since `start_round`."""
 
     def _batches(self, first_step: int, convert: Callable[[Integers], Sequence[T]]) -> Iterator[T]:
-        """An epoch depends only on the seed and its number, so a resumed run has the same ones."""
+        """Yield the batches from `first_step` on.
+
+        An epoch's order depends only on the seed and its number, so a resumed run repeats it.
+        """
         n_batches = len(self._rows) // self._size
         first_epoch, skipped = divmod(first_step, n_batches)
         for epoch in count(first_epoch):
@@ -70,15 +74,18 @@ class Stepper(ABC):
             skipped = 0
 
     def _draw_noise(self, step: int, strength: float) -> Noise:
-        recipe, net, n_rows = self._recipe, self.network.shape, _NOISE_BATCHES * self._size
+        recipe, net = self._recipe, self.network.shape
+        n_rows = _NOISE_BATCHES * self._size
         self.random.manual_seed(self._seed * 2**24 + step)
 
         def scales(rate: float, *shape: int) -> Tensor:
             ones = torch.ones(n_rows, *shape, device=self.random.device)
-            return dropout(ones, min(rate, _MOST_DROPOUT), self.random)
+            return dropout(ones, min(rate, _MAX_DROPOUT), self.random)
 
-        f, rate = len(self._information), strength * recipe.feature_dropout
-        mix = Mix.none(token_scales := scales(rate, f), f, net.d_model)
+        f = len(self._information)
+        rate = strength * recipe.feature_dropout
+        token_scales = scales(rate, f)
+        mix = Mix.none(token_scales, f, net.d_model)
         if recipe.mix in MIXUPS:
             random = np.random.default_rng([self._seed, step, 1])
             shares = random.beta(recipe.mix_alpha, recipe.mix_alpha, n_rows).astype(np.float32)
@@ -88,7 +95,7 @@ class Stepper(ABC):
             )
         return Noise(
             mix,
-            scales(_UNITS_PER_FEATURE * rate, net.n_blocks, net.d_block),
+            scales(_BLOCK_DROPOUT_FACTOR * rate, net.n_blocks, net.d_block),
             token_scales,
             scales(_UNSEEN_RATE, self._problem.dataset.schema.n_categories).sign(),
         )
@@ -99,5 +106,5 @@ class Stepper(ABC):
         return slice(start, start + self._size)
 
     def _averaging(self, step: int) -> float:
-        """The average is short at first, to forget the initial weights."""
+        """Return a step's weight in the average: high at first, to forget the initial weights."""
         return max(1 - self._recipe.averaging, 9 / (step + 10))

@@ -29,11 +29,11 @@ from xf_trainer._fitting.threads import torch_threads
 logger = logging.getLogger(__name__)
 
 Teach = Callable[[Encoded], NDArray[Any]]
-"""Values less the target's origin, or probabilities: [rows, n_outputs]."""
+"""A teacher's predictions, [rows, n_outputs]: probabilities, or values less the target's origin."""
 
 
 def make_teacher(given: Any, schema: Schema) -> Any:
-    """A new, unfitted estimator, from another, from a factory, or from "module:factory"."""
+    """Return a new, unfitted estimator, given an estimator, a factory or "module:factory"."""
     require_extra("teacher", "pandas", purpose="A teacher")
     made = _imported(given) if isinstance(given, str) else given
     is_factory = isinstance(made, type) or (callable(made) and not hasattr(made, "fit"))
@@ -48,7 +48,8 @@ def make_teacher(given: Any, schema: Schema) -> Any:
 
 
 def _imported(name: str) -> Any:
-    sys.path.append(here := str(Path.cwd()))  # where a command's user keeps such a file
+    here = str(Path.cwd())  # a user of the command keeps the teacher's module here
+    sys.path.append(here)
     try:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
@@ -61,45 +62,44 @@ def _imported(name: str) -> Any:
 
 def fit_teacher(teacher: Any, dataset: Dataset, rows: Integers, n_threads: int) -> Teach:
     schema, weights = dataset.schema, dataset.weights[rows]
-    task, extra = schema.task, {}
+    task = schema.task
+    fit_params = {}
     if np.ptp(weights) and has_fit_parameter(teacher, "sample_weight"):
-        extra["sample_weight"] = weights
-    elif np.ptp(weights):  # it is given each row about as often as its weight says
+        fit_params["sample_weight"] = weights
+    elif np.ptp(weights):  # resample the rows in proportion to their weights
         totals = weights.cumsum(dtype=np.float64)
         rows = rows[totals.searchsorted((np.arange(len(rows)) + 0.5) * totals[-1] / len(rows))]
-    taught, indices = np.unique(dataset.strata(rows), return_inverse=True)
+    seen_classes, indices = np.unique(dataset.strata(rows), return_inverse=True)
     y = indices if task.classes else dataset.y[rows, 0] + task.origin
     logger.info("Fitting the teacher, a %s, to %s rows.", type(teacher).__name__, f"{len(rows):,}")
     with threadpool_limits(n_threads), torch_threads(n_threads):
-        teacher.fit(_frame(schema, dataset.rows[rows]), y, **extra)
+        teacher.fit(_frame(schema, dataset.rows[rows]), y, **fit_params)
 
-    def teach(some: Encoded) -> Doubles:
+    def teach(batch: Encoded) -> Doubles:
         predict = teacher.predict_proba if task.classes else teacher.predict
         with threadpool_limits(n_threads):
-            given = np.asarray(predict(_frame(schema, some)), np.float64)
-        if given.size != len(some) * len(taught) or not np.isfinite(given).all():
+            predictions = np.asarray(predict(_frame(schema, batch)), np.float64)
+        if predictions.size != len(batch) * len(seen_classes) or not np.isfinite(predictions).all():
             raise InputError(
-                f"For {len(some):,} rows the teacher gave an array of shape {given.shape}, or one "
-                f"with gaps. It must give {len(taught)} finite number(s) for each."
+                f"For {len(batch):,} rows the teacher gave an array of shape {predictions.shape}, "
+                f"or one with gaps. It must give {len(seen_classes)} finite number(s) for each."
             )
-        outputs = np.zeros((len(some), task.width))
-        outputs[:, taught] = given.reshape(len(some), -1) - task.origin
+        outputs = np.zeros((len(batch), task.width))
+        outputs[:, seen_classes] = predictions.reshape(len(batch), -1) - task.origin
         return outputs
 
     return teach
 
 
 def _frame(schema: Schema, rows: Encoded) -> Any:
-    """The features as pandas has them: numbers as floats, and categories as its categoricals."""
+    """Return the features as a pandas frame, with numbers as floats and categories as such."""
     import pandas as pd
 
-    columns: dict[str, Any] = {
-        feature.name: values.astype(np.float64)
-        + (0 if feature.part else schema.column_encoders[feature.name].column.origin)
-        for feature, values in zip(
-            schema.features, rows.numbers.T[: schema.n_column_numbers], strict=False
-        )
-    }
+    columns: dict[str, Any] = {}
+    numbers = rows.numbers.T[: schema.n_column_numbers]
+    for feature, values in zip(schema.features, numbers, strict=False):
+        origin = 0 if feature.part else schema.column_encoders[feature.name].column.origin
+        columns[feature.name] = values.astype(np.float64) + origin
     for column, codes in zip(schema.categorical, rows.codes.T, strict=False):
         places = np.maximum(codes - FIRST_LEVEL_CODE, -1)
         columns[column.name] = pd.Categorical.from_codes(places, list(column.levels))

@@ -1,4 +1,4 @@
-"""Steps in torch, in which several networks learn as one batch. None waits for the device."""
+"""Training steps in torch, with several networks as one batch. No step waits for the device."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -30,19 +30,21 @@ class TorchStepper(Stepper):
         training: tuple[Examples, Integers],
         seed: int,
     ) -> None:
-        super().__init__(problem, network, recipe, training[1], seed)
-        self._examples, self._optimisers = training[0], make_optimisers(network, recipe)
-        self.state = [tensor for own in self._optimisers for tensor in own.state]
+        self._examples, rows = training
+        super().__init__(problem, network, recipe, rows, seed)
+        self._optimisers = make_optimisers(network, recipe)
+        self.state = [tensor for optimiser in self._optimisers for tensor in optimiser.state]
         self._tensors = dict(network.named_parameters()) | dict(network.named_buffers())
         self._weights: list[Tensor] = list(network.parameters())
         self._averages: list[Tensor] = list(self.average.parameters())
-        self._supply: Iterator[Tensor] | None = None
+        self._batch_iterator: Iterator[Tensor] | None = None
 
     def start_round(self, step: int, strength: float) -> None:
-        self._supply = self._supply or self._batches(
-            step, lambda a: self._problem.tensor(a).unbind()
+        self._batch_iterator = self._batch_iterator or self._batches(
+            step, lambda batches: self._problem.tensor(batches).unbind()
         )
-        self._noise, self._losses = self._draw_noise(step, strength), list[Tensor]()
+        self._noise = self._draw_noise(step, strength)
+        self._losses: list[Tensor] = []
 
     def round_loss(self) -> float:
         return float(torch.stack(self._losses).mean())
@@ -53,21 +55,22 @@ class TorchStepper(Stepper):
         losses = _losses(steppers, [stepper._next_batch(step) for stepper, step in pairs])
         # Each network has the same kinds of optimiser, in the same order.
         kinds = list(zip(*(stepper._optimisers for stepper in steppers), strict=True))
-        learned = [weight for kind in kinds for own in kind for weight in own.weights]
-        gradients = iter(torch.autograd.grad(losses.sum(), learned))
+        weights = [weight for kind in kinds for optimiser in kind for weight in optimiser.weights]
+        gradients = iter(torch.autograd.grad(losses.sum(), weights))
         factors = [rate_factor(stepper._recipe, step.done) for stepper, step in pairs]
         with torch.no_grad():
             for kind in kinds:
-                each = [list(islice(gradients, len(own.weights))) for own in kind]
-                kind[0].step_all(kind, each, factors)
+                grads = [list(islice(gradients, len(optimiser.weights))) for optimiser in kind]
+                kind[0].step_all(kind, grads, factors)
             for (stepper, step), loss in zip(pairs, losses.detach(), strict=True):
                 share = stepper._averaging(step.number)
                 torch._foreach_lerp_(stepper._averages, stepper._weights, share)
                 stepper._losses.append(loss)
 
     def _next_batch(self, step: Step) -> Batch:
-        assert self._supply is not None
-        batch, noise = self._examples[next(self._supply)], self._noise[self._window(step.number)]
+        assert self._batch_iterator is not None
+        batch = self._examples[next(self._batch_iterator)]
+        noise = self._noise[self._window(step.number)]
         return batch.inputs.tensors(), noise.tensors(), batch.targets, batch.weights
 
     def _loss(self, tensors: dict[str, Tensor] | None, batch: Batch) -> Tensor:
@@ -83,10 +86,11 @@ class TorchStepper(Stepper):
 def _losses(steppers: Sequence[TorchStepper], batches: Sequence[Batch]) -> Tensor:
     """Return each network's loss. A GPU passes over them all in about the time of one."""
     first, recipe = steppers[0], steppers[0].network.recipe
-    draws_inside = recipe.attention_dropout or recipe.residual_dropout
-    if len(steppers) == 1 or draws_inside or len({len(batch[3]) for batch in batches}) > 1:
-        return torch.stack([own._loss(None, b) for own, b in zip(steppers, batches, strict=True)])
-    tensors = {name: _stacked([own._tensors[name] for own in steppers]) for name in first._tensors}
+    has_dropout = recipe.attention_dropout or recipe.residual_dropout
+    if len(steppers) == 1 or has_dropout or len({len(batch[3]) for batch in batches}) > 1:
+        pairs = zip(steppers, batches, strict=True)
+        return torch.stack([stepper._loss(None, batch) for stepper, batch in pairs])
+    tensors = {name: _stacked([s._tensors[name] for s in steppers]) for name in first._tensors}
     inputs, noise, targets, weights = zip(*batches, strict=True)
     batch: Any = (
         *(tuple(map(torch.stack, zip(*part, strict=True))) for part in (inputs, noise)),
@@ -97,8 +101,8 @@ def _losses(steppers: Sequence[TorchStepper], batches: Sequence[Batch]) -> Tenso
 
 
 def _stacked(tensors: list[Tensor]) -> Tensor:
-    """Networks that learn from other rows have vectors for other levels, so those are padded."""
+    """Stack the networks' tensors, with padding: each may have vectors for different levels."""
     if len({tensor.shape for tensor in tensors}) > 1:
         longest = max(map(len, tensors))
-        tensors = [functional.pad(own, (0, 0, 0, longest - len(own))) for own in tensors]
+        tensors = [functional.pad(tensor, (0, 0, 0, longest - len(tensor))) for tensor in tensors]
     return torch.stack(tensors)

@@ -21,7 +21,8 @@ class Watcher:
         self, logger: logging.Logger, label: str, shares: dict[str, float], bar: Any
     ) -> None:
         self._logger, self._label, self._bar = logger, label, bar
-        self._shares, self._ended = dict(shares), set[str]()
+        self._shares = dict(shares)
+        self._ended: set[str] = set()
         self._done: dict[str, float] = {}
         self._loss = ""
         self._started = self._logged = time.monotonic()
@@ -35,21 +36,21 @@ class Watcher:
             if history.finished and name not in self._ended:
                 self._ended.add(name)
                 self._shares[name] = self._done[name]
-                if (refit := f"{name}-refit") in self._shares:  # its length follows the best round
+                refit = f"{name}-refit"
+                if refit in self._shares:  # a refit's length is in proportion to the best round
                     self._shares[refit] *= history.best_done
             if history.validation_losses and not history.finished:
                 self._loss = f"validation loss {history.validation_losses[-1]:.4g}"
             elif history.training_losses and not history.validation_losses:
                 self._loss = f"training loss {history.training_losses[-1]:.4g}"
-            done, now = (
-                min(sum(self._done.values()) / sum(self._shares.values()), 1),
-                time.monotonic(),
-            )
+            done = min(sum(self._done.values()) / sum(self._shares.values()), 1)
+            now = time.monotonic()
             if self._bar is not None:
                 self._bar.set_postfix_str(self._loss, refresh=False)
                 self._bar.update(int(1000 * done) - self._bar.n)
             elif now - self._logged > _SECONDS_BETWEEN_LINES:
-                self._logged, left = now, (now - self._started) * (1 / done - 1)
+                self._logged = now
+                left = (now - self._started) * (1 / done - 1)
                 self._logger.info(
                     "%s %.0f%%, at most %.0f s left, %s", self._label, 100 * done, left, self._loss
                 )
@@ -57,7 +58,7 @@ class Watcher:
 
 @contextmanager
 def watching(label: str, shares: dict[str, float]) -> Iterator[Watcher]:
-    """`shares` gives each run's name, and its relative length."""
+    """Yield a watcher of some runs. `shares` maps each run's name to its relative length."""
     logger = logging.getLogger(__name__)
     with progress_bar(logger, total=1000, desc=label, bar_format=_STYLE, smoothing=0) as bar:
         yield Watcher(logger, label, shares, bar)

@@ -40,11 +40,11 @@ class CrossEntropy(Loss):
         return functional.cross_entropy(logits, targets, reduction="none")
 
     def gradients(self, logits: Floats, targets: NDArray[Any]) -> Floats:
-        shares: Floats = softmax(logits, axis=1)
+        probabilities: Floats = softmax(logits, axis=1)
         if targets.ndim == 2:
-            return np.asarray(shares - targets)
-        shares[np.arange(len(shares)), targets] -= 1
-        return shares
+            return np.asarray(probabilities - targets)
+        probabilities[np.arange(len(probabilities)), targets] -= 1
+        return probabilities
 
     def soft_targets(self, outputs: Doubles) -> NDArray[Any]:
         return outputs[:, -self.task.n_logits :].astype(np.float32)
@@ -63,14 +63,14 @@ class CrossEntropy(Loss):
         return [HistGradientBoostingClassifier(**settings)]
 
     def _log_temperature(self, loss_at: Callable[[float], float], n_rows: int) -> float:
-        # A few rows that happen to be all right must not make the model certain of everything.
+        # The prior keeps a few rows that are all predicted correctly from causing overconfidence.
         prior = 2 / n_rows
         search = {"bounds": (-2, 3), "options": {"xatol": 2e-3}}
         return float(minimize_scalar(lambda t: loss_at(t) + prior * t * t, **search).x)
 
 
 class BinaryCrossEntropy(CrossEntropy):
-    """One logit, whose target is the second class's probability."""
+    """The log loss of two classes, with one logit whose target is the second's probability."""
 
     def targets(self, y: Doubles) -> NDArray[Any]:
         return y.astype(np.float32)

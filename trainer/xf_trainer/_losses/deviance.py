@@ -14,14 +14,14 @@ from xf_runtime._format import LARGEST_LOG
 from xf_runtime._tasks import Task
 from xf_trainer._losses.values import SquaredLoss
 
-_MOST_LOG = 20.0  # in training, where a larger one would overflow the loss
+_MAX_LOG = 20.0  # in training, where a larger one would overflow the loss
 
 
 class Deviance(SquaredLoss):
-    """A logit is the logarithm of the prediction over the mean, and a target is over it too."""
+    """Tweedie's deviance, where a logit is log(prediction / mean) and a target is y / mean."""
 
-    # A few large claims make up much of a total, so a sample would not do.
-    title, bias_rows = "deviance, with the mean as 1", "all"
+    title = "deviance, with the mean as 1"
+    bias_rows = "all"  # a few large claims make up much of a total, and a sample could miss them
 
     @classmethod
     def fit(cls, task: Task, y: Doubles, weights: Floats) -> Self:
@@ -34,11 +34,9 @@ class Deviance(SquaredLoss):
         return super().soft_targets(outputs).clip(1e-6)
 
     def losses(self, logits: Tensor, targets: Tensor) -> Tensor:
-        p, y, log = (
-            self.task.loss_parameter,
-            targets[:, 0],
-            logits[:, 0].clamp(-_MOST_LOG, _MOST_LOG),
-        )
+        p = self.task.loss_parameter
+        y = targets[:, 0]
+        log = logits[:, 0].clamp(-_MAX_LOG, _MAX_LOG)
         if p == 1:
             return 2 * (torch.xlogy(y, y) - y * log - y + log.exp())
         if p == 2:
@@ -47,7 +45,8 @@ class Deviance(SquaredLoss):
         return 2 * (half + ((2 - p) * log).exp() / (2 - p))
 
     def gradients(self, logits: Floats, targets: NDArray[Any]) -> Floats:
-        p, log = self.task.loss_parameter, logits.clip(-_MOST_LOG, _MOST_LOG)
+        p = self.task.loss_parameter
+        log = logits.clip(-_MAX_LOG, _MAX_LOG)
         return np.asarray(2 * np.exp((1 - p) * log) * (np.exp(log) - targets) * (log == logits))
 
     def outputs(self, logits: Tensor) -> Floats:
@@ -55,13 +54,16 @@ class Deviance(SquaredLoss):
         return logs.exp().float().numpy()
 
     def shift(self, logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-        """The predictions then add up to the total, which at the least loss only Poisson's do."""
-        total, predicted = (
-            weights.cpu().double() @ t.cpu().double() for t in (targets, logits.double().exp())
-        )
+        """Return the offset that makes the predictions add up to the targets' total.
+
+        Minimising the loss would do that only for Poisson's deviance.
+        """
+        weights = weights.cpu().double()
+        total = weights @ targets.cpu().double()
+        predicted = weights @ logits.double().exp().cpu()
         return (total / predicted).log().nan_to_num(0, 0, 0).float()
 
     def trees(self, **settings: Any) -> list[Any]:
-        """scikit-learn's trees have no power between Poisson's and the gamma's."""
+        """Return gamma or else Poisson trees, as scikit-learn has no power between the two."""
         loss = "gamma" if self.task.loss_parameter == 2 else "poisson"
         return [HistGradientBoostingRegressor(loss, **settings)]

@@ -1,4 +1,4 @@
-"""What every loss must be able to do."""
+"""The base class of the losses."""
 
 import math
 import pkgutil
@@ -19,22 +19,25 @@ from xf_runtime._tasks import Metrics, Task
 from xf_trainer._dataset import Dataset
 from xf_trainer._settings import loss_of
 
-_PULL = 0.1  # in rows
+_SHIFT_PENALTY = 0.1  # the L2 penalty on `shift`, in units of one row's weight
 
 
 @dataclass(frozen=True)
 class Loss(ABC):
-    """Logits are [rows, n_logits]. So are targets, unless `mixable` must first make them so."""
+    """A training loss, with its link function, its calibration and its baselines.
+
+    Logits are [rows, n_logits]. So are targets, except class indices, which `mixable` expands.
+    """
 
     task: Task
     centre: float = 0.0
-    """What a logit of zero predicts, for a loss that has such a value."""
+    """The value that a logit of zero predicts, for a loss that has such a value."""
     prior: tuple[float, ...] = (0.0,)
     """The logits of the best constant prediction. A temperature scales the distance from them."""
 
     title: ClassVar[str]
     bias_rows: ClassVar[str] = "a sample"
-    """What the last `shift` fits: "a sample" of the training rows, "all", or "held out"."""
+    """The rows that the last `shift` fits: "a sample" of the training rows, "all", "held out"."""
 
     @classmethod
     def fit(cls, task: Task, y: Doubles, weights: Floats) -> Self:
@@ -44,17 +47,18 @@ class Loss(ABC):
         return ((y - self.centre) / self.task.scale).astype(np.float32)
 
     def mixable(self, targets: Tensor) -> Tensor:
-        """Targets of which a weighted mean, as with soft ones, is again a target."""
+        """Return the targets in a form whose weighted mean is a valid target, such as one-hot."""
         return targets
 
     @abstractmethod
     def losses(self, logits: Tensor, targets: Tensor) -> Tensor:
-        """[rows]."""
+        """Return each row's loss, [rows]."""
 
     def gradients(self, logits: Floats, targets: NDArray[Any]) -> Floats:
-        """Return the gradient of each row's loss by its logits, for the CPU kernel.
+        """Return the gradient of each row's loss with respect to its logits.
 
-        Autograd takes longer than a small step does, so a loss may give a closed form instead.
+        The CPU kernel calls this in every step. Autograd takes longer than a small step does, so a
+        loss may give a closed form instead.
         """
         with torch.enable_grad():
             leaves = torch.from_numpy(logits).requires_grad_()
@@ -72,24 +76,24 @@ class Loss(ABC):
 
     @abstractmethod
     def outputs(self, logits: Tensor) -> Floats:
-        """Return what the link makes of these logits, before `Schema.multipliers`."""
+        """Return the predictions for these logits, before `Schema.multipliers` are applied."""
 
     def constant_loss(self, targets: Tensor, shares: Tensor) -> float:
-        """The mean loss of the best constant prediction. The rows' `shares` add up to 1."""
+        """Return the mean loss of the best constant prediction. The rows' `shares` add up to 1."""
         logits = torch.zeros(len(targets), self.task.n_logits)
         logits += self.shift(logits, targets, shares * len(shares))
         return float(self.losses(logits, targets).double() @ shares)
 
     @abstractmethod
     def constant_outputs(self, y: Doubles, weights: Floats) -> Doubles:
-        """That prediction, [n_outputs]."""
+        """Return the best constant prediction, [n_outputs]."""
 
     @abstractmethod
     def trees(self, **settings: Any) -> list[Any]:
-        """scikit-learn's boosted trees for the same loss, as a baseline: one for each quantile."""
+        """Return scikit-learn's boosted trees for this loss, as a baseline: one per quantile."""
 
     def calibrate(self, logits: Tensor, targets: Tensor, weights: Tensor) -> tuple[float, float]:
-        """The mean loss on held-out rows at the best temperature, and that temperature."""
+        """Return the mean loss on held-out rows at the best temperature, and that temperature."""
         logits, weights = logits.cpu().double(), weights.cpu().double()
         targets = targets.cpu().double() if targets.is_floating_point() else targets.cpu()
 
@@ -103,31 +107,32 @@ class Loss(ABC):
         return loss_at(best), math.exp(best)
 
     def shift(self, logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-        """What to add to the logits for the mean prediction to be the rows' mean target.
+        """Return the offset to the logits, [n_logits], that minimises the loss on these rows.
 
-        That is where the loss is least. A light pull toward zero settles it for a class that the
-        logits set wholly apart, whose mean hardly depends on it.
+        The mean prediction then equals the mean target. A light L2 penalty determines the offset
+        of a class that the logits separate perfectly, whose mean hardly depends on the offset.
         """
         logits, weights = logits.cpu().double(), weights.cpu().double()
         targets = targets.cpu().double() if targets.is_floating_point() else targets.cpu()
 
         def loss_and_gradient(values: Doubles) -> tuple[float, Doubles]:
             shift = torch.tensor(values, requires_grad=True)
-            loss = self.losses(logits + shift, targets) @ weights + _PULL * shift @ shift
+            loss = self.losses(logits + shift, targets) @ weights + _SHIFT_PENALTY * shift @ shift
             return loss.item(), torch.autograd.grad(loss, shift)[0].numpy()
 
         start = np.zeros(logits.shape[1])
-        found = minimize(
+        result = minimize(
             loss_and_gradient, start, jac=True, method="L-BFGS-B", options={"maxiter": 40}
         )
-        return torch.tensor(found.x).float()
+        return torch.tensor(result.x).float()
 
     def _log_temperature(self, loss_at: Callable[[float], float], n_rows: int) -> float:
         return 0.0
 
     def metrics(self, dataset: Dataset, rows: Integers, outputs: NDArray[Any]) -> Metrics:
         """Return the metrics that `xf-score` would find, given what `outputs` returns."""
-        evaluation, (y_true, weights) = Evaluation(self.task), dataset.observed(rows)
+        evaluation = Evaluation(self.task)
+        y_true, weights = dataset.observed(rows)
         evaluation.add(y_true, dataset.totals(outputs, rows), weights)
         return evaluation.metrics()
 

@@ -23,10 +23,8 @@ class SquaredLoss(Loss):
 
     @classmethod
     def fit(cls, task: Task, y: Doubles, weights: Floats) -> Self:
-        return cls(
-            task,
-            float(task.central(cls(task).constant_outputs(y, weights)[None])[0, 0]),
-        )
+        constant = cls(task).constant_outputs(y, weights)
+        return cls(task, float(task.central(constant[None])[0, 0]))
 
     def losses(self, logits: Tensor, targets: Tensor) -> Tensor:
         return (logits - targets).square()[:, 0]
@@ -52,26 +50,27 @@ class AbsoluteLoss(SquaredLoss):
         return [0.5]
 
     def losses(self, logits: Tensor, targets: Tensor) -> Tensor:
-        """Twice the pinball loss, which at the median is the absolute error."""
-        above = targets - logits
-        return (above.abs() + above * _tilts(tuple(self.levels), logits.device)).mean(1)
+        """Return twice the pinball loss, which at the median is the absolute error."""
+        residuals = targets - logits
+        return (residuals.abs() + residuals * _asymmetries(tuple(self.levels), logits.device)).mean(
+            1
+        )
 
     def gradients(self, logits: Floats, targets: NDArray[Any]) -> Floats:
-        tilts = 2 * np.array(self.levels, np.float32) - 1
-        return np.asarray((np.sign(logits - targets) - tilts) / len(tilts))
+        asymmetries = 2 * np.array(self.levels, np.float32) - 1
+        return np.asarray((np.sign(logits - targets) - asymmetries) / len(asymmetries))
 
     def constant_outputs(self, y: Doubles, weights: Floats) -> Doubles:
         return _quantiles(y[:, 0], self.levels, weights)
 
     def shift(self, logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-        """Each level is moved outward by a row, as a conformal interval's ends are."""
-        outward, n_rows = 2 * np.array(self.levels) - 1, effective_count(weights.cpu().numpy())
-        levels = (self.levels + outward / (n_rows + 1)).clip(0, 1)
+        """Return each level's quantile of the residuals, moved out a row as conformal ones are."""
+        row_weights = weights.cpu().numpy()
+        outward = 2 * np.array(self.levels) - 1
+        levels = (self.levels + outward / (effective_count(row_weights) + 1)).clip(0, 1)
         residuals = (targets.cpu() - logits.cpu()).numpy().T
-        each = (
-            _quantiles(*pair, weights.cpu().numpy()) for pair in zip(residuals, levels, strict=True)
-        )
-        return torch.tensor(np.array(list(each)) + _CLEARANCE * np.sign(outward)).float()
+        offsets = [_quantiles(*pair, row_weights) for pair in zip(residuals, levels, strict=True)]
+        return torch.tensor(np.array(offsets) + _CLEARANCE * np.sign(outward)).float()
 
     def trees(self, **settings: Any) -> list[Any]:
         return [
@@ -80,7 +79,8 @@ class AbsoluteLoss(SquaredLoss):
 
 
 class PinballLoss(AbsoluteLoss):
-    title, bias_rows = "2 x pinball loss / scale", "held out"
+    title = "2 x pinball loss / scale"
+    bias_rows = "held out"
 
     @property
     def levels(self) -> list[float]:
@@ -103,33 +103,31 @@ class HuberLoss(SquaredLoss):
         return errors.clip(-1, 1)
 
     def constant_outputs(self, y: Doubles, weights: Floats) -> Doubles:
-        """By iterated reweighting, from the median."""
-        value, delta = _quantiles(y[:, 0], 0.5, weights), self.task.loss_parameter
+        """Return Huber's estimate of location, by iterated reweighting from the median."""
+        delta = self.task.loss_parameter
+        value = _quantiles(y[:, 0], 0.5, weights)
         for _ in range(30):
-            value = np.asarray(
-                np.average(y[:, 0], weights=weights / np.maximum(abs(y[:, 0] - value), delta))
-            )
+            reweighted = weights / np.maximum(abs(y[:, 0] - value), delta)
+            value = np.asarray(np.average(y[:, 0], weights=reweighted))
         return np.array([value])
 
     def trees(self, **settings: Any) -> list[Any]:
-        """scikit-learn's trees have no Huber loss, so they take the absolute error."""
+        """Return trees for the absolute error, because scikit-learn's have no Huber loss."""
         return [HistGradientBoostingRegressor("absolute_error", **settings)]
 
 
 def effective_count(weights: NDArray[Any]) -> float:
-    """Return how many rows of equal weight would say as much as these (Kish's formula)."""
+    """Return the effective sample size of rows with these weights (Kish's formula)."""
     return float(weights.sum(dtype=np.float64) ** 2 / np.square(weights, dtype=np.float64).sum())
 
 
 @cache
-def _tilts(levels: tuple[float, ...], device: torch.device) -> Tensor:
-    """Kept, so that no step waits for a copy to the GPU."""
+def _asymmetries(levels: tuple[float, ...], device: torch.device) -> Tensor:
+    """Return 2 * level - 1 for each level, cached so that no step waits for a copy to the GPU."""
     return 2 * torch.tensor(levels, device=device) - 1
 
 
 def _quantiles(values: NDArray[Any], levels: ArrayLike, weights: NDArray[Any]) -> Doubles:
-    return np.asarray(
-        np.quantile(
-            values, np.asarray(levels), weights=weights.astype(np.float64), method="inverted_cdf"
-        )
-    )
+    weights = weights.astype(np.float64)
+    found = np.quantile(values, np.asarray(levels), weights=weights, method="inverted_cdf")
+    return np.asarray(found)

@@ -12,18 +12,18 @@ from xf_trainer._dataset import Halves, Scaling
 from xf_trainer._model.inputs import Inputs
 
 _N_SLOTS = N_KNOTS + 1
-# A gain and a gap's vector each stand alone, so they must move further than one of the many
-# increments that add up to a number's vector.
+# A gain and a gap's vector are single parameters, while a number's vector is a sum of many
+# increments. These factors make the single parameters learn faster, to keep up.
 GAIN_RATE = 3.0
 MISSING_RATE = 4.0
 _GAP_SPREAD = 3.0
-_NEW_LEVEL_RATE = 50.0  # in an update, which is too gentle for a vector that starts from nothing
+_NEW_LEVEL_RATE = 50.0  # an update's learning rate is too low for a vector that starts at zero
 _COMMON_GAP = 30  # rows
 
 
 @dataclass(frozen=True)
 class Tables:
-    """What was fitted to the rows before any training."""
+    """The scalings and category statistics that are fitted to the rows before any training."""
 
     scaling: Scaling
     code_starts: Codes  # [n_categories]
@@ -36,12 +36,13 @@ class Tables:
 
 
 class Embedding(nn.Module):
-    """With `lookup_rate` above zero, a number's token is piecewise linear between its knots.
+    """The layer that makes a token of each feature.
 
-    The token at each knot is Eq. 3 plus a running sum of learned increments, outward from the
-    median. Neighbouring knots thus share most of what they learn. A missing number, and each
-    common level of a category, has a vector of its own. A level's profile is projected and added.
-    The token of a number that bypasses the layers is zero.
+    With `lookup_rate` above zero, a number's token is piecewise linear between its knots. The token
+    at each knot is Eq. 3 plus a running sum of learned increments, outward from the median.
+    Neighbouring knots thus share most of what they learn. A missing number, and each common level
+    of a category, has a vector of its own. A level's profile is projected and added. The token of a
+    number that bypasses the layers is zero.
     """
 
     values: Tensor
@@ -57,7 +58,8 @@ class Embedding(nn.Module):
 
     def __init__(self, tables: Tables, d: int, lookup_rate: float, random: Generator) -> None:
         super().__init__()
-        self.tables, self.has_lookup = tables, lookup_rate > 0
+        self.tables = tables
+        self.has_lookup = lookup_rate > 0
         self.n_numbers = n_numbers = len(tables.scaling.knots)
         for name, array in (
             ("values", tables.scaling.values),
@@ -84,13 +86,13 @@ class Embedding(nn.Module):
             self.missing = nn.Parameter(
                 spreads[:, None, None] * torch.randn(n_numbers, 1, d, generator=random)
             )
-            self.levels = nn.Parameter(_first_vectors(tables, d, random))
+            self.levels = nn.Parameter(_initial_vectors(tables, d, random))
             self.register_buffer("level_rates", torch.ones(len(self.levels), 1), persistent=False)
             shape = len(tables.profiled), tables.category_profiles.shape[1], d
             self.projections = nn.Parameter(0.7 * torch.randn(shape, generator=random))
 
     def forward(self, inputs: Inputs) -> Tensor:
-        """[f, batch, d], the numbers and then the categories."""
+        """Return the tokens, [f, batch, d]: the numbers' and then the categories'."""
         tokens = []
         if self.n_numbers:
             tokens.append(self._masked(self._numbers(inputs.positions.T)))
@@ -98,7 +100,7 @@ class Embedding(nn.Module):
             tokens.append(self._categories(inputs))
         return torch.cat(tokens) if len(tokens) > 1 else tokens[0]
 
-    def forgetting(self, inputs: Inputs, known_levels: Tensor) -> Inputs:
+    def hide_levels(self, inputs: Inputs, known_levels: Tensor) -> Inputs:
         """Return the inputs with an unseen code wherever `known_levels` is 0."""
         is_hidden = known_levels == 0
         return Inputs(
@@ -137,7 +139,7 @@ class Embedding(nn.Module):
         return tokens.index_add(0, self.profiled, projected)
 
     def number_offsets(self) -> Tensor:
-        """[n_numbers, N_KNOTS + 1, d]."""
+        """Return the offset at each knot and then for a gap, [n_numbers, N_KNOTS + 1, d]."""
         sums = self.increments.cumsum(1)
         middles = self.middles[:, None, None].expand(-1, 1, sums.shape[2])
         offsets = (sums - sums.gather(1, middles)) * torch.exp(GAIN_RATE * self.log_gains)
@@ -145,30 +147,29 @@ class Embedding(nn.Module):
         return table if self.inherited_numbers is None else table + self.inherited_numbers
 
     def stored(self, number_values: Floats) -> dict[str, Tensor]:
-        """The tensors of the model format. The offsets make up for values scaled another way."""
+        """Return the tensors that the model format stores.
+
+        The offsets make up for any difference between this network's scaling and `number_values`.
+        """
         of_numbers, of_categories = self.gated.split([self.n_numbers, len(self.code_starts)], 1)
+        masked = self._masked(of_numbers.transpose(0, 1)).transpose(0, 1)
         tensors = {
-            "gated": torch.cat(
-                [self._masked(of_numbers.transpose(0, 1)).transpose(0, 1), of_categories], 1
-            ),
+            "gated": torch.cat([masked, of_categories], 1),
             "category_values": torch.tensor(self.tables.category_values),
         }
         if self.has_lookup:
-            own, shared = (
-                gated(values[:, :, None], of_numbers)
-                for values in (self.values, self.values.new_tensor(number_values))
-            )
-            tensors["number_offsets"] = self._masked(self.number_offsets() + (own - shared))
+            trained = gated(self.values[:, :, None], of_numbers)
+            shared = gated(self.values.new_tensor(number_values)[:, :, None], of_numbers)
+            tensors["number_offsets"] = self._masked(self.number_offsets() + (trained - shared))
             tensors["category_offsets"], tensors["category_rows"] = self._category_offsets()
         return tensors
 
     def _category_offsets(self) -> tuple[Tensor, Tensor]:
-        """Vectors, and each code's row among them. Codes with the same vector share a row."""
+        """Return the distinct offset vectors, and each code's row among them."""
         if not len(self.profiled) and self.inherited_codes is None:
             return self.levels, self.category_rows
-        offsets = self._levels()[self.category_rows] + (
-            0 if self.inherited_codes is None else self.inherited_codes
-        )
+        inherited = 0 if self.inherited_codes is None else self.inherited_codes
+        offsets = self._levels()[self.category_rows] + inherited
         profiles = torch.from_numpy(self.tables.category_profiles).to(offsets)
         ends = [*self.tables.code_starts.tolist(), len(offsets)]
         for i, projection in zip(self.tables.profiled.tolist(), self.projections, strict=True):
@@ -179,7 +180,7 @@ class Embedding(nn.Module):
 
     @torch.no_grad()
     def inherit(self, stored: dict[str, Tensor]) -> None:
-        """The stored offsets stay as they are, and all that is learned is added to them."""
+        """Start from stored tensors. Their offsets are frozen, and training adds to them."""
         self.gated.copy_(stored["gated"])
         if self.has_lookup:
             self.inherited_numbers = stored["number_offsets"]
@@ -189,8 +190,12 @@ class Embedding(nn.Module):
                 weights.zero_()
 
 
-def _first_vectors(tables: Tables, d: int, random: Generator) -> Tensor:
-    """A few levels start well apart, so that their interactions are found. Many start close."""
+def _initial_vectors(tables: Tables, d: int, random: Generator) -> Tensor:
+    """Return the initial vector of each level, [n_vectors, d].
+
+    A column's levels start far apart if they are few, so that their interactions are found, and
+    close together if they are many.
+    """
     unseen = tables.category_rows[tables.code_starts + UNSEEN_CODE]
     firsts = tables.category_rows[tables.code_starts]
     sizes = np.diff(firsts, append=np.max(tables.category_rows, initial=-1) + 1)
@@ -200,17 +205,18 @@ def _first_vectors(tables: Tables, d: int, random: Generator) -> Tensor:
 
 
 def gated(x: Tensor, weights: Tensor) -> Tensor:
-    """Eq. 3, for x [f, n, 1] and weights [4, f, d]."""
+    """Return Eq. 3 of x [f, n, 1] and weights [4, f, d], as [f, n, d]."""
     w1, b1, w2, b2 = weights[:, :, None]
     return torch.tanh(torch.addcmul(b1, x, w1)) * torch.addcmul(b2, x, w2)
 
 
 def interpolate(table: Tensor, positions: Tensor) -> Tensor:
-    """table [f, _N_SLOTS, width] at positions [f, batch]."""
+    """Interpolate table [f, _N_SLOTS, width] at positions [f, batch], giving [f, batch, width]."""
     f, _, width = table.shape
     below = positions.floor().clamp(max=_N_SLOTS - 2)
     starts = _N_SLOTS * torch.arange(f, device=table.device)
     slots = (below.long() + starts[:, None]).flatten()
-    rows, fractions = table.reshape(-1, width), (positions - below).reshape(-1, 1)
+    rows = table.reshape(-1, width)
+    fractions = (positions - below).reshape(-1, 1)
     tokens = rows.index_select(0, slots).lerp(rows.index_select(0, slots + 1), fractions)
     return tokens.view(f, -1, width)

@@ -10,7 +10,7 @@ from xf_trainer._model.linear import Linear
 
 
 class PaperHead(nn.Module):
-    """Eq. 4: one linear layer compresses the features, and another the embedding."""
+    """The paper's head (Eq. 4): a linear layer over the features, then one over the embedding."""
 
     def __init__(self, f: int, d: int, n_logits: int, random: Generator) -> None:
         super().__init__()
@@ -37,13 +37,13 @@ class Block(nn.Module):
 
 
 class PooledHead(nn.Module):
-    """Weighted sums of the tokens, with a weight for each feature and dimension, then an MLP."""
+    """A head that sums the tokens, with a weight per feature and dimension, and applies an MLP."""
 
     def __init__(
         self, f: int, net: Architecture, d_hidden: int, n_logits: int, random: Generator
     ) -> None:
         super().__init__()
-        # Large and of either sign, so that the MLP tells the features apart from the start.
+        # The pools start large and of either sign, so that the MLP can tell the features apart.
         self.pools = nn.Parameter(2 * torch.randn(net.n_pools, f, net.d_model, generator=random))
         d_pooled = net.n_pools * net.d_model
         self.hidden = Linear(d_pooled, d_hidden, 1 / 3, random) if net.has_hidden_layer else None

@@ -1,4 +1,4 @@
-"""Rows as the network takes them."""
+"""Batches of rows in the form that the network takes."""
 
 from dataclasses import dataclass
 

@@ -12,16 +12,17 @@ from xf_trainer._model.linear import Linear
 from xf_trainer._settings import Recipe
 
 MASKED = -30_000.0
-_WIDEST_PLAIN_ATTENTION = 64  # past this, torch's fused kernel wins, and keeps no [f, f] scores
+# With more tokens than this, torch's fused kernel is faster, and it keeps no [f, f] scores.
+_MAX_PLAIN_ATTENTION_TOKENS = 64
 
 
 def _attenuated(recipe: Recipe, random: Generator, bias: bool = True) -> Linear:
-    """Eq. 8: He's variance, times `attenuation`."""
+    """Return a linear layer whose initial variance is He's times `attenuation` (Eq. 8)."""
     return Linear(recipe.d_model, recipe.d_model, 2 * recipe.attenuation, random, bias)
 
 
 def normalise(z: Tensor) -> Tensor:
-    """LayerNorm with no gain or shift: the linear layer that follows can learn both."""
+    """Apply LayerNorm with no gain or shift, since the linear layer that follows can learn both."""
     return functional.layer_norm(z, z.shape[-1:])
 
 
@@ -51,12 +52,13 @@ class DiaM(nn.Module):
 
     def forward(self, x: Tensor, random: Generator | None = None) -> Tensor:
         f, _, d = x.shape
-        d_head, rate = d // self.recipe.n_heads, self.recipe.attention_dropout
+        d_head = d // self.recipe.n_heads
+        rate = self.recipe.attention_dropout
         q, k, v = (
             tokens.view(f, -1, d_head).transpose(0, 1)  # [batch * heads, f, d_head]
             for tokens in (self.query(x, d_head**-0.5), self.key(x), self.value(x))
         )
-        if f > _WIDEST_PLAIN_ATTENTION and (random is None or not rate):
+        if f > _MAX_PLAIN_ATTENTION_TOKENS and (random is None or not rate):
             mixed = functional.scaled_dot_product_attention(
                 q[None], k[None], v[None], is_causal=self.recipe.mask, scale=1.0
             )[0]
@@ -87,13 +89,8 @@ class Layer(nn.Module):
         self.diam = DiaM(f, recipe, random)
         self.aium = AiuM(recipe, random)
         self.rate = recipe.residual_dropout
-        self.linears = (
-            self.diam.query,
-            self.diam.key,
-            self.diam.value,
-            self.aium.gate,
-            self.aium.update,
-        )
+        diam, aium = self.diam, self.aium
+        self.linears = diam.query, diam.key, diam.value, aium.gate, aium.update
 
     def forward(self, z: Tensor, random: Generator | None = None) -> Tensor:
         z = z + dropout(self.diam(normalise(z), random), self.rate, random)

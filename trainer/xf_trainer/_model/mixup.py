@@ -9,7 +9,7 @@ from torch import Generator, Tensor
 
 @dataclass(frozen=True)
 class Mix:
-    """What each row keeps of its own, as ones and zeros. The rest is its partner's."""
+    """The masks of a mixup: 1 where a row keeps its value, and 0 where it takes its partner's."""
 
     dimensions: Tensor  # [batch, d]
     features: Tensor  # [batch, f]
@@ -17,25 +17,29 @@ class Mix:
 
     @classmethod
     def none(cls, like: Tensor, f: int, d: int) -> "Mix":
-        """For as many rows as `like` has, on its device."""
+        """Return masks that mix nothing, for as many rows as `like` has and on the same device."""
         return cls(*(torch.ones(len(like), size, device=like.device) for size in (d, f, 1)))
 
     def tokens(self, z: Tensor) -> Tensor:
-        """z is [f, batch, d]."""
+        """Return the tokens z [f, batch, d], each row's mixed with its partner's."""
         return z.roll(1, 1).lerp(z, (self.features.T[:, :, None] * self.dimensions).to(z.dtype))
 
     def losses(
         self, loss_of: Callable[[Tensor], Tensor], targets: Tensor, weights: Tensor
     ) -> Tensor:
-        """The two rows' weighted losses, mixed. For most losses a mixed label would not do."""
-        own, partners = loss_of(targets) * weights, loss_of(targets.roll(1, 0)) * weights.roll(1)
-        return partners.lerp(own, self.label_shares[:, 0])
+        """Return a mix of the weighted losses on each row's target and its partner's, [batch].
+
+        Most losses are not linear in the target, so mixing the targets would not be equivalent.
+        """
+        row_losses = loss_of(targets) * weights
+        partner_losses = loss_of(targets.roll(1, 0)) * weights.roll(1)
+        return partner_losses.lerp(row_losses, self.label_shares[:, 0])
 
 
 def hidden_mix(shares: Tensor, information: Tensor, d: int, random: Generator) -> Mix:
     """Hidden-Mix (Eq. 5): take some embedding dimensions, alike in every feature, from a partner.
 
-    A row keeps about `shares` [batch] of its own.
+    `shares` [batch] is the expected share of its dimensions that each row keeps.
     """
     kept = _choose(shares, d, random)
     return Mix(kept, kept.new_ones(len(kept), len(information)), kept.mean(1, keepdim=True))
@@ -44,7 +48,7 @@ def hidden_mix(shares: Tensor, information: Tensor, d: int, random: Generator) -
 def swap_mix(shares: Tensor, information: Tensor, d: int, random: Generator) -> Mix:
     """Swap-Mix (Eq. 6 and 7): take whole features from a partner.
 
-    The row's own label weighs as much as its own features' share of `information` [f].
+    The weight of a row's label is the share of `information` [f] in the features that it keeps.
     """
     kept = _choose(shares, len(information), random)
     information = torch.where(information.sum() > 0, information, 1.0)

@@ -10,13 +10,15 @@ from torch import Tensor
 
 from xf_runtime._backends import WIDTH_STEP, BatchPass, aligned_zeros, why_no_kernel
 from xf_trainer._model.embedding import GAIN_RATE, MISSING_RATE
-from xf_trainer._model.head import Block, PooledHead
+from xf_trainer._model.head import PooledHead
 from xf_trainer._model.inputs import Inputs
 from xf_trainer._model.layers import Layer
 from xf_trainer._model.network import ExcelFormer
 from xf_trainer._settings import Recipe
 
-_MOST_CELLS, _MOST_ROWS = 2**17, 2**11  # in one call to predict
+# The limits on one call to the kernel in `predict`.
+_MAX_CELLS = 2**17
+_MAX_ROWS = 2**11
 
 
 def suits_kernel(recipe: Recipe) -> bool:
@@ -35,10 +37,10 @@ class PackedNetwork:
     """A copy of a network's weights, in the order of runtime/kernel/training/layout.h."""
 
     def __init__(self, network: ExcelFormer) -> None:
-        self.network, self._tensors = network, list(_tensors(network))
-        ends = np.cumsum(
-            [0, *(t.numel() + -t.numel() % WIDTH_STEP for t in self._tensors)]
-        ).tolist()
+        self.network = network
+        self._tensors = list(_tensors(network))
+        padded_sizes = [t.numel() + -t.numel() % WIDTH_STEP for t in self._tensors]
+        ends = np.cumsum([0, *padded_sizes]).tolist()
         self.spans = {t: slice(*ends[i : i + 2]) for i, t in enumerate(self._tensors)}
         """Each tensor's part of the `weights`, with the zeros that pad it."""
         self.weights = aligned_zeros(ends[-1])
@@ -57,7 +59,8 @@ class PackedNetwork:
 
     def batch_pass(self, n_rows: int, noise_width: int = 0) -> BatchPass:
         net, embedding = self.network.shape, self.network.embedding
-        tables, (d_output, d_hidden) = embedding.tables, self.network.head.output.weight.shape
+        tables = embedding.tables
+        d_output, d_hidden = self.network.head.output.weight.shape
         sizes = {
             "n_numbers": embedding.n_numbers,
             "n_categories": len(tables.code_starts),
@@ -98,15 +101,17 @@ def predict(network: ExcelFormer, inputs: Inputs) -> Tensor:
     """Return the logits of any number of rows, from the kernel if it takes the network."""
     if not uses_kernel(network):
         return network.predict(inputs)
-    n_calls = -(-len(inputs) // min(_MOST_CELLS // len(network.order), _MOST_ROWS))
+    n_calls = -(-len(inputs) // min(_MAX_CELLS // len(network.order), _MAX_ROWS))
     size = -(-len(inputs) // n_calls)
-    run, parts = PackedNetwork(network).batch_pass(size), []
-    for some in (inputs[start : start + size] for start in range(0, len(inputs), size)):
-        for given, tensor in zip(run.inputs, some.tensors(), strict=True):
-            given[: len(some)] = tensor.numpy()
+    run = PackedNetwork(network).batch_pass(size)
+    parts = []
+    for start in range(0, len(inputs), size):
+        chunk = inputs[start : start + size]
+        for buffer, tensor in zip(run.inputs, chunk.tensors(), strict=True):
+            buffer[: len(chunk)] = tensor.numpy()
         run.forward()
-        logits, hidden = (torch.from_numpy(a[: len(some)]) for a in (run.logits, run.hidden))
-        parts.append(logits + (network.ramps(hidden, some, None) if network.ramps else 0))
+        logits, hidden = (torch.from_numpy(a[: len(chunk)]) for a in (run.logits, run.hidden))
+        parts.append(logits + (network.ramps(hidden, chunk, None) if network.ramps else 0))
     return torch.cat(parts)
 
 
@@ -116,10 +121,14 @@ def _tensors(network: ExcelFormer) -> Iterator[Tensor]:
     yield from (embedding.levels, embedding.projections)
     linears = [linear for layer in network.layers for linear in cast(Layer, layer).linears]
     yield from (linear.weight for linear in linears)
-    yield from (torch.zeros(len(own.weight)) if own.bias is None else own.bias for own in linears)
+    for linear in linears:
+        yield torch.zeros(len(linear.weight)) if linear.bias is None else linear.bias
     yield head.pools
-    blocks = [cast(Block, block) for block in head.blocks]
-    for linear in (head.hidden, *(own for b in blocks for own in (b.inner, b.outer)), head.output):
-        yield from linear.parameters() if linear else ()
+    if head.hidden:
+        yield from head.hidden.parameters()
+    for block in head.blocks:
+        yield from block.parameters()  # the inner layer's, then the outer layer's
+    yield from head.output.parameters()
     yield head.slope
-    yield from network.ramps.parameters() if network.ramps else ()
+    if network.ramps:
+        yield from network.ramps.parameters()

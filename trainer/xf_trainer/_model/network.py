@@ -29,8 +29,10 @@ class ExcelFormer(nn.Module):
         self, tables: Tables, order: Sequence[int], n_logits: int, recipe: Recipe, seed: int
     ) -> None:
         super().__init__()
-        f, d, random = len(order), recipe.d_model, Generator().manual_seed(seed)
-        self.recipe, self.shape = recipe, (net := recipe.architecture(f))
+        f, d = len(order), recipe.d_model
+        random = Generator().manual_seed(seed)
+        self.recipe = recipe
+        self.shape = net = recipe.architecture(f)
         self.register_buffer("order", torch.tensor(order), persistent=False)
         self.embedding = Embedding(tables, d, recipe.lookup, random)
         self.layers = nn.ModuleList(
@@ -54,12 +56,12 @@ class ExcelFormer(nn.Module):
             random: in training, for the dropout inside the layers, which only some recipes have.
         """
         if noise:
-            inputs = self.embedding.forgetting(inputs, noise.known_levels)
+            inputs = self.embedding.hide_levels(inputs, noise.known_levels)
         z = self.embedding(inputs).index_select(0, self.order)  # [f, batch, d]
         z = noise.mix.tokens(z) if noise else z
         leading, trailing = z[: self.shape.n_leading], z[self.shape.n_leading :]
         in_bf16 = noise is not None and z.is_cuda and torch.cuda.is_bf16_supported(False)
-        # Otherwise any autocast of the caller's stands.
+        # Disabling autocast would override the caller's, hence the null context.
         with torch.autocast("cuda", torch.bfloat16) if in_bf16 else nullcontext():
             for layer in self.layers:
                 leading = layer(leading, random)
@@ -77,22 +79,22 @@ class ExcelFormer(nn.Module):
         return torch.cat([self(inputs[i : i + size]) for i in range(0, len(inputs), size)])
 
     def stored(self, number_values: Floats) -> dict[str, Tensor]:
-        """The tensors of the model format, whose members share their `number_values`."""
+        """Return the tensors that the model format stores, given the shared `number_values`."""
         parts: dict[str, Mapping[str, Tensor]] = {
             "embedding": self.embedding.stored(number_values),
             "layers": dict(self.layers.named_parameters()),
             "head": dict(self.head.named_parameters()),
             "ramps": self.ramps.stored() if self.ramps else {},
         }
-        return {f"{part}.{k}": v for part, own in parts.items() for k, v in own.items()}
+        return {f"{part}.{k}": v for part, tensors in parts.items() for k, v in tensors.items()}
 
     def inherit(self, stored: dict[str, NDArray[Any]]) -> None:
-        """Start as the network that gave those tensors. They must have this one's codes."""
+        """Initialise from an earlier network's `stored` tensors, which must use the same codes."""
         parts: dict[str, dict[str, Tensor]] = {}
         for name, array in stored.items():
             part, _, key = name.partition(".")
             parts.setdefault(part, {})[key] = torch.tensor(array)
-        if isinstance(self.head, PaperHead):  # calibration may have added one for each class
+        if isinstance(self.head, PaperHead):  # calibration may have made a bias for each class
             parts["head"]["output.bias"] = parts["head"]["output.bias"].mean()[None]
         self.embedding.inherit(parts["embedding"])
         self.layers.load_state_dict(parts.get("layers", {}))

@@ -1,9 +1,9 @@
 """How a monotone number reaches the logits, without passing through the layers.
 
-Each such number has N_RAMPS piecewise-linear maps that go only its way. A ramp's heights are summed
-over the numbers, shifted, bent up or down at zero, and scaled by a positive factor. The network
-sets the shift and the factor from the other columns, so it can place and shape each effect, but
-never turn it round.
+Each such number has N_RAMPS piecewise-linear maps, monotone in its direction. A ramp's heights are
+summed over the numbers, shifted, bent up or down at zero, and scaled by a positive factor. The
+network sets the shift and the factor from the other columns, so it can place and shape each effect,
+but never reverse it.
 """
 
 from typing import cast
@@ -19,7 +19,7 @@ from xf_trainer._model.inputs import Inputs
 from xf_trainer._model.linear import Linear
 from xf_trainer._model.mixup import Mix
 
-_RATE = 4.0  # of a step's logarithm, against the other weights'
+_RATE = 4.0  # how much faster a step's logarithm learns than the other weights do
 
 
 class Ramps(nn.Module):
@@ -35,9 +35,8 @@ class Ramps(nn.Module):
         scaling, n = tables.scaling, len(places)
         is_step = np.diff(scaling.knots[places]) > 0
         even = 4 * is_step / np.maximum(is_step.sum(axis=1, keepdims=True), 1)
-        steps = (np.diff(scaling.values[places, :-1]).clip(0) + even) * tables.directions[
-            places, None
-        ]
+        rises = np.diff(scaling.values[places, :-1]).clip(0)
+        steps = (rises + even) * tables.directions[places, None]
         spreads = torch.rand(n, 1, N_RAMPS, generator=random) * 0.5 / n**0.5
         for name, tensor in (
             ("places", torch.from_numpy(places)),
@@ -58,7 +57,7 @@ class Ramps(nn.Module):
         nn.init.ones_(cast(Tensor, self.scale.bias))
 
     def table(self, dtype: torch.dtype = torch.float32) -> Tensor:
-        """[n, N_KNOTS + 1, N_RAMPS]: the height at each knot, and then for a gap."""
+        """Return the height at each knot and then for a gap, [n, N_KNOTS + 1, N_RAMPS]."""
         logs = _RATE * (self.log_steps + self.log_sizes + self.log_shapes)
         sums = functional.pad((self.first_steps * logs.exp()).to(dtype).cumsum(1), (0, 0, 1, 0))
         heights = sums - sums.gather(1, self._at_middles) + self.first_heights
@@ -80,12 +79,10 @@ class Ramps(nn.Module):
         return linears | {"table": self.table(torch.float64).float(), "weight": self.mixing}
 
     def inherit(self, stored: dict[str, Tensor]) -> None:
-        """Start as the ramps that gave those tensors."""
+        """Initialise the ramps from the tensors that `stored` returned for an earlier model."""
         heights, missing = stored["table"].split([N_KNOTS, 1], 1)
-        self.first_steps, self.first_heights = (
-            heights.diff(dim=1),
-            heights.gather(1, self._at_middles),
-        )
+        self.first_steps = heights.diff(dim=1)
+        self.first_heights = heights.gather(1, self._at_middles)
         self.load_state_dict(
             stored | {"missing": missing / _RATE, "mixing": stored["weight"]}, strict=False
         )

@@ -20,8 +20,8 @@ from xf_trainer._stages import (
     Setup,
     calibrate_members,
     fit_members,
-    lay_out,
-    pose,
+    make_layout,
+    make_problem,
     select_recipe,
 )
 
@@ -31,24 +31,22 @@ _TEACHER_SHARE = 0.6  # of the time left
 def distillation_plan(table: Table) -> Callable[[Setup], Fitted]:
     if (given := table.settings.teacher) is None:
         return _from_our_teacher
-    make_teacher(given, table.dataset.schema)  # so that one that will not do is refused at once
+    make_teacher(given, table.dataset.schema)  # refuses an unsuitable teacher before any training
     return _from_the_users_teacher
 
 
 def _from_our_teacher(setup: Setup) -> Fitted:
-    student, layout = (
-        _student_layout(setup),
-        lay_out(setup, choose_recipe(setup.table.settings, setup.shape)),
-    )
-    problem = pose(setup, layout)
-    # A student that ends on all the rows needs a teacher that has too.
+    student = _student_layout(setup)
+    layout = make_layout(setup, choose_recipe(setup.table.settings, setup.shape))
+    problem = make_problem(setup, layout)
+    # A student that is refitted on all the rows needs a teacher that was refitted too.
     refits = student.recipe.refit
     layout = select_recipe(setup, problem, layout)
     layout = replace(layout, recipe=replace(layout.recipe, refit=refits))
     teacher = fit_members(setup.part(setup.stage.name, _TEACHER_SHARE), problem, layout)
     teacher = teacher.unbiased(student.rows if refits else layout.rows)
-    lessons = Distillation(teacher.before_refit().outputs, teacher.outputs if refits else None)
-    return replace(_taught(setup, problem, student, lessons), distilled_from=teacher)
+    distillation = Distillation(teacher.before_refit().outputs, teacher.outputs if refits else None)
+    return replace(_train_student(setup, problem, student, distillation), distilled_from=teacher)
 
 
 def _from_the_users_teacher(setup: Setup) -> Fitted:
@@ -59,21 +57,27 @@ def _from_the_users_teacher(setup: Setup) -> Fitted:
         return fit_teacher(teacher, dataset, rows, setup.stage.threads)
 
     starts_again = student.recipe.refit and dataset.times is not None
-    lessons = Distillation(
+    distillation = Distillation(
         teacher_on(setup.split[0]), teacher_on(student.rows) if starts_again else None
     )
-    return _taught(setup, pose(setup, replace(student, rows=setup.split[0])), student, lessons)
+    problem = make_problem(setup, replace(student, rows=setup.split[0]))
+    return _train_student(setup, problem, student, distillation)
 
 
 def _student_layout(setup: Setup) -> Layout:
-    dataset, recipe = setup.table.dataset, student_recipe(setup.table.settings, setup.shape)
+    dataset = setup.table.dataset
+    recipe = student_recipe(setup.table.settings, setup.shape)
     recipe = replace(recipe, refit=recipe.refit and not dataset.n_given_for_validation)
     return Layout(recipe, dataset.main_rows if recipe.refit else setup.split[0], [setup.split])
 
 
-def _taught(setup: Setup, problem: Problem, layout: Layout, lessons: Distillation) -> Fitted:
+def _train_student(
+    setup: Setup, problem: Problem, layout: Layout, distillation: Distillation
+) -> Fitted:
     stage = setup.stage.part("student", 1)
-    student = train_ensemble(problem, [layout.recipe], layout.splits, stage, lessons)
+    student = train_ensemble(problem, [layout.recipe], layout.splits, stage, distillation)
     fitted = calibrate_members(setup, student, layout)
-    taught = lessons.teach(problem.dataset.rows[student.held_out])
-    return replace(fitted, rivals={"teacher": (fitted.ensemble.problem.loss.task, taught)})
+    teacher_outputs = distillation.teach(problem.dataset.rows[student.held_out])
+    return replace(
+        fitted, comparisons={"teacher": (fitted.ensemble.problem.loss.task, teacher_outputs)}
+    )

@@ -6,14 +6,14 @@ from xf_trainer._stages import (
     Setup,
     calibrate_members,
     fit_members,
-    lay_out,
-    pose,
+    make_layout,
+    make_problem,
     select_recipe,
 )
 
 
 def train_fresh(setup: Setup) -> Fitted:
-    layout = lay_out(setup, choose_recipe(setup.table.settings, setup.shape))
-    problem = pose(setup, layout)
+    layout = make_layout(setup, choose_recipe(setup.table.settings, setup.shape))
+    problem = make_problem(setup, layout)
     layout = select_recipe(setup, problem, layout)
     return calibrate_members(setup, fit_members(setup, problem, layout), layout)

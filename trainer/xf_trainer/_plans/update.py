@@ -10,8 +10,8 @@ from xf_trainer._stages import (
     Setup,
     calibrate_members,
     fit_members,
-    lay_out,
-    pose,
+    make_layout,
+    make_problem,
     predictor_for,
 )
 from xf_trainer._updating import Inheritance, Memory
@@ -19,19 +19,18 @@ from xf_trainer._updating import Inheritance, Memory
 
 def train_update(earlier: EarlierModel, setup: Setup) -> Fitted:
     dataset, settings = setup.table.dataset, setup.table.settings
-    inheritance, predict = (
-        Inheritance(earlier, dataset),
-        predictor_for(earlier.card, earlier.weights),
-    )
+    inheritance = Inheritance(earlier, dataset)
+    predict = predictor_for(earlier.card, earlier.weights)
     memory = Memory.of(inheritance, predict, settings.seed)
     setup = replace(setup, table=replace(setup.table, information=inheritance.information))
-    n_in_an_epoch = len(memory.rows) + memory.n_repeats * setup.shape.n_rows
-    layout = lay_out(setup, update_recipe(settings, setup.shape, n_in_an_epoch))
-    fitted = calibrate_members(
-        setup, fit_members(setup, pose(setup, layout, memory), layout), layout
-    )
+    rows_per_epoch = len(memory.rows) + memory.n_repeats * setup.shape.n_rows
+    layout = make_layout(setup, update_recipe(settings, setup.shape, rows_per_epoch))
+    problem = make_problem(setup, layout, memory)
+    fitted = calibrate_members(setup, fit_members(setup, problem, layout), layout)
 
-    task, label = earlier.card.task, dataset.schema.task.measured_label  # which decides as it did
+    # The earlier model is measured with its own task, so that it keeps its decision rule.
+    task = earlier.card.task
+    label = dataset.schema.task.measured_label
     task = task if label is None else task.with_positive(label, opt.positive)
     before = inheritance.earlier_rates(predict, dataset.rows[fitted.ensemble.held_out])
-    return replace(fitted, rivals=fitted.rivals | {"earlier": (task, before)})
+    return replace(fitted, comparisons=fitted.comparisons | {"earlier": (task, before)})

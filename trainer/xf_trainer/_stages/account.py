@@ -1,4 +1,4 @@
-"""What training tells the user."""
+"""The log messages that describe a run's columns, plan, results and speed."""
 
 import logging
 from typing import Any
@@ -23,9 +23,9 @@ def log_columns(dataset: Dataset, verdicts: list[Verdict]) -> None:
         (v.name, v.kind, f"{v.missing_share:.1%}" if v.missing_share else "", worded(v.note))
         for v in verdicts
     ]
-    for made in dataset.schema.generated:
-        levels = f"{made.n_codes - FIRST_LEVEL_CODE:,} levels" if made.n_codes else ""
-        lines.append((made.name, made.kind, "", levels))
+    for generated in dataset.schema.generated:
+        levels = f"{generated.n_codes - FIRST_LEVEL_CODE:,} levels" if generated.n_codes else ""
+        lines.append((generated.name, generated.kind, "", levels))
     logger.info("%s", format_table([("column", "kind", "missing", "notes"), *lines]))
     logger.info(
         worded(f"Target %s ({opt.task} overrides), %s rows."), task.describe(), f"{len(dataset):,}"
@@ -65,9 +65,10 @@ def log_results(facts: dict[str, Any], ensemble: Ensemble, seconds: float) -> No
         logger.info(
             "Those are the figures before a last refit, in which it learned those rows too."
         )
-    if ensemble.gain_on_a_constant() <= 0:
+    if ensemble.gain_over_constant() <= 0:
         logger.warning("The model is no better than a constant on the held-out rows.")
-    if facts["metrics"].get(metric := facts.get("metric"), 0) is None:
+    metric = facts.get("metric")
+    if facts["metrics"].get(metric, 0) is None:
         logger.warning(
             "The held-out rows do not define %s, so the loss was watched instead.", metric
         )

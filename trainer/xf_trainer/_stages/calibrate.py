@@ -9,16 +9,16 @@ from xf_trainer._stages.setup import Fitted, Layout, Setup
 
 def calibrate_members(setup: Setup, ensemble: Ensemble, layout: Layout) -> Fitted:
     problem = ensemble.problem
-    if (
-        setup.table.is_selected_by_labels
-    ):  # so that even out of fold the other rows would flatter it
+    if setup.table.is_selected_by_labels:
+        # The features were selected on the training rows, so even out of fold those are optimistic.
         ensemble = Ensemble.of(problem, ensemble.members, among=setup.split[1])
     ensemble = ensemble.unbiased(layout.rows)
     y_true, weights = problem.dataset.observed(ensemble.held_out)
-    outputs, settings = ensemble.held_out_outputs(), setup.table.settings
+    outputs = ensemble.held_out_outputs()
+    settings = setup.table.settings
     task = fit_decision_rule(
         problem.loss.task, settings, y_true, outputs, weights, problem.new_share
     )
     soft = problem.dataset.soft_targets
-    rivals = {} if soft is None else {"teacher": (task, soft[ensemble.held_out])}
-    return Fitted(replace(ensemble, problem=problem.with_task(task)), layout, rivals)
+    comparisons = {} if soft is None else {"teacher": (task, soft[ensemble.held_out])}
+    return Fitted(replace(ensemble, problem=problem.with_task(task)), layout, comparisons)

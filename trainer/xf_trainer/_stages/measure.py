@@ -1,4 +1,4 @@
-"""The one place that makes a printed figure, once the model is calibrated.
+"""Measuring the calibrated model. Every figure that is printed comes from here.
 
 The figures are of the ensemble as it was before any refit, with its last bias and its decision
 rule, on rows that it had not learned from. With the user's validation rows there is no refit, so
@@ -22,18 +22,20 @@ from xf_trainer._workspace import Progress
 
 logger = logging.getLogger(__name__)
 
-_HURRIED = 0.5  # of the planned steps
+_MIN_PACE = 0.5  # of the planned steps
 _FEW_STEPS = 100
 _SPARE_SECONDS = 10  # to start the networks, and to export them
-_LEAST_GAIN = 0.02  # on a constant's loss, for a model that had few steps
+_MIN_GAIN = 0.02  # over a constant's loss, for a model that had few steps
 
 
 def measure_model(fitted: Fitted, table: Table, device: str) -> tuple[dict[str, Any], Provenance]:
     """Return the card's `training`, which is for people, and its `provenance`."""
     ensemble, recipe, settings = fitted.ensemble, fitted.layout.recipe, table.settings
     dataset, rows, loss = ensemble.problem.dataset, fitted.layout.rows, ensemble.problem.loss
-    histories, pace = [member.history for member in ensemble.members], _pace(fitted)
-    kept, earlier = settings_to_keep(settings, recipe), table.earlier and table.earlier.card
+    histories = [member.history for member in ensemble.members]
+    pace = _pace(fitted)
+    kept = settings_to_keep(settings, recipe)
+    earlier = table.earlier and table.earlier.card
     past = earlier.provenance if earlier else Provenance()
     asked = {
         k: kept[k] for k in (*KEPT_BY_UPDATES, "split_time", "split_group") if kept[k] is not None
@@ -58,7 +60,7 @@ def measure_model(fitted: Fitted, table: Table, device: str) -> tuple[dict[str, 
         "baseline": ensemble.metrics(ensemble.constant_outputs()),
         "temperature": ensemble.temperature,
     }
-    for name, (task, outputs) in fitted.rivals.items():
+    for name, (task, outputs) in fitted.comparisons.items():
         found = replace(loss, task=task).metrics(dataset, ensemble.held_out, outputs)
         facts[name] = {"metrics": loss.task.main_metrics(found, settings.metric)}
     hashes = hash_rows(dataset.schema, dataset.rows, dataset.observed(np.arange(len(dataset)))[0])
@@ -78,15 +80,15 @@ def check_pace(fitted: Fitted, seconds_before: float, progress: Progress) -> Non
         seconds_before: how long it took to read and prepare the table.
     """
     ensemble, pace = fitted.ensemble, _pace(fitted)
-    if pace >= _HURRIED:
+    if pace >= _MIN_PACE:
         return
-    n_steps = min(member.history.step for member in ensemble.members)
-    if n_steps < _FEW_STEPS and ensemble.gain_on_a_constant() < _LEAST_GAIN:
-        histories = [member.history for member in ensemble.members]
-        steps = sum(history.planned_steps * history.seconds_per_step for history in histories)
-        whole, tenth = (
-            math.ceil(1.5 * seconds_before + _SPARE_SECONDS + s) for s in (1.25 * steps, steps / 8)
-        )
+    histories = [member.history for member in ensemble.members]
+    n_steps = min(history.step for history in histories)
+    if n_steps < _FEW_STEPS and ensemble.gain_over_constant() < _MIN_GAIN:
+        seconds = sum(history.planned_steps * history.seconds_per_step for history in histories)
+        overhead = 1.5 * seconds_before + _SPARE_SECONDS
+        whole = math.ceil(overhead + 1.25 * seconds)
+        tenth = math.ceil(overhead + seconds / 8)
         progress.discard()
         raise InputError(
             f"The {opt.time_limit} left only {n_steps} steps of training, after which the model "
@@ -114,12 +116,9 @@ def _pace(fitted: Fitted) -> float:
 def _describe_split(dataset: Dataset, settings: Settings) -> str:
     if dataset.n_given_for_validation:
         return "given for validation"
-    ways = [
-        words
-        for words, is_used in (
-            (f'the latest by "{settings.split_time}"', dataset.times is not None),
-            (f'whole groups of "{settings.split_group}"', dataset.groups is not None),
-        )
-        if is_used
-    ]
+    ways = []
+    if dataset.times is not None:
+        ways.append(f'the latest by "{settings.split_time}"')
+    if dataset.groups is not None:
+        ways.append(f'whole groups of "{settings.split_group}"')
     return " and ".join(ways) or "drawn at random"

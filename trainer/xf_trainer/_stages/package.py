@@ -40,27 +40,26 @@ def package_model(
     rescue: Path | None = None,
     provenance: Provenance | None = None,
 ) -> tuple[GraphFile, bytes]:
-    """The graph, which carries the card, and the content of the weights' file.
+    """Return the graph, which carries the card, and the content of the weights file.
 
-    The ensemble must be on the CPU. If the graph cannot be made, the rest is kept in `rescue`, or
-    else in a temporary folder.
+    The ensemble must be on the CPU. If the graph cannot be made, the card and the weights are kept
+    in `rescue`, or else in a temporary folder.
     """
     problem, recipe = ensemble.problem, ensemble.members[0].network.recipe
-    schema, net = (
-        problem.dataset.schema,
-        recipe.architecture(len(problem.order), len(ensemble.members)),
-    )
-    learned = _taken(problem.dataset.rows, rows)
+    schema = problem.dataset.schema
+    net = recipe.architecture(len(problem.order), len(ensemble.members))
+    training_rows = _take(problem.dataset.rows, rows)
 
     def predict(rows: Encoded) -> Floats:
         return np.asarray(ensemble.outputs(rows) * schema.multipliers(rows))
 
-    background = make_background(schema, net, learned, predict)
+    background = make_background(schema, net, training_rows, predict)
     outputs = ensemble.sample_outputs()
-    reference = fit_reference(learned, outputs)
+    reference = fit_reference(training_rows, outputs)
     if memory := problem.memory:
-        background, unseen = memory.background(background), memory.unseen_shares()
-        reference = memory.reference(reference, learned, outputs)
+        background = memory.background(background)
+        unseen = memory.unseen_shares()
+        reference = memory.reference(reference, training_rows, outputs)
     else:
         unseen = usual_unseen_shares(problem.dataset, ensemble.members[0].split)
     weights = _weights(ensemble, [member.network for member in ensemble.members], background)
@@ -118,17 +117,17 @@ def first_member(ensemble: Ensemble, card: Card) -> Predict:
 
 
 def predictor_for(card: Card, weights: bytes) -> Predict:
-    """In the native kernel if that takes the model, or else through its graph."""
-    checkpoint, net = fold(card, weights), card.architecture
+    """Return a function that runs the model in the native kernel if it can, or else as a graph."""
+    checkpoint = fold(card, weights)
+    net = card.architecture
     if not net.suits_kernels or why_no_kernel():
         return run_in_chunks(to_file(build_graph(checkpoint, "fp32"), card, "fp32"))
-    return Kernel(
-        pack_network(card.schema, net, card.order, kernel_tensors(checkpoint), "fp32")
-    ).run
+    packed = pack_network(card.schema, net, card.order, kernel_tensors(checkpoint), "fp32")
+    return Kernel(packed).run
 
 
-def _taken(table: Encoded, rows: Integers) -> Encoded:
-    """`table[rows]`, with no copy if the sorted `rows` are its first."""
+def _take(table: Encoded, rows: Integers) -> Encoded:
+    """Return `table[rows]`, with no copy if the sorted `rows` are the table's first rows."""
     return table[: len(rows)] if rows[-1] == len(rows) - 1 else table[rows]
 
 

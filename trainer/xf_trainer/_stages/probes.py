@@ -10,7 +10,7 @@ N_PROBES = 64
 
 
 def probe_rows(schema: Schema, scaling: Scaling, seed: int) -> Encoded:
-    """Each cell is drawn on its own: half the rows ordinary, then gaps, then extremes."""
+    """Return rows of independent cells: half of the rows ordinary, then gaps, then extremes."""
     random = np.random.default_rng(seed)
     numbers = np.empty((N_PROBES, schema.n_numbers), np.float32)
     for column, padded in zip(numbers.T, scaling.knots, strict=True):
@@ -30,10 +30,10 @@ def probe_rows(schema: Schema, scaling: Scaling, seed: int) -> Encoded:
         (slice(44, 54), largest, UNSEEN_CODE),
         (slice(54, 64), -1e30, FIRST_LEVEL_CODE + n_levels - 1),
     ):
-        for cells, odd in ((numbers[rows], number), (codes[rows], code)):
-            is_odd = random.random(cells.shape) < 0.3
-            is_odd[0] = True
-            cells[:] = np.where(is_odd, odd, cells)
+        for cells, special in ((numbers[rows], number), (codes[rows], code)):
+            is_special = random.random(cells.shape) < 0.3
+            is_special[0] = True
+            cells[:] = np.where(is_special, special, cells)
     checked = np.setdiff1d(schema.bypassing, schema.monotone).astype(np.int64)
     numbers[:, checked] = ordinary[:, checked]  # their encoders refuse gaps and extremes
     return Encoded(numbers, codes)

@@ -9,7 +9,8 @@ _SHARE_OF_TIME = 0.7
 
 
 def select_recipe(setup: Setup, problem: Problem, layout: Layout) -> Layout:
-    if not (settings := setup.table.settings).tune:
+    settings = setup.table.settings
+    if not settings.tune:
         return layout
     from xf_trainer._tuning import tune  # Optuna is slow to import
 

@@ -1,4 +1,4 @@
-"""What the stages pass to each other."""
+"""The values that the stages pass to each other."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -16,7 +16,7 @@ from xf_trainer._settings import Recipe, Shape
 
 @dataclass(frozen=True)
 class Setup:
-    """What every plan starts from."""
+    """The table, split, device and stage that every plan starts from."""
 
     table: Table
     split: Split
@@ -33,22 +33,22 @@ class Setup:
 
 @dataclass(frozen=True)
 class Layout:
-    """How the members share out the rows."""
+    """The assignment of rows to an ensemble's members."""
 
     recipe: Recipe
-    """As far as it can be followed with these rows."""
+    """The recipe, with `refit` turned off if these rows do not allow one."""
     rows: Integers
-    """All those that the finished model learns from."""
+    """All the rows that the finished model learns from."""
     splits: list[Split]
-    """One for each member."""
+    """The training and validation rows of each member."""
 
 
 @dataclass(frozen=True)
 class Fitted:
-    """What every plan ends with: a calibrated ensemble."""
+    """A calibrated ensemble, which is the result of every plan."""
 
     ensemble: Ensemble
     layout: Layout
-    rivals: dict[str, tuple[Task, NDArray[Any]]] = field(default_factory=dict)
-    """Other models to measure beside it, each with its outputs for the held-out rows."""
+    comparisons: dict[str, tuple[Task, NDArray[Any]]] = field(default_factory=dict)
+    """Other models to measure for comparison, each with its outputs for the held-out rows."""
     distilled_from: Ensemble | None = None

@@ -12,14 +12,15 @@ from xf_trainer._settings import Recipe
 from xf_trainer._stages.setup import Layout, Setup
 from xf_trainer._updating import Memory
 
-_RARE_ROWS = 20  # of a category's levels, on average
+_RARE_ROWS = 20  # a category with fewer rows per level, on average, has rare levels
 
 
-def lay_out(setup: Setup, recipe: Recipe) -> Layout:
+def make_layout(setup: Setup, recipe: Recipe) -> Layout:
     dataset, settings, split = setup.table.dataset, setup.table.settings, setup.split
-    everything, splitter = np.arange(len(dataset)), Splitter(dataset, settings.seed)
+    all_rows = np.arange(len(dataset))
+    splitter = Splitter(dataset, settings.seed)
     if recipe.folds > 1 and not splitter.has_one_split:
-        rows = split[0] if settings.distill else everything  # a student needs rows that none saw
+        rows = split[0] if settings.distill else all_rows  # a student needs unseen rows
         if recipe.folds > len(rows):
             raise InputError(
                 f"There are {recipe.folds} folds, but only {len(rows)} rows to share out."
@@ -27,20 +28,19 @@ def lay_out(setup: Setup, recipe: Recipe) -> Layout:
         splits = splitter.folds(rows, recipe.folds) * recipe.members
         return Layout(replace(recipe, refit=False), rows, splits)
     n_members = recipe.members * recipe.folds
-    is_kept_apart = bool(dataset.n_given_for_validation) or settings.has_student
-    recipe = replace(recipe, refit=recipe.refit and not is_kept_apart)
-    # A small table's fifth is a poor guide, so each member stops and is measured by another.
-    # And a rare level's statistics need all its rows, which the members then have between them.
+    reserves_validation = bool(dataset.n_given_for_validation) or settings.has_student
+    recipe = replace(recipe, refit=recipe.refit and not reserves_validation)
+    # One fifth of a small table is a noisy validation set, so each member holds out another fifth.
+    # A rare level's statistics also need all its rows, which the members then have between them.
     has_rare_levels = len(dataset) < _RARE_ROWS * max(dataset.schema.code_counts, default=0)
-    may_take_turns = not (is_kept_apart or splitter.has_one_split or settings.init_model) and (
-        recipe.refit or settings.quantiles
-    )
-    if may_take_turns and n_members > (1 if has_rare_levels else 2):
-        return Layout(recipe, everything, list(islice(splitter.hold_outs(), n_members)))
-    return Layout(recipe, everything if recipe.refit else split[0], [split] * n_members)
+    needs_one_split = reserves_validation or splitter.has_one_split or settings.init_model
+    may_rotate = not needs_one_split and (recipe.refit or settings.quantiles)
+    if may_rotate and n_members > (1 if has_rare_levels else 2):
+        return Layout(recipe, all_rows, list(islice(splitter.hold_outs(), n_members)))
+    return Layout(recipe, all_rows if recipe.refit else split[0], [split] * n_members)
 
 
-def pose(setup: Setup, layout: Layout, memory: Memory | None = None) -> Problem:
+def make_problem(setup: Setup, layout: Layout, memory: Memory | None = None) -> Problem:
     """Return the problem that the members solve, scaled to the rows that they learn from."""
     table = setup.table
     # Where a student ends on the latest rows, the knots must reach them too.
