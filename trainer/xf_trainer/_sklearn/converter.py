@@ -1,4 +1,4 @@
-"""Teaches skl2onnx to convert the estimators, alone or at the end of a Pipeline."""
+"""The skl2onnx converter of the estimators, alone or at the end of a Pipeline."""
 
 from collections.abc import Callable
 from typing import Any
@@ -24,18 +24,16 @@ def register(classifier: type, regressor: type) -> None:
 
 
 def _labels(estimator: Any) -> np.ndarray:
-    """skl2onnx's labels are strings or int64."""
+    """Return the classes as strings or as int64, the two types of label that skl2onnx has."""
     classes = estimator.classes_
-    is_text = isinstance(classes[0], str)
-    return (
-        np.array([label.encode() for label in classes], object)
-        if is_text
-        else classes.astype(np.int64)
-    )
+    if isinstance(classes[0], str):
+        return np.array([label.encode() for label in classes], object)
+    return np.asarray(classes, np.int64)
 
 
 def _shape(operator: Any) -> None:
-    estimator, n_rows = operator.raw_operator, operator.inputs[0].get_first_dimension()
+    estimator = operator.raw_operator
+    n_rows = operator.inputs[0].get_first_dimension()
     if hasattr(estimator, "classes_"):
         label_type = StringTensorType if _labels(estimator).dtype == object else Int64TensorType
         operator.outputs[0].type = label_type([n_rows])
@@ -54,16 +52,15 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
         raise InputError(
             f"ExcelFormer needs target_opset {OPSET} or more; got {container.target_opset}."
         )
-    estimator, g = operator.raw_operator, Builder()
+    estimator = operator.raw_operator
+    g = Builder()
     checkpoint = fold(estimator._predictor._bundle.graph.card, estimator._weights)
     outer: dict[Value, str] = {}
     results = predict_raw(g, checkpoint, _source(g, operator, outer))
     task = checkpoint.card.task
     if hasattr(estimator, "classes_"):
-        labels, winners = (
-            _labels(estimator)[np.argsort(estimator._columns)],
-            decide(g, results, task),
-        )
+        labels = _labels(estimator)[np.argsort(estimator._columns)]
+        winners = decide(g, results, task)
         results = g.op("Gather", results, g.constant(estimator._columns, np.int64), axis=1)
         outputs = [g.op("Gather", g.constant(labels, labels.dtype), winners), results]
     else:
@@ -74,13 +71,13 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
 
 
 def _source(g: Builder, operator: Any, outer: dict[Value, str]) -> Callable[[Column], Value]:
-    """Finds a column among the step's inputs: one matrix, or a tensor for each column."""
-    names, places = operator.raw_operator._frame.names, []
+    """Return a function that finds a column in the inputs: one matrix, or a tensor per column."""
+    names = operator.raw_operator._frame.names
+    places = []
     for i, variable in enumerate(operator.inputs):
         shape = variable.type.shape
-        width = (
-            len(names) if len(operator.inputs) == 1 else (shape[1] or 1) if len(shape) > 1 else 1
-        )
+        declared_width = (shape[1] or 1) if len(shape) > 1 else 1
+        width = len(names) if len(operator.inputs) == 1 else declared_width
         value = g.input(f"input_{i}", np.float32, width)  # only its name is carried over
         outer[value] = variable.full_name
         places += [(variable, g.reshape(value, -1, width), offset) for offset in range(width)]
@@ -95,7 +92,7 @@ def _source(g: Builder, operator: Any, outer: dict[Value, str]) -> Callable[[Col
         cells = g.op("Gather", matrix, g.constant([offset], np.int64), axis=1)
         if column.levels:
             return _as_level(g, cells, _dtype(variable), column)
-        if _dtype(variable).kind == "O" and not column.projection:  # a text is refused by name
+        if _dtype(variable).kind == "O" and not column.projection:  # text has its own error
             raise InputError(
                 f"Column {quoted(column.name)} is a {column.kind}; the graph cannot parse text. "
                 "Declare it as a DoubleTensorType, with a date or a time in seconds."
@@ -106,7 +103,7 @@ def _source(g: Builder, operator: Any, outer: dict[Value, str]) -> Callable[[Col
 
 
 def _as_level(g: Builder, cells: Value, dtype: np.dtype, column: Column) -> Value:
-    """The text that the runtime would make of a cell of any type."""
+    """Return the cells, of any type, as the text that the runtime would make of them."""
 
     def text(word: bytes) -> Value:
         return g.constant([word], object)

@@ -1,419 +1,63 @@
 """scikit-learn estimators that train as `xf-train` does, and score as `xf-score` does."""
 
-import numbers
-import warnings
-from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, replace
-from functools import cache
-from os import PathLike
-from typing import Any, Self, cast
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils import check_random_state
+from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 
-from xf_runtime._backends import why_no_kernel
 from xf_runtime._base import (
-    MIN_TRAINING_ROWS,
     Doubles,
     InputError,
-    Option,
-    as_keyword,
-    opt,
-    path_of,
-    require_extra,
-    speaking,
 )
-from xf_runtime._format import CARD_FILE, WEIGHTS_FILE, Bundle
 from xf_runtime._schema import Encoder
-from xf_runtime._scoring import Predictor, ScoringOptions
 from xf_runtime._tables import (
     Batch,
-    ReadOptions,
-    Request,
     Source,
-    split_table,
-    stored_index,
     to_column,
-    to_table,
 )
 from xf_runtime._tasks import Classes, Label
-from xf_trainer._reading import Reader, read_table
 from xf_trainer._settings import (
-    COLUMN_LISTS,
-    SINGLE_COLUMNS,
-    Deadline,
     Settings,
-    Shape,
-    choose_recipe,
-    read_quantiles,
 )
-from xf_trainer._sklearn.frames import Frame, unused_name
-from xf_trainer._sklearn.notices import warn_of_columns
-from xf_trainer._tracking import logging_run
-from xf_trainer._training import Trained, train
-from xf_trainer._workspace import Progress, open_workspace
-
-Columns = Sequence[str | int] | str | int | slice | Callable[[Any], Any] | None
-_PRIVATE_STATE = ("_predictor", "_frame", "_weights", "_files")
-
-_PARAMETERS = {
-    opt.valid: "`X_val`",
-    opt.weight: "`sample_weight`",
-    opt.seed: "`random_state`",
-    opt.task("regression"): "ExcelFormerRegressor",
-    opt.task("multiclass"): "ExcelFormerClassifier",
-}
-
-
-def _as_parameter(option: Option) -> str:
-    return _PARAMETERS.get(option) or as_keyword(option)
-
-
-class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
-    """
-    X is a pandas or polars dataframe, an Arrow table, a dict of columns or a 2-D array. It may hold
-    strings, dates and gaps. A setting that is None is chosen by the preset.
-
-    Args:
-        preset: "fast", "default", "best" or "paper".
-        random_state: the seed. With the same seed and threads, fits are the same.
-        categorical, numeric, drop: columns whose kind is not to be inferred. These and the other
-            choices of columns take whatever scikit-learn's ColumnTransformer does.
-        max_features: keep so many of the most useful features. By default, past 64 are screened.
-        mix: "hidden", "swap" or "none".
-        d_model, n_leading, n_layers, n_blocks, epochs, batch_size, learning_rate: as in
-            docs/commands.md.
-        tune: "mix" or "full", to search the settings in `trials` trials.
-        distill: keep a small, fast student of the trained model.
-        teacher: an estimator, or a factory of one, whose predictions the network is to learn.
-        teacher_column: the columns of X that hold a teacher's out-of-fold predictions.
-        time_limit: in seconds.
-        device: where to train: "auto", "cpu" or "cuda". Prediction is on the CPU.
-        threads: by default, all the cores that are allowed.
-        date_format: a strptime pattern for dates that are text.
-        time_zone: where the times that state no zone are, such as "Europe/Oslo".
-        decimal: "." or ",", for numbers that are text. By default, as the cells show in `fit`.
-        missing: values that stand for a gap, each in every column or as "column=value".
-        on_bad_value: "error", or "missing" to take a cell that cannot be read as a gap.
-        text: columns of free text to learn from.
-        increasing, decreasing: columns with which the prediction may only rise, or only fall.
-        loss: "squared", "absolute", "huber", "poisson", "gamma" or "tweedie".
-        exposure: for the last three, the column of X to which a prediction is in proportion.
-        quantiles: the levels that `predict_quantiles` gives. `predict` then gives the median.
-        threshold: a probability, "f1", "balanced-accuracy", "precision=0.8" or "recall=0.9".
-        positive: of two classes, the one that a threshold, a constraint and metrics are about.
-        class_weight: "balanced", or a weight for each label.
-        metric: what stopping and tuning watch, such as "auc". By default, the loss.
-        split_time, split_group: the column of X whose latest rows are held out, or whose groups
-            are kept whole.
-        init_model: a model's folder or a fitted estimator, to continue from.
-        mlflow: log the settings, curves and metrics to MLflow's active run, or to a new one.
-        config: any other settings, as `xf-train --config` takes them.
-
-    Attributes:
-        feature_importances_: each column's share of the rise in validation loss when it is
-            shuffled. It is 0 for a column that was left out.
-        metrics_: the metrics on the held-out rows.
-    """
-
-    _task: str
-    _y_type: type | None = None
-    _predictor: Predictor
-    _files: Callable[[], dict[str, bytes]]
-    """The model's folder. Its report takes some seconds to make, so not before it is wanted."""
-
-    def __init__(
-        self,
-        preset: str = Settings.preset,
-        *,
-        random_state: int | np.random.RandomState | None = Settings.seed,
-        categorical: Columns = None,
-        numeric: Columns = None,
-        drop: Columns = None,
-        max_features: int | None = None,
-        mix: str | None = None,
-        d_model: int | None = None,
-        n_leading: int | None = None,
-        n_layers: int | None = None,
-        n_blocks: int | None = None,
-        epochs: float | None = None,
-        batch_size: int | None = None,
-        learning_rate: float | None = None,
-        tune: str | None = None,
-        trials: int | None = None,
-        distill: bool | None = None,
-        teacher: Any = None,
-        teacher_column: Columns = None,
-        time_limit: float | None = None,
-        device: str | None = None,
-        threads: int | None = None,
-        date_format: str | None = None,
-        time_zone: str | None = None,
-        decimal: str | None = None,
-        missing: Sequence[str | float] | None = None,
-        on_bad_value: str | None = None,
-        text: Columns = None,
-        increasing: Columns = None,
-        decreasing: Columns = None,
-        loss: str | None = None,
-        exposure: str | int | None = None,
-        quantiles: Sequence[float] | str | None = None,
-        threshold: float | str | None = None,
-        positive: Label | None = None,
-        class_weight: Mapping[Any, float] | str | None = None,
-        metric: str | None = None,
-        split_time: str | int | None = None,
-        split_group: str | int | None = None,
-        init_model: Any = None,
-        mlflow: bool | None = None,
-        config: Mapping[str, Any] | None = None,
-    ) -> None:
-        self.preset = preset
-        self.random_state = random_state
-        self.categorical = categorical
-        self.numeric = numeric
-        self.drop = drop
-        self.max_features = max_features
-        self.mix = mix
-        self.d_model = d_model
-        self.n_leading = n_leading
-        self.n_layers = n_layers
-        self.n_blocks = n_blocks
-        self.epochs = epochs
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.tune = tune
-        self.trials = trials
-        self.distill = distill
-        self.teacher = teacher
-        self.teacher_column = teacher_column
-        self.time_limit = time_limit
-        self.device = device
-        self.threads = threads
-        self.date_format = date_format
-        self.time_zone = time_zone
-        self.decimal = decimal
-        self.missing = missing
-        self.on_bad_value = on_bad_value
-        self.text = text
-        self.increasing = increasing
-        self.decreasing = decreasing
-        self.loss = loss
-        self.exposure = exposure
-        self.quantiles = quantiles
-        self.threshold = threshold
-        self.positive = positive
-        self.class_weight = class_weight
-        self.metric = metric
-        self.split_time = split_time
-        self.split_group = split_group
-        self.init_model = init_model
-        self.mlflow = mlflow
-        self.config = config
-
-    def __getstate__(self) -> dict[str, Any]:
-        """Only public names, plain values and the saved model, which any later release opens."""
-        state = {name: value for name, value in vars(self).items() if name not in _PRIVATE_STATE}
-        if isinstance(earlier := self.init_model, _ExcelFormer) and earlier is not self:
-            state["init_model"] = earlier._without_its_past()
-        if hasattr(self, "_predictor"):
-            state["model"] = (self._files(), self._predictor, asdict(self._frame))
-        return state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """A parameter that was added since the pickle was made takes its default."""
-        self.__dict__.update(vars(type(self)()) | state)
-        if "model" in state:
-            files, self._predictor, frame = self.__dict__.pop("model")
-            self._frame, self._weights, self._files = (
-                Frame(**frame),
-                files[WEIGHTS_FILE],
-                files.copy,
-            )
-
-    def __sklearn_clone__(self) -> Self:
-        """A model to continue from must stay fitted."""
-        copy: Self = BaseEstimator.__sklearn_clone__(self._without_its_past())
-        copy.init_model = self.init_model
-        return copy
-
-    def _without_its_past(self) -> Self:
-        """Return a shallow copy with no `init_model`, which may lead back through many others."""
-        copy = object.__new__(type(self))
-        copy.__dict__ = vars(self) | {"init_model": None}
-        return copy
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """Return the parameters, without those of `init_model`, which may be this estimator."""
-        found: dict[str, Any] = BaseEstimator.get_params(self._without_its_past(), deep)
-        earlier = self.init_model
-        return found | {"init_model": self._without_its_past() if earlier is self else earlier}
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
-        return tags
-
-    @speaking(_as_parameter)
-    def fit(
-        self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
-        *,
-        X_val: Any = None,
-        y_val: Any = None,
-        sample_weight_val: Any = None,
-    ) -> Self:
-        """Train. With no `X_val` and `y_val`, a fifth of the rows decide when to stop."""
-        if (X_val is None) != (y_val is None):
-            raise InputError("Give X_val and y_val together.")
-        frame, table = Frame.of(X, fewest_rows=MIN_TRAINING_ROWS)
-        target = unused_name(getattr(y, "name", None), "target", frame.names)
-        is_weighted = sample_weight is not None or sample_weight_val is not None
-        weight = unused_name(None, "sample_weight", [*frame.names, target]) if is_weighted else None
-        y = self._check_y(y)
-        settings, reading = self._settings(X, frame, weight), self._reading()
-        recipe = choose_recipe(settings, Shape(max(len(table), 1), len(frame.names)))
-        if why_no_kernel() or not (settings.has_student or recipe.architecture(1).suits_kernels):
-            require_extra("cpu", "onnxruntime", purpose="Predicting with this network")
-
-        def reader(name: str, table: pa.Table, y: NDArray[Any], weights: Any) -> Reader:
-            extra = {target: y}
-            if weight:
-                extra[weight] = np.ones(len(table)) if weights is None else np.asarray(weights)
-            for column, values in extra.items():
-                if values.shape != (len(table),):
-                    raise InputError(
-                        f"{name} has {len(table)} rows, but {column} is {values.shape}."
-                    )
-                table = table.append_column(column, to_column(values))
-            source = reading.source(name, is_whole=True)
-            source.stored_index = stored_index(X.schema) if isinstance(X, pa.Table) else frozenset()
-            return lambda request: split_table(to_table(table, request), source)
-
-        validation = None
-        if X_val is not None:
-            held = to_table(frame.match(X_val, self), Request([], with_others=True))
-            validation = reader("X_val", held, self._check_y(y_val), sample_weight_val)
-        deadline = Deadline.after(settings.time_limit)
-        training = reader("X", table, y, sample_weight)
-        read = read_table(
-            training, validation, target, settings, self._labels(y), keeps_counters=True
-        )
-        with logging_run(settings) as log:
-            self._adopt(trained := train(read, Progress(), deadline), frame, y, settings)
-            log(trained, {})
-        warn_of_columns(trained.findings.verdicts, settings)
-        return self
-
-    def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> None:
-        """Write the model's folder, as `xf-train --out` does."""
-        check_is_fitted(self)
-        with open_workspace(path_of(folder), overwrite=overwrite) as workspace:
-            workspace.publish(self._files())
-
-    def explain(self, X: Any, label: Any = None, effort: float = 1.0) -> pa.Table:
-        """Each column's Shapley value for each row, as `Predictor.explain` gives them."""
-        table = self._matched(X)
-        return self._predictor.explain(table, label, effort)
-
-    def _check_y(self, y: Any) -> NDArray[Any]:
-        if y is None:
-            raise InputError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None."
-            )
-        if np.ma.is_masked(y):
-            raise InputError("y has masked values. Leave those rows out.")
-        checked = check_array(y, dtype=self._y_type, ensure_2d=False, input_name="y")
-        return np.asarray(column_or_1d(checked, warn=True))
-
-    def _labels(self, y: NDArray[Any]) -> tuple[Label, ...]:
-        return ()
-
-    def _reading(self) -> ReadOptions:
-        return ReadOptions(
-            decimal=self.decimal, date_format=self.date_format, time_zone=self.time_zone
-        )
-
-    def _settings(self, X: Any, frame: Frame, weight: str | None) -> Settings:
-        """`config` fills in for each argument that is left at its default."""
-        values, defaults = self.get_params(deep=False), type(self)().get_params(deep=False)
-        config = dict(values.pop("config") or {})
-        del values["date_format"], values["decimal"], values["time_zone"]
-        values["seed"], defaults["seed"] = values.pop("random_state"), defaults["random_state"]
-        if not isinstance(values["seed"], numbers.Integral):
-            values["seed"] = config.get("seed", check_random_state(values["seed"]).randint(2**31))
-        for name in COLUMN_LISTS:
-            values[name] = None if values[name] is None else frame.named(values[name], X)
-        for name in values.keys() & SINGLE_COLUMNS:
-            if values[name] is not None:
-                if len(names := frame.named(values[name], X)) != 1:
-                    raise InputError(f"{name} takes one column; got {len(names)}.")
-                values[name] = names[0]
-        if values["quantiles"] is not None:
-            values["quantiles"] = read_quantiles(values["quantiles"])
-        if isinstance(earlier := values["init_model"], _ExcelFormer):
-            check_is_fitted(earlier)
-            card = earlier._predictor._bundle.graph.card.to_text().encode()
-            values["init_model"] = {CARD_FILE: card, WEIGHTS_FILE: earlier._weights}
-        if isinstance(values["missing"], str | numbers.Real):
-            values["missing"] = [values["missing"]]
-        given = {name: v for name, v in values.items() if v is not None and v != defaults[name]}
-        given |= {"task": self._task} | ({"weight": weight} if weight else {})
-        for name in sorted(config.keys() & given.keys()):
-            if config[name] != given[name]:
-                overruled = f"{name}={config[name]!r} in config gives way to {given[name]!r}."
-                warnings.warn(overruled, stacklevel=3)
-        return Settings.of(config | given)
-
-    def _adopt(self, trained: Trained, frame: Frame, y: NDArray[Any], settings: Settings) -> None:
-        options = ScoringOptions(
-            use_gpu=False,
-            threads=settings.threads,
-            on_bad_value=settings.on_bad_value,
-            reading=self._reading(),
-        )
-        self._frame, self._weights, self._files = frame, trained.weights, cache(trained.files)
-        self._predictor = Predictor(Bundle(trained.graph), options)
-        self.n_features_in_ = len(frame.names)
-        if frame.given_names is not None:
-            self.feature_names_in_ = np.array(frame.given_names, object)
-        elif hasattr(self, "feature_names_in_"):
-            del self.feature_names_in_
-        rises = np.maximum([trained.findings.importances.get(name, 0) for name in frame.names], 0)
-        self.feature_importances_ = rises / (rises.sum() or 1)
-        self.metrics_ = dict(trained.graph.card.training["metrics"])
-
-    def _matched(self, X: Any) -> Any:
-        check_is_fitted(self)
-        # A message may advise another way of reading, which `set_params` can give with no new fit.
-        options = self._predictor._options
-        wanted = replace(options, reading=self._reading())
-        wanted = replace(wanted, on_bad_value=self.on_bad_value or options.on_bad_value)
-        if wanted != options:
-            self._predictor = Predictor(self._predictor._bundle, wanted)
-        return self._frame.match(X, self)
+from xf_trainer._sklearn.base import _ExcelFormer
+from xf_trainer._sklearn.frames import Frame
+from xf_trainer._training import Trained
 
 
 class ExcelFormerClassifier(ClassifierMixin, _ExcelFormer):  # type: ignore[misc]
-    __doc__ = f"ExcelFormer for two or more classes.\n{_ExcelFormer.__doc__}"
+    __doc__ = f"""ExcelFormer for two or more classes.
+    {_ExcelFormer.__doc__}
+    Example:
+        >>> from xf_trainer import ExcelFormerClassifier
+        >>> X = {{"months": [1, 2, 30, 40] * 25, "plan": ["basic", "plus"] * 50}}
+        >>> y = ["left", "left", "stayed", "stayed"] * 25
+        >>> model = ExcelFormerClassifier("fast", epochs=30).fit(X, y)
+        >>> model.predict({{"months": [1, 40], "plan": ["basic", "plus"]}}).tolist()
+        ['left', 'stayed']
+    """
     __module__ = "xf_trainer"  # the name that pickles store, which must outlive any move
-    _task = "multiclass"  # which is binary if there are two
+    _task = "multiclass"  # two classes make it binary
 
     def predict_proba(self, X: Any) -> Doubles:
-        """[rows, classes], in the order of `classes_`."""
+        """Return the probability of each class, [rows, classes], in the order of `classes_`.
+
+        Args:
+            X: the rows to score, with the columns that `fit` was given.
+        """
         table = self._matched(X)
-        shares = self._predictor.predict_proba(table)[:, self._columns].astype(np.float64)
-        return np.asarray(shares / shares.sum(axis=1, keepdims=True))
+        probabilities = self._predictor.predict_proba(table)[:, self._columns].astype(np.float64)
+        return np.asarray(probabilities / probabilities.sum(axis=1, keepdims=True))
 
     def predict(self, X: Any) -> NDArray[Any]:
+        """Return the label that the model's decision rule chooses for each row, [rows].
+
+        Args:
+            X: the rows to score, with the columns that `fit` was given.
+        """
         table = self._matched(X)
         task = cast(Classes, self._predictor._schema.task)
         winners = task.decide(self._predictor.predict_proba(table))
@@ -428,33 +72,61 @@ class ExcelFormerClassifier(ClassifierMixin, _ExcelFormer):  # type: ignore[misc
         labels = tuple(np.array(np.unique(y).tolist()).tolist())  # as Python's own types
         return labels if all(isinstance(label, Label) for label in labels) else ()
 
-    def _adopt(self, trained: Trained, frame: Frame, y: NDArray[Any], settings: Settings) -> None:
-        classes, schema = np.unique(y), trained.graph.card.schema
+    def _set_fitted(
+        self, trained: Trained, frame: Frame, y: NDArray[Any], settings: Settings
+    ) -> None:
+        classes = np.unique(y)
+        schema = trained.graph.card.schema
         if settings.init_model is not None and len(classes) < len(schema.task.classes):
             classes = np.sort(schema.task.classes)  # the new rows need not have them all
         labels = Batch(pa.table({schema.task.target: to_column(classes)}), Source("y"))
-        if (
-            np.isnan(columns := Encoder(schema).read_targets(labels)[:, 0]).any()
-            and schema.task.missing
-        ):
-            classes, columns = classes[~np.isnan(columns)], columns[~np.isnan(columns)]
+        columns = Encoder(schema).read_targets(labels)[:, 0]
+        is_missing = np.isnan(columns)
+        if is_missing.any() and schema.task.missing:
+            classes, columns = classes[~is_missing], columns[~is_missing]
         if sorted(columns.tolist()) != list(range(len(classes))):
             raise InputError('y has a blank label, or two that are one, such as "7" and " 7.0".')
-        super()._adopt(trained, frame, y, settings)
-        self.classes_, self._columns = classes, columns.astype(np.int64).tolist()
+        super()._set_fitted(trained, frame, y, settings)
+        self.classes_ = classes
+        self._columns = columns.astype(np.int64).tolist()
 
 
 class ExcelFormerRegressor(RegressorMixin, _ExcelFormer):  # type: ignore[misc]
-    __doc__ = f"ExcelFormer for a number.\n{_ExcelFormer.__doc__}"
+    __doc__ = f"""ExcelFormer for a numeric target.
+    {_ExcelFormer.__doc__}
+    Example:
+        >>> from xf_trainer import ExcelFormerRegressor
+        >>> X, y = {{"area": [30, 50, 70, 90] * 25}}, [150, 250, 350, 450] * 25
+        >>> model = ExcelFormerRegressor("fast", epochs=30).fit(X, y)
+        >>> model.score(X, y) > 0.9
+        True
+    """
     __module__ = "xf_trainer"
-    _task, _y_type = "regression", np.float64
+    _task = "regression"
+    _y_type = np.float64
 
     def predict(self, X: Any) -> Doubles:
+        """Return each row's predicted value, [rows]. A model of quantiles returns the median.
+
+        Args:
+            X: the rows to score, with the columns that `fit` was given.
+        """
         table = self._matched(X)
         return self._predictor.predict(table)
 
     def predict_quantiles(self, X: Any) -> Doubles:
-        """[rows, quantiles], with the levels rising."""
+        """Return each row's predicted quantiles, [rows, quantiles], from the lowest level up.
+
+        Args:
+            X: the rows to score, with the columns that `fit` was given.
+
+        Example:
+            >>> from xf_trainer import ExcelFormerRegressor
+            >>> X, y = {"area": [30, 50, 70, 90] * 100}, [150, 250, 350, 450] * 100
+            >>> model = ExcelFormerRegressor("fast", epochs=5, quantiles=[0.1, 0.5, 0.9]).fit(X, y)
+            >>> model.predict_quantiles({"area": [40, 80]}).shape
+            (2, 3)
+        """
         table = self._matched(X)
         return self._predictor.predict_quantiles(table)
 

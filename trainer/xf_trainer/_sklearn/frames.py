@@ -31,16 +31,17 @@ class Frame:
 
     names: list[str]
     given_names: list[str] | None
-    """As the user wrote them; None if X had none, and they are x0, x1 and so on."""
+    """The names as the user wrote them, or None if X had none and `names` are x0, x1 and so on."""
     is_labelled: bool = False
-    """Whether X had integers for labels, of which those names were made."""
+    """Whether X had integers for column labels, from which `names` were made."""
 
     @classmethod
-    def of(cls, data: Any, fewest_rows: int) -> tuple["Frame", pa.Table]:
+    def of(cls, data: Any, min_rows: int) -> tuple["Frame", pa.Table]:
         if (given := _names(data)) is not None:
             table = to_table(data, _EVERY_COLUMN)
             return cls(table.column_names, given), table
-        table, labels = _by_position(data, fewest_rows), _labels(data)
+        table = _by_position(data, min_rows)
+        labels = _labels(data)
         is_labelled = len(set(labels)) == table.num_columns and all(
             isinstance(label, numbers.Integral) for label in labels
         )
@@ -48,11 +49,12 @@ class Frame:
         return cls(names, None, is_labelled), table.rename_columns(names)
 
     def match(self, data: Any, estimator: object) -> Any:
-        """`data` with our names: found by label if both sides have them, and else by position."""
+        """Return `data` with the fitted names: by label if both sides have them, else in order."""
         if self.given_names is not None and _names(data) is not None:
             return data
-        table, labels = _by_position(data, fewest_rows=0), _labels(data)
-        numbered = [f"x{label}" for label in labels]  # whether 3 is still a number, or now text
+        table = _by_position(data, min_rows=0)
+        labels = _labels(data)
+        numbered = [f"x{label}" for label in labels]  # the same for the label 3 and for "3"
         if self.is_labelled and set(numbered) >= set(self.names):
             return table.rename_columns(numbered)
         if table.num_columns != len(self.names):
@@ -93,7 +95,7 @@ class Frame:
         return self.names[column]
 
     def _sliced(self, columns: slice) -> list[str]:
-        """A slice of names includes its end, as it does in pandas."""
+        """Return the names in a slice. A slice of names includes its end, as it does in pandas."""
         start, stop = (
             find_column(end, self.names, "X") + past if isinstance(end, str) else end
             for end, past in ((columns.start, 0), (columns.stop, 1))
@@ -101,8 +103,8 @@ class Frame:
         return self.names[start : stop : columns.step]
 
 
-def unused_name(wish: object, fallback: str, taken: Sequence[str]) -> str:
-    name = tidy_name(wish) if isinstance(wish, str) and tidy_name(wish) else fallback
+def unused_name(preferred: object, fallback: str, taken: Sequence[str]) -> str:
+    name = tidy_name(preferred) if isinstance(preferred, str) and tidy_name(preferred) else fallback
     while name in taken:
         name += "_"
     return name
@@ -125,13 +127,11 @@ def _names(data: Any) -> list[str] | None:
     return labels if any(isinstance(label, str) for label in labels) else None
 
 
-def _by_position(data: Any, fewest_rows: int) -> pa.Table:
+def _by_position(data: Any, min_rows: int) -> pa.Table:
     if _is_table(data):
         header, column = named_columns(data, ())
         columns = list(map(column, range(len(header))))
     else:
-        array = check_array(
-            data, dtype=None, ensure_all_finite=False, ensure_min_samples=fewest_rows
-        )
+        array = check_array(data, dtype=None, ensure_all_finite=False, ensure_min_samples=min_rows)
         columns = list((data if np.ma.is_masked(data) else array).T)  # checking drops a mask
     return pa.table({f"x{i}": to_column(values) for i, values in enumerate(columns)})

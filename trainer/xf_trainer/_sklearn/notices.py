@@ -1,4 +1,4 @@
-"""Fitting logs nothing by default, so a warning tells the user what became of the columns of X."""
+"""The warning that says what became of the columns of X, since fitting logs nothing by default."""
 
 import warnings
 from collections import defaultdict
@@ -11,9 +11,12 @@ _KEPT_COUNTER = f"Kept, though a running number ({opt.drop} leaves it out)"
 
 
 def warn_of_columns(verdicts: list[Verdict], settings: Settings) -> None:
-    """List the columns that were left out unasked, and the counters that were not, by reason."""
-    named, by_reason = {*settings.drop, settings.split_group}, defaultdict[str, list[str]](list)
-    for verdict in (verdict for verdict in verdicts if verdict.name not in named):
+    """Warn of the columns that were left out unasked, and of counters that were kept, by reason."""
+    named = {*settings.drop, settings.split_group}
+    by_reason: dict[str, list[str]] = defaultdict(list)
+    for verdict in verdicts:
+        if verdict.name in named:
+            continue
         if verdict.column is None:
             by_reason[f"Left out ({verdict.note})"].append(quoted(verdict.name))
         elif verdict.is_counter:

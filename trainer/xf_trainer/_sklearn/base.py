@@ -1,0 +1,411 @@
+"""The base class of the estimators: their parameters, fitting, saving and pickling."""
+
+# ruff: noqa: N803  (scikit-learn calls a table X)
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, replace
+from functools import cache
+from os import PathLike
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
+
+from xf_runtime._backends import why_no_kernel
+from xf_runtime._base import (
+    MIN_TRAINING_ROWS,
+    InputError,
+    path_of,
+    require_extra,
+    speaking,
+)
+from xf_runtime._format import CARD_FILE, WEIGHTS_FILE, Bundle
+from xf_runtime._scoring import Predictor, ScoringOptions
+from xf_runtime._tables import (
+    ReadOptions,
+    Request,
+    split_table,
+    stored_index,
+    to_column,
+    to_table,
+)
+from xf_runtime._tasks import Label
+from xf_trainer._reading import Reader, read_table
+from xf_trainer._settings import (
+    Deadline,
+    Settings,
+    Shape,
+    choose_recipe,
+)
+from xf_trainer._sklearn.frames import Frame, unused_name
+from xf_trainer._sklearn.notices import warn_of_columns
+from xf_trainer._sklearn.parameters import as_parameter, to_settings
+from xf_trainer._tracking import logging_run
+from xf_trainer._training import Trained, train
+from xf_trainer._workspace import Progress, open_workspace
+
+Columns = Sequence[str | int] | str | int | slice | Callable[[Any], Any] | None
+_PRIVATE_STATE = ("_predictor", "_frame", "_weights", "_files")
+
+
+class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
+    """
+    X is a pandas or polars dataframe, an Arrow table, a dict of columns or a 2-D array. It may hold
+    strings, dates and gaps. A setting that is None is chosen by the preset.
+
+    Args:
+        preset: "fast", "default", "best" or "paper".
+        random_state: the seed. With the same seed and threads, fits are the same.
+        categorical, numeric, drop: columns whose kind is not to be inferred. These and the other
+            choices of columns take whatever scikit-learn's ColumnTransformer does.
+        max_features: how many of the most useful features to keep. By default, a table with more
+            than 64 is screened.
+        mix: the mixup: "hidden" (Hidden-Mix), "swap" (Swap-Mix) or "none".
+        d_model: the width of a feature's token.
+        n_leading: how many of the most informative features go through the attention layers.
+        n_layers: the number of attention layers.
+        n_blocks: the number of residual blocks in the head.
+        epochs: the planned number of passes over the rows. Early stopping may end training sooner.
+        batch_size: the number of rows in a training step.
+        learning_rate: the peak learning rate of AdamW.
+        tune: "mix" to search the mixup's settings, or "full" to search all the settings.
+        trials: the number of trials in that search.
+        distill: keep a small, fast student of the trained model.
+        teacher: an estimator, or a factory of one, whose predictions the network is to learn.
+        teacher_column: the columns of X that hold a teacher's out-of-fold predictions.
+        time_limit: the seconds that `fit` may take. The schedule is shortened to suit.
+        device: where to train: "auto", "cpu" or "cuda". Prediction is on the CPU.
+        threads: the number of threads. By default, all the cores that are allowed.
+        date_format: a strptime pattern for dates that are text.
+        time_zone: the zone of the times that state none, such as "Europe/Oslo".
+        decimal: "." or ",", for numbers that are text. By default, as the cells show in `fit`.
+        missing: values that stand for a gap, each in every column or as "column=value".
+        on_bad_value: "error", or "missing" to take a cell that cannot be read as a gap.
+        text: columns of free text to learn from.
+        increasing, decreasing: columns with which the prediction may only rise, or only fall.
+        loss: "squared", "absolute", "huber", "poisson", "gamma" or "tweedie".
+        exposure: for the last three losses, the column of X that a prediction is proportional to.
+        quantiles: the levels that `predict_quantiles` gives. `predict` then gives the median.
+        threshold: a probability, "f1", "balanced-accuracy", "precision=0.8" or "recall=0.9".
+        positive: of two classes, the one that a threshold, a constraint and metrics are about.
+        class_weight: "balanced", or a weight for each label.
+        metric: what stopping and tuning watch, such as "auc". By default, the loss.
+        split_time, split_group: the column of X whose latest rows are held out, or whose groups
+            are kept whole.
+        init_model: a model's folder or a fitted estimator, to continue from.
+        mlflow: log the settings, curves and metrics to MLflow's active run, or to a new one.
+        config: any other settings, as `xf-train --config` takes them.
+
+    Attributes:
+        feature_importances_: each column's share of the rise in validation loss when it is
+            shuffled. It is 0 for a column that was left out.
+        metrics_: the metrics on the held-out rows.
+    """
+
+    _task: str
+    _y_type: type | None = None
+    _predictor: Predictor
+    _files: Callable[[], dict[str, bytes]]
+    """A function that makes the model's files. It is lazy, as the report takes some seconds."""
+
+    def __init__(
+        self,
+        preset: str = Settings.preset,
+        *,
+        random_state: int | np.random.RandomState | None = Settings.seed,
+        categorical: Columns = None,
+        numeric: Columns = None,
+        drop: Columns = None,
+        max_features: int | None = None,
+        mix: str | None = None,
+        d_model: int | None = None,
+        n_leading: int | None = None,
+        n_layers: int | None = None,
+        n_blocks: int | None = None,
+        epochs: float | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        tune: str | None = None,
+        trials: int | None = None,
+        distill: bool | None = None,
+        teacher: Any = None,
+        teacher_column: Columns = None,
+        time_limit: float | None = None,
+        device: str | None = None,
+        threads: int | None = None,
+        date_format: str | None = None,
+        time_zone: str | None = None,
+        decimal: str | None = None,
+        missing: Sequence[str | float] | None = None,
+        on_bad_value: str | None = None,
+        text: Columns = None,
+        increasing: Columns = None,
+        decreasing: Columns = None,
+        loss: str | None = None,
+        exposure: str | int | None = None,
+        quantiles: Sequence[float] | str | None = None,
+        threshold: float | str | None = None,
+        positive: Label | None = None,
+        class_weight: Mapping[Any, float] | str | None = None,
+        metric: str | None = None,
+        split_time: str | int | None = None,
+        split_group: str | int | None = None,
+        init_model: Any = None,
+        mlflow: bool | None = None,
+        config: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.preset = preset
+        self.random_state = random_state
+        self.categorical = categorical
+        self.numeric = numeric
+        self.drop = drop
+        self.max_features = max_features
+        self.mix = mix
+        self.d_model = d_model
+        self.n_leading = n_leading
+        self.n_layers = n_layers
+        self.n_blocks = n_blocks
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.tune = tune
+        self.trials = trials
+        self.distill = distill
+        self.teacher = teacher
+        self.teacher_column = teacher_column
+        self.time_limit = time_limit
+        self.device = device
+        self.threads = threads
+        self.date_format = date_format
+        self.time_zone = time_zone
+        self.decimal = decimal
+        self.missing = missing
+        self.on_bad_value = on_bad_value
+        self.text = text
+        self.increasing = increasing
+        self.decreasing = decreasing
+        self.loss = loss
+        self.exposure = exposure
+        self.quantiles = quantiles
+        self.threshold = threshold
+        self.positive = positive
+        self.class_weight = class_weight
+        self.metric = metric
+        self.split_time = split_time
+        self.split_group = split_group
+        self.init_model = init_model
+        self.mlflow = mlflow
+        self.config = config
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Return only public names, plain values and files, which any later release can load."""
+        state = {name: value for name, value in vars(self).items() if name not in _PRIVATE_STATE}
+        earlier = self.init_model
+        if isinstance(earlier, _ExcelFormer) and earlier is not self:
+            state["init_model"] = earlier._without_init_model()
+        if hasattr(self, "_predictor"):
+            state["model"] = (self._files(), self._predictor, asdict(self._frame))
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Restore a pickle. A parameter that was added since it was made takes its default."""
+        self.__dict__.update(vars(type(self)()) | state)
+        if "model" in state:
+            files, self._predictor, frame = self.__dict__.pop("model")
+            self._frame = Frame(**frame)
+            self._weights = files[WEIGHTS_FILE]
+            self._files = files.copy
+
+    def __sklearn_clone__(self) -> Self:
+        """Return an unfitted copy that shares `init_model`, which must stay fitted."""
+        copy: Self = BaseEstimator.__sklearn_clone__(self._without_init_model())
+        copy.init_model = self.init_model
+        return copy
+
+    def _without_init_model(self) -> Self:
+        """Return a shallow copy with no `init_model`, which may lead back through many others."""
+        copy = object.__new__(type(self))
+        copy.__dict__ = vars(self) | {"init_model": None}
+        return copy
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the parameters, without those of `init_model`, which may be this estimator.
+
+        Args:
+            deep: also return the parameters of any other parameter that is an estimator.
+        """
+        found: dict[str, Any] = BaseEstimator.get_params(self._without_init_model(), deep)
+        earlier = self.init_model
+        return found | {"init_model": self._without_init_model() if earlier is self else earlier}
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    @speaking(as_parameter)
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Train a model on the rows of X, and return this estimator.
+
+        Args:
+            X: the features, [rows, columns], in any form that the class's docstring lists.
+            y: each row's label or value, [rows].
+            sample_weight: each row's weight in the loss and the metrics, [rows].
+            X_val: validation rows, for early stopping. By default, a fifth of X is held out.
+            y_val: the labels or values of `X_val`.
+            sample_weight_val: the weights of `X_val`.
+        """
+        if (X_val is None) != (y_val is None):
+            raise InputError("Give X_val and y_val together.")
+        frame, table = Frame.of(X, min_rows=MIN_TRAINING_ROWS)
+        target = unused_name(getattr(y, "name", None), "target", frame.names)
+        is_weighted = sample_weight is not None or sample_weight_val is not None
+        weight = unused_name(None, "sample_weight", [*frame.names, target]) if is_weighted else None
+        y = self._check_y(y)
+        settings = self._settings(X, frame, weight)
+        reading = self._reading()
+        recipe = choose_recipe(settings, Shape(max(len(table), 1), len(frame.names)))
+        if why_no_kernel() or not (settings.has_student or recipe.architecture(1).suits_kernels):
+            require_extra("cpu", "onnxruntime", purpose="Predicting with this network")
+
+        def reader(name: str, table: pa.Table, y: NDArray[Any], weights: Any) -> Reader:
+            extra = {target: y}
+            if weight:
+                extra[weight] = np.ones(len(table)) if weights is None else np.asarray(weights)
+            for column, values in extra.items():
+                if values.shape != (len(table),):
+                    raise InputError(
+                        f"{name} has {len(table)} rows, but {column} is {values.shape}."
+                    )
+                table = table.append_column(column, to_column(values))
+            source = reading.source(name, is_whole=True)
+            source.stored_index = stored_index(X.schema) if isinstance(X, pa.Table) else frozenset()
+            return lambda request: split_table(to_table(table, request), source)
+
+        validation = None
+        if X_val is not None:
+            held = to_table(frame.match(X_val, self), Request([], with_others=True))
+            validation = reader("X_val", held, self._check_y(y_val), sample_weight_val)
+        deadline = Deadline.after(settings.time_limit)
+        training = reader("X", table, y, sample_weight)
+        read = read_table(
+            training, validation, target, settings, self._labels(y), keeps_counters=True
+        )
+        with logging_run(settings) as log:
+            trained = train(read, Progress(), deadline)
+            self._set_fitted(trained, frame, y, settings)
+            log(trained, {})
+        warn_of_columns(trained.findings.verdicts, settings)
+        return self
+
+    def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the model's folder, as `xf-train --out` does.
+
+        Args:
+            folder: where to write the model: a path, or a URI in an object store.
+            overwrite: replace a model that is already in the folder.
+
+        Example:
+            >>> from xf_runtime import Predictor
+            >>> from xf_trainer import ExcelFormerRegressor
+            >>> X, y = {"area": [30, 50, 70, 90] * 25}, [150, 250, 350, 450] * 25
+            >>> ExcelFormerRegressor("fast", epochs=5).fit(X, y).save("prices")
+            >>> with Predictor.load("prices") as predictor:
+            ...     predictor.predict({"area": [40, 80]}).shape
+            (2,)
+        """
+        check_is_fitted(self)
+        with open_workspace(path_of(folder), overwrite=overwrite) as workspace:
+            workspace.publish(self._files())
+
+    def explain(self, X: Any, label: Any = None, effort: float = 1.0) -> pa.Table:
+        """Return a table of `base` and each column's Shapley value, with a row for each row of X.
+
+        A row adds up to its log-odds, or its predicted value, as in `Predictor.explain`.
+
+        Args:
+            X: the rows to explain, with the columns that `fit` was given.
+            label: the class to explain. By default the positive one of two, else the predicted one.
+            effort: a factor on the work of sampling. Four times as much halves the error.
+
+        Example:
+            >>> from xf_trainer import ExcelFormerRegressor
+            >>> X = {"area": [30, 50, 70, 90] * 25, "city": ["Oslo", "Rome"] * 50}
+            >>> model = ExcelFormerRegressor("fast", epochs=5).fit(X, [150, 250, 350, 450] * 25)
+            >>> model.explain({"area": [40], "city": ["Oslo"]}).column_names
+            ['base', 'area', 'city']
+        """
+        table = self._matched(X)
+        return self._predictor.explain(table, label, effort)
+
+    def _check_y(self, y: Any) -> NDArray[Any]:
+        if y is None:
+            raise InputError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        if np.ma.is_masked(y):
+            raise InputError("y has masked values. Leave those rows out.")
+        checked = check_array(y, dtype=self._y_type, ensure_2d=False, input_name="y")
+        return np.asarray(column_or_1d(checked, warn=True))
+
+    def _labels(self, y: NDArray[Any]) -> tuple[Label, ...]:
+        return ()
+
+    def _reading(self) -> ReadOptions:
+        return ReadOptions(
+            decimal=self.decimal, date_format=self.date_format, time_zone=self.time_zone
+        )
+
+    def _settings(self, X: Any, frame: Frame, weight: str | None) -> Settings:
+        values = self.get_params(deep=False)
+        earlier = values["init_model"]
+        if isinstance(earlier, _ExcelFormer):
+            check_is_fitted(earlier)
+            card = earlier._predictor._bundle.graph.card.to_text().encode()
+            values["init_model"] = {CARD_FILE: card, WEIGHTS_FILE: earlier._weights}
+        fixed = {"task": self._task, "weight": weight} if weight else {"task": self._task}
+        return to_settings(values, type(self)().get_params(deep=False), fixed, frame, X)
+
+    def _set_fitted(
+        self, trained: Trained, frame: Frame, y: NDArray[Any], settings: Settings
+    ) -> None:
+        options = ScoringOptions(
+            use_gpu=False,
+            threads=settings.threads,
+            on_bad_value=settings.on_bad_value,
+            reading=self._reading(),
+        )
+        self._frame = frame
+        self._weights = trained.weights
+        self._files = cache(trained.files)
+        self._predictor = Predictor(Bundle(trained.graph), options)
+        self.n_features_in_ = len(frame.names)
+        if frame.given_names is not None:
+            self.feature_names_in_ = np.array(frame.given_names, object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
+        rises = np.maximum([trained.findings.importances.get(name, 0) for name in frame.names], 0)
+        self.feature_importances_ = rises / (rises.sum() or 1)
+        self.metrics_ = dict(trained.graph.card.training["metrics"])
+
+    def _matched(self, X: Any) -> Any:
+        check_is_fitted(self)
+        # An error may advise other reading options, so `set_params` changes them with no new fit.
+        options = self._predictor._options
+        wanted = replace(options, reading=self._reading())
+        wanted = replace(wanted, on_bad_value=self.on_bad_value or options.on_bad_value)
+        if wanted != options:
+            self._predictor = Predictor(self._predictor._bundle, wanted)
+        return self._frame.match(X, self)
