@@ -19,7 +19,7 @@ FIRST_LEVEL_CODE = 2
 
 @dataclass(frozen=True)
 class Encoded:
-    """Rows as the graph takes them."""
+    """A batch of rows, encoded as the graph's inputs."""
 
     numbers: Floats  # [rows, n_numbers], NaN where missing
     codes: Codes  # [rows, n_categories]
@@ -39,6 +39,6 @@ class Encoded:
         return cls(np.array(data["numbers"], np.float32), np.array(data["codes"], np.int32))
 
     def inputs(self) -> dict[str, NDArray[Any]]:
-        """The graph's inputs by name. An empty group has none."""
+        """Return the graph's inputs by name, leaving out a group that has no columns."""
         groups: dict[str, NDArray[Any]] = {"numbers": self.numbers, "codes": self.codes}
         return {name: np.ascontiguousarray(a) for name, a in groups.items() if a.shape[1]}

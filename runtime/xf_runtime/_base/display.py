@@ -17,7 +17,7 @@ def format_table(rows: Sequence[Sequence[object]]) -> str:
 
 @contextmanager
 def progress_bar(logger: logging.Logger, **style: Any) -> Iterator[Any]:
-    """A tqdm bar on standard error, or None if that is no terminal or `logger` is quiet."""
+    """Yield a tqdm bar on standard error, or None if that is no terminal or `logger` is quiet."""
     if not (logger.isEnabledFor(logging.INFO) and sys.stderr.isatty()):
         yield None
         return

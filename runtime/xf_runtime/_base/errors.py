@@ -34,7 +34,7 @@ class ExcelFormerError(Exception):
 
     @property
     def options(self) -> list[Option]:
-        """The options that its message names, such as those that would mend it."""
+        """The options that the message names, such as those that would fix the error."""
         return [part for part in message_parts(self.template) if isinstance(part, Option)]
 
     def __str__(self) -> str:
@@ -77,7 +77,7 @@ class DataQualityError(ExcelFormerError):
 
 @contextmanager
 def speaking(wording: Wording) -> Iterator[None]:
-    """Spell options in this way in the block's warnings, and in any error that leaves it."""
+    """Spell options with `wording` in the block's warnings, and in any error that leaves it."""
     token = current_wording.set(wording)
     try:
         yield
@@ -91,18 +91,18 @@ def speaking(wording: Wording) -> Iterator[None]:
 def is_out_of_memory(error: BaseException | None) -> bool:
     """Return whether an error, or its cause, is the host's lack of memory.
 
-    torch, onnxruntime and Python's threads each raise their own kind, and tell only in words.
+    torch, onnxruntime and Python's threads each raise their own type, so the message is searched.
     """
     if error is None or isinstance(error, GpuMemoryError):
         return False
     if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
         return True
-    is_said = not isinstance(error, ExcelFormerError) and re.search(_NO_MEMORY, str(error))
-    return bool(is_said) or is_out_of_memory(error.__cause__)
+    is_in_message = not isinstance(error, ExcelFormerError) and re.search(_NO_MEMORY, str(error))
+    return bool(is_in_message) or is_out_of_memory(error.__cause__)
 
 
 def gpu_failure(message: str) -> BackendError:
-    """Return the error for what a GPU's library reported. Each tells of no memory only in words."""
+    """Return the error for a GPU library's message, whose text alone shows a lack of memory."""
     if not re.search(r"out.?of.?memory|failed to allocate|ALLOC_FAILED", message, re.IGNORECASE):
         return BackendError(message)
     return GpuMemoryError(
@@ -112,7 +112,7 @@ def gpu_failure(message: str) -> BackendError:
 
 
 def require_extra(extra: str, *modules: str, purpose: str) -> None:
-    """Name the extra to install if one of its modules is absent, without importing any."""
+    """Raise an error that names the extra if one of `modules` is absent. None is imported."""
     for module in modules:
         if importlib.util.find_spec(module) is None:
             raise BackendError(
@@ -137,7 +137,7 @@ def require_choice(name: str, value: object, choices: Collection[object]) -> Non
 
 
 def quoted(text: object, limit: int = 80) -> str:
-    """A user's text for a message: cut short, with control characters made visible."""
+    """Return a user's text in quotes, cut short and with control characters made visible."""
     whole = str(text)
     return f'"{printable(whole[:limit])}{"..." if len(whole) > limit else ""}"'
 

@@ -12,7 +12,7 @@ _LONGEST_WAIT = 30  # seconds. A batch takes far less, and a fork must not wait 
 
 
 class ForkGate:
-    """A fork waits for the threads that are inside `with gate`, which must not be nested."""
+    """A context manager that a fork waits for other threads to leave. It must not be nested."""
 
     def __init__(self) -> None:
         self._reset()
@@ -22,29 +22,32 @@ class ForkGate:
             )
 
     def _reset(self) -> None:
-        self._door, self._left = threading.Lock(), threading.Condition()
+        self._entry_lock = threading.Lock()
+        self._thread_exited = threading.Condition()
         self._inside: set[int] = set()
 
     def __enter__(self) -> None:
-        with self._door:
+        with self._entry_lock:
             self._inside.add(threading.get_ident())
 
     def __exit__(self, *exception: object) -> None:
         self._inside.discard(threading.get_ident())
-        if self._door.locked():
-            with self._left:
-                self._left.notify_all()
+        if self._entry_lock.locked():
+            with self._thread_exited:
+                self._thread_exited.notify_all()
 
     def _close(self) -> None:
-        self._door.acquire()
-        with self._left:
-            self._left.wait_for(lambda: self._inside <= {threading.get_ident()}, _LONGEST_WAIT)
+        self._entry_lock.acquire()
+        with self._thread_exited:
+            self._thread_exited.wait_for(
+                lambda: self._inside <= {threading.get_ident()}, _LONGEST_WAIT
+            )
 
     def _open(self) -> None:
-        self._door.release()
+        self._entry_lock.release()
 
 
 @cache
 def fork_gate() -> ForkGate:
-    """The process's one gate, made on first use so that an import registers nothing."""
+    """Return the process's one gate, made on first use so that an import registers nothing."""
     return ForkGate()

@@ -3,21 +3,21 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-_undoings: list[Callable[[], None]] = []
+_cleanups: list[Callable[[], None]] = []
 
 
 @contextmanager
 def finally_undone(undo: Callable[[], None]) -> Iterator[None]:
     """Call `undo` after the block, or from `undo_everything` if that comes first."""
-    _undoings.append(undo)
+    _cleanups.append(undo)
     try:
         yield
     finally:
         undo()
-        _undoings.remove(undo)
+        _cleanups.remove(undo)
 
 
 def undo_everything() -> None:
-    for undo in _undoings[::-1]:
+    for undo in _cleanups[::-1]:
         with suppress(OSError):
             undo()

@@ -13,7 +13,7 @@ MIN_TRAINING_ROWS = 10
 
 
 class Waits:
-    """How long passing trouble is waited out, in seconds."""
+    """The timeouts, in seconds, for a failing object store and for a database lock."""
 
     store: float = 30
     lock: float = 60

@@ -21,36 +21,46 @@ _wrap = PYFUNCTYPE(py_object, c_void_p, c_char_p, c_void_p)(("PyCapsule_New", py
 
 
 class OldPybind:
-    """Make one before the backend makes any array, and keep it for as long as the process lives."""
+    """A patch to the table of numpy's C functions that the backend uses.
+
+    Make one before the backend makes any array, and keep it for as long as the process lives.
+    """
 
     def __init__(self, backend: Any) -> None:
-        self._is_there = False
+        self._is_old_server = False
         try:
-            old_home: Any = importlib.import_module("numpy.core.multiarray")
+            old_module: Any = importlib.import_module("numpy.core.multiarray")
         except ImportError:
             return
         functions = c_void_p * _N_FUNCTIONS
-        self._table = functions(*functions.from_address(_unwrap(old_home._ARRAY_API, None)))
+        self._table = functions(*functions.from_address(_unwrap(old_module._ARRAY_API, None)))
         self._new_array = _NewArray(self._table[_NEW_FROM_DESCR] or 0)
-        self._replacement, serialise = _NewArray(self._dense_array), backend.serialize_byte_tensor
+        self._replacement = _NewArray(self._dense_array)
+        self._backend = backend
+        self._serialise = backend.serialize_byte_tensor
         self._table[_NEW_FROM_DESCR] = ctypes.cast(self._replacement, c_void_p)
-        old_home._ARRAY_API = _wrap(ctypes.addressof(self._table), None, None)
-        self._backend, self._serialise = backend, serialise
+        old_module._ARRAY_API = _wrap(ctypes.addressof(self._table), None, None)
 
     def _dense_array(self, *arguments: Any) -> Any:
-        """With no strides given, numpy works them out. Only such a server gets this far."""
-        if not self._is_there:
-            self._is_there = True
+        """Make an array with no strides given, so that numpy works them out.
+
+        Only an old server calls this function, so the first call also patches its serialiser.
+        """
+        if not self._is_old_server:
+            self._is_old_server = True
             self._backend.serialize_byte_tensor = lambda texts: self.legible(
                 np.frombuffer(self._serialise(texts), np.uint8)
             )
         return self._new_array(*arguments[:4], None, *arguments[5:])
 
     def legible(self, array: NDArray[Any]) -> NDArray[Any]:
-        """For such a server, a view in a type of its own, whose flags are the size of an item."""
-        if not self._is_there or array.dtype == object:
+        """Return the array in a form that the server can read.
+
+        An old server gets a copy with a private dtype, whose flags are set to the item size.
+        """
+        if not self._is_old_server or array.dtype == object:
             return array
-        own_type: Any = np.dtype(array.dtype, copy=True)
-        view = np.frombuffer(array.tobytes(), own_type).reshape(array.shape)
-        own_type.__setstate__((*own_type.__reduce__()[2][:7], array.itemsize))
+        patched_dtype: Any = np.dtype(array.dtype, copy=True)
+        view = np.frombuffer(array.tobytes(), patched_dtype).reshape(array.shape)
+        patched_dtype.__setstate__((*patched_dtype.__reduce__()[2][:7], array.itemsize))
         return view

@@ -31,10 +31,10 @@ _STORE_BUFFER = 2**23
 
 
 def fingerprint(path: Path, *, as_listed: bool = False) -> tuple[int, ...] | None:
-    """Return what changes when a file is written or replaced. A pipe has nothing.
+    """Return values that change when a file is written or replaced, or None for a pipe.
 
     Args:
-        as_listed: take an object's from the listing that found it, which saves a request.
+        as_listed: for an object in a store, use the listing that found it, which saves a request.
     """
     if isinstance(path, StorePath):
         return (path.listed if as_listed else None) or path.entry()
@@ -53,7 +53,7 @@ def open_stream(path: Path, *, to_seek: bool = False) -> BufferedReader:
 
 
 def open_for_arrow(path: Path) -> pa.NativeFile:
-    """A file in which Arrow can seek and read without the GIL."""
+    """Open a file in which Arrow can seek and read without the GIL."""
     if isinstance(path, StorePath):
         return path.open_for_arrow()
     return pa.OSFile(str(path))
@@ -74,7 +74,10 @@ def files_in(folder: Path, pattern: str) -> list[Path]:
 
 
 def files_under(folder: Path) -> list[Path]:
-    """Sorted. A link to a folder is left out: it often repeats another, as `latest` does."""
+    """Return all the files under a folder, sorted.
+
+    A link to a folder is left out: it often repeats another folder, as `latest` does.
+    """
     from pyarrow import fs
 
     if isinstance(folder, StorePath):
@@ -87,20 +90,24 @@ def files_under(folder: Path) -> list[Path]:
 
 @contextmanager
 def locked(path: Path, *, wait: bool = True) -> Iterator[bool]:
-    """Lock a file or folder until the block or the process ends. False if that cannot be done."""
+    """Lock a file or folder until the block or the process ends. Yield whether that succeeded."""
     with ExitStack() as stack:
         is_held = False
         with suppress(OSError, ImportError, InputError):  # gone, held, or where there are no locks
             import fcntl
 
-            stack.callback(os.close, descriptor := os.open(path, os.O_RDONLY))
+            descriptor = os.open(path, os.O_RDONLY)
+            stack.callback(os.close, descriptor)
             fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
             is_held = True
         yield is_held
 
 
 def replace_folder(new: Path, out: Path, aside: Path, replaced: Collection[str]) -> None:
-    """The old folder waits at `aside` until the new one has its name, mode and group."""
+    """Rename the folder `new` to `out`, keeping the mode and group of any folder that is there.
+
+    The old folder stays at `aside` until the new one has taken its name.
+    """
     if out.exists():
         with suppress(OSError, AttributeError):  # not a group of ours, or a system with none
             os.chown(new, -1, out.stat().st_gid)
@@ -188,7 +195,8 @@ def unwritable(path: Path, error: OSError) -> Exception:
 
 def require_bucket(path: StorePath) -> None:
     """Refuse a path whose bucket is known to be absent."""
-    bucket, is_absent = StorePath(*path.parts[:2]), False
+    bucket = StorePath(*path.parts[:2])
+    is_absent = False
     with suppress(InputError):  # a role may have rights on the objects, and none on the bucket
         is_absent = not bucket.exists()
     if is_absent:
@@ -203,7 +211,7 @@ def scratch_folder() -> Iterator[Path]:
 
 
 def sync(file: BinaryIO) -> None:
-    """After this, a full disk can no longer lose what was written."""
+    """Flush a file to the disk, after which a full disk can no longer lose what was written."""
     file.flush()
     if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
         os.fsync(file.fileno())
@@ -215,10 +223,13 @@ def _remove(draft: Path) -> None:
 
 
 def _clear_abandoned(final: Path) -> None:
-    """A writer locks its draft, so one that can be locked was left by a killed process."""
+    """Remove the drafts of `final` that killed processes have left.
+
+    A live writer locks its draft, so a draft that can be locked is abandoned.
+    """
     for draft in final.parent.glob(f".{glob.escape(final.name[:100])}.????????.partial"):
         with locked(draft, wait=False) as is_free, suppress(OSError):
-            # One that is new and empty may be about to be locked.
+            # A draft that is new and empty may be about to be locked.
             status = draft.stat()
             if is_free and (status.st_size or time.time() - status.st_mtime > _SECONDS_TO_LOCK):
                 draft.unlink()

@@ -21,7 +21,7 @@ _MOST_LISTED_APART = 3  # of the folders that a glob matches. More take one list
 _LARGEST_FETCHED_WHOLE = 2**23
 
 _Folders = dict[tuple[str, ...], dict[str, Entry]]
-"""From the parts of each folder to what is directly in it, by name."""
+"""A map from each folder's path parts to the entries directly in that folder, by name."""
 
 _remembered: ContextVar[_Folders] = ContextVar("remembered")
 
@@ -43,7 +43,7 @@ class StorePath(type(Path())):  # type: ignore[misc]
     """
 
     listed: Entry | None = None
-    """What the listing that found this object said of it."""
+    """The object's entry in the listing that found it."""
 
     def __str__(self) -> str:
         return str(super().__str__()).replace("\\", "/").replace(":/", "://", 1)
@@ -62,7 +62,7 @@ class StorePath(type(Path())):  # type: ignore[misc]
 
     @contextmanager
     def reaching(self, action: str = "read") -> Iterator[Bucket]:
-        """Yield its bucket, and turn the client's errors into ours."""
+        """Yield this path's bucket, and turn the client's errors into ours."""
         bucket = open_bucket(self.parts[0].removesuffix(":"), self.parts[1])
         try:
             yield bucket
@@ -75,7 +75,7 @@ class StorePath(type(Path())):  # type: ignore[misc]
             raise kind(f"{self} cannot be {action}: {redacted(error)}") from None
 
     def entry(self) -> Entry | None:
-        """Ask what is at this path now, unless a remembered listing covers it."""
+        """Return the entry at this path, from a remembered listing or else from the store."""
         if len(self.parts) < 2:  # above the bucket
             return None
         if (siblings := _recall(self.parts[:-1])) is not None:
@@ -109,7 +109,7 @@ class StorePath(type(Path())):  # type: ignore[misc]
             return iter(list(self.joinpath(*parts[:n_fixed])._matches(parts[n_fixed:])))
 
     def files_in(self, pattern: str) -> list["StorePath"]:
-        """Return the objects directly in this folder that match. It never lists more than that."""
+        """Return the matching objects directly in this folder, without listing any subfolder."""
         return [p for p in self._children() if p.listed != FOLDER and fnmatchcase(p.name, pattern)]
 
     def open_for_arrow(self) -> pa.NativeFile:
@@ -155,7 +155,11 @@ class StorePath(type(Path())):  # type: ignore[misc]
         folders = [child for child in found if child.listed == FOLDER]
         for folder in [self] if len(folders) > _MOST_LISTED_APART else folders:
             folder._list_tree()
-        yield from (path for folder in folders for path in folder._matches(rest)) if rest else found
+        if rest:
+            for folder in folders:
+                yield from folder._matches(rest)
+        else:
+            yield from found
 
     def _children(self) -> list["StorePath"]:
         if (entries := _recall(self.parts)) is None:
@@ -172,7 +176,8 @@ class StorePath(type(Path())):  # type: ignore[misc]
         tree: _Folders = {self.parts: {}}
         for name, entry in self._listing(recursive=True).items():
             if entry != FOLDER:
-                if "" in (names := name.split("/")):
+                names = name.split("/")
+                if "" in names:
                     raise InputError(
                         f"{self} holds {quoted(name)}, whose // cannot be read. Rename it."
                     )

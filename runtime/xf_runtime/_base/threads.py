@@ -15,11 +15,11 @@ from xf_runtime._base.errors import InputError
 T = TypeVar("T")
 R = TypeVar("R")
 
-_MOST_BEHIND = 32  # enough to outlast the writing of a row group
+_MAX_QUEUED = 32  # enough to outlast the writing of a row group
 
 
 def thread_count(requested: int | None) -> int:
-    """`requested`, or the cores that both CPU affinity and the container's quota allow."""
+    """Return `requested`, or else the number of cores that CPU affinity and quotas allow."""
     if requested is not None:
         if requested < 1:
             raise InputError(f"threads must be at least 1; got {requested}.")
@@ -31,7 +31,7 @@ def thread_count(requested: int | None) -> int:
 def cgroup_quotas(
     root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
 ) -> Iterator[int]:
-    """The CPU quota, in cores, of each control group above this process that sets one."""
+    """Yield the CPU quota, in cores, of each control group above this process that sets one."""
     groups = {Path()}
     with suppress(OSError):
         for line in membership.read_text().splitlines():
@@ -94,7 +94,7 @@ def for_each(
 
 
 def overlapped(work: Callable[[T], R], items: Iterable[T], n_threads: int) -> Iterator[R]:
-    """`map(work, items)` with `work` on `n_threads` other threads, each about one item ahead.
+    """Yield `map(work, items)`, run on `n_threads` other threads, each about one item ahead.
 
     The caller's thread alone advances `items`, so Ctrl-C interrupts a blocked read.
     """
@@ -118,12 +118,15 @@ def overlapped(work: Callable[[T], R], items: Iterable[T], n_threads: int) -> It
 
 @contextmanager
 def in_turn_elsewhere(work: Callable[[T], None]) -> Iterator[Callable[[T], None]]:
-    """`work` on one other thread, a few items behind. All is done when the block ends."""
+    """Yield a function that queues an item for `work`, which runs in order on one other thread.
+
+    Every item is done when the block ends.
+    """
     running: deque[Future[None]] = deque()
 
     def submit(item: T) -> None:
         running.append(pool.submit(work, item))
-        if len(running) > _MOST_BEHIND:
+        if len(running) > _MAX_QUEUED:
             running.popleft().result()
 
     with ThreadPoolExecutor(1) as pool:

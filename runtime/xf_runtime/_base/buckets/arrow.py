@@ -137,8 +137,8 @@ class GoogleBucket(_ArrowBucket):
 
         scheme, _, host = self._emulator.partition("://")
         emulator = {"scheme": scheme, "endpoint_override": host, "anonymous": True} if host else {}
-        patience = timedelta(seconds=Waits.store)
-        return fs.GcsFileSystem(retry_time_limit=patience, **emulator)
+        time_limit = timedelta(seconds=Waits.store)
+        return fs.GcsFileSystem(retry_time_limit=time_limit, **emulator)
 
     def open(self, key: str) -> pa.NativeFile:
         """Download the object to a temporary file.

@@ -18,7 +18,10 @@ from xf_runtime._base.limits import Waits
 
 
 class AzureContainer:
-    """Its name is `container`, `container@account` or `container@account.dfs.core.windows.net`."""
+    """A container of blobs.
+
+    Its name is `container`, `container@account` or `container@account.dfs.core.windows.net`.
+    """
 
     lists_folders = True
 
@@ -113,7 +116,7 @@ def _options(name: str, host: str) -> dict[str, str]:
             f"No storage account is named for the container {name}. Write it as "
             f"abfs://{name}@ACCOUNT.dfs.core.windows.net, or set AZURE_STORAGE_ACCOUNT."
         )
-    if account != stated_account:  # the connection string is for another
+    if account != stated_account:  # the connection string is for another account
         stated = {}
     suffix = stated.get("endpointsuffix", "core.windows.net")
     blob_host = host.replace(".dfs.", ".blob.") if "." in host else f"{account}.blob.{suffix}"
@@ -137,7 +140,8 @@ class _Blob(io.RawIOBase):
 
     def __init__(self, store: Any, key: str) -> None:
         self._store, self._key = store, key
-        self._size, self._position = int(store.head(key)["size"]), 0
+        self._size = int(store.head(key)["size"])
+        self._position = 0
 
     def readable(self) -> bool:
         return True
@@ -151,7 +155,8 @@ class _Blob(io.RawIOBase):
 
     def read(self, size: int = -1) -> bytes:
         start = self._position
-        if (end := self._size if size < 0 else min(start + size, self._size)) <= start:
+        end = self._size if size < 0 else min(start + size, self._size)
+        if end <= start:
             return b""
         self._position = end
         return bytes(self._store.get_range(self._key, start=start, end=end))

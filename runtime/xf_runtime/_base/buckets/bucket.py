@@ -6,11 +6,11 @@ import pyarrow as pa
 
 
 class Entry(NamedTuple):
-    """An object, or a folder."""
+    """The size and modification time of an object, or `FOLDER` for a folder."""
 
     size: int
     modified: int
-    """In whole seconds, which is all that some answers give."""
+    """The time in whole seconds, since some responses are no more precise."""
 
 
 FOLDER = Entry(-1, 0)
@@ -26,7 +26,7 @@ class Bucket(Protocol):
         """Return what is at a key, if anything."""
 
     def listing(self, key: str, *, recursive: bool) -> dict[str, Entry]:
-        """Return what is under a key, by whole keys. It takes one request for each page."""
+        """Return the entries under a key, by their full keys. Each page takes one request."""
 
     def stream(self, key: str) -> pa.NativeFile:
         """Open an object for reading from start to end."""

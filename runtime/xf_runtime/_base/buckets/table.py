@@ -28,6 +28,6 @@ def _open_bucket(scheme: str, name: str, *cache_keys: object) -> Bucket:
 
 
 def bucket_identity(scheme: str, name: str) -> str:
-    """Return what every spelling of one bucket's address has in common. It makes no request."""
+    """Return a name shared by every spelling of one bucket's address, without any request."""
     usual = next(other for other, client in SCHEMES.items() if client is SCHEMES[scheme])
     return f"{usual}:{AzureContainer(name).identity if usual == 'abfs' else name}"
