@@ -17,7 +17,7 @@ CELLS_PER_BATCH = 2**19
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
-    """How a file is spelled. What is None is taken from the file."""
+    """The settings for parsing a file. Any that is None is inferred from the file."""
 
     delimiter: str | None = None
     decimal: str | None = None
@@ -55,7 +55,7 @@ class ReadOptions:
             ) from None
 
     def source(self, name: str, **facts: Any) -> "Source":
-        """Return a new source that is spelled so."""
+        """Return a new source with these options' decimal mark, date format and time zone."""
         return Source(name, self.decimal, self.date_format, self.time_zone, **facts)
 
 
@@ -74,7 +74,7 @@ class Request:
     names: Sequence[str]
     with_others: bool = False
     only_kept: Sequence[str] = ()
-    """Those of the names that may be another's column, under the file's own spelling."""
+    """The names that are only kept, which may be the file's spelling of another name's column."""
     optional: Sequence[str] = ()
     """More columns, which are read if the table has them."""
 
@@ -89,32 +89,32 @@ class Source:
 
     name: str
     decimal: str | None = None
-    """The caller's, which overrules all else."""
+    """The decimal mark that the caller gave, which overrides any that is inferred."""
     date_format: str | None = None
     time_zone: str | None = None
-    """Where the times that state no zone are."""
+    """The time zone of the times that state none."""
     is_whole: bool = False
-    """A file, or a table to train on, may show its own way of writing numbers and dates.
+    """Whether this is a file or a training table, whose number and date formats may be inferred.
 
     Rows that a program passes are any few of many, so none may change how another is read.
     """
     partitions: dict[str, str | None] = field(default_factory=dict)
-    """The columns in its folders' names."""
+    """The value of each partition column in the names of the file's folders."""
     from_partitions: dict[str, str | None] = field(default_factory=dict)
-    """Those of them that were asked for, by the names asked."""
+    """The values of the requested partition columns, by their requested names."""
     stored_index: frozenset[str] = frozenset()
     """The columns in which pandas kept its index."""
     percent_columns: frozenset[str] = frozenset()
-    """Those of a sheet that show 12.5% and hold 0.125."""
+    """The columns of a sheet that show 12.5% and hold 0.125."""
     database_types: dict[str, str] = field(default_factory=dict)
     """PostgreSQL's types for the columns that come from it as text, such as numeric."""
     semicolons: bool = False
     empty_rows: int = 0
 
     usual_mark: str | None = None
-    """The decimal mark that its numbers have shown."""
+    """The decimal mark that the source's numbers have shown."""
     marks: dict[str, str] = field(default_factory=dict)
-    """The mark of each column for which that is beyond doubt."""
+    """The decimal mark of each column for which the mark is beyond doubt."""
     has_assumed_marks: bool = False
     """Whether cells such as 1.234 were read as in training, before any mark was shown."""
     day_first: dict[str, bool] = field(default_factory=dict)
@@ -126,14 +126,14 @@ class Batch:
     source: Source
     first_row: int = 0
     line_of: Callable[[int], int] | None = None
-    """The line on which a row of this batch starts. Slow: for error messages only."""
+    """A function from a row to the line on which it starts. Slow: for error messages only."""
 
     def place(self, row: int, column: str) -> str:
         line = f" (line {self.line_of(row)})" if self.line_of else ""
         return f"{self.source.name}, row {self.first_row + row + 1}{line}, column {quoted(column)}"
 
     def split(self, size: int) -> Iterator["Batch"]:
-        """In batches of `size` rows; at least one, even if it is empty."""
+        """Yield the rows in batches of `size`: at least one batch, even if it is empty."""
         if len(self.table) <= size:
             yield self
             return
@@ -143,12 +143,14 @@ class Batch:
 
     @staticmethod
     def joined(batches: Sequence["Batch"]) -> "Batch":
-        """Of consecutive batches of one source and schema."""
-        first, lines = batches[0], [batch.line_of for batch in batches if batch.line_of]
+        """Concatenate consecutive batches that have one source and one schema."""
+        first = batches[0]
+        lines = [batch.line_of for batch in batches if batch.line_of]
         starts = [batch.first_row - first.first_row for batch in batches]
 
         def line_of(row: int) -> int:
-            return lines[i := bisect_right(starts, row) - 1](row - starts[i])
+            i = bisect_right(starts, row) - 1
+            return lines[i](row - starts[i])
 
         table = pa.concat_tables([batch.table for batch in batches]).combine_chunks()
         return replace(first, table=table, line_of=line_of if lines else None)

@@ -34,12 +34,11 @@ def read_parquet(
         file = _open_parquet(stream, "us", is_remote)
         schema = file.schema_arrow
         source.stored_index = stored_index(schema)
-        columns = {
-            n: schema.names[i] for n, i in select_stored(schema.names, request, source).items()
-        }
+        positions = select_stored(schema.names, request, source)
+        columns = {name: schema.names[i] for name, i in positions.items()}
         stored = list(dict.fromkeys(columns.values()))
-        old_style = [c.path for c in file.schema if c.physical_type == "INT96" and c.path in stored]
-        if old_style and _has_nanoseconds(stream, old_style):
+        int96 = [c.path for c in file.schema if c.physical_type == "INT96" and c.path in stored]
+        if int96 and _has_nanoseconds(stream, int96):
             file = _open_parquet(stream, "ns", is_remote)
         read = partial(
             file.iter_batches,
@@ -65,7 +64,7 @@ def _open_parquet(stream: pa.NativeFile, int96_unit: str, is_remote: bool = Fals
 
 
 def _has_nanoseconds(stream: pa.NativeFile, columns: list[str]) -> bool:
-    """Whether INT96 columns need nanoseconds, and have no year past 2262, where those wrap."""
+    """Return whether INT96 columns need nanoseconds and have no year past 2262, where they wrap."""
     is_needed = False
     readings = (_open_parquet(stream, unit).iter_batches(columns=columns) for unit in ("us", "ns"))
     for pieces in zip(*readings, strict=True):
@@ -100,7 +99,10 @@ def as_batches(
     columns: Mapping[str, object],
     source: Source,
 ) -> Generator[Batch, None, int]:
-    """`columns` gives each one's name or position in the pieces. Returns the number of rows."""
+    """Yield the chosen columns of record batches, then return the number of rows.
+
+    `columns` maps each requested name to that column's name or position in the pieces.
+    """
     n_rows = 0
     for piece in _or_empty(pieces, schema):
         chosen = piece.select(list(columns.values())).rename_columns(list(columns))
@@ -111,7 +113,7 @@ def as_batches(
 
 
 def _refuse_repeated_header(piece: pa.RecordBatch, source: Source, first_row: int) -> None:
-    """One that a CSV had, before it was converted. It leaves every column as text."""
+    """Refuse a repeated header from a CSV that was converted, which leaves every column as text."""
     names = [name for name in piece.schema.names if name not in source.stored_index]
     if len(names) > 2 and all(piece[n].type in (pa.string(), pa.large_string()) for n in names):
         is_header = reduce(pc.and_, (pc.equal(piece[name], name) for name in names))
@@ -120,7 +122,7 @@ def _refuse_repeated_header(piece: pa.RecordBatch, source: Source, first_row: in
 
 
 def _or_empty(pieces: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    """A file with no rows still has columns, and the output needs their types."""
+    """Yield the pieces, or one empty piece if there are none: the output needs the column types."""
     is_empty = True
     for piece in pieces:
         is_empty = False

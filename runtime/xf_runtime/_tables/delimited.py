@@ -68,7 +68,7 @@ def read(path: Path, source: Source, request: Request, options: ReadOptions) -> 
 
 
 def _find_header(head: str, request: Request, delimiters: str) -> tuple[str, list[str], int]:
-    """The separator, the header's cells, and the number of lines up to the header's end."""
+    """Return the separator, the header's cells, and the number of lines up to the header's end."""
     lines = list(islice(io.StringIO(head, newline=""), MAX_TITLE_ROWS + 1))
     candidates = []
     for delimiter in delimiters:
@@ -80,7 +80,10 @@ def _find_header(head: str, request: Request, delimiters: str) -> tuple[str, lis
 def _split_rows(
     lines: Iterable[str], delimiter: str, **dialect: Any
 ) -> list[tuple[list[str], int]]:
-    """Each row's cells and last line. The csv module's limit on a cell is global, so put back."""
+    """Return each row's cells and the number of its last line.
+
+    The csv module's limit on a cell's size is global, so it is restored afterwards.
+    """
     with _CSV_LOCK:
         previous = csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_ROW_BYTES))
         try:
@@ -140,7 +143,7 @@ class _Block:
         return "error" if row.text.replace(self.delimiter, "").strip() else "skip"
 
     def _rows(self) -> Iterator[tuple[int, list[str]]]:
-        """The rows that `parse` keeps or refuses, each with its first line."""
+        """Yield the first line and the cells of each row that `parse` keeps or refuses."""
         line = self.first_line
         for cells, last_line in _split_rows(io.StringIO(self.text, newline=""), self.delimiter):
             fits = len(cells) == self.width
@@ -179,7 +182,7 @@ def _refuse_nul(text: str, first_line: int, source: Source) -> None:
 
 
 def _blocks(file: IO[str], start: _Block) -> Iterator[_Block]:
-    """The rest of the file in blocks of whole rows; at least one, even if it is empty."""
+    """Yield the rest of the file in blocks of whole rows: at least one, even if it is empty."""
     boundary = re.escape(start.delimiter) + r"\r\n"
     # A quote opens a cell only at the cell's start. Elsewhere, as in 5" disk, it is a character.
     quoted_cell = rf'(?<![^{boundary}])"[^"]*+(?:""[^"]*+)*+"'
@@ -197,7 +200,11 @@ def _blocks(file: IO[str], start: _Block) -> Iterator[_Block]:
     text, line = start.text, start.first_line
     while True:
         if len(text) > MAX_ROW_BYTES and not text.endswith(("\n", "\r")):
-            raise _too_long(start.source, line + _count_lines(text))
+            raise InputError(
+                f"{start.source.name}, line {line + _count_lines(text)}: the row is past the limit "
+                f"of {MAX_ROW_BYTES // 2**20} MiB ({MAX_CELL_BYTES // 2**20} MiB for a cell). "
+                "Shorten or remove the long cells."
+            )
         _refuse_nul(text, line, start.source)
         is_plain = is_plainly_quoted(text, start.delimiter)
         if not is_plain:
@@ -207,7 +214,9 @@ def _blocks(file: IO[str], start: _Block) -> Iterator[_Block]:
                 raise InputError(f"{start.source.name}, line {line}: {BACKSLASH_ESCAPES}")
         # A block ends with a line. If that is inside a quoted cell, read on to the row's end.
         opened = len(text) if is_plain else end_of_closed(text)
-        parts, length, unclosed = [text], 0, opened < len(text)
+        parts = [text]
+        length = 0
+        unclosed = opened < len(text)
         while unclosed:
             parts.append(file.readline(MAX_ROW_BYTES))
             length += len(parts[-1])
@@ -235,10 +244,3 @@ def _blocks(file: IO[str], start: _Block) -> Iterator[_Block]:
 
 def _count_lines(text: str) -> int:
     return text.count("\n") or text.count("\r")
-
-
-def _too_long(source: Source, line: int) -> InputError:
-    return InputError(
-        f"{source.name}, line {line}: the row is past the limit of {MAX_ROW_BYTES // 2**20} MiB "
-        f"({MAX_CELL_BYTES // 2**20} MiB for a cell). Shorten or remove the long cells."
-    )

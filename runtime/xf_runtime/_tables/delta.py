@@ -25,7 +25,8 @@ _OUTAGE = r"status code: (?:5\d\d|429|408)|HTTP error|error sending request|time
 
 
 def read(path: Path, source: Source, request: Request, options: ReadOptions) -> Iterator[Batch]:
-    source.name = str(path := path.parent)
+    path = path.parent  # `find_files` gives the folder of the log, which is inside the table's
+    source.name = str(path)
     require_extra("delta", "deltalake", purpose=f"Reading the Delta table {path}")
     require_version("deltalake", "1.6.6", fault="can return deleted rows, and drop others")
     import deltalake
@@ -40,7 +41,7 @@ def read(path: Path, source: Source, request: Request, options: ReadOptions) -> 
         table = deltalake.DeltaTable(uri, storage_options=settings)
         # Its SQL engine follows more of the protocol than its Arrow dataset does.
         engine = deltalake.QueryBuilder().register("rows", table)
-        # Read side by side, the files' rows would come in another order each time.
+        # If read in parallel, the files' rows would come in another order each time.
         engine.execute("SET datafusion.execution.target_partitions = 1").read_all()
         names = pa.RecordBatchReader.from_stream(
             engine.execute("SELECT * FROM rows LIMIT 0")

@@ -16,12 +16,12 @@ _ALIGNED = "Its columns are aligned with runs of spaces. Save it with a comma or
 
 
 def is_plainly_quoted(text: str, delimiter: str) -> bool:
-    """Whether all quotes enclose one-line cells."""
+    """Return whether every quote in the text encloses a cell of one line."""
     return '"' not in text or _has_only_cells(text, delimiter, r'[^"\r\n]|""')
 
 
 def has_backslash_escapes(text: str, delimiter: str) -> bool:
-    """Whether its quotes pair up only if a backslash escapes them."""
+    """Return whether the text's quotes pair up only if a backslash escapes them."""
     return (
         '\\"' in text
         and _has_only_cells(text, delimiter, r'[^"\\]|\\.')
@@ -30,7 +30,10 @@ def has_backslash_escapes(text: str, delimiter: str) -> bool:
 
 
 def _has_only_cells(text: str, delimiter: str, quoted_character: str) -> bool:
-    """Unlike `re`, Arrow lets other threads run."""
+    """Return whether the text is all well-formed cells, given what a quoted cell may hold.
+
+    Arrow does the matching because, unlike `re`, it lets other threads run.
+    """
     boundary = rf"\x{ord(delimiter):02x}\r\n"
     cell = rf'(?:"(?:{quoted_character})*"|[^"{boundary}]*)'
     content = pa.scalar(text.encode(), pa.binary())
@@ -38,7 +41,7 @@ def _has_only_cells(text: str, delimiter: str, quoted_character: str) -> bool:
 
 
 def without_padding(text: str, delimiter: str) -> str:
-    """Less the spaces round quoted cells, as in `1, "Oslo, Norway" ,2`."""
+    """Return the text without the spaces round quoted cells, as in `1, "Oslo, Norway" ,2`."""
     if delimiter == " " or not (' "' in text or '" ' in text):
         return text
     boundary = re.escape(delimiter) + r"\r\n"
@@ -48,7 +51,7 @@ def without_padding(text: str, delimiter: str) -> str:
 
 
 def why_ragged(rows: Sequence[list[str]], row: list[str], width: int, delimiter: str) -> str:
-    """Why `row`, one of `rows`, has not `width` cells."""
+    """Return the likely reason that `row`, one of `rows`, does not have `width` cells."""
     if delimiter == " " and "" in row:
         return _ALIGNED
     if len(row) < width:
@@ -71,7 +74,10 @@ def why_ragged(rows: Sequence[list[str]], row: list[str], width: int, delimiter:
 
 
 def why_no_header(head: str, header: Sequence[str], names: Sequence[str]) -> str:
-    """Why none of `names` is in `header`, the best candidate in the file's `head`, if it shows."""
+    """Return the likely reason that none of `names` is in `header`, or "" if none shows.
+
+    `header` is the best candidate in `head`, the start of the file.
+    """
     if re.search(r"(?im)^@relation\b", head) and re.search(r"(?im)^@attribute\b", head):
         return "It is an ARFF file, which is not read. Save it as CSV."
     if re.match(r'\s*(?:\[\s*)?\{\s*"', head):
@@ -81,11 +87,9 @@ def why_no_header(head: str, header: Sequence[str], names: Sequence[str]) -> str
     for number, line in enumerate(lines[: 100 * MAX_TITLE_ROWS], start=1):
         if number <= MAX_TITLE_ROWS + 1:
             if len(header) == 1 and wanted <= set(line.split()):
-                return (
-                    _ALIGNED
-                    if "  " in line
-                    else f"For cells between spaces, pass {opt.delimiter} ' '."
-                )
+                if "  " in line:
+                    return _ALIGNED
+                return f"For cells between spaces, pass {opt.delimiter} ' '."
         elif wanted <= {cell.strip(' "') for cell in re.split("[,;\t|]", line)}:
             return (
                 f"Its header is on line {number}, past the limit of {MAX_TITLE_ROWS} title lines "
@@ -95,4 +99,4 @@ def why_no_header(head: str, header: Sequence[str], names: Sequence[str]) -> str
         return (
             "That looks like a row of data. If the file has no header, add a line of column names."
         )
-    return f"Is there a header in its first {MAX_TITLE_ROWS + 1} lines?" * (len(names) > 1)
+    return f"Is there a header in its first {MAX_TITLE_ROWS + 1} lines?" if len(names) > 1 else ""

@@ -39,7 +39,7 @@ _READERS = {
 
 
 def read_files(files: Iterable[Place], request: Request, options: ReadOptions) -> Iterator[Batch]:
-    """Each file gives at least one batch, whose columns bear the requested names."""
+    """Yield at least one batch for each file, with the columns under their requested names."""
     for path in files:
         name = "standard input" if path == STANDARD_STREAM else str(path)
         if (options.query is None) == isinstance(path, Database):
@@ -47,7 +47,7 @@ def read_files(files: Iterable[Place], request: Request, options: ReadOptions) -
                 f"{opt.query} goes with a database, and a database with {opt.query}; got {name}."
             )
         source = options.source(name, is_whole=True, partitions=partitions(path))
-        with _naming_the_fault(path, name):
+        with _translating_errors(path, name):
             module, function = _READERS[format_of(path)]
             read = getattr(importlib.import_module(f"{__package__}.{module}"), function)
             for batch in read(path, source, request, options):
@@ -58,9 +58,9 @@ def read_files(files: Iterable[Place], request: Request, options: ReadOptions) -
 
 
 @contextmanager
-def _naming_the_fault(path: Place, name: str) -> Iterator[None]:
-    if isinstance(path, Database) or format_of(path) == "delta":  # whose readers name their own
-        yield
+def _translating_errors(path: Place, name: str) -> Iterator[None]:
+    if isinstance(path, Database) or format_of(path) == "delta":
+        yield  # these readers translate their own errors
         return
     before = fingerprint(path, as_listed=True)
     changed = InputError(f"{name} changed while it was read. Run again once it is complete.")
@@ -92,9 +92,8 @@ def _with_partitions(batch: Batch) -> Batch:
 
 
 def _check_cell_sizes(batch: Batch) -> None:
-    for name, column in zip(
-        batch.table.column_names, map(as_shown, batch.table.columns), strict=True
-    ):
+    columns = map(as_shown, batch.table.columns)
+    for name, column in zip(batch.table.column_names, columns, strict=True):
         is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
         if is_text and column.nbytes > MAX_CELL_BYTES:
             row = pc.index(pc.greater(pc.binary_length(column), MAX_CELL_BYTES), True).as_py()

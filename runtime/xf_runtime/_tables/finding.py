@@ -93,7 +93,10 @@ def _above(path: Path) -> Sequence[Path]:
 
 
 def _refuse_logged_tables(folders: Iterable[Path]) -> None:
-    """However they were named, a table's files are its rows only as its log selects them."""
+    """Refuse any folder that is a Delta, Hudi or Iceberg table, however its files were named.
+
+    Only such a table's log says which of the rows in its files are current.
+    """
     for folder in sorted(folders, reverse=True):
         for kind, (log, pattern, remedy) in _LOGGED_TABLES.items():
             if _holds(folder / log, pattern):
@@ -134,7 +137,7 @@ def _tables_in(folder: Path) -> list[Path]:
 
 
 def _is_marker(name: str) -> bool:
-    """`_SUCCESS`, checksums, unfinished outputs and Excel's lock files."""
+    """Return whether a name is that of `_SUCCESS`, a checksum, a draft or an Excel lock file."""
     return name.startswith(("_", ".", "~$")) and "=" not in name
 
 
@@ -152,7 +155,7 @@ def format_of(path: Place) -> str:
     if isinstance(path, Database):
         return "database"
     suffix = suffixes(path)[0]
-    if path.name == _DELTA_LOG:  # which stands for its table
+    if path.name == _DELTA_LOG:  # the log stands for its table
         return "delta"
     if suffix in FORMATS:
         return FORMATS[suffix]
@@ -160,7 +163,7 @@ def format_of(path: Place) -> str:
 
 
 def partitions(path: Place) -> dict[str, str | None]:
-    """Columns that Spark and Hive keep in the names of a file's folders, as in `year=2024/`."""
+    """Return the columns that Spark and Hive keep in a file's folder names, as in `year=2024/`."""
     above = () if isinstance(path, Database) else path.parent.parts
     folders = list(takewhile(lambda name: "=" in name, reversed(above)))
     if not folders:

@@ -12,7 +12,7 @@ _NUMBER = r"^\s*[+-](?:\p{Sc}?[\d.,]*\d[\d.,]*(?:[eE][+-]?\d+)?\s?[%\p{Sc}]?|(?i
 
 
 class Formulas:
-    """Puts an apostrophe before such cells, and counts them.
+    """An escaper that puts an apostrophe before cells that look like formulas, and counts them.
 
     Args:
         escape: True for all text that starts like a formula, and False for none. By default, only
@@ -22,7 +22,7 @@ class Formulas:
     def __init__(self, escape: bool | None = None) -> None:
         self._escape = escape
         self.n_escaped = Counter[str]()
-        """By column."""
+        """The number of escaped cells in each column."""
 
     def guarded(self, name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
         if pa.types.is_dictionary(column.type):

@@ -18,13 +18,13 @@ def tidy_name(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip().removeprefix("\ufeff")
 
 
-def _loose(name: str) -> str:
+def _folded(name: str) -> str:
     return tidy_name(name).strip('"').casefold()
 
 
 def header_score(cells: Sequence[str], names: Sequence[str]) -> tuple[int, bool, int, int]:
-    """Higher for a row that looks more like the header. Of equals, the first row is it."""
-    found = {_loose(cell) for cell in cells} & {_loose(name) for name in names}
+    """Return a score that is higher for a row more like a header. Of equals, the first row wins."""
+    found = {_folded(cell) for cell in cells} & {_folded(name) for name in names}
     n_filled = sum(bool(cell.strip()) for cell in cells)
     is_title = n_filled <= 1
     # The first cell is not counted at the end: pandas leaves it blank, above its index.
@@ -32,14 +32,17 @@ def header_score(cells: Sequence[str], names: Sequence[str]) -> tuple[int, bool,
 
 
 def find_column(name: str, header: Sequence[str], where: str) -> int:
-    """The position of one column."""
+    """Return the position of one column in `header`."""
     return select_columns(header, Request([name]), where)[name]
 
 
 def select_stored(header: Sequence[str], request: Request, source: Source) -> dict[str, int]:
-    """`select_columns` for a file. Those that are in its folders' names are noted in `source`."""
-    own = set(map(tidy_name, header)) if source.partitions else set()
-    folders = [name for name in source.partitions if name not in own]
+    """Return the position of each requested column that a file stores.
+
+    Requested partition columns, which are in its folders' names, are noted in `source` instead.
+    """
+    in_file = set(map(tidy_name, header)) if source.partitions else set()
+    folders = [name for name in source.partitions if name not in in_file]
     chosen = select_columns([*header, *folders], request, source.name)
     source.from_partitions = {
         name: source.partitions[folders[i - len(header)]]
@@ -51,10 +54,13 @@ def select_stored(header: Sequence[str], request: Request, source: Source) -> di
 
 
 def rival_keys(keys: Sequence[Any], rows: Sequence[Mapping[Any, Any]]) -> str | None:
-    """Two keys that match one name, where no row has both. Taken apart, each would have gaps."""
+    """Return, for a message, two keys that match one name and never share a row, or else None.
+
+    Read as two columns, each would have missing values.
+    """
     seen: dict[str, Any] = {}
     for key in keys:
-        first = seen.setdefault(_loose(str(key)), key)
+        first = seen.setdefault(_folded(str(key)), key)
         if first != key and not any(first in row and key in row for row in rows):
             return f"{quoted(first)} and {quoted(key)}"
     return None
@@ -62,9 +68,8 @@ def rival_keys(keys: Sequence[Any], rows: Sequence[Mapping[Any, Any]]) -> str | 
 
 def refuse_repeated_header(cells: Sequence[str], header: Sequence[str], where: str) -> None:
     named = [pair for pair in zip(cells, header, strict=False) if pair[1]]  # not pandas' index
-    if len(named) > 1 and sorted(_loose(c) for c, _ in named) == sorted(
-        _loose(h) for _, h in named
-    ):
+    found = sorted(_folded(cell) for cell, _ in named)
+    if len(named) > 1 and found == sorted(_folded(name) for _, name in named):
         raise InputError(
             f"{where} repeats the header, as when tables are joined end to end. Remove it if the "
             "columns are in the same order, or give the tables as separate files."
@@ -72,17 +77,17 @@ def refuse_repeated_header(cells: Sequence[str], header: Sequence[str], where: s
 
 
 def select_columns(header: Sequence[str], request: Request, where: str) -> dict[str, int]:
-    """The position in `header` of each column to read, by the name it will be given."""
+    """Return the position in `header` of each column to read, by the name it will be given."""
     if len(header) > MAX_COLUMNS:
         raise InputError(
             f"{where} has {len(header):,} columns, past the limit of {MAX_COLUMNS:,}. "
             "Save only the columns that you need."
         )
     if request.optional:
-        present = set(map(_loose, header))
-        names = [*request.names, *(name for name in request.optional if _loose(name) in present)]
+        present = set(map(_folded, header))
+        names = [*request.names, *(name for name in request.optional if _folded(name) in present)]
         request = replace(request, names=list(dict.fromkeys(names)), optional=())
-    if not request.with_others:  # the usual case, which a call with one row cannot afford to search
+    if not request.with_others:  # a fast path for exact names, since one-row calls must be quick
         positions = {cell: i for i, cell in enumerate(header)}
         if _is_tidy(tuple(header)) and positions.keys() >= set(request.names):
             return {name: positions[name] for name in request.names}
@@ -91,12 +96,13 @@ def select_columns(header: Sequence[str], request: Request, where: str) -> dict[
     exact = _positions(tidied)
     # A column that one name matches exactly is not also a near match for another name.
     claimed = {tidy_name(name) for name in request.names if name not in request.only_kept}
-    chosen, missing, loose = {}, [], None
+    chosen, missing = {}, []
+    loose = None
     for name in request.names:
         matches = exact.get(tidy_name(name))
         if matches is None:
-            loose = loose or _positions([_loose(cell) for cell in header])
-            matches = [i for i in loose.get(_loose(name), []) if tidied[i] not in claimed]
+            loose = loose or _positions([_folded(cell) for cell in header])
+            matches = [i for i in loose.get(_folded(name), []) if tidied[i] not in claimed]
         if len(matches) > 1:
             raise _duplicated(name, matches, where)
         if matches:
@@ -137,20 +143,19 @@ def _duplicated(name: str, positions: list[int], where: str) -> InputError:
 
 
 def _missing(names: list[str], spare: list[str], header: list[str], where: str) -> InputError:
-    candidates = {_loose(cell): cell for cell in spare}
+    candidates = {_folded(cell): cell for cell in spare}
     listed = []
     for name in names[:_MOST_LISTED]:
-        nearest = difflib.get_close_matches(_loose(name), candidates, n=1, cutoff=0.5)
-        listed.append(
-            quoted(name) + "".join(f" (nearest: {quoted(candidates[n])})" for n in nearest)
-        )
+        nearest = difflib.get_close_matches(_folded(name), candidates, n=1, cutoff=0.5)
+        hint = f" (nearest: {quoted(candidates[nearest[0]])})" if nearest else ""
+        listed.append(quoted(name) + hint)
     noun = "column" if len(names) == 1 else "columns"
     present = [quoted(cell, 30) for cell in header[:_MOST_LISTED]]
     return InputError(
-        f"{where}: missing {noun} {_some(listed, len(names))}. "
-        f"It has {_some(present, len(header)) or 'no columns'}."
+        f"{where}: missing {noun} {_listing(listed, len(names))}. "
+        f"It has {_listing(present, len(header)) or 'no columns'}."
     )
 
 
-def _some(shown: list[str], total: int) -> str:
+def _listing(shown: list[str], total: int) -> str:
     return ", ".join(shown) + (f" and {total - len(shown)} more" if total > len(shown) else "")

@@ -45,7 +45,10 @@ def read(path: Path, source: Source, request: Request, options: ReadOptions) -> 
 
 
 def _chunks(objects: Iterator[_Line], most_rows: int) -> Iterator[list[_Line]]:
-    """At least one. Bounded in text too, which as objects takes many times the room."""
+    """Yield at least one chunk of lines, bounded in rows and in characters.
+
+    Characters are bounded because parsed objects take many times the memory of their text.
+    """
     chunk: list[_Line] = []
     length = 0
     for line in objects:

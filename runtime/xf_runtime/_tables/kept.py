@@ -55,9 +55,10 @@ def cast_exactly(column: pa.ChunkedArray, field: pa.Field) -> pa.ChunkedArray:
     if column.null_count == len(column):
         return pa.chunked_array([pa.nulls(len(column), field.type)])
     if pa.types.is_floating(column.type) and field.type == pa.float64():
-        return column.cast(field.type)  # which is exact, though NaN would not compare as equal
+        return column.cast(field.type)  # exact, and NaN would fail the comparison below
     with suppress(pa.ArrowException):
-        values, wanted = plain(column), plain(pa.chunked_array([], field.type)).type
+        values = plain(column)
+        wanted = plain(pa.chunked_array([], field.type)).type
         converted = values.cast(wanted)
         is_text = pa.types.is_string(wanted) or pa.types.is_string(values.type)
         is_alike = is_text or _family(wanted) == _family(values.type)

@@ -28,9 +28,9 @@ _PLAIN_TYPES: dict[frozenset[type], pa.DataType] = {
 
 
 def to_table(data: Any, request: Request, layouts: Sequence[Sequence[str]] = ()) -> pa.Table:
-    """The requested columns of `data`. An array takes its names from the layout of its width."""
+    """Return the requested columns of `data`. An array is named by the layout of its width."""
     if hasattr(type(data), "collect_schema") and hasattr(type(data), "collect"):
-        data = _needed(data, request).collect()
+        data = _select_lazily(data, request).collect()
     header, columns = named_columns(data, layouts)
     chosen = select_columns(_as_names(header, layouts), request, TABLE_NAME)
     if isinstance(data, pa.Table | pa.RecordBatch):
@@ -48,8 +48,8 @@ def to_table(data: Any, request: Request, layouts: Sequence[Sequence[str]] = ())
     return pa.table(arrays)
 
 
-def _needed(lazy: Any, request: Request) -> Any:
-    """A lazy polars frame, which then reads and computes no other columns."""
+def _select_lazily(lazy: Any, request: Request) -> Any:
+    """Narrow a lazy polars frame to the requested columns, so that it computes no others."""
     import polars
 
     chosen = select_columns(lazy.collect_schema().names(), request, TABLE_NAME)
@@ -57,16 +57,16 @@ def _needed(lazy: Any, request: Request) -> Any:
 
 
 def pieces_of(data: Any, request: Request) -> Iterable[Any]:
-    """An Arrow stream's or a lazy frame's batches. Anything else is some tables already."""
+    """Return the batches of an Arrow stream or lazy frame. Other data already iterates tables."""
     if hasattr(type(data), "collect_batches"):
-        return cast(Iterable[Any], _needed(data, request).collect_batches())
+        return cast(Iterable[Any], _select_lazily(data, request).collect_batches())
     if hasattr(type(data), "__arrow_c_stream__") and not hasattr(type(data), "dtype"):
         return cast(Iterable[Any], pa.RecordBatchReader.from_stream(data))
     return cast(Iterable[Any], data)
 
 
 def _as_names(labels: Sequence[Any], layouts: Sequence[Sequence[str]]) -> list[str]:
-    """The estimators store a column labelled 3 as x3."""
+    """Return column labels as names. The estimators store a column labelled 3 as x3."""
     if layouts and len(labels) and not isinstance(labels[0], str):
         numbered = [f"x{label}" for label in labels]
         if set(numbered) >= set(layouts[0]) and set(numbered) <= set(layouts[-1]):
@@ -83,7 +83,10 @@ def is_records(data: Any) -> bool:
 
 
 def _from_short_lists(columns: dict[str, Any]) -> pa.Table | None:
-    """A few rows of plain values, in one call to Arrow instead of one for each column."""
+    """Convert a few rows of plain values in one call to Arrow, or return None for other data.
+
+    That is quicker than one call for each column.
+    """
     if set(map(type, columns.values())) != {list}:
         return None
     if len(lengths := set(map(len, columns.values()))) > 1 or not 0 < max(lengths) <= _FEW_ROWS:
@@ -92,7 +95,7 @@ def _from_short_lists(columns: dict[str, Any]) -> pa.Table | None:
     found = _row_type(tuple(columns), frozenset(tuple(map(type, row)) for row in rows))
     if found is None:
         return None
-    row_type, schema = found  # the encoder knows the same schema again far sooner than an equal one
+    row_type, schema = found  # cached, since the encoder matches a schema fastest by identity
     try:
         records = pa.array(rows, row_type, from_pandas=True)
     except (ValueError, OverflowError):  # half a character, or a huge integer
@@ -112,7 +115,10 @@ def _row_type(
 
 
 def named_columns(data: Any, layouts: Sequence[Sequence[str]]) -> tuple[Sequence[Any], Any]:
-    """The names, and a function that fetches a column: unused ones are never converted."""
+    """Return the column names, and a function that fetches a column by its position.
+
+    Columns that are not fetched are never converted.
+    """
     if isinstance(data, pa.Table | pa.RecordBatch):
         return data.schema.names, data.column
     if isinstance(data, Mapping):

@@ -12,7 +12,10 @@ import pyarrow.compute as pc
 
 _EXACT_IN_FLOAT = 2**53
 MIXED = pa.struct([("as_shown", pa.string()), ("as_number", pa.string())])
-"""Floats among text. As a number 2.125 is written 2125e-3, which no decimal mark can change."""
+"""The type of a column with floats among text.
+
+In `as_number`, 2.125 is written 2125e-3, which reads the same under any decimal mark.
+"""
 
 
 def cell_kind(value: Any) -> str | None:
@@ -34,7 +37,7 @@ def cell_kind(value: Any) -> str | None:
 
 
 def common_type(kinds: Iterable[str | None]) -> pa.DataType:
-    """The type that holds all these kinds of cell without loss. Text holds any."""
+    """Return the type that holds all these kinds of cell without loss. Text holds any kind."""
     present = set(kinds) - {None}
     for held, data_type in (
         ({"text"}, pa.string()),

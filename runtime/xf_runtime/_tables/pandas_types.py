@@ -23,20 +23,20 @@ def stored_index(schema: pa.Schema) -> frozenset[str]:
 
 
 def has_pandas_type(field: pa.Field) -> bool:
-    return _speller(field) is not None
+    return _formatter(field) is not None
 
 
 def spelled_out(table: pa.Table) -> pa.Table:
-    """With each period and interval as the text that pandas writes to a CSV."""
+    """Return the table with each period and interval as the text that pandas writes to a CSV."""
     for i, field in enumerate(table.schema):
-        if spell := _speller(field):
-            chunks = [_as_text(chunk, spell) for chunk in table.column(i).chunks]
+        if to_text := _formatter(field):
+            chunks = [_as_text(chunk, to_text) for chunk in table.column(i).chunks]
             column = pa.chunked_array(chunks or [pa.array([], pa.string())])
             table = table.set_column(i, field.name, column)
     return table
 
 
-def _speller(field: pa.Field) -> Callable[[Any], str] | None:
+def _formatter(field: pa.Field) -> Callable[[Any], str] | None:
     data_type = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
     if isinstance(data_type, pa.ExtensionType):
         name, details = data_type.extension_name.encode(), data_type.__arrow_ext_serialize__()
@@ -50,15 +50,16 @@ def _speller(field: pa.Field) -> Callable[[Any], str] | None:
     return None
 
 
-def _as_text(array: pa.Array, spell: Callable[[Any], str]) -> pa.Array:
+def _as_text(array: pa.Array, to_text: Callable[[Any], str]) -> pa.Array:
     if isinstance(array, pa.DictionaryArray):
-        return pa.DictionaryArray.from_arrays(array.indices, _as_text(array.dictionary, spell))
+        return pa.DictionaryArray.from_arrays(array.indices, _as_text(array.dictionary, to_text))
     values = getattr(array, "storage", array).to_pylist()
-    return pa.array([None if value is None else spell(value) for value in values], pa.string())
+    return pa.array([None if value is None else to_text(value) for value in values], pa.string())
 
 
 def _interval(closed: str, ends: dict[str, Any]) -> str:
-    opening, closing = "(["[closed in ("left", "both")], ")]"[closed in ("right", "both")]
+    opening = "[" if closed in ("left", "both") else "("
+    closing = "]" if closed in ("right", "both") else ")"
     return f"{opening}{_end(ends['left'])}, {_end(ends['right'])}{closing}"
 
 
@@ -66,11 +67,12 @@ def _end(value: Any) -> str:
     if type(value) is not datetime.timedelta:
         return str(value)
     clock = (datetime.datetime.min + value % datetime.timedelta(1)).time()
-    return f"{value.days} days {'+' * (value.days < 0)}{clock}"
+    sign = "+" if value.days < 0 else ""
+    return f"{value.days} days {sign}{clock}"
 
 
 def _period(name: str, frequency: str, ordinal: int) -> str:
-    """An ordinal counts periods from the start of 1970."""
+    """Return a period as pandas writes it. `ordinal` counts periods from the start of 1970."""
     unit, _, anchor = frequency.lstrip("0123456789").partition("-")
     if unit in _NUMPY_UNITS:
         return str(np.datetime64(ordinal, _NUMPY_UNITS[unit])).replace("T", " ")  # type: ignore[call-overload]

@@ -65,7 +65,9 @@ def _elements(book: zipfile.ZipFile, part: str) -> list[tuple[str, _Attributes]]
 
 
 def _percent_styles(book: zipfile.ZipFile) -> set[str]:
-    formats, styles, section = set(_PERCENT_FORMATS), [], ""
+    formats = set(_PERCENT_FORMATS)
+    styles = []
+    section = ""
     for tag, found in _elements(book, "xl/styles.xml"):
         if tag in ("numFmts", "cellStyleXfs", "cellXfs", "dxfs"):
             section = tag
@@ -91,13 +93,16 @@ def _column_number(letters: str) -> int:
 
 
 def _survey_xlsx(book: zipfile.ZipFile, sheet: str) -> Survey:
-    survey, percent_styles = Survey(), _percent_styles(book)
-    row, column, cell = -1, -1, _Attributes()
+    survey = Survey()
+    percent_styles = _percent_styles(book)
+    row = column = -1
+    cell = _Attributes()
 
     def visit(tag: str, found: _Attributes) -> None:
         nonlocal row, column, cell
         if tag == "c":
-            cell, place = found, found.get("r", "")
+            cell = found
+            place = found.get("r", "")
             letters = place.rstrip("0123456789")
             column = _column_number(letters[:4]) if letters else column + 1
             row = int(place[len(letters) :]) - 1 if letters else row
@@ -112,7 +117,8 @@ def _survey_xlsx(book: zipfile.ZipFile, sheet: str) -> Survey:
 
 
 def _survey_ods(book: zipfile.ZipFile, sheet: str) -> Survey:
-    survey, is_inside = Survey(), False
+    survey = Survey()
+    is_inside = False
     row = column = height = 0
 
     def visit(tag: str, found: _Attributes) -> None:
@@ -120,15 +126,14 @@ def _survey_ods(book: zipfile.ZipFile, sheet: str) -> Survey:
         if tag == "table":
             is_inside = found.get("table:name") == sheet
         elif is_inside and tag == "table-row":
-            row, column, height = row + height, 0, int(found.get("table:number-rows-repeated", 1))
+            row, column = row + height, 0
+            height = int(found.get("table:number-rows-repeated", 1))
         elif is_inside and tag.endswith("table-cell"):
             width = int(found.get("table:number-columns-repeated", 1))
             if kind := found.get("office:value-type"):
                 survey.add(row, column, height, width, kind == "percentage")
-                down, across = (
-                    int(found.get(f"table:number-{way}-spanned", 1)) - 1
-                    for way in ("rows", "columns")
-                )
+                down = int(found.get("table:number-rows-spanned", 1)) - 1
+                across = int(found.get("table:number-columns-spanned", 1)) - 1
                 if down or across:
                     survey.merged.append(((row, column), (row + down, column + across)))
             column += width

@@ -44,14 +44,17 @@ _SIGNATURES = {
 
 
 def suffixes(path: Path) -> tuple[str, str]:
-    """The format's suffix and the compression's, in lower case; either may be empty."""
+    """Return the format's suffix and the compression's, in lower case. Either may be empty."""
     last = path.suffix.lower()
     return (Path(path.stem).suffix.lower(), last) if last in _COMPRESSIONS else (last, "")
 
 
 @contextmanager
 def compressed(stream: IO[bytes], path: Path, mode: str) -> Iterator[Any]:
-    """`stream` behind the codec that `path` names, for mode "r" or "w". It stays open."""
+    """Yield `stream` wrapped in the codec that `path` names, for mode "r" or "w".
+
+    `stream` itself stays open.
+    """
     with ExitStack() as stack:
         match suffixes(path)[1]:
             case ".gz":
@@ -75,7 +78,10 @@ def compressed(stream: IO[bytes], path: Path, mode: str) -> Iterator[Any]:
 
 
 class _Unclosed(io.RawIOBase):
-    """Arrow closes the stream that it compresses into; ours must still be synced and renamed."""
+    """A wrapper that keeps a stream open, so that it can still be synced and renamed.
+
+    Arrow closes the stream that it compresses into.
+    """
 
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream
@@ -115,7 +121,7 @@ def open_text(path: Path, name: str, encoding: str) -> Iterator[IO[str]]:
 def _refuse_other_formats(start: bytes, name: str) -> None:
     for signature, (what, suffix) in _SIGNATURES.items():
         if re.match(signature, start, re.DOTALL):
-            way_out = (
+            remedy = (
                 f"Read it from a file named *{suffix}" if suffix else "Save it as CSV or Parquet"
             )
-            raise InputError(f"{name} is {what}, not delimited text or JSON Lines. {way_out}.")
+            raise InputError(f"{name} is {what}, not delimited text or JSON Lines. {remedy}.")

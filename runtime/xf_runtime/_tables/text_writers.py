@@ -26,9 +26,11 @@ class DelimitedWriter:
         self._has_header = False
 
     def __call__(self, table: pa.Table) -> None:
-        names, guarded = table.column_names, self._formulas.guarded
+        names = table.column_names
+        guarded = self._formulas.guarded
         if not self._has_header:
-            line, header = io.StringIO(), guarded("(the header)", pa.chunked_array([names]))
+            line = io.StringIO()
+            header = guarded("(the header)", pa.chunked_array([names]))
             csv.writer(line, delimiter=self._delimiter).writerow(header.to_pylist())
             self._stream.write(line.getvalue().removesuffix("\r\n").encode() + b"\n")
             self._has_header = True

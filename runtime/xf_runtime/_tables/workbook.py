@@ -32,9 +32,9 @@ class _Sheet:
     header: list[str]
     header_line: int
     n_found: int
-    """Of the wanted names."""
+    """The number of requested names that are in the header."""
     is_first_full_row: bool
-    """Unlike a row of a sheet of notes, which may only mention a column."""
+    """Whether the header is the first full row, unlike a note that only mentions a column."""
 
     @property
     def merged(self) -> list[Range]:
@@ -85,13 +85,15 @@ def _choose(
             select_stored(sheet.header, request, replace(source, name=_where(path, name)))
             fitting.append(sheet)
         except InputError as error:
-            advice = f" Is there a header in its first {MAX_TITLE_ROWS + 1} rows?" * (share == 0)
-            faults.append((share, f"{error}{advice}"))
+            fault = str(error)
+            if share == 0:
+                fault += f" Is there a header in its first {MAX_TITLE_ROWS + 1} rows?"
+            faults.append((share, fault))
     if not fitting:
         hidden = [quoted(name) for name in book.sheet_names if name not in visible and not named]
         note = f" Hidden sheets ({', '.join(hidden)}) are read only if {opt.sheet} names one."
         _, fault = max(faults, key=lambda entry: entry[0], default=(0, f"{path} shows no sheet."))
-        raise InputError(fault + note * bool(hidden))
+        raise InputError(fault + note if hidden else fault)
     fitting = [sheet for sheet in fitting if sheet.is_first_full_row] or fitting
     if len(fitting) > 1:
         raise InputError(
@@ -130,7 +132,7 @@ def _open(book: CalamineWorkbook, path: Path, name: str, request: Request) -> _S
 
 
 def _rows(cells: CalamineSheet) -> Iterator[list[Any]]:
-    """From the cell A1. calamine starts at the first row, but at the first column that is used."""
+    """Return the rows from cell A1. calamine leaves out empty leading columns, but not rows."""
     if cells.start is None:
         return iter(())
     margin = [""] * cells.start[1]
@@ -140,7 +142,7 @@ def _rows(cells: CalamineSheet) -> Iterator[list[Any]]:
 def _body(
     sheet: _Sheet, positions: set[int], source: Source
 ) -> tuple[list[int], dict[int, list[Any]]]:
-    """The rows that are not empty: the numbers shown beside them, and the cells at `positions`."""
+    """Return the line numbers of the rows that are not empty, and their cells at `positions`."""
     lines: list[int] = []
     columns: dict[int, list[Any]] = {i: [] for i in positions}
     names = {spelling for name in sheet.header if name for spelling in (name, name.upper())}
@@ -163,7 +165,7 @@ def _body(
 
 
 def _fill_merged(columns: dict[int, list[Any]], lines: list[int], sheet: _Sheet) -> None:
-    """A merged range keeps its value in its first cell alone. Below the header, it fills it."""
+    """Fill each merged range below the header from its first cell, which alone holds the value."""
     by_top: dict[int, list[Range]] = {}
     for span in sheet.merged:
         if span[0][0] >= sheet.header_line:
@@ -180,7 +182,10 @@ def _name(cell: Any) -> str:
 
 
 def _value(cell: Any) -> Any:
-    """Excel stores every number as a float, and calamine gives an empty cell as empty text."""
+    """Return a cell with a whole float as an int, and empty text as None.
+
+    Excel stores every number as a float, and calamine gives an empty cell as empty text.
+    """
     if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15:
         return int(cell)
     return None if cell == "" else cell

@@ -12,12 +12,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from xf_runtime._base import (
-    STANDARD_STREAM,
-    InputError,
-    atomic_write,
-    temporary_file,
-)
+from xf_runtime._base import STANDARD_STREAM, InputError, atomic_write, temporary_file
 from xf_runtime._tables.databases import DatabaseTable
 from xf_runtime._tables.finding import FORMATS, TEXT_FORMATS
 from xf_runtime._tables.formulas import Formulas
@@ -46,8 +41,8 @@ def output_format(path: Path | DatabaseTable) -> str:
 
 
 @contextmanager
-def _ours_alone() -> Iterator[IO[bytes]]:
-    """Standard output. Meanwhile, what any library prints goes to standard error."""
+def _exclusive_stdout() -> Iterator[IO[bytes]]:
+    """Yield standard output. Meanwhile, what any library prints goes to standard error."""
     sys.stdout.flush()
     with ExitStack() as stack:
         stream: IO[bytes] = sys.stdout.buffer
@@ -55,7 +50,7 @@ def _ours_alone() -> Iterator[IO[bytes]]:
             stream = stack.enter_context(os.fdopen(os.dup(1), "wb"))
             stack.callback(os.dup2, stream.fileno(), 1)
             os.dup2(2, 1)
-            if os.name == "posix":  # C's buffer must be emptied while it still leads there
+            if os.name == "posix":  # flush C's buffer while it still goes to standard error
                 stack.callback(ctypes.CDLL(None).fflush, None)
         stack.enter_context(redirect_stdout(sys.stderr))
         yield stream
@@ -66,7 +61,7 @@ def _ours_alone() -> Iterator[IO[bytes]]:
 def _standard_output(hold_back: bool) -> Iterator[IO[bytes]]:
     try:
         with (
-            _ours_alone() as stream,
+            _exclusive_stdout() as stream,
             temporary_file() if hold_back else nullcontext(stream) as spool,
         ):
             yield spool
@@ -82,7 +77,7 @@ def _standard_output(hold_back: bool) -> Iterator[IO[bytes]]:
 def open_output(
     path: Path | DatabaseTable, *, hold_back: bool = False, formulas: Formulas | None = None
 ) -> Iterator[Write]:
-    """A function to write tables with. A file takes its name only if the block succeeds.
+    """Yield a function that writes tables. A file takes its name only if the block succeeds.
 
     Standard output cannot be taken back, so with `hold_back` it gets nothing until then.
     """
@@ -105,7 +100,10 @@ def open_output(
 
 @contextmanager
 def _spooled(table: DatabaseTable) -> Iterator[Write]:
-    """Results wait in a temporary file until the last, so that the transaction is short."""
+    """Yield a function that spools results to a temporary file, and load that file at the end.
+
+    That keeps the database's transaction short.
+    """
     with temporary_file() as spool:
         with _Columnar(spool, "arrow") as columnar:
 
@@ -119,9 +117,9 @@ def _spooled(table: DatabaseTable) -> Iterator[Write]:
 
 
 class _Columnar:
-    """Writes Parquet or Arrow IPC, in types that hold all the rows of the first row group."""
+    """A writer of Parquet or Arrow IPC, in types that hold all the rows of the first row group."""
 
-    # Each row group's description stays in memory until the file is closed, so few and large.
+    # Row groups are few and large, since each one's metadata stays in memory until the end.
     _GROUP_BYTES = 2**23
     _COLUMN_BYTES = 2**15
 

@@ -24,11 +24,12 @@ _OUR_STATEMENT = re.compile(
 @contextmanager
 def connected(database: Database, *, to_write: bool) -> Iterator[Any]:
     """Yield a cursor. A transaction that the block leaves open is rolled back."""
-    dialect, driver = DIALECTS[database.kind], f"adbc_driver_{database.kind}"
+    dialect = DIALECTS[database.kind]
+    driver = f"adbc_driver_{database.kind}"
     require_extra(database.kind, driver, purpose=f"Using {database}")
     connect = importlib.import_module(f"{driver}.dbapi").connect
     with (
-        explaining(database, f"{database} cannot be {'written' if to_write else 'read'}"),
+        translating_errors(database, f"{database} cannot be {'written' if to_write else 'read'}"),
         connect(dialect.uri(database, to_write=to_write), autocommit=True) as connection,
         connection.cursor() as cursor,
     ):
@@ -37,7 +38,7 @@ def connected(database: Database, *, to_write: bool) -> Iterator[Any]:
 
 
 @contextmanager
-def explaining(database: Database, failure: str) -> Iterator[None]:
+def translating_errors(database: Database, failure: str) -> Iterator[None]:
     """Turn the driver's errors into ours, with `failure` before the driver's words."""
     from adbc_driver_manager import Error
 

@@ -25,23 +25,23 @@ class StoredColumn:
     name: str
     type: str
     is_required: bool
-    """Whether an INSERT must give it a value."""
+    """Whether an INSERT must give the column a value."""
     takes_null: bool
     """Whether a NULL is stored as it is, and neither refused nor replaced."""
     family: str
-    """How its type stores values: SQLite's affinity, or PostgreSQL's category."""
+    """How the column's type stores values: SQLite's affinity, or PostgreSQL's category."""
 
 
 @dataclass(frozen=True)
 class StoredTable:
     sql: str
-    """Its name, quoted and qualified."""
+    """The table's name, quoted and qualified."""
     columns: list[StoredColumn] = field(default_factory=list)
-    """Empty if there is no such table yet."""
+    """The table's columns, or none if there is no such table yet."""
     entanglement: str | None = None
-    """Why deleting its rows could reach other tables, as in "is a view"."""
+    """Why deleting the table's rows could reach other tables, as in "is a view"."""
     warning: str | None = None
-    """What to say if it is made."""
+    """The warning to log if the table is created."""
 
 
 class Dialect(Protocol):
@@ -93,4 +93,7 @@ class Dialect(Protocol):
         """
 
     def converted(self, cell: StoredColumn, column: StoredColumn) -> tuple[str, str | None]:
-        """Return the SQL that stores a draft's cell in a column, and that for "this changes it"."""
+        """Return the SQL that stores a draft's cell in a column, and a condition to check first.
+
+        The condition is true where storing would change the value, and None if it never would.
+        """

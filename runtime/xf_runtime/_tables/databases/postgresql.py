@@ -71,13 +71,13 @@ class PostgreSQL:
         if pa.types.is_list(kind) or pa.types.is_large_list(kind):
             if pa.types.is_nested(kind.value_type):
                 raise pa.ArrowTypeError("PostgreSQL has no such type")
-            if pc.list_flatten(column).null_count:  # which some versions of the driver make zeros
+            if pc.list_flatten(column).null_count:  # some versions of the driver write nulls as 0
                 raise pa.ArrowInvalid("a list has a gap")
             items = self.storable(pa.chunked_array([], kind.value_type))
             return column.cast(pa.list_(items.type))
         if pa.types.is_nested(kind):
             raise pa.ArrowTypeError("PostgreSQL has no such type")
-        if pa.types.is_unsigned_integer(kind):  # which the driver would wrap round
+        if pa.types.is_unsigned_integer(kind):  # the driver would overflow on large values
             return column.cast(pa.decimal128(20) if kind == pa.uint64() else pa.int64())
         if pa.types.is_decimal(kind) and kind.bit_width < 128:
             return column.cast(pa.decimal128(kind.precision, kind.scale))
@@ -102,7 +102,7 @@ class PostgreSQL:
         return _columns(cursor, f"{schema}.{identifier(table)}")
 
     def find(self, cursor: Any, name: str) -> StoredTable:
-        """A name keeps its case, unless only its folded form exists."""
+        """Look up a table. The name keeps its case, unless only its folded form exists."""
         spellings = self._spellings(cursor, name)
         for sql in spellings or [identifier(name)]:
             if columns := _columns(cursor, sql):

@@ -28,7 +28,7 @@ _INTERVAL = np.dtype([("months", "<i4"), ("days", "<i4"), ("nanoseconds", "<i8")
 
 def read_query(cursor: Any, query: str, source: Source, request: Request) -> Iterator[Batch]:
     cursor.execute("BEGIN READ ONLY")
-    described = cursor.adbc_execute_schema(query)  # which refuses several statements, and runs none
+    described = cursor.adbc_execute_schema(query)  # this refuses several statements, and runs none
     query = f"{without_terminator(query)}\n"  # the driver puts it in COPY (...)
     places = select_stored(described.names, request, source)
     types = dict(zip(places, _type_names(cursor, query, described, places.values()), strict=True))
@@ -65,14 +65,16 @@ def without_terminator(statement: str) -> str:
     position, start = 0, 0
     has_begun = False
     while token := _TOKEN.search(statement, position):
-        position, depth = token.end(), int(token[0] == "/*")
+        position = token.end()
+        depth = int(token[0] == "/*")
         if token[0] == ";":
             if has_begun:
                 return statement[start : token.start()]
             start = position
         has_begun |= not token[0].startswith(("--", "/*", ";"))
         while depth and (edge := _COMMENT_EDGE.search(statement, position)):  # comments nest
-            position, depth = edge.end(), depth + (1 if edge[0] == "/*" else -1)
+            position = edge.end()
+            depth += 1 if edge[0] == "/*" else -1
     return statement[start:]
 
 
@@ -84,7 +86,7 @@ def _rows(schema: pa.Schema) -> str:
 def _type_names(cursor: Any, query: str, schema: pa.Schema, places: Iterable[int]) -> list[str]:
     """Return PostgreSQL's types of some columns, without running the query.
 
-    Arrow's do not tell a numeric from text, nor money from a count of cents.
+    Arrow's types do not tell a numeric from text, nor money from a count of cents.
     """
     types = ", ".join(f"pg_typeof(coalesce(c{i}, NULL))::text" for i in places)  # not a domain's
     no_rows = f"SELECT * FROM excelformer_query AS {_rows(schema)} LIMIT 0"
@@ -95,22 +97,19 @@ def _type_names(cursor: Any, query: str, schema: pa.Schema, places: Iterable[int
     return list(cursor.fetchall()[0])
 
 
-def _plain(source: Source, column_name: str, name: str, column: pa.Array) -> pa.Array:
-    """Return a numeric as its text, with every digit. Refuse what ADBC would pass on wrongly.
-
-    Args:
-        name: that of the column's type.
-    """
+def _plain(source: Source, column_name: str, type_name: str, column: pa.Array) -> pa.Array:
+    """Return a numeric as its text, with every digit. Refuse what ADBC would pass on wrongly."""
     cells = getattr(column, "storage", column)
     where = f"{source.name}, column {quoted(column_name)}"
-    if name == "uuid":
+    if type_name == "uuid":
         texts = [cell and str(uuid.UUID(bytes=cell)) for cell in cells.to_pylist()]
         return pa.array(texts, pa.string())
     is_unknown = cells is not column and pa.types.is_binary(cells.type)
     has_unknown_items = isinstance(getattr(cells.type, "value_type", None), pa.BaseExtensionType)
-    if name in _MISREAD or is_unknown or has_unknown_items:
+    if type_name in _MISREAD or is_unknown or has_unknown_items:
         raise InputError(
-            f"{where}: the type {name} cannot be read. CAST it to text or numeric in {opt.query}."
+            f"{where}: the type {type_name} cannot be read. CAST it to text or numeric in "
+            f"{opt.query}."
         )
     if pa.types.is_interval(cells.type):
         return _durations(cells, where)

@@ -54,12 +54,14 @@ class SQLite:
         return bool(re.search("is locked|disk is full|disk I/O error|out of memory", str(error)))
 
     def read(self, cursor: Any, query: str, source: Source, request: Request) -> Iterator[Batch]:
-        """ADBC takes a column's type from its first rows, and rounds the rest to fit.
+        """Run a query once, and yield its rows.
 
-        So the rows are copied to a temporary table, surveyed, and read beneath an example row
-        that has the widest type of each column.
+        ADBC takes a column's type from its first rows, and rounds the rest to fit. So the rows are
+        copied to a temporary table, surveyed, and read beneath an example row that has the widest
+        type of each column.
         """
-        _require_one_select(query := _BLANK.sub("", query, count=1))
+        query = _BLANK.sub("", query, count=1)
+        _require_one_select(query)
         cursor.execute(f"CREATE TEMP VIEW excelformer_query AS {query}")
         described = self.columns(cursor, "excelformer_query", "temp")
         places = select_stored(_as_selected([c.name for c in described]), request, source)
@@ -118,7 +120,7 @@ class SQLite:
         cursor.execute("BEGIN IMMEDIATE")
 
     def lock(self, cursor: Any, name: str) -> None:
-        """The transaction holds the whole file already."""
+        """Do nothing, since the transaction already locks the whole file."""
 
     def columns(self, cursor: Any, table: str, schema: str) -> list[StoredColumn]:
         cursor.execute(
@@ -136,7 +138,7 @@ class SQLite:
         ]
 
     def find(self, cursor: Any, name: str) -> StoredTable:
-        """A name is taken as SQL would take it, unless a table has that very name."""
+        """Look up a table. The name is parsed as SQL, unless a table has that very name."""
         if not self.columns(cursor, name, "main"):
             name = re.sub(r"(?i)^main\.(?=.)", "", name)
             name = name[1:-1].replace('""', '"') if re.fullmatch(r'"(?:[^"]|"")+"', name) else name
@@ -162,7 +164,8 @@ class SQLite:
         return name.encode().lower().decode()  # only ASCII letters have a case
 
     def check_new_names(self, names: list[str]) -> None:
-        for i, name in enumerate(folded := list(map(self.folded, names))):
+        folded = list(map(self.folded, names))
+        for i, name in enumerate(folded):
             if name in folded[:i]:
                 raise InputError(
                     f"To SQLite, two of the results' columns are {quoted(name)}. Rename one."
@@ -192,7 +195,10 @@ class SQLite:
 
 
 def _exact_text(cell: str) -> str:
-    """SQLite's own conversion of a float to text drops its last digits, and `quote` does not."""
+    """Return the SQL for a cell, with a float as text that has every digit.
+
+    SQLite's own conversion of a float to text drops its last digits, and `quote` does not.
+    """
     return f"iif(typeof({cell}) = 'real', quote({cell}), {cell})"
 
 
@@ -202,12 +208,13 @@ def _affinity(declared: str) -> str:
 
 def _as_selected(names: list[str]) -> list[str]:
     """Undo a view's renaming of repeated columns, as in price and price:1."""
-    taken, stems = {name.lower() for name in names}, (re.sub(r":\d+$", "", n) for n in names)
+    taken = {name.lower() for name in names}
+    stems = (re.sub(r":\d+$", "", n) for n in names)
     return [stem if stem.lower() in taken else n for n, stem in zip(names, stems, strict=True)]
 
 
 def _require_one_select(query: str) -> None:
-    """ADBC would run the first of several statements, and say nothing of the rest."""
+    """Refuse anything but one SELECT. ADBC would silently run only the first of several."""
     ends = (found.end() for found in re.finditer(";", query))
     end = next((end for end in ends if sqlite3.complete_statement(query[:end])), len(query))
     if not _BLANK.fullmatch(query[end:]):

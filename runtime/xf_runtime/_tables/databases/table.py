@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from xf_runtime._base import Database, InputError, printable, quoted
-from xf_runtime._tables.databases.connection import DIALECTS, connected, explaining
+from xf_runtime._tables.databases.connection import DIALECTS, connected, translating_errors
 from xf_runtime._tables.databases.dialect import (
     DRAFT,
     Dialect,
@@ -23,13 +23,13 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class DatabaseTable:
-    """Where results go. A table that is there keeps its types, indexes, grants and views."""
+    """A table to write results to. An existing one keeps its types, indexes, grants and views."""
 
     database: Database
     name: str
     append: bool = False
     may_empty: bool = False
-    """Whether no rows at all may replace those that it has."""
+    """Whether an empty result may replace the table's rows."""
     origins: Mapping[str, str] = field(default_factory=dict)
     """The `Source.database_types` of the kept columns."""
 
@@ -37,24 +37,25 @@ class DatabaseTable:
         return f"{self.database}, table {quoted(self.name)}"
 
     def check(self, example: pa.Table) -> None:
-        """Rehearse writing rows like these, so that any refusal comes before the long work."""
+        """Do a dry run with rows like these, so that any refusal comes before the long work."""
         self.storable(example)  # the driver would wrap this refusal in a traceback
         with connected(self.database, to_write=True) as cursor:
-            self._write(cursor, example.schema, example.to_batches(), is_rehearsal=True)
+            self._write(cursor, example.schema, example.to_batches(), is_dry_run=True)
 
     def write(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
         """Add the rows, or replace the table's with them, in one transaction."""
         with connected(self.database, to_write=True) as cursor:
-            self._write(cursor, schema, batches, is_rehearsal=False)
+            self._write(cursor, schema, batches, is_dry_run=False)
             cursor.execute(f"DROP TABLE {DRAFT}")  # a pool may give this session to another
             cursor.execute("COMMIT")
 
     def has_rows(self) -> bool:
         with connected(self.database, to_write=True) as cursor:
-            if not (table := self._dialect.find(cursor, self.name)).columns:
+            table = self._dialect.find(cursor, self.name)
+            if not table.columns:
                 return False
             try:
-                with explaining(self.database, str(self)):
+                with translating_errors(self.database, str(self)):
                     return bool(cursor.execute(f"SELECT 1 FROM {table.sql} LIMIT 1").fetchall())
             except InputError:  # a role may have the right to replace them, and not to read them
                 return True
@@ -78,10 +79,14 @@ class DatabaseTable:
         return DIALECTS[self.database.kind]
 
     def _write(
-        self, cursor: Any, schema: pa.Schema, batches: Iterable[pa.RecordBatch], is_rehearsal: bool
+        self, cursor: Any, schema: pa.Schema, batches: Iterable[pa.RecordBatch], is_dry_run: bool
     ) -> None:
-        """Do all but commit. The draft's names are plain, so that only we quote the user's."""
-        dialect, names = self._dialect, schema.names
+        """Load the rows into the draft and copy them to the table, without committing.
+
+        The draft's column names are plain, so that the driver never has to quote the user's.
+        """
+        dialect = self._dialect
+        names = schema.names
         tables = (self.storable(pa.table(batch)) for batch in batches)
         pieces = (piece for table in tables for piece in table.to_batches())
         draft_schema = self.storable(schema.empty_table()).schema
@@ -90,19 +95,20 @@ class DatabaseTable:
             rows = pa.RecordBatchReader.from_batches(draft_schema, pieces)
             loading.adbc_ingest(DRAFT, rows, temporary=True)
         ((n_rows,),) = cursor.execute(f"SELECT count(*) FROM {DRAFT}").fetchall()
-        source = f"FROM {DRAFT}" + (" WHERE false" if is_rehearsal else "")
+        source = f"FROM {DRAFT}" + (" WHERE false" if is_dry_run else "")
 
         dialect.begin(cursor)
-        if not is_rehearsal and not (self.append and dialect.find(cursor, self.name).columns):
+        if not is_dry_run and not (self.append and dialect.find(cursor, self.name).columns):
             dialect.lock(cursor, self.name)
-        if not (table := dialect.find(cursor, self.name)).columns:
-            if table.warning and not is_rehearsal:
+        table = dialect.find(cursor, self.name)
+        if not table.columns:
+            if table.warning and not is_dry_run:
                 logger.warning("%s", table.warning)
             dialect.check_new_names(names)
             is_untyped = (
                 not n_rows and pa.null() in schema.types and not dialect.has_untyped_columns
             )
-            if is_untyped and not is_rehearsal:
+            if is_untyped and not is_dry_run:
                 logger.warning("%s is not made yet: no row shows the kept columns' types.", self)
                 return
             cells = (
@@ -114,8 +120,8 @@ class DatabaseTable:
 
         columns = self._matching_columns(table, names)
         drafts = dialect.columns(cursor, DRAFT, dialect.temporary_schema)
-        values = [self._exactly(cursor, *pair) for pair in zip(drafts, columns, strict=True)]
-        replaces = not (is_rehearsal or self.append) and (self.may_empty or n_rows > 0)
+        values = [self._lossless_sql(cursor, *pair) for pair in zip(drafts, columns, strict=True)]
+        replaces = not (is_dry_run or self.append) and (self.may_empty or n_rows > 0)
         if not self.append:  # deleting no rows still takes the right to delete
             cursor.execute(f"DELETE FROM {table.sql}" + ("" if replaces else " WHERE false"))
         listed = ", ".join(identifier(column.name) for column in columns)
@@ -127,7 +133,7 @@ class DatabaseTable:
             )
 
     def _matching_columns(self, table: StoredTable, names: list[str]) -> list[StoredColumn]:
-        """Return the table's column for each of the results'. Refuse a table that is not theirs."""
+        """Return the table's column for each name. Refuse a table that does not fit the results."""
         if table.entanglement and not self.append:
             raise InputError(
                 f"{self} {printable(table.entanglement)}, so emptying it could reach other tables. "
@@ -149,7 +155,7 @@ class DatabaseTable:
             )
         return [found[name] for name in names]
 
-    def _exactly(self, cursor: Any, cell: StoredColumn, column: StoredColumn) -> str:
+    def _lossless_sql(self, cursor: Any, cell: StoredColumn, column: StoredColumn) -> str:
         """Return the SQL that stores a draft's cell in a column, if that changes no value."""
         stored, is_changed = self._dialect.converted(cell, column)
         failure = f"{self}: column {quoted(column.name)} is {printable(column.type)}, and cannot"
@@ -157,7 +163,7 @@ class DatabaseTable:
         if not column.takes_null and cursor.execute(has_gaps).fetchall():
             raise InputError(f"{failure} hold the empty cells that the results have there.")
         if is_changed:
-            with explaining(self.database, f"{failure} take the results"):
+            with translating_errors(self.database, f"{failure} take the results"):
                 cursor.execute(
                     f"SELECT CAST({cell.name} AS text) FROM {DRAFT} WHERE {is_changed} LIMIT 1"
                 )
