@@ -81,26 +81,29 @@ class ScoringJob:
 def run_job(job: ScoringJob, options: ScoringOptions, progress: Callable[[int], object]) -> Report:
     """Score the job's files. `progress` is told the number of rows in each batch written."""
     files = find_files(job.inputs)
-    output_format(destination := job.destination)
+    destination = job.destination
+    output_format(destination)  # refuses an unknown suffix before any work is done
     out = job.out.file if isinstance(job.out, Database) else job.out
     outputs = {"--report": job.report, "--out": None if out == STANDARD_STREAM else out}
-    # A table may be written to the database that is read, but no file may take that one's place.
+    # A table may be written to the database that is read, but no file may replace that database.
     read = [f for f in files if not (isinstance(f, Database) and isinstance(job.out, Database))]
     check_destinations(outputs, job.inputs, read, [job.model])
     check_destinations({"--report": job.report}, [], files, [])
     bundle = Bundle.read(job.model, options.backend, options.precision)
-    schema, formulas = bundle.graph.card.schema, Formulas(job.escape_formulas)
+    schema = bundle.graph.card.schema
+    formulas = Formulas(job.escape_formulas)
     if schema.task.positive is None:
         options = replace(options, positive=job.label)
     elif job.label is not None and not job.explaining:
         _require_positive_label(schema, job.label)
     options.applied_to(schema, opt.label)
-    keep, gates = check_keep(job.keep, schema, job.explaining), job.gates.for_model(schema)
+    keep = check_keep(job.keep, schema, job.explaining)
+    gates = job.gates.for_model(schema)
     if isinstance(destination, DatabaseTable):
-        kept = dict.fromkeys(keep, pa.nulls(0))  # whose types show only once the input is read
+        kept = dict.fromkeys(keep, pa.nulls(0))  # the types are unknown until the input is read
         destination.check(pa.table(kept | example_results(schema, job.explaining, 0)))
     failure = None
-    # The report is on disk before the output takes its name, and takes its own only after that.
+    # The order is: sync the report's draft, rename the output's draft, rename the report's draft.
     with ExitStack() as reporting:
         report_file = reporting.enter_context(atomic_write(job.report)) if job.report else None
         try:
@@ -120,20 +123,21 @@ def run_job(job: ScoringJob, options: ScoringOptions, progress: Callable[[int], 
                         "\n".join(["No output was written, because:", *violations])
                     )
         except DataQualityError as error:
-            failure = error  # which the report must live to explain
+            failure = error  # raised once the report, which explains it, is saved
         try:
             reporting.close()
         except (InputError, ServiceError) as error:
             raise type(error)(f"{error} {failure or 'The output was written.'}") from None
     if failure:
         raise failure
-    for name, count in formulas.n_escaped.items() if job.escape_formulas is None else ():
-        logger.warning(
-            "Column %s of the output: an apostrophe was put before %s cell(s) that a spreadsheet "
-            "would run as a formula. --no-escape-formulas keeps every byte.",
-            quoted(name),
-            f"{count:,}",
-        )
+    if job.escape_formulas is None:
+        for name, count in formulas.n_escaped.items():
+            logger.warning(
+                "Column %s of the output: an apostrophe was put before %s cell(s) that a "
+                "spreadsheet would run as a formula. --no-escape-formulas keeps every byte.",
+                quoted(name),
+                f"{count:,}",
+            )
     return report
 
 
@@ -156,12 +160,12 @@ def _checked_against(
 
 
 def _require_positive_label(schema: Schema, label: Label) -> None:
-    """With nothing to explain, a label can only repeat the class that the model has as positive."""
+    """Refuse any label but the model's positive class. A job that explains does not call this."""
     task = schema.task
     if task.class_index(label, opt.label) != task.positive or task.measured_label is None:
         raise InputError(
             "--label is for --explain or --reasons, or for a model whose positive class is not "
-            f"settled. This one's target is {schema.task.describe()}."
+            f"settled. This one's target is {task.describe()}."
         )
 
 
@@ -173,13 +177,16 @@ def _score(
     write: Write,
     progress: Callable[[int], object],
 ) -> Report:
-    schema, is_csv = predictor._schema, output_format(job.destination) == "csv"
+    schema = predictor._schema
     task = schema.task
-    request = Request.keeping([*schema.names, *([task.target] if job.evaluate else [])], keep)
+    is_csv = output_format(job.destination) == "csv"
+    names = [*schema.names, task.target] if job.evaluate else schema.names
     weight = predictor._bundle.graph.card.provenance.weight if job.evaluate else None
-    request = replace(request, optional=[weight] if weight else [])
-    evaluation, n_evaluated, decisions = Evaluation(task), 0, np.zeros(1)
-    # Only beside a GPU are there cores to spare for reading and writing.
+    request = replace(Request.keeping(names, keep), optional=[weight] if weight else [])
+    evaluation = Evaluation(task)
+    n_evaluated = 0
+    decisions = np.zeros(1)
+    # Reading and writing get more threads only with a GPU, since scoring then leaves cores idle.
     is_spread = predictor._runner.device == "gpu" and predictor._threads > 1
     reading = replace(predictor._options.reading, is_spread=is_spread)
     batches = read_files(files, request, reading)
@@ -189,9 +196,9 @@ def _score(
         in_turn_elsewhere(write) if is_spread else nullcontext(write) as write,
         closing(predictor._stream(batches, job.explaining)) as stream,
     ):
-        for _, of_one_file in groupby(stream, lambda scored: id(scored.batch.source)):
+        for _, file_batches in groupby(stream, lambda scored: id(scored.batch.source)):
             totals = Totals(schema)
-            for batch, rows, outputs, explanations in of_one_file:
+            for batch, rows, outputs, explanations in file_batches:
                 totals.add(rows.numbers)
                 decisions = decisions + task.count_decisions(outputs)
                 if job.evaluate:
@@ -210,9 +217,10 @@ def _score(
     task.warn_of_decisions(decisions, "rows")
     report = predictor.report()
     if job.evaluate:
+        metrics = task.main_metrics(evaluation.metrics())
         report |= {
             "evaluated_rows": n_evaluated,
-            "metrics": (metrics := task.main_metrics(evaluation.metrics())),
+            "metrics": metrics,
             "metrics_text": task.describe_metrics(metrics),
         }
     return report
