@@ -1,4 +1,4 @@
-"""Ways to run a model: encoded rows in, a fresh array out."""
+"""The backends that run a model: each takes encoded rows and returns a new array."""
 
 from xf_runtime._backends.gpu import (
     PARAMETER_TYPES,

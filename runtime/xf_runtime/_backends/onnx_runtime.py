@@ -20,13 +20,13 @@ logger = logging.getLogger(__name__)
 
 _printing = threading.Lock()
 _CPU_CHUNK_BYTES = 2**20  # about one core's level-2 cache
-_FEWEST_TOKENS = 512  # or a wide network would spend its time fetching weights
+_FEWEST_TOKENS = 512  # in a chunk: with fewer, a wide network mostly waits for its weights
 _CUDA_CHUNK_BYTES = 2**29
 _CUDA = "CUDAExecutionProvider"
 
 
 def _import_onnxruntime() -> Any:
-    """Import it with its telemetry off. It would otherwise report each use to its makers."""
+    """Import onnxruntime with its telemetry off, or it would report each use to its makers."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     return importlib.import_module("onnxruntime")
 
@@ -82,12 +82,12 @@ class CpuBackend:
 def cuda_session(content: bytes, device_index: int) -> Any:
     onnxruntime = _import_onnxruntime()
     options = _options()
-    # Left to itself, onnxruntime answers a missing GPU with a working CPU session.
+    # By default, onnxruntime falls back to the CPU when the GPU is missing.
     options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     provider = (_CUDA, {"device_id": device_index, "use_tf32": 0})
     problem = f"The cuda backend cannot use GPU {device_index}. Run xf-inspect --doctor."
     try:
-        with _printing, redirect_stdout(io.StringIO()) as printed:  # as it does with its failures
+        with _printing, redirect_stdout(io.StringIO()) as printed:  # onnxruntime prints failures
             onnxruntime.preload_dlls()
             session = onnxruntime.InferenceSession(content, options, [provider], enable_fallback=0)
     except Exception as error:  # onnxruntime's errors share no narrower base
@@ -104,11 +104,10 @@ class CudaBackend:
     concurrency = 2
 
     def __init__(self, bundle: Bundle, n_threads: int, device_index: int) -> None:
-        graph, self.hardware = bundle.graph, f"GPU {device_index}"
-        self.session, self._width = (
-            cuda_session(graph.content, device_index),
-            graph.card.task.width,
-        )
+        graph = bundle.graph
+        self.hardware = f"GPU {device_index}"
+        self.session = cuda_session(graph.content, device_index)
+        self._width = graph.card.task.width
         self.chunk_rows = max(min(_CUDA_CHUNK_BYTES // graph.card.bytes_per_row, 2**15), 1)
         self._device_index = device_index
         self._output = graph.card.task.output_name
@@ -124,29 +123,30 @@ class CudaBackend:
 
     def run(self, rows: Encoded) -> Floats:
         inputs = rows.inputs()
-        with self._bound() as binding:
+        with self._io_binding() as binding:
             for name, array in inputs.items():
                 binding.bind_cpu_input(name, array)
             return self._to_host(binding)
 
     def run_on_device(self, numbers: DeviceMatrix, out: DeviceMatrix | None) -> Floats | None:
-        found, place = [np.zeros((0, self._width), np.float32)], out.address if out else 0
+        chunks = [np.zeros((0, self._width), np.float32)]
+        destination = out.address if out else 0
         where = ("cuda", self._device_index, np.float32)
-        for address, n_rows in numbers.pieces(self.chunk_rows):
-            with self._bound() as binding:
+        for address, n_rows in numbers.chunks(self.chunk_rows):
+            with self._io_binding() as binding:
                 binding.bind_input("numbers", *where, (n_rows, numbers.width), address)
                 binding.synchronize_inputs()
                 if out is None:
-                    found.append(self._to_host(binding))
+                    chunks.append(self._to_host(binding))
                     continue
-                binding.bind_output(self._output, *where, (n_rows, self._width), place)
+                binding.bind_output(self._output, *where, (n_rows, self._width), destination)
                 self.session.run_with_iobinding(binding)
                 binding.synchronize_outputs()
-            place += 4 * n_rows * self._width
-        return None if out else np.concatenate(found)
+            destination += 4 * n_rows * self._width
+        return None if out else np.concatenate(chunks)
 
     @contextmanager
-    def _bound(self) -> Iterator[Any]:
+    def _io_binding(self) -> Iterator[Any]:
         try:
             yield self.session.io_binding()
         except Exception as error:

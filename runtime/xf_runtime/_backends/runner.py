@@ -1,4 +1,4 @@
-"""A backend chosen, checked against the probes, and run over any number of rows."""
+"""Choosing a backend, checking it against the probes, and running it over any number of rows."""
 
 import logging
 import os
@@ -33,7 +33,7 @@ Devices = int | tuple[int, ...] | Literal["all"]
 
 
 class Runner:
-    """Chunking, threading and the self-check, the same above every backend."""
+    """A started backend, with the chunking, threading and self-check that all backends share."""
 
     def __init__(self, bundle: Bundle, name: str, n_threads: int, device_index: Devices) -> None:
         if reason := _why_unavailable(bundle, name):
@@ -41,13 +41,13 @@ class Runner:
         self.name, self.device = name, BACKENDS[name].device
         self.precision = bundle.precision_on(name)
         self._n_outputs = bundle.graph.card.task.width
-        self._users: list[int] = []  # a process's id for each, as a child inherits its parent's
+        self._users: list[int] = []  # process ids, since a forked child inherits this list
         self._is_closed = False
         self.backends: dict[int, Backend] = {}
-        """By the index of the GPU. A processor has one."""
+        """The backend on each GPU, by its index. A CPU backend has the index 0."""
         with ExitStack() as stack:
             for index in _indices(device_index) if self.device == "gpu" else [0]:
-                self.backends[index] = backend = _started(bundle, name, n_threads, index)
+                self.backends[index] = backend = _start_backend(bundle, name, n_threads, index)
                 stack.callback(backend.close)
                 bundle.graph.card.probes.replay(
                     partial(self._run, [backend], backend.run),
@@ -78,7 +78,10 @@ class Runner:
             self.close()
 
     def close(self) -> None:
-        """Not left to the collector, since a traceback may keep this object for long."""
+        """Free the backends once no thread is using them.
+
+        This is not left to the garbage collector, since a traceback may keep the runner alive.
+        """
         self._is_closed = True
         if os.getpid() not in self._users:
             self._free()
@@ -86,7 +89,9 @@ class Runner:
 
     def run(self, rows: Encoded) -> Floats:
         backends = list(self.backends.values())
-        return self._run(backends, self._on_any if len(backends) > 1 else backends[0].run, rows)
+        return self._run(
+            backends, self._run_on_idle_gpu if len(backends) > 1 else backends[0].run, rows
+        )
 
     def checked(self, outputs: Floats) -> Floats:
         if not np.isfinite(outputs).all():
@@ -96,8 +101,8 @@ class Runner:
             )
         return outputs
 
-    def _on_any(self, rows: Encoded) -> Floats:
-        """On whichever GPU first has room, so that a faster one takes more."""
+    def _run_on_idle_gpu(self, rows: Encoded) -> Floats:
+        """Run one chunk on the first GPU that is idle, so that a faster GPU takes more chunks."""
         index = self._idle.get()
         try:
             return self.backends[index].run(rows)
@@ -115,12 +120,13 @@ class Runner:
         def run_chunk(start: int) -> None:
             outputs[start : start + size] = run(rows[start : start + size])
 
-        for_each(run_chunk, range(0, len(rows), size), sum(own.concurrency for own in backends))
+        n_threads = sum(backend.concurrency for backend in backends)
+        for_each(run_chunk, range(0, len(rows), size), n_threads)
         return outputs
 
 
 def read_devices(given: Any) -> Devices:
-    """From an index, several in a list or with commas between them, or "all"."""
+    """Parse a choice of GPUs: an index, several in a list or between commas, or "all"."""
     words = given if isinstance(given, list | tuple) else str(given).split(",")
     names = [str(word).strip() for word in words]
     if names == ["all"]:
@@ -138,7 +144,7 @@ def _indices(devices: Devices) -> Sequence[int]:
     return [devices] if isinstance(devices, int) else devices
 
 
-def _started(bundle: Bundle, name: str, n_threads: int, index: int) -> Backend:
+def _start_backend(bundle: Bundle, name: str, n_threads: int, index: int) -> Backend:
     try:
         return BACKENDS[name].backend(bundle, n_threads, index)
     except Exception as error:  # a half-installed library may raise anything
@@ -160,18 +166,18 @@ def _why_unavailable(bundle: Bundle, name: str) -> str | None:
 
 
 def gpu_backends(bundle: Bundle) -> list[str]:
-    """Those that have been set up for this model here, by rank."""
+    """Return the GPU backends that are set up for this model on this machine, the best first."""
     return [
         name
-        for name, e in BACKENDS.items()
-        if e.device == "gpu" and not _why_unavailable(bundle, name)
+        for name, entry in BACKENDS.items()
+        if entry.device == "gpu" and not _why_unavailable(bundle, name)
     ]
 
 
 def choose_runner(
     bundle: Bundle, backend: str, n_threads: int, device_index: Devices, *, gpu: bool = True
 ) -> tuple[Runner, dict[str, str]]:
-    """The runner, and the reason why `auto` passed over each faster backend."""
+    """Return a runner, and the reason why `auto` passed over each faster backend."""
     if backend != "auto":
         return Runner(bundle, backend, n_threads, device_index), {}
     names = [name for name, entry in BACKENDS.items() if gpu or entry.device == "cpu"]
@@ -180,7 +186,7 @@ def choose_runner(
     passed_over: dict[str, str] = {}
     for name in names:
         if reason := unavailable[name]:
-            # A GPU that nobody set up is no news, but a slower way to use the processor is.
+            # Falling back to a slower CPU backend is worth a message. An unused GPU backend is not.
             level = logging.INFO if BACKENDS[name].device == "cpu" and last else logging.DEBUG
             level = logging.WARNING if name in bundle.unusable else level
         else:

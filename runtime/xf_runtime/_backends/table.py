@@ -1,4 +1,4 @@
-"""What a backend is, and the table of them all."""
+"""The interface of a backend, and the table of all the backends."""
 
 from dataclasses import dataclass
 from typing import Literal, Protocol
@@ -14,25 +14,28 @@ class Backend(Protocol):
     chunk_rows: int
     """The most rows that one call of `run` may be given."""
     concurrency: int
-    """How many threads should call `run` at once to keep the hardware busy."""
+    """The number of threads that should call `run` at once to keep the hardware busy."""
     hardware: str
-    """For the report: the GPU, or the processor's instructions."""
+    """The name of the GPU, or of the processor's instruction set, for the report."""
 
     def __init__(self, bundle: Bundle, n_threads: int, device_index: int) -> None: ...
 
     @staticmethod
     def why_unavailable(bundle: Bundle) -> str | None:
-        """Why it is not worth trying, if that shows without touching a device."""
+        """Return why the backend cannot run this model, if that shows without using a device."""
 
     def run(self, rows: Encoded) -> Floats:
-        """Safe to call from many threads."""
+        """Return the outputs, [rows, outputs]. Many threads may call this at once."""
 
     def close(self) -> None: ...
 
 
 class GpuBackend(Backend, Protocol):
     def run_on_device(self, numbers: DeviceMatrix, out: DeviceMatrix | None) -> Floats | None:
-        """Any number of rows, for a model of numbers alone: into `out`, or else to the host."""
+        """Score any number of rows that are on the GPU, for a model with only numeric inputs.
+
+        The outputs are written to `out`, or returned on the host if `out` is None.
+        """
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""One GPU, through the CUDA driver. Every call is checked, and `close` frees all it handed out."""
+"""One GPU, through the CUDA driver. Every call is checked, and `close` frees every resource."""
 
 import ctypes
 import os
@@ -41,7 +41,7 @@ class Device:
         self._handle = handle
         self._context = self.call("cuDevicePrimaryCtxRetain", handle)
         self._process = os.getpid()
-        self._owned = ExitStack()
+        self._resources = ExitStack()
 
     def call(self, function: str, *arguments: Any) -> Any:
         """Call the driver, and return its one result, or a list of several."""
@@ -52,7 +52,7 @@ class Device:
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        """Make this GPU the calling thread's, then give back whichever it had."""
+        """Make this GPU the calling thread's current device, and restore the previous one after."""
         if os.getpid() != self._process:
             raise BackendError("CUDA does not survive a fork. Start workers with 'spawn'.")
         self.call("cuCtxPushCurrent", self._context)
@@ -61,25 +61,25 @@ class Device:
         finally:
             self.call("cuCtxPopCurrent")
 
-    def own(self, create: str, destroy: str, *arguments: Any) -> Any:
+    def create(self, constructor: str, destructor: str, *arguments: Any) -> Any:
         """Create a resource that lasts until `close`."""
-        resource = self.call(create, *arguments)
-        self._owned.callback(self.call, destroy, resource)
+        resource = self.call(constructor, *arguments)
+        self._resources.callback(self.call, destructor, resource)
         return resource
 
     def allocate(self, n_bytes: int) -> int:
-        """The address of device memory, aligned to 256 bytes."""
-        return int(self.own("cuMemAlloc", "cuMemFree", max(n_bytes, 1)))
+        """Allocate device memory, aligned to 256 bytes, and return its address."""
+        return int(self.create("cuMemAlloc", "cuMemFree", max(n_bytes, 1)))
 
     def pinned(self, shape: tuple[int, int], dtype: DTypeLike) -> NDArray[Any]:
-        """A page-locked host array, which copies can use without blocking. Dead after `close`."""
+        """Return a page-locked host array for asynchronous copies. It is invalid after `close`."""
         n_bytes = shape[0] * shape[1] * np.dtype(dtype).itemsize
-        address = int(self.own("cuMemHostAlloc", "cuMemFreeHost", n_bytes, 0))
+        address = int(self.create("cuMemHostAlloc", "cuMemFreeHost", n_bytes, 0))
         return np.ndarray(shape, dtype, (ctypes.c_byte * n_bytes).from_address(address))  # type: ignore[arg-type]
 
     def stream(self) -> Any:
         flags = self.driver.CUstream_flags.CU_STREAM_NON_BLOCKING
-        return self.own("cuStreamCreate", "cuStreamDestroy", int(flags))
+        return self.create("cuStreamCreate", "cuStreamDestroy", int(flags))
 
     def free_bytes(self) -> int:
         return int(self.call("cuMemGetInfo")[0])
@@ -89,7 +89,7 @@ class Device:
             return
         try:
             with self.current():
-                self._owned.close()
+                self._resources.close()
         finally:
             self._context = None
             self.call("cuDevicePrimaryCtxRelease", self._handle)

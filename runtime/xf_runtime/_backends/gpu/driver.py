@@ -1,4 +1,4 @@
-"""What NVIDIA's driver says of itself, asked with no binding, since none may be installed."""
+"""Facts about NVIDIA's driver, read through ctypes since no CUDA binding may be installed."""
 
 import ctypes
 import sys
@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 from xf_runtime._base import NoDeviceError
 
+_CAPABILITY = (75, 76)  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR
+
 
 @dataclass(frozen=True)
 class Driver:
     cuda: int
-    """The latest CUDA that it runs, such as 12080 for 12.8."""
+    """The latest CUDA version that the driver supports, such as 12080 for 12.8."""
     devices: list[str]
 
 
@@ -20,7 +22,7 @@ def ask_driver() -> Driver:
     except OSError:
         raise NoDeviceError("No NVIDIA GPU was found: there is no driver.") from None
 
-    def number(function: str, *arguments: int) -> int:
+    def read_int(function: str, *arguments: int) -> int:
         result = ctypes.c_int()
         check(getattr(library, function)(ctypes.byref(result), *arguments))
         return result.value
@@ -30,15 +32,14 @@ def ask_driver() -> Driver:
             raise NoDeviceError(f"No NVIDIA GPU was found: the driver gave error {status}.")
 
     def describe(index: int) -> str:
-        device, name = number("cuDeviceGet", index), ctypes.create_string_buffer(256)
+        device, name = read_int("cuDeviceGet", index), ctypes.create_string_buffer(256)
         check(library.cuDeviceGetName(name, len(name), device))
-        major, minor = (number("cuDeviceGetAttribute", own, device) for own in _CAPABILITY)
+        major, minor = (
+            read_int("cuDeviceGetAttribute", attribute, device) for attribute in _CAPABILITY
+        )
         return f"{name.value.decode()} (sm_{major}{minor})"
 
     check(library.cuInit(0))
     return Driver(
-        number("cuDriverGetVersion"), list(map(describe, range(number("cuDeviceGetCount"))))
+        read_int("cuDriverGetVersion"), list(map(describe, range(read_int("cuDeviceGetCount"))))
     )
-
-
-_CAPABILITY = (75, 76)  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR

@@ -11,7 +11,7 @@ from xf_runtime._backends.gpu.lanes import N_LANES, Enqueue, Lanes, rows_that_fi
 from xf_runtime._base import Encoded, Floats
 from xf_runtime._format import Bundle, EngineFile
 
-_SHARED_BYTES_WITHOUT_ASKING = 48 * 1024
+_DEFAULT_SHARED_BYTES = 48 * 1024
 # Rows in and out, three buffers of weights, the number of rows, and Triton's two scratch buffers.
 PARAMETER_TYPES = (*[ctypes.c_void_p] * 6, ctypes.c_int32, *[ctypes.c_void_p] * 2)
 
@@ -20,9 +20,11 @@ class FusedBackend:
     concurrency = N_LANES
 
     def __init__(self, bundle: Bundle, n_threads: int, device_index: int) -> None:
-        engine, schema = bundle.engines["fused"], bundle.graph.card.schema
+        engine = bundle.engines["fused"]
+        schema = bundle.graph.card.schema
         assert engine.record.launch is not None
-        self._launch, self._output = engine.record.launch, schema.task.output_name
+        self._launch = engine.record.launch
+        self._output = schema.task.output_name
         self._device = device = Device(device_index, extra="cubin")
         self.hardware = device.name
         try:
@@ -37,18 +39,17 @@ class FusedBackend:
 
     def _load(self, engine: EngineFile) -> None:
         device, launch = self._device, self._launch
-        cubin, weights = (
-            np.frombuffer(data, np.uint8) for data in (engine.content, engine.weights)
-        )
-        module = device.own("cuModuleLoadData", "cuModuleUnload", cubin.ctypes.data)
+        cubin = np.frombuffer(engine.content, np.uint8)
+        weights = np.frombuffer(engine.weights, np.uint8)
+        module = device.create("cuModuleLoadData", "cuModuleUnload", cubin.ctypes.data)
         self._function = device.call("cuModuleGetFunction", module, launch.function.encode())
-        if launch.shared_bytes > _SHARED_BYTES_WITHOUT_ASKING:
+        if launch.shared_bytes > _DEFAULT_SHARED_BYTES:
             attributes = device.driver.CUfunction_attribute
             attribute = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             device.call("cuFuncSetAttribute", self._function, attribute, launch.shared_bytes)
         address = device.allocate(weights.nbytes)
         device.call("cuMemcpyHtoD", address, weights.ctypes.data, weights.nbytes)
-        # That copy may return before it lands, and the lanes' streams do not wait for it.
+        # That copy may return before it is done, and the lanes' streams do not wait for it.
         device.call("cuCtxSynchronize")
         self._weights = [address + offset for offset in launch.weight_offsets]
 
@@ -59,7 +60,8 @@ class FusedBackend:
         pointers = (*rows, *self._weights)
 
         def enqueue(n_rows: int) -> None:
-            grid, block = (-(-n_rows // launch.rows_per_block), 1, 1), (launch.threads, 1, 1)
+            grid = (-(-n_rows // launch.rows_per_block), 1, 1)
+            block = (launch.threads, 1, 1)
             parameters = ((*pointers, n_rows, 0, 0), PARAMETER_TYPES)
             call(
                 "cuLaunchKernel",

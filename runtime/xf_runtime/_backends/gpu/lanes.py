@@ -1,4 +1,4 @@
-"""Keeps a GPU fed: several chunks are in flight at once, each in a lane of its own.
+"""Keeping a GPU busy: several chunks are in flight at once, each in its own lane.
 
 A lane has a stream, pinned host buffers and device buffers, all allocated once. While one lane
 computes, the others copy in or out, and their threads fill or empty the pinned buffers.
@@ -21,9 +21,9 @@ from xf_runtime._schema import Schema
 N_LANES = 3
 
 Enqueue = Callable[[int], None]
-"""Queues the computation of so many rows on a lane's stream."""
+"""A function that queues the computation of a given number of rows on a lane's stream."""
 Prepare = Callable[[dict[str, int], Any], Enqueue]
-"""Makes a lane's `Enqueue` from its device addresses, by input or output name, and its stream."""
+"""A function that makes a lane's `Enqueue` from its buffers' addresses, by name, and its stream."""
 
 
 @dataclass(frozen=True)
@@ -44,13 +44,13 @@ def _buffers(schema: Schema) -> dict[str, tuple[int, type]]:
 
 
 def rows_that_fit(device: Device, schema: Schema, most: int) -> int:
-    """The chunk size at which all the lanes' buffers take at most a quarter of free memory."""
+    """Return the chunk size at which the lanes' buffers take at most a quarter of free memory."""
     row_bytes = 4 * N_LANES * sum(width for width, _ in _buffers(schema).values())
     return max(min(most, device.free_bytes() // 4 // row_bytes), 1)
 
 
 class Lanes:
-    """Build it with the device current."""
+    """The lanes of one GPU, which must be the current device while they are created."""
 
     def __init__(self, device: Device, schema: Schema, chunk_rows: int, prepare: Prepare) -> None:
         self._device = device
@@ -68,7 +68,7 @@ class Lanes:
 
     @contextmanager
     def borrow(self) -> Iterator[Lane]:
-        """A free lane. What the block queues on it has finished when the block ends."""
+        """Lend an idle lane. Work that the block queues on it has finished when the block ends."""
         with self._device.current():
             lane = self._idle.get()
             try:
@@ -89,27 +89,24 @@ class Lanes:
             return lane.host[self._output][: len(rows)].copy()
 
     def run_on_device(self, numbers: DeviceMatrix, out: DeviceMatrix | None) -> Floats | None:
-        """Through a lane's buffers, which are aligned and bound. Without `out`, to the host."""
-        call, (most_rows, width) = self._device.call, self._output_shape
+        """Score rows on the GPU into `out`, or return the outputs on the host if `out` is None.
+
+        The rows are copied through a lane's buffers, which are aligned and bound to the engine.
+        """
+        call = self._device.call
+        most_rows, width = self._output_shape
         outputs = np.empty((0 if out else numbers.n_rows, width), np.float32)
-        place = out.address if out else outputs.ctypes.data
+        destination = out.address if out else outputs.ctypes.data
+        copy_out = "cuMemcpyDtoDAsync" if out else "cuMemcpyDtoHAsync"
         with self.borrow() as lane:
             call("cuCtxSynchronize")  # the caller's own streams may still be using the arrays
-            for address, n_rows in numbers.pieces(most_rows):
-                call(
-                    "cuMemcpyDtoDAsync",
-                    lane.addresses["numbers"],
-                    address,
-                    4 * n_rows * numbers.width,
-                    lane.stream,
-                )
+            for address, n_rows in numbers.chunks(most_rows):
+                n_bytes = 4 * n_rows * numbers.width
+                call("cuMemcpyDtoDAsync", lane.addresses["numbers"], address, n_bytes, lane.stream)
                 lane.enqueue(n_rows)
-                copy, n_bytes = (
-                    "cuMemcpyDtoDAsync" if out else "cuMemcpyDtoHAsync",
-                    4 * n_rows * width,
-                )
-                call(copy, place, lane.addresses[self._output], n_bytes, lane.stream)
-                place += n_bytes
+                n_bytes = 4 * n_rows * width
+                call(copy_out, destination, lane.addresses[self._output], n_bytes, lane.stream)
+                destination += n_bytes
         return None if out else outputs
 
     def _enqueue(self, lane: Lane, rows: Encoded) -> None:

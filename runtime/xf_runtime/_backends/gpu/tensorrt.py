@@ -14,7 +14,8 @@ class TensorRTBackend:
     concurrency = N_LANES
 
     def __init__(self, bundle: Bundle, n_threads: int, device_index: int) -> None:
-        engine, schema = bundle.engines["tensorrt"], bundle.graph.card.schema
+        engine = bundle.engines["tensorrt"]
+        schema = bundle.graph.card.schema
         record = engine.record
         self._library = library = load_library(record.library)
         if library.version != record.library_version:
@@ -22,7 +23,7 @@ class TensorRTBackend:
                 f"{engine.name} was built with {record.library} version {record.library_version}, "
                 f"but {library.version} is installed. {engine.remedy}"
             )
-        # Before anything is deserialised: with no driver, that crashes the process.
+        # The device comes first, since deserialising with no driver crashes the process.
         self._device = device = Device(device_index, extra=EXTRAS[record.library])
         self._schema = schema
         self._objects: list[Any] = []  # in the order made, to be destroyed in reverse
@@ -39,12 +40,12 @@ class TensorRTBackend:
             self.close()
             raise
 
-    def _keep(self, made: Any, action: str) -> Any:
-        self._objects.append(self._library.check(made, action))
-        return made
+    def _keep(self, resource: Any, action: str) -> Any:
+        self._objects.append(self._library.check(resource, action))
+        return resource
 
     def _prepare(self, addresses: dict[str, int], stream: Any) -> Enqueue:
-        """A context may serve one stream at a time, so each lane has its own."""
+        """Give a lane its own execution context, since a context serves one stream at a time."""
         check, objects, index = self._library.check, self._objects, len(self._objects)
         self._keep(objects[1].create_execution_context(), "make an execution context")
         for name, address in addresses.items():

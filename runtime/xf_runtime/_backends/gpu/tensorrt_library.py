@@ -27,14 +27,17 @@ class Library:
         return str(self.module.__version__)
 
     def start(self, kind: str) -> Any:
-        """A Builder or a Runtime. Where the driver is too old, its binding raises a TypeError."""
-        made = None
-        with suppress(TypeError):
-            made = getattr(self.module, kind)(self.logger)
-        return self.check(made, "start (xf-inspect --doctor says if it suits the driver)")
+        """Return a new Builder or Runtime, whichever `kind` names."""
+        instance = None
+        with suppress(TypeError):  # which the binding raises if the driver is too old
+            instance = getattr(self.module, kind)(self.logger)
+        return self.check(instance, "start (xf-inspect --doctor says if it suits the driver)")
 
     def check(self, result: Any, action: str) -> Any:
-        """TensorRT fails by returning None or False. The first error that it logs is the cause."""
+        """Return the result of a TensorRT call, or raise if it is None or False, a failure.
+
+        The first error that TensorRT logged is given as the cause.
+        """
         if result is None or result is False:
             cause = self.errors[0] if self.errors else "it logged no reason"
             self.errors.clear()

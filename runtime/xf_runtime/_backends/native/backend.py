@@ -14,7 +14,7 @@ _WIDEST_BLOCK = 16  # rows
 
 
 def why_no_kernel(precision: str = "fp32") -> str | None:
-    """What keeps it from running any model on this machine."""
+    """Return why the native kernel cannot run any model on this machine, or None if it can."""
     try:
         library.choose_variant(precision)
     except BackendError as error:
@@ -37,17 +37,14 @@ class Kernel:
     def run(self, rows: Encoded) -> Floats:
         numbers, codes = np.asarray(rows.numbers, np.float32), np.asarray(rows.codes, np.int32)
         network = self._network
-        if numbers.shape[1] != network.n_numbers or codes.shape != (
-            len(rows),
-            network.n_categories,
-        ):
+        codes_shape = (len(rows), network.n_categories)
+        if numbers.shape[1] != network.n_numbers or codes.shape != codes_shape:
             raise BackendError("The native kernel was given the rows of another model.")
         outputs = np.empty((len(rows), network.n_outputs), np.float32)
         scratch = np.empty(self._scratch_size, np.float32)
-        given = Rows(len(rows), Matrix.of(numbers), Matrix.of(codes), Array.of(outputs))
-        if status := library.load().xf_predict(
-            self.variant.index, network, given, Array.of(scratch)
-        ):
+        batch = Rows(len(rows), Matrix.of(numbers), Matrix.of(codes), Array.of(outputs))
+        status = library.load().xf_predict(self.variant.index, network, batch, Array.of(scratch))
+        if status:
             raise BackendError(f"The native kernel refused its arguments, with status {status}.")
         return outputs
 

@@ -52,7 +52,7 @@ class Array(ctypes.Structure):
 
     @classmethod
     def of(cls, array: NDArray[Any]) -> "Array":
-        """`array` must be dense, and outlive the result."""
+        """Point to `array`, which must be contiguous and must outlive the result."""
         return cls(array.ctypes.data, array.size)
 
 
@@ -61,8 +61,9 @@ class Matrix(ctypes.Structure):
 
     @classmethod
     def of(cls, array: NDArray[Any]) -> "Matrix":
-        """For any view of four-byte elements, so that columns need no copy into rows."""
-        (n_rows, n_columns), (row_step, column_step) = array.shape, array.strides
+        """Point to any 2-D view of four-byte elements, so that columns need no copy into rows."""
+        n_rows, n_columns = array.shape
+        row_step, column_step = array.strides
         extent = ((n_rows - 1) * row_step + (n_columns - 1) * column_step) // 4 + 1
         return cls(
             (array.ctypes.data, extent if array.size else 0), row_step // 4, column_step // 4
@@ -150,15 +151,14 @@ def load() -> ctypes.CDLL:
 
 @cache
 def variants() -> list[Variant]:
-    """Those that this processor can run, the fastest first."""
+    """Return the variants of the kernel that this processor can run, the fastest first."""
     library = load()
-    return [
-        Variant(
-            i, name.decode(), tuple(p for j, p in enumerate(NATIVE_PRECISIONS) if bits >> j & 1)
-        )
-        for i, name in enumerate(takewhile(bool, map(library.xf_variant_name, count())))
-        if (bits := library.xf_variant_precisions(i))
-    ]
+    usable = []
+    for index, name in enumerate(takewhile(bool, map(library.xf_variant_name, count()))):
+        if bits := library.xf_variant_precisions(index):
+            precisions = tuple(p for i, p in enumerate(NATIVE_PRECISIONS) if bits >> i & 1)
+            usable.append(Variant(index, name.decode(), precisions))
+    return usable
 
 
 def choose_variant(precision: str) -> Variant:

@@ -13,9 +13,9 @@ from xf_runtime._format import N_KNOTS, N_RAMPS, Architecture, network_sizes
 from xf_runtime._schema import Schema
 
 Tensors = Mapping[str, NDArray[Any]]
-"""As docs/format.md lists them for the kernel, in any shape that has the right size."""
+"""The kernel's tensors, as docs/format.md lists them. Each may have any shape of the right size."""
 
-_N_SLOTS = N_KNOTS + 1  # of a number: the last is for a gap
+_N_SLOTS = N_KNOTS + 1  # for each number: the last slot is for a missing value
 _PANEL = 8
 _CACHE_LINE = 16
 _LOG2_E = float(np.log2(np.e))
@@ -46,9 +46,13 @@ def pack_network(
     precision: str,
     most_looked_up_bytes: int = MOST_LOOKED_UP_BYTES,
 ) -> Packed:
-    """Raises KeyError or ValueError if the tensors are not those of such a network."""
+    """Arrange a network's tensors for the kernel.
+
+    Raises KeyError or ValueError if the tensors do not fit the schema and the architecture.
+    """
     counts = np.array([_N_SLOTS] * schema.n_numbers + schema.code_counts)
-    starts, firsts = np.cumsum([0, *counts[list(order)]]), counts.cumsum() - counts
+    starts = np.cumsum([0, *counts[list(order)]])  # each feature's first slot, in the mask's order
+    firsts = counts.cumsum() - counts  # the same, in the order of the inputs
     slots = np.arange(starts[-1]) + np.repeat(firsts[list(order)] - starts[:-1], np.diff(starts))
     leading, trailing = np.split(slots, [starts[net.n_leading]])
     is_looked_up = 0 < 4 * net.n_members * len(leading) * 3 * net.d_model <= most_looked_up_bytes
@@ -109,8 +113,9 @@ class _Packer:
             yield _panels(self._linear(f"{block}.outer", width, width), "fp32")
         yield tensors[f"{name}.slope"].reshape(1)
         linears = [self._output(f"{name}.output")]
-        for part in ("shift", "scale") if self.schema.monotone else ():
-            linears.append(self._linear(f"{name}.ramps.{part}", self.d_hidden, N_RAMPS))
+        if self.schema.monotone:
+            for part in ("shift", "scale"):
+                linears.append(self._linear(f"{name}.ramps.{part}", self.d_hidden, N_RAMPS))
         yield _panels(_Linear(*map(np.hstack, zip(*map(astuple, linears), strict=True))), "fp32")
         if self.schema.monotone:
             yield tensors[f"{name}.ramps.table"]
@@ -137,12 +142,13 @@ class _Packer:
             np.vstack(astuple(self._linear(f"{layer}.{name}", d, d, factor)))
             for name, factor in (("key", 1), ("value", 1), ("query", _LOG2_E))
         )
-        # A lone head is as wide as the token, which can then be its own key.
-        parts = (
-            [key, value, query] if n_heads > 1 else [value, np.einsum("qi,ki->qk", query, key[:-1])]
-        )
-        both = _padded(np.hstack(parts).reshape(d + 1, -1, d // n_heads), _PANEL).reshape(d + 1, -1)
-        return _Linear(both[:-1], both[-1])
+        if n_heads > 1:
+            parts = [key, value, query]
+        else:  # a lone head is as wide as the token, which can then serve as its key
+            parts = [value, np.einsum("qi,ki->qk", query, key[:-1])]
+        heads = np.hstack(parts).reshape(d + 1, -1, d // n_heads)
+        joined = _padded(heads, _PANEL).reshape(d + 1, -1)
+        return _Linear(joined[:-1], joined[-1])
 
     def _aium(self, layer: str) -> _Linear:
         d = self.net.d_model
@@ -154,15 +160,15 @@ class _Packer:
         )
 
     def _output(self, name: str) -> _Linear:
-        outputs = self.schema.task
+        task = self.schema.task
         scale, bias = (self.tensors[f"output_{part}"].item() for part in ("scale", "bias"))
-        logits = self._linear(name, self.d_hidden, outputs.n_logits, scale)
-        own_bias = logits.bias * outputs.spread + bias / self.net.n_members
-        return _Linear(logits.weight * outputs.spread, own_bias)
+        logits = self._linear(name, self.d_hidden, task.n_logits, scale)
+        member_bias = logits.bias * task.spread + bias / self.net.n_members
+        return _Linear(logits.weight * task.spread, member_bias)
 
 
 def _padded(array: NDArray[Any], step: int) -> NDArray[Any]:
-    """With zeros, until the last axis is a multiple of `step`."""
+    """Pad an array with zeros until its last axis is a multiple of `step`."""
     extra = -array.shape[-1] % step
     return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, extra)]) if extra else array
 
@@ -173,9 +179,9 @@ def _panels(linear: _Linear, precision: str) -> Floats:
     if precision == "bf16":
         words = ((words.view(np.uint32) + 0x8000) >> 16).astype(np.uint16)
     elif precision == "int16":
-        # By Cauchy and Schwarz, a sum is at most the product of the two lengths.
-        lengths = np.linalg.norm(weight, axis=1) / (0.99 * 2**31 / _INT16_LENGTH)
-        steps = np.maximum(np.maximum(lengths, abs(weight).max(axis=1) / (2**15 - 1)), 1e-30)
+        # By Cauchy-Schwarz, a dot product is at most the product of the two norms.
+        norms = np.linalg.norm(weight, axis=1) / (0.99 * 2**31 / _INT16_LENGTH)
+        steps = np.maximum(np.maximum(norms, abs(weight).max(axis=1) / (2**15 - 1)), 1e-30)
         words = np.round(weight / steps[:, None]).astype(np.int16)
         scales = steps * np.sqrt(weight.shape[1]) / _INT16_LENGTH
     words = np.ascontiguousarray(_padded(words, 4 // words.itemsize)).view(np.uint32)
@@ -185,7 +191,7 @@ def _panels(linear: _Linear, precision: str) -> Floats:
 
 
 def _joined(parts: list[NDArray[Any]]) -> Floats:
-    """End to end, each starting on a cache line."""
+    """Concatenate arrays so that each starts on a cache line."""
     ends = np.cumsum([0, *(part.size + -part.size % _CACHE_LINE for part in parts)])
     joined = aligned_zeros(ends[-1])
     for start, part in zip(ends, parts, strict=False):

@@ -1,6 +1,6 @@
-"""The kernel's part in training, on numpy arrays. runtime/kernel/kernel.h describes each of them.
+"""The kernel's part in training, on the numpy arrays that runtime/kernel/kernel.h describes.
 
-The arguments of a call are put together once, since a small step takes less time than that does.
+The arguments of each call are built once, since building them takes longer than a small step.
 """
 
 import ctypes
@@ -19,14 +19,14 @@ WIDTH_STEP = 16
 
 
 class BatchPass:
-    """Takes batches of `n_rows` rows through one member, and back.
+    """The forward and backward pass of one member, for batches of `n_rows` rows.
 
     The caller fills `inputs`, calls `forward`, and reads `logits` and `hidden`. To learn, it then
     fills `d_logits`, and calls `backward`.
 
     Args:
         sizes, arrays: the fields of an XfMember. The arrays are read in place at every call.
-        noise_width: that of a row of noise, or 0 if the pass is only to predict.
+        noise_width: the width of a row of noise, or 0 if the pass is only to predict.
     """
 
     def __init__(
@@ -48,10 +48,9 @@ class BatchPass:
         """The positions, codes, statistics and profiles."""
         self.hidden, self.logits = floats(sizes["d_hidden"]), floats(sizes["n_logits"])
         self.d_logits = floats(sizes["n_logits"])
-        self._arrays, self._noise = (
-            dict(arrays),
-            floats(noise_width),
-        )  # the structures point to them
+        # The C structures point into these arrays, so they must stay alive.
+        self._arrays = dict(arrays)
+        self._noise = floats(noise_width)
         self._variant, self._library = choose_variant("fp32").index, library.load()
         self._member = library.Member(**sizes, **{k: Array.of(v) for k, v in arrays.items()})
         self._batch = library.TrainingRows(
@@ -61,7 +60,7 @@ class BatchPass:
         self._space = np.empty(max(size, 0), np.float32)
         self._arguments = (self._variant, self._member, self._batch, Array.of(self._space))
         self.gradients = aligned_zeros(arrays["weights"].size if noise_width else 0)
-        """Those of the weights, as `backward` leaves them."""
+        """The gradients of the weights, which `backward` fills."""
         self._gradients = library.Gradients(
             Array.of(self.d_logits), Array(), Array.of(self.gradients)
         )
@@ -72,13 +71,16 @@ class BatchPass:
         _check(self._library.xf_forward(*self._arguments))
 
     def backward(self, d_hidden: Floats | None = None) -> None:
-        """`d_hidden` is the part of the hidden layer's gradient that bypasses the logits."""
+        """Fill `gradients` from `d_logits`.
+
+        `d_hidden` is the part of the hidden layer's gradient that bypasses the logits.
+        """
         self._gradients.hidden = Array() if d_hidden is None else Array.of(d_hidden)
         _check(self._library.xf_backward(*self._arguments, self._gradients))
 
 
 class WeightUpdate:
-    """Steps the optimisers of all of a member's tensors, and their running average, in place."""
+    """An optimiser step that updates a member's weights and their running average in place."""
 
     def __init__(
         self,
@@ -100,10 +102,15 @@ class WeightUpdate:
         self._variant, self._library = choose_variant("fp32").index, library.load()
 
     def __call__(self, n_steps: int, rate_factor: float, averaging: float) -> None:
-        """`n_steps` counts this one. The averages move the share `averaging` of the way."""
-        own = self._optimiser
-        own.n_steps, own.rate_factor, own.averaging = n_steps, rate_factor, averaging
-        _check(self._library.xf_update(self._variant, own))
+        """Take one step, which `n_steps` includes.
+
+        The averages move the fraction `averaging` of the way toward the weights.
+        """
+        optimiser = self._optimiser
+        optimiser.n_steps = n_steps
+        optimiser.rate_factor = rate_factor
+        optimiser.averaging = averaging
+        _check(self._library.xf_update(self._variant, optimiser))
 
 
 def _check(status: int) -> None:
