@@ -1,4 +1,4 @@
-"""The runtime's commands, and what all four commands share."""
+"""The runtime's commands, and the options and error handling that all the commands share."""
 
 from xf_runtime._cli.common import (
     PATH,

@@ -35,7 +35,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _PACKAGES = ("xf_runtime", "xf_export", "xf_trainer")
 
 
-class _Named(click.Path):
+class _Location(click.Path):
     def __init__(self, read: Callable[[str], Place]) -> None:
         super().__init__()
         self._read = read
@@ -47,11 +47,11 @@ class _Named(click.Path):
             raise _failure(str(error), 2) from None
 
 
-PATH, TABLE = _Named(path_of), _Named(place_of)
+PATH, TABLE = _Location(path_of), _Location(place_of)
 
 
 class Command(click.Command):
-    """Sends the packages' logs to standard error, and turns errors into exit statuses."""
+    """A command that logs to standard error, and turns errors into exit statuses."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -68,12 +68,12 @@ class Command(click.Command):
             return super().parse_args(ctx, args)
         except click.UsageError as error:  # which may quote a misplaced URI
             for word in given:
-                own = word.partition("=")[2] if word.startswith("--") else word
-                error.message = error.message.replace(own, without_secrets(own))  # type: ignore[misc]
+                value = word.partition("=")[2] if word.startswith("--") else word
+                error.message = error.message.replace(value, without_secrets(value))  # type: ignore[misc]
             raise
 
     def _refuse_repeats(self, ctx: click.Context, args: list[str]) -> None:
-        """Click keeps the last value of an option that takes one, and drops the others unsaid."""
+        """Refuse two values for an option that takes one: click would silently keep the last."""
         params = list(map(copy.copy, self.get_params(ctx)))
         singles = [
             p for p in params if isinstance(p, click.Option) and not (p.multiple or p.is_flag)
@@ -123,7 +123,7 @@ def _failure(message: str, status: int) -> click.ClickException:
 
 
 class Amount(click.FloatRange):
-    """A range that refuses NaN, which would pass every comparison and disarm a limit."""
+    """A range of floats that refuses NaN, which would pass every comparison and disable a limit."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         number = super().convert(value, param, ctx)
@@ -133,7 +133,7 @@ class Amount(click.FloatRange):
 
 
 def reading_options(command: F) -> F:
-    """The options that `pop_reading` gathers."""
+    """Add the options for reading a table, which `pop_reading` gathers."""
     for option in (
         click.option("--date-format", metavar="PATTERN", help="For dates, such as %d/%m/%Y."),
         click.option("--time-zone", metavar="ZONE", help="Where times with no zone are."),
@@ -148,7 +148,7 @@ def reading_options(command: F) -> F:
 
 
 def scoring_options(command: F) -> F:
-    """How to run a model."""
+    """Add the options for how to run a model."""
     for option in (
         click.option(
             "--on-bad-value",
@@ -172,18 +172,16 @@ def scoring_options(command: F) -> F:
 
 
 def pop_fields(kind: type[T], options: dict[str, Any]) -> T:
-    """A dataclass, from the options that bear its fields' names."""
-    return kind(**{own.name: options.pop(own.name) for own in fields(cast(Any, kind))})
+    """Build the dataclass `kind` from the options that have its fields' names, and remove them."""
+    return kind(**{field.name: options.pop(field.name) for field in fields(cast(Any, kind))})
 
 
 def pop_reading(options: dict[str, Any]) -> ReadOptions:
     delimiter = options.pop("delimiter")
+    names = ("decimal", "encoding", "date_format", "time_zone", "sheet", "query")
     return ReadOptions(
         delimiter="\t" if delimiter in ("tab", r"\t") else delimiter,
-        **{
-            name: options.pop(name)
-            for name in ("decimal", "encoding", "date_format", "time_zone", "sheet", "query")
-        },
+        **{name: options.pop(name) for name in names},
     )
 
 

@@ -64,24 +64,25 @@ def _sections(findings: dict[str, Any]) -> Iterator[str]:
         positive = quoted(findings["positive"])
         yield f"Precision, recall, f1, the means and the tables are of {positive}."
     for model in findings["models"]:
-        heading = ("metric", "value", "less the first's" * bool(model["differences"]), "")
+        heading = ("metric", "value", "less the first's" if model["differences"] else "", "")
         lines = [(name, *_cells(model, name)) for name in model["metrics"]]
         yield f"{printable(model['name'])}\n{format_table([heading, *lines])}"
         for table in (value for value in model.values() if isinstance(value, list)):
             rows = (list(map(format_number, line.values())) for line in table)
             yield format_table([list(table[0]), *rows])
-    for i in range(len(findings["models"]) if findings["groups"] else 0):
-        yield _by_group(findings, i)
+    if findings["groups"]:
+        for i in range(len(findings["models"])):
+            yield _by_group(findings, i)
 
 
 def _by_group(findings: dict[str, Any], i: int) -> str:
     model, metric = findings["models"][i], findings["metric"]
     means = [name for name in model["metrics"] if name.startswith("mean_")]
-    lines = [(findings["by"], "rows", *means, metric, "less the first's" * bool(i), "")]
+    lines = [(findings["by"], "rows", *means, metric, "less the first's" if i else "", "")]
     for group in findings["groups"]:
-        own = group["models"][i]
-        values = (format_number(own["metrics"][name]["value"]) for name in means)
-        lines.append((group["group"][:40], f"{group['rows']:,}", *values, *_cells(own, metric)))
+        entry = group["models"][i]
+        values = (format_number(entry["metrics"][name]["value"]) for name in means)
+        lines.append((group["group"][:40], f"{group['rows']:,}", *values, *_cells(entry, metric)))
     return f"{printable(model['name'])}, by {quoted(findings['by'])}\n{format_table(lines)}"
 
 
@@ -89,5 +90,6 @@ def _cells(model: dict[str, Any], metric: str) -> tuple[str, str, str]:
     value = describe_estimate(Estimate(**model["metrics"][metric]))
     if metric == "mean_actual" or metric not in model["differences"]:
         return value, "", ""
-    verdict = (difference := dict(model["differences"][metric])).pop("verdict")
+    difference = dict(model["differences"][metric])
+    verdict = difference.pop("verdict")
     return value, describe_estimate(Estimate(**difference)), verdict or ""

@@ -40,14 +40,11 @@ def main(model: Path | None, as_json: bool, doctor: bool) -> None:
 
 def _describe_check(check: dict[str, Any]) -> str:
     packages = ", ".join(f"{name} {version}" for name, version in check["packages"].items())
-    lines = [
-        f"{check['name']:<9} {'yes' if check['can_run'] else 'no ':<4} {check['found']}".rstrip()
-    ]
-    lines += [
-        f"{'':<14} {label}: {text}"
-        for label, text in (("has", packages), ("to mend", check["remedy"]))
-        if text
-    ]
+    verdict = "yes" if check["can_run"] else "no"
+    lines = [f"{check['name']:<9} {verdict:<4} {check['found']}".rstrip()]
+    for label, text in (("has", packages), ("to mend", check["remedy"])):
+        if text:
+            lines.append(f"{'':<14} {label}: {text}")
     return "\n".join(lines)
 
 

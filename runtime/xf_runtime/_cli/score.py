@@ -77,7 +77,7 @@ def main(**options: Any) -> None:
     """
     label = options["label"]
     if not (options["explain"] or options["reasons"]) and options["threshold"] is not None:
-        options["label"] = None  # it is the threshold's class
+        options["label"] = None  # --label then names only the threshold's class
     options |= {"explaining": pop_fields(Explaining, options), "gates": pop_fields(Gates, options)}
     options["label"] = label
     job = pop_fields(ScoringJob, options)

@@ -18,19 +18,20 @@ _STOPS = {
 
 @contextmanager
 def stopping_on_signals() -> Iterator[None]:
-    """SIGTERM and SIGHUP act as Ctrl-C does: unwinding removes the unfinished output.
+    """Make SIGTERM and SIGHUP act as Ctrl-C does, so that unwinding removes unfinished output.
 
     Python runs a handler only between the main thread's calls, and a library may swallow its
-    exception. So another thread hears the signal too, and ends the process if it lingers.
+    exception. So another thread receives the signal too, and ends the process if it lingers.
     """
     if threading.current_thread() is not threading.main_thread():
         yield
         return
     signalled, ended = threading.Event(), threading.Event()
-    handled = {number for number in _STOPS if signal.getsignal(number) != signal.SIG_IGN}  # nohup
+    # A signal that is ignored, as under nohup, stays ignored.
+    handled = {number for number in _STOPS if signal.getsignal(number) != signal.SIG_IGN}
 
     def interrupt(*_: object) -> None:
-        if not signalled.is_set():  # a second signal must not cut the tidying short
+        if not signalled.is_set():  # a second signal must not cut the cleanup short
             signalled.set()
             raise KeyboardInterrupt
 
