@@ -1,12 +1,12 @@
-"""A few synthetic rows that stand for a table, in explanations.
+"""The background for explanations: a few synthetic rows that stand for a table.
 
-So few rows drawn at random would shift every contribution by their own quirks. Instead each
+So few rows, drawn at random, would shift every contribution by their sampling error. Instead each
 column's cells are ranked by their effect on the model, and each equal part of that ranking gives
 its most typical cell. The cells are then put together in the ranks that some real rows have, which
 keeps the columns' correlations, and copies no row.
 
-A derived number or a cross may turn on an exact relation, as when an invoice is paid in full. So
-the columns that one joins take their cells from one row.
+A derived number or a cross may depend on an exact relation, as when an invoice is paid in full. So
+the columns that such a feature joins take their cells from one row.
 """
 
 import numpy as np
@@ -22,13 +22,17 @@ _OPERATIONS = 2e10
 
 
 def make_background(schema: Schema, net: Architecture, rows: Encoded, run: Run) -> Encoded:
-    n, random = len(schema.columns), np.random.default_rng(0)
-    size, affordable = background_size(n), _OPERATIONS / net.products(len(schema.features)) / n
+    random = np.random.default_rng(0)
+    n_columns = len(schema.columns)
+    size = background_size(n_columns)
+    affordable = _OPERATIONS / net.products(len(schema.features)) / n_columns
     n_tried = size * int(np.clip(affordable / _N_CONTEXTS, size, _MOST_CELLS_TRIED) // size)
-    patterns, contexts = random.choice(len(rows), size), rows[random.choice(len(rows), _N_CONTEXTS)]
+    patterns = random.choice(len(rows), size)  # the real rows whose ranks are copied
+    contexts = rows[random.choice(len(rows), _N_CONTEXTS)]
     background = rows[patterns]
     sample = random.permutation(len(rows))[:_MOST_ROWS]
-    for is_in_group in (groups := _related_columns(schema)):
+    groups = _related_columns(schema)
+    for is_in_group in groups:
         name = schema.names[is_in_group.argmax()]
         evenly = ((np.arange(n_tried) + random.random(n_tried)) * len(sample) / n_tried).astype(int)
         in_order = sample[schema.inputs_of([name], rows)[0][sample].argsort(kind="stable")]
@@ -37,18 +41,20 @@ def make_background(schema: Schema, net: Architecture, rows: Encoded, run: Run) 
             effects = _effects(schema, is_in_group, rows[np.append(patterns, tried)], contexts, run)
             ranks = np.lexsort([random.random(size), effects[:size]]).argsort()
             parts = effects[size:].argsort(kind="stable").reshape(size, -1)
-            own = effects[size:][parts]
-            typical = abs(own - own.mean(axis=1, keepdims=True)).argmin(axis=1)
+            part_effects = effects[size:][parts]
+            typical = abs(part_effects - part_effects.mean(axis=1, keepdims=True)).argmin(axis=1)
             tried = tried[parts[np.arange(size), typical][ranks]]
         background = schema.spliced(is_in_group, rows[tried], background)
-    return _blurred(schema, background, run) if len(groups) == 1 < n else background
+    if len(groups) == 1 and n_columns > 1:  # every row of the background is then a real one
+        return _blurred(schema, background, run)
+    return background
 
 
 def _related_columns(schema: Schema) -> Flags:
     """Return [groups, n_columns]: each column, with all that generated features join it to."""
     groups = np.arange(len(schema.columns))
-    for made in schema.generated:
-        joined = groups[[schema.names.index(name) for name in made.columns]]
+    for feature in schema.generated:
+        joined = groups[[schema.names.index(name) for name in feature.columns]]
         groups[np.isin(groups, joined)] = joined.min()
     return np.asarray(np.unique(groups)[:, None] == groups)
 
@@ -60,12 +66,12 @@ def _blurred(schema: Schema, rows: Encoded, run: Run) -> Encoded:
     """
     rows = rows[run(rows)[:, -1].argsort(kind="stable")]
     exact = {name for made in schema.generated if made.needs_exact_values for name in made.columns}
-    places = [
+    positions = [
         schema.spans[c.name].start for c in schema.numeric if not c.parts and c.name not in exact
     ]
-    cells = rows.numbers[:, places].astype(np.float64)
+    cells = rows.numbers[:, positions].astype(np.float64)
     neighbours = cells[np.arange(len(rows)) ^ 1]
-    rows.numbers[:, places] = np.where(
+    rows.numbers[:, positions] = np.where(
         np.isnan(neighbours), cells, 0.75 * cells + 0.25 * neighbours
     )
     return schema.completed(rows)
@@ -74,7 +80,10 @@ def _blurred(schema: Schema, rows: Encoded, run: Run) -> Encoded:
 def _effects(
     schema: Schema, is_in_group: Flags, rows: Encoded, contexts: Encoded, run: Run
 ) -> Doubles:
-    """The output with each row's cell in the contexts, for the class that it moves most."""
+    """Return each row's mean output when its cells of the group are put into the `contexts`.
+
+    Among several classes, the output is that of the class that these cells move most.
+    """
     task = schema.task
     outputs = run(
         schema.spliced(is_in_group, Encoded(rows.numbers[:, None], rows.codes[:, None]), contexts)

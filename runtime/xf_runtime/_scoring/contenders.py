@@ -9,25 +9,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xf_runtime._base import Flags, InputError
-from xf_runtime._cells import (
-    learn_own_mark,
-)
+from xf_runtime._cells import learn_own_mark
 from xf_runtime._scoring.overlap import Overlap
 from xf_runtime._scoring.predictor import Predictor
 from xf_runtime._tables import Batch
 from xf_runtime._tasks import ReadOutputs, Task
 
-OF_LABELS = ("accuracy", "precision", "recall", "f1")
+LABEL_METRICS = ("accuracy", "precision", "recall", "f1")
 
 
 @dataclass
 class Contender:
     name: str
     task: Task
-    """What its outputs are measured as."""
+    """The task by which the outputs are measured."""
     outputs: ReadOutputs
     overlap: Overlap | None = None
-    """For a model. A column has none."""
+    """A model's overlap with its training rows, or None for a column of predictions."""
 
     @property
     def is_model(self) -> bool:
@@ -38,16 +36,16 @@ class Contender:
         return bool(self.task.classes and not self.is_model and np.isin(outputs, (0, 1)).all())
 
 
-def of_model(name: str, predictor: Predictor, first: Task) -> Contender:
-    if (comparable := first.comparable(task := predictor._schema.task)) is None:
+def model_contender(name: str, predictor: Predictor, first: Task) -> Contender:
+    task = predictor._schema.task
+    comparable = first.comparable(task)
+    if comparable is None:
         raise InputError(
             f"{name} cannot be compared with the first model: its target is {task.describe()}, and "
             f"the first's is {first.describe()}."
         )
-    (measured_as, convert), overlap = (
-        comparable,
-        Overlap(predictor._bundle.graph.card, first.target),
-    )
+    measured_as, convert = comparable
+    overlap = Overlap(predictor._bundle.graph.card, first.target)
 
     def outputs(batch: Batch, is_used: Flags) -> NDArray[Any]:
         pieces = list(predictor._stream([batch]))
@@ -59,7 +57,7 @@ def of_model(name: str, predictor: Predictor, first: Task) -> Contender:
     return Contender(name, measured_as, outputs, overlap)
 
 
-def of_columns(names: Sequence[str], task: Task, sample: Batch) -> list[Contender]:
+def column_contenders(names: Sequence[str], task: Task, sample: Batch) -> list[Contender]:
     for name in names:
         learn_own_mark(sample, name)
     return list(starmap(Contender, task.output_readers(names, sample)))

@@ -16,7 +16,6 @@ import numpy as np
 
 from xf_runtime._backends import (
     Device,
-    Driver,
     ask_driver,
     choose_variant,
     cpu_session,
@@ -38,26 +37,20 @@ _TINY_GRAPH = bytes.fromhex(
 @dataclass(frozen=True)
 class Check:
     run: Callable[[], str]
-    """Says what it found, or raises."""
+    """A function that returns what it found, or raises if the backend cannot run."""
     packages: tuple[str, ...]
-    """The starts of the names of those that it rests on."""
+    """The prefixes of the names of the packages that the backend needs."""
     extra: str
     needs_gpu: bool = True
 
 
 def _driver() -> str:
-    found = ask_driver()
+    driver = ask_driver()
+    cuda = f"{driver.cuda // 1000}.{driver.cuda % 1000 // 10}"
+    description = f"{', '.join(driver.devices)}; up to CUDA {cuda}"
     with suppress(OSError):
-        return (
-            f"{_describe(found)}; version {Path('/sys/module/nvidia/version').read_text().strip()}"
-        )
-    return _describe(found)
-
-
-def _describe(driver: Driver) -> str:
-    return (
-        f"{', '.join(driver.devices)}; up to CUDA {driver.cuda // 1000}.{driver.cuda % 1000 // 10}"
-    )
+        description += f"; version {Path('/sys/module/nvidia/version').read_text().strip()}"
+    return description
 
 
 def _native() -> str:
@@ -101,25 +94,27 @@ CHECKS = {
 
 
 def diagnose() -> list[dict[str, Any]]:
-    """For the driver and each backend: whether it `can_run`, what was `found`, and a `remedy`."""
+    """Check the driver and each backend: whether it `can_run`, what was `found`, and a `remedy`."""
     with ThreadPoolExecutor(thread_count(None)) as pool:
-        findings = dict(zip(CHECKS, pool.map(_apart, CHECKS), strict=True))
+        findings = dict(zip(CHECKS, pool.map(_check_in_subprocess, CHECKS), strict=True))
     installed = {
-        (own.name or "").lower().replace("_", "-"): own.version for own in metadata.distributions()
+        (package.name or "").lower().replace("_", "-"): package.version
+        for package in metadata.distributions()
     }
-    driver = findings["driver"]
-    cuda = int(found[1]) if driver[0] and (found := re.search(r"CUDA (\d+)", driver[1])) else 0
+    has_driver, description = findings["driver"]
+    match = re.search(r"CUDA (\d+)", description)
+    cuda = int(match[1]) if has_driver and match else 0
     return [
         {
             "name": name,
             "can_run": can_run,
-            "found": said,
+            "found": message,
             "packages": {
                 k: v for k, v in sorted(installed.items()) if k.startswith(CHECKS[name].packages)
             },
             "remedy": None if can_run else _remedy(CHECKS[name], cuda),
         }
-        for name, (can_run, said) in findings.items()
+        for name, (can_run, message) in findings.items()
     ]
 
 
@@ -134,35 +129,33 @@ def _remedy(check: Check, cuda: int) -> str:
     if "onnxruntime" in check.packages:
         steps.append("pip uninstall onnxruntime onnxruntime-gpu")
     if check.extra:
-        steps.append(
-            f"pip install 'excelformer[{check.extra}{'-cu12' * (check.needs_gpu and cuda == 12)}]'"
-        )
+        suffix = "-cu12" if check.needs_gpu and cuda == 12 else ""
+        steps.append(f"pip install 'excelformer[{check.extra}{suffix}]'")
     return "; then ".join(steps)
 
 
-def _apart(name: str) -> tuple[bool, str]:
-    script = (
-        f"import sys; sys.path[:] = {sys.path!r}; import {__name__} as own; own.answer({name!r})"
-    )
+def _check_in_subprocess(name: str) -> tuple[bool, str]:
+    script = f"import sys; sys.path[:] = {sys.path!r}; import {__name__} as m; m.answer({name!r})"
     try:
-        ended = subprocess.run(
+        process = subprocess.run(
             [sys.executable, "-c", script], capture_output=True, timeout=_SECONDS
         )
     except (subprocess.TimeoutExpired, OSError) as error:
         return False, f"The check did not finish: {type(error).__name__}."
-    _, mark, rest = ended.stdout.decode(errors="replace").rpartition(_MARK)
+    _, mark, rest = process.stdout.decode(errors="replace").rpartition(_MARK)
     with suppress(ValueError):
         if mark:
-            can_run, said = json.loads(rest.splitlines()[0])
-            return can_run, said
-    return False, f"The check crashed, with status {ended.returncode}."
+            can_run, message = json.loads(rest.splitlines()[0])
+            return can_run, message
+    return False, f"The check crashed, with status {process.returncode}."
 
 
 def answer(name: str) -> None:
+    """Run one check, and print its result for the parent process to read."""
     try:
         finding = True, CHECKS[name].run()
     except Exception as error:
-        said = str(error) if isinstance(error, ExcelFormerError) else repr(error)
-        finding = False, " ".join(said.replace(" Run xf-inspect --doctor.", "").split())[:400]
+        message = str(error) if isinstance(error, ExcelFormerError) else repr(error)
+        finding = False, " ".join(message.replace(" Run xf-inspect --doctor.", "").split())[:400]
     sys.stdout.write(f"{_MARK}{json.dumps(finding)}\n")
     sys.stdout.flush()

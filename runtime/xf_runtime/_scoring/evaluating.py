@@ -27,7 +27,12 @@ from xf_runtime._cells import stored_weights
 from xf_runtime._format import Bundle
 from xf_runtime._monitoring import Bootstrap, Judged
 from xf_runtime._schema import Encoder, Schema
-from xf_runtime._scoring.contenders import OF_LABELS, Contender, of_columns, of_model
+from xf_runtime._scoring.contenders import (
+    LABEL_METRICS,
+    Contender,
+    column_contenders,
+    model_contender,
+)
 from xf_runtime._scoring.destinations import check_destinations
 from xf_runtime._scoring.groups import group_rows
 from xf_runtime._scoring.options import ScoringOptions
@@ -59,30 +64,28 @@ class EvaluationJob:
 
 @dataclass(frozen=True)
 class _Rows:
-    """Those that have a target and a weight."""
+    """The rows that are evaluated, which are those with a target and a positive weight."""
 
-    truth: Doubles
+    y_true: Doubles
     weights: Doubles
     outputs: list[NDArray[Any]]
     groups: dict[str, Integers]
     weight: str | None
-    """The weights' column."""
+    """The name of the column of weights."""
 
 
 def run_evaluation(job: EvaluationJob, options: ScoringOptions) -> dict[str, Any]:
-    """The findings, ready for JSON. Their `violations` are for the caller to act on."""
+    """Return the findings, ready for JSON. The caller must act on their `violations`."""
     if job.no_worse and len(job.models) + len(job.against) < 2:
         raise InputError("--no-worse needs a second model, or --against, to compare with.")
     files = find_files(job.data)
     check_destinations({"--json": job.json}, job.data, files, job.models)
     with ExitStack() as stack:
         json_file = stack.enter_context(atomic_write(job.json)) if job.json else None
-        predictors = [
-            stack.enter_context(
-                Predictor(Bundle.read(model, options.backend, options.precision), options)
-            )
-            for model in job.models
-        ]
+        predictors = []
+        for model in job.models:
+            bundle = Bundle.read(model, options.backend, options.precision)
+            predictors.append(stack.enter_context(Predictor(bundle, options)))
         contenders, rows = _predict(job, predictors, files, options)
         findings = _findings(job, contenders, rows)
         if json_file:
@@ -96,7 +99,9 @@ def _predict(
     schema = predictors[0]._schema
     task = replace(schema.task, target=job.target or schema.task.target)
     encoder = Encoder(replace(schema, task=task))
-    contenders = [of_model(str(m), p, task) for m, p in zip(job.models, predictors, strict=True)]
+    contenders = [
+        model_contender(str(m), p, task) for m, p in zip(job.models, predictors, strict=True)
+    ]
     others = [name for predictor in predictors[1:] for name in predictor.columns]
     others += filter(None, [*job.against, job.by, job.weight])
     stored = [p._bundle.graph.card.provenance.weight for p in predictors if not job.weight]
@@ -106,37 +111,37 @@ def _predict(
     keys: list[Batch] = []
     weight_names = set[str | None]()
     for batch in read_files(files, request, options.reading):
-        contenders += [] if parts else of_columns(job.against, task, batch)
-        truth = encoder.read_targets(batch)
+        if not parts:  # the first batch
+            contenders += column_contenders(job.against, task, batch)
+        y_true = encoder.read_targets(batch)
         present = (name for name in stored if name in batch.table.column_names)
-        weight_names.add(weight := job.weight or next(present, None))
+        weight = job.weight or next(present, None)
+        weight_names.add(weight)
         if len(weight_names) > 1:
             raise InputError(
                 f"{batch.source.name}: some of the files have the weights that the model learned "
                 f"with, {quoted(max(weight_names, key=bool))}, and some do not."
             )
-        weights = stored_weights(batch, weight, has_target := is_labelled(truth))
-        counts = has_target & (weights > 0)
-        task.check_targets(
-            batch,
-            np.where(counts[:, None], truth, np.nan),
-            partial(_multipliers, encoder, schema, batch),
-        )
+        has_target = is_labelled(y_true)
+        weights = stored_weights(batch, weight, has_target)
+        is_used = has_target & (weights > 0)
+        used_targets = np.where(is_used[:, None], y_true, np.nan)
+        task.check_targets(batch, used_targets, partial(_multipliers, encoder, schema, batch))
         parts.append(
-            [truth[counts], weights[counts], *(c.outputs(batch, counts) for c in contenders)]
+            [y_true[is_used], weights[is_used], *(c.outputs(batch, is_used) for c in contenders)]
         )
         if job.by:
-            keys.append(Batch(batch.table.select([job.by]).filter(counts), batch.source))
-    truth, weights, *outputs = map(np.concatenate, zip(*parts, strict=True))
-    if not len(truth):
+            keys.append(Batch(batch.table.select([job.by]).filter(is_used), batch.source))
+    y_true, weights, *outputs = map(np.concatenate, zip(*parts, strict=True))
+    if not len(y_true):
         raise InputError(
             f"{files[0]} has no rows with a value of {quoted(task.target)} to judge by."
         )
-    for contender, found in zip(contenders, outputs, strict=True):
+    for contender, y_pred in zip(contenders, outputs, strict=True):
         if not contender.is_model:
-            task.check_direction(contender.name, truth, found)
+            task.check_direction(contender.name, y_true, y_pred)
     groups = group_rows(job.by, keys) if job.by else {}
-    return contenders, _Rows(truth, weights, outputs, groups, weight_names.pop())
+    return contenders, _Rows(y_true, weights, outputs, groups, weight_names.pop())
 
 
 def _multipliers(encoder: Encoder, schema: Schema, batch: Batch) -> NDArray[Any]:
@@ -145,38 +150,38 @@ def _multipliers(encoder: Encoder, schema: Schema, batch: Batch) -> NDArray[Any]
 
 def _findings(job: EvaluationJob, contenders: list[Contender], rows: _Rows) -> dict[str, Any]:
     judged = _judged(contenders, rows, slice(None))
-    shared = [name for name in judged[0].values if all(name in own.values for own in judged)]
+    shared = [name for name in judged[0].values if all(name in other.values for other in judged)]
     offered = [name for name in shared if name in HIGHER_IS_BETTER + LOWER_IS_BETTER]
     task = contenders[0].task
     metric = job.metric or (task.loss_metric if task.loss_metric in offered else offered[0])
     require_choice("--metric", metric, offered)
     if job.metric in ONE_CLASS_METRICS:
         task.require_positive(f"--metric {job.metric}", "--positive")
-    flattered = [c.overlap.complaint(c.name) for c in contenders if c.overlap]
-    violations = list(filter(None, flattered))
+    violations = list(filter(None, (c.overlap.warning(c.name) for c in contenders if c.overlap)))
     if job.no_worse:
         violations += _violations(contenders, judged, metric)
         if job.metric is None and metric == "accuracy" and task.measured_label is not None:
             violations += _violations_in_the_rarer_class(contenders, rows)
-    for complaint in () if job.no_worse else violations:
-        logger.warning("%s.", complaint)
+    else:
+        for warning in violations:
+            logger.warning("%s.", warning)
     described = _described(contenders, judged)
     for entry, contender, outputs in zip(described, contenders, rows.outputs, strict=True):
         if not contender.gives_labels(outputs):
-            entry |= contender.task.tables(rows.truth, outputs, rows.weights)
+            entry |= contender.task.tables(rows.y_true, outputs, rows.weights)
     groups = [
         {
             "group": name,
-            "rows": len(own),
-            "models": _described(contenders, _judged(contenders, rows, own)),
+            "rows": len(indices),
+            "models": _described(contenders, _judged(contenders, rows, indices)),
         }
-        for name, own in rows.groups.items()
+        for name, indices in rows.groups.items()
     ]
     return {
         "target": task.target,
         "positive": task.measured_label,
         "weight": rows.weight,
-        "rows": len(rows.truth),
+        "rows": len(rows.y_true),
         "metric": metric,
         "models": described,
         "by": job.by,
@@ -186,14 +191,12 @@ def _findings(job: EvaluationJob, contenders: list[Contender], rows: _Rows) -> d
 
 
 def _judged(contenders: list[Contender], rows: _Rows, among: slice | Integers) -> list[Judged]:
-    bootstrap = Bootstrap(rows.truth[among], rows.weights[among])
-    each = (
-        bootstrap.judge(c.task, own[among]) for c, own in zip(contenders, rows.outputs, strict=True)
-    )
-    return [
-        found.only(OF_LABELS) if contender.gives_labels(outputs) else found
-        for contender, outputs, found in zip(contenders, rows.outputs, each, strict=True)
-    ]
+    bootstrap = Bootstrap(rows.y_true[among], rows.weights[among])
+    judged = []
+    for contender, outputs in zip(contenders, rows.outputs, strict=True):
+        metrics = bootstrap.judge(contender.task, outputs[among])
+        judged.append(metrics.only(LABEL_METRICS) if contender.gives_labels(outputs) else metrics)
+    return judged
 
 
 def _described(contenders: list[Contender], judged: list[Judged]) -> list[dict[str, Any]]:
@@ -201,40 +204,44 @@ def _described(contenders: list[Contender], judged: list[Judged]) -> list[dict[s
     return [
         {
             "name": contender.name,
-            "metrics": {name: asdict(own.estimate(name)) for name in own.values},
+            "metrics": {name: asdict(result.estimate(name)) for name in result.values},
             "differences": {
-                name: asdict(own.less(first, name)) | {"verdict": own.verdict(first, name)}
-                for name in own.values
-                if own is not first and name in first.values
+                name: asdict(result.less(first, name)) | {"verdict": result.verdict(first, name)}
+                for name in result.values
+                if result is not first and name in first.values
             },
         }
-        for contender, own in zip(contenders, judged, strict=True)
+        for contender, result in zip(contenders, judged, strict=True)
     ]
 
 
 def _violations_in_the_rarer_class(contenders: list[Contender], rows: _Rows) -> list[str]:
-    """Never predicting a rare class can beat sound decisions in accuracy, but not in F1."""
-    rarer = contenders[0].task.classes[
-        int(np.average(rows.truth[:, 0], weights=rows.weights) < 0.5)
-    ]
-    turned = [replace(c, task=c.task.with_positive(rarer, opt.positive)) for c in contenders]
-    return _violations(turned, _judged(turned, rows, slice(None)), "f1")
+    """Return the violations in the F1 of the rarer class.
+
+    Never predicting a rare class can beat sound decisions in accuracy, but not in F1.
+    """
+    second_share = np.average(rows.y_true[:, 0], weights=rows.weights)
+    rarer = contenders[0].task.classes[int(second_share < 0.5)]
+    relabelled = [replace(c, task=c.task.with_positive(rarer, opt.positive)) for c in contenders]
+    return _violations(relabelled, _judged(relabelled, rows, slice(None)), "f1")
 
 
 def _violations(contenders: list[Contender], judged: list[Judged], metric: str) -> list[str]:
-    """The later models are the candidates; or the first is, if it is alone."""
+    """Return a message for each candidate that is worse than a baseline, or not comparable.
+
+    The candidates are the models after the first, or the first if it is the only model. Every other
+    contender is a baseline.
+    """
     n_models = sum(contender.is_model for contender in contenders)
-    candidates = range(n_models > 1, n_models)
-    found = []
+    candidates = range(1 if n_models > 1 else 0, n_models)
+    messages = []
     for i, j in product(candidates, (j for j in range(len(judged)) if j not in candidates)):
         if (verdict := judged[i].verdict(judged[j], metric)) in ("worse", None):
             ours, theirs = (format_number(judged[k].estimate(metric).value) for k in (i, j))
             relation = "is worse than" if verdict else "cannot be compared with"
-            found.append(
+            advice = "" if verdict else ". There may be too few rows, or another --metric may do"
+            messages.append(
                 f"{contenders[i].name} {relation} {contenders[j].name} in "
-                f"{contenders[i].task.metric_title(metric)}: "
-                f"{ours} against {theirs}"
-                + ". There may be too few rows, or another --metric may do"
-                * (not verdict)
+                f"{contenders[i].task.metric_title(metric)}: {ours} against {theirs}{advice}"
             )
-    return found
+    return messages

@@ -1,4 +1,4 @@
-"""What is asked of an explanation, and the columns that it adds to the scores."""
+"""The options of an explanation, and the columns that it adds to the scores."""
 
 import numbers
 from dataclasses import dataclass
@@ -43,28 +43,37 @@ class Explaining:
         return bool(self.explain or self.reasons)
 
     def columns(self, schema: Schema) -> list[str]:
-        contributions = ["base", *(f"contribution_{name}" for name in schema.names)]
-        return contributions * bool(self.explain) + [f"reason_{i + 1}" for i in range(self.reasons)]
+        reasons = [f"reason_{i + 1}" for i in range(self.reasons)]
+        if not self.explain:
+            return reasons
+        return ["base", *(f"contribution_{name}" for name in schema.names), *reasons]
 
     def arrays(self, schema: Schema, values: Doubles) -> list[pa.Array]:
-        """One for each of `columns`. A column that did not raise the score is no reason."""
+        """Return an array for each of `columns`, from `values` [rows, 1 + n_columns].
+
+        A column that did not raise the score is never given as a reason.
+        """
         arrays = list(map(pa.array, np.ascontiguousarray(values.T))) if self.explain else []
         if not self.reasons:
             return arrays
         padded = np.pad(values[:, 1:], ((0, 0), (0, self.reasons)))
-        places = np.argsort(-padded, axis=1, kind="stable")[:, : self.reasons]
-        names, is_none = pa.array(schema.names), np.take_along_axis(padded, places, axis=1) <= 0
+        ranked = np.argsort(-padded, axis=1, kind="stable")[:, : self.reasons]
+        names = pa.array(schema.names)
+        is_none = np.take_along_axis(padded, ranked, axis=1) <= 0
         return arrays + [
-            names.take(pa.array(own, mask=mask))
-            for own, mask in zip(places.T, is_none.T, strict=True)
+            names.take(pa.array(indices, mask=mask))
+            for indices, mask in zip(ranked.T, is_none.T, strict=True)
         ]
 
 
 class Explainer:
-    """Checks, before any row is read, that the model can give what is asked."""
+    """A function from rows and their outputs to explanations, for one model and one request."""
 
     def __init__(self, graph: GraphFile, schema: Schema, asked: Explaining, run: Run) -> None:
-        """`schema` is the graph's, with any positive class that the caller has named."""
+        """Check, before any row is read, that the model can give what is asked.
+
+        `schema` is the graph's, with any positive class that the caller has named.
+        """
         self._class = None
         if (background := graph.background()) is None:
             raise ModelError(
@@ -80,7 +89,7 @@ class Explainer:
         self.runs_per_row = self._shapley.runs_per_row
 
     def __call__(self, rows: Encoded, outputs: Floats) -> Doubles:
-        usual = self._task.usual_classes(outputs)
-        return self._shapley(
-            rows, outputs, usual if self._class is None else np.full_like(usual, self._class)
-        )
+        classes = self._task.usual_classes(outputs)
+        if self._class is not None:
+            classes = np.full_like(classes, self._class)
+        return self._shapley(rows, outputs, classes)

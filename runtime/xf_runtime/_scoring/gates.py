@@ -34,38 +34,36 @@ class Limits:
         else:
             items = [given] if isinstance(given, str | numbers.Real) else given or ()
             pairs = [str(item).rpartition("=")[::2] for item in items]  # type: ignore[misc, union-attr]
-        found: dict[str | None, float] = {}
+        limits: dict[str | None, float] = {}
         # A column that this model left out may be named, so that a job outlives a retraining.
         known = list(dict.fromkeys([*schema.names, *schema.table_columns]))
         for name, value in pairs:
-            key = (
-                known[find_column(name, known, f"{option} names a column of the training table")]
-                if name
-                else None
-            )
+            key = None
+            if name:
+                subject = f"{option} names a column of the training table"
+                key = known[find_column(name, known, subject)]
             if key is not None and key not in schema.names:
-                logger.warning(
-                    "%s limits nothing in %s, which the model left out.",
-                    worded(str(option)),
-                    quoted(key),
-                )
-            if found.setdefault(key, limit := _limit(option, value, most)) != limit:
+                message = "%s limits nothing in %s, which the model left out."
+                logger.warning(message, worded(str(option)), quoted(key))
+            limit = _limit(option, value, most)
+            if limits.setdefault(key, limit) != limit:
                 subject = "every column" if key is None else f"column {quoted(key)}"
                 raise InputError(f"{option} gives two limits for {subject}. Keep one.")
-        return cls(option, found.pop(None, None), {str(k): v for k, v in found.items()})
+        return cls(option, limits.pop(None, None), {str(k): v for k, v in limits.items()})
 
     def __bool__(self) -> bool:
         return self.overall is not None or bool(self.by_column)
 
     def on(self, columns: Sequence[str]) -> float:
         """Return the limit on a feature that is made of these columns: the loosest of theirs."""
-        each = (self.by_column.get(name, self.overall) for name in columns)
-        return max((limit for limit in each if limit is not None), default=math.inf)
+        limits = (self.by_column.get(name, self.overall) for name in columns)
+        return max((limit for limit in limits if limit is not None), default=math.inf)
 
 
 def _limit(option: Option, value: object, most: float) -> float:
     with suppress(ValueError):
-        if math.isfinite(limit := float(str(value))) and 0 <= limit <= most:  # NaN would pass all
+        limit = float(str(value))
+        if math.isfinite(limit) and 0 <= limit <= most:  # a limit of NaN would never be exceeded
             return limit
     wanted = "0 or more" if most == math.inf else f"from 0 to {most:g}"
     raise InputError(f"{option} takes a finite number, {wanted}, or COLUMN=NUMBER; got {value!r}.")
@@ -98,17 +96,19 @@ class ModelGates:
         return bool(self.unseen or self.drift) or self.min_rows is not None
 
     def violations(self, report: Report) -> list[str]:
-        found, n_rows = [], report["rows"]
+        messages = []
+        n_rows = report["rows"]
         if self.min_rows is not None and n_rows < self.min_rows:
-            found.append(f"there are {n_rows:,} rows, fewer than --min-rows {self.min_rows}")
+            messages.append(f"there are {n_rows:,} rows, fewer than --min-rows {self.min_rows}")
         elif not n_rows and self and self.min_rows is None:
-            found.append("there are no rows to judge. --min-rows 0 accepts that")
+            messages.append("there are no rows to judge. --min-rows 0 accepts that")
         subjects = list(_subjects(report))
         for subject, columns, counts in subjects:
-            if counts.get("excess_unseen", 0) > (limit := self.unseen.on(columns)):
+            limit = self.unseen.on(columns)
+            if counts.get("excess_unseen", 0) > limit:
                 share, usual = counts["unseen"] / n_rows, counts["usual_unseen"]
                 beside = f", where {usual:.2%} is usual" if usual else ""
-                found.append(
+                messages.append(
                     f"{subject}: an unseen level is in {share:.2%} of rows{beside}, past "
                     f"--max-unseen {limit:g}"
                 )
@@ -117,7 +117,7 @@ class ModelGates:
             for subject, columns, counts in subjects
         ]
         drifts.append(("the predictions", report["prediction_drift"], self.drift.on([""])))
-        return found + [
+        return messages + [
             f"{subject}: drift (PSI) is {drift:.3g}, past --max-drift {limit:g}"
             for subject, drift, limit in drifts
             if drift > limit
@@ -128,7 +128,7 @@ def _subjects(report: Report) -> Iterator[tuple[str, Sequence[str], dict[str, An
     """Yield each column and each generated feature: its name, its columns and its counts."""
     for name, column in report["columns"].items():
         yield f"column {quoted(name)}", [name], column
-        for made, counts in column.get("generated", {}).items():
+        for feature, counts in column.get("generated", {}).items():
             if counts["columns"][0] == name and len(counts["columns"]) > 1:
                 parents = " and ".join(map(quoted, counts["columns"]))
-                yield f"{quoted(made)}, made of columns {parents}", counts["columns"], counts
+                yield f"{quoted(feature)}, made of columns {parents}", counts["columns"], counts

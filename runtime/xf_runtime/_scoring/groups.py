@@ -15,10 +15,15 @@ _NO_VALUE, _OTHERS = "(missing)", "(others)"
 
 
 def group_rows(name: str, batches: Sequence[Batch]) -> dict[str, Integers]:
-    """Dates go by day, month or year, many numbers by tenths, and the rarest levels together."""
+    """Return the indices of each group's rows, by the group's label.
+
+    Dates are grouped by day, month or year, and many numbers by decile. The rarest levels share one
+    group.
+    """
     column = judge(name, batches, None, strict=False).column
     cells = (canonical(column_array(b, name), shown_mark(name, b.source)) for b in batches)
-    labels, order = blank_missing(pa.concat_arrays(list(cells))), None
+    labels = blank_missing(pa.concat_arrays(list(cells)))
+    order = None
     if column:
         labels, order = KINDS[column.kind](column).groups(batches, labels, _MOST_GROUPS)
     encoded = labels.fill_null(_NO_VALUE).dictionary_encode()
@@ -29,6 +34,6 @@ def group_rows(name: str, batches: Sequence[Batch]) -> dict[str, Integers]:
         k: k if order is None else np.nan_to_num(order[v[0]], nan=np.inf) for k, v in groups.items()
     }
     groups = {label: groups[label] for label in sorted(groups, key=keys.__getitem__)}
-    return groups | (
-        {_OTHERS: np.flatnonzero(~np.isin(codes, common))} if len(names) > len(common) else {}
-    )
+    if len(names) > len(common):
+        groups[_OTHERS] = np.flatnonzero(~np.isin(codes, common))
+    return groups

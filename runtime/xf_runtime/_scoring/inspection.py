@@ -34,7 +34,8 @@ def inspect_model(model: Path) -> tuple[Task, dict[str, Any]]:
     else:
         graphs = graphs or [GraphFile.read(model)]
         card = graphs[0].card
-    if (raw := model / RAW_GRAPH_FILE).exists() and seal(read_bytes(raw)) != read_bytes(raw):
+    raw = model / RAW_GRAPH_FILE
+    if raw.exists() and seal(read_bytes(raw)) != read_bytes(raw):
         raise damaged(raw, "its checksum does not match", "Run xf-export --raw-inputs again.")
     built = [name for name in ENGINE_BACKENDS if record_path(model, name).exists()]
 

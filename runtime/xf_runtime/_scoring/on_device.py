@@ -12,11 +12,13 @@ from xf_runtime._tables import TABLE_NAME, Request, select_columns
 
 
 def run_on_device(runner: Runner, schema: Schema, table: Any, out: Any = None) -> Floats | None:
-    """Into `out`, or else to the host."""
-    _require_plain(schema, is_kept_there=out is not None)
+    """Score a table on its GPU into `out`, or return the outputs on the host if `out` is None."""
+    _require_no_host_work(schema, outputs_stay_on_gpu=out is not None)
     if hasattr(type(table), "to_cupy"):
-        places = select_columns(list(map(str, table.columns)), Request(schema.names), TABLE_NAME)
-        table = table.iloc[:, list(places.values())].to_cupy("float32", na_value=np.nan).copy("C")
+        positions = select_columns(list(map(str, table.columns)), Request(schema.names), TABLE_NAME)
+        table = (
+            table.iloc[:, list(positions.values())].to_cupy("float32", na_value=np.nan).copy("C")
+        )
     numbers = DeviceMatrix.of(table, TABLE_NAME)
     results = None if out is None else DeviceMatrix.of(out, "out")
     if numbers.width != schema.n_column_numbers:
@@ -26,40 +28,40 @@ def run_on_device(runner: Runner, schema: Schema, table: Any, out: Any = None) -
         )
     if schema.generated:
         numbers = DeviceMatrix.of(_with_derived(schema, table), TABLE_NAME)
-    due = numbers.n_rows, schema.task.width, numbers.device_index
-    if results and (results.n_rows, results.width, results.device_index) != due:
-        raise InputError(f"out must be {due[0]:,} x {due[1]}, and on the table's GPU.")
+    expected = numbers.n_rows, schema.task.width, numbers.device_index
+    if results and (results.n_rows, results.width, results.device_index) != expected:
+        raise InputError(f"out must be {expected[0]:,} x {expected[1]}, and on the table's GPU.")
     with runner:
         if runner.device != "gpu" or numbers.device_index not in runner.backends:
             raise InputError(
                 f"The table is on GPU {numbers.device_index}, and this predictor is on "
                 f"{runner.name}, {runner.hardware}. Load it on that GPU, or move the table."
             )
-        outputs = cast(GpuBackend, runner.backends[numbers.device_index]).run_on_device(
-            numbers, results
-        )
+        backend = cast(GpuBackend, runner.backends[numbers.device_index])
+        outputs = backend.run_on_device(numbers, results)
     return None if outputs is None else runner.checked(outputs)
 
 
 def _with_derived(schema: Schema, table: Any) -> Any:
-    """By the array's own library, so that they are computed on the device."""
+    """Append the derived numbers, computed on the GPU by the array's own library."""
     libraries = (sys.modules.get(kind.__module__.partition(".")[0]) for kind in type(table).__mro__)
-    if (library := next((own for own in libraries if hasattr(own, "column_stack")), None)) is None:
+    library = next((module for module in libraries if hasattr(module, "column_stack")), None)
+    if library is None:
         raise InputError(
             f"The model computes {quoted(schema.generated[0].name)}, for which an array on a GPU "
             f"must be CuPy's or torch's; got {type(table).__name__}. Use their from_dlpack."
         )
-    made = (
-        own.values([table[:, schema.spans[name].start] for name in own.columns])
-        for own in schema.generated
+    derived = (
+        feature.values([table[:, schema.spans[name].start] for name in feature.columns])
+        for feature in schema.generated
     )
-    return library.column_stack([table, *made])
+    return library.column_stack([table, *derived])
 
 
-def _require_plain(schema: Schema, *, is_kept_there: bool) -> None:
-    """The encoder runs on the host, so there must be nothing for it to do."""
+def _require_no_host_work(schema: Schema, *, outputs_stay_on_gpu: bool) -> None:
+    """Refuse a model whose encoder has work to do, since the encoder runs on the host."""
     needs = list(filter(None, (encoder.host_work for encoder, _ in schema.encoders)))
-    if is_kept_there and schema.task.origin:
+    if outputs_stay_on_gpu and schema.task.origin:
         needs.append("the target's large offset")
     if needs:
         raise InputError(

@@ -1,4 +1,4 @@
-"""How to score, as `Predictor`, `xf-score` and Spark are all told."""
+"""The scoring options that `Predictor`, `xf-score` and Spark share, and the result columns."""
 
 import numbers
 from collections.abc import Callable, Sequence
@@ -32,7 +32,7 @@ class ScoringOptions:
     threads: int | None = None
     device_index: Devices = 0
     use_gpu: bool = True
-    """Whether "auto" may take one."""
+    """Whether the backend "auto" may choose a GPU."""
     on_bad_value: str = "error"
     threshold: float | None = None
     positive: Label | None = None
@@ -55,7 +55,7 @@ class ScoringOptions:
         """Return the model's schema with this positive class and threshold in place of its own.
 
         Args:
-            option: the one with which the caller names a class.
+            option: the option with which the caller named the class, for error messages.
         """
         task = schema.task
         if self.positive is not None:
@@ -66,7 +66,7 @@ class ScoringOptions:
 
     @classmethod
     def from_plain(cls, values: dict[str, Any]) -> "ScoringOptions":
-        """The inverse of `asdict`."""
+        """Rebuild the options from the dict that `dataclasses.asdict` made of them."""
         return replace(cls(**values), reading=ReadOptions(**values["reading"]))
 
 
@@ -89,7 +89,7 @@ def result_arrays(
     *,
     as_text: bool = False,
 ) -> dict[str, pa.Array]:
-    """All the results' columns but the kept ones."""
+    """Return the result columns by name, without the kept input columns."""
     task = schema.task
     arrays = task.arrays(outputs, labels_as_text=as_text) + explaining.arrays(schema, values)
     return dict(zip(task.columns + explaining.columns(schema), arrays, strict=True))

@@ -1,4 +1,4 @@
-"""Whether a model has learned from the rows that it is being judged on."""
+"""Detecting that a model was trained on the rows that it is being evaluated on."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ _STANDARD_ERRORS = 3.3  # so that fresh rows are suspected once in two thousand 
 
 
 class Overlap:
-    """Gathers a table's rows, to compare with the sketch of a model's training rows.
+    """A sketch of a table's rows, to compare with the sketch of a model's training rows.
 
     Args:
         target: the name of the table's target, which need not be the model's.
@@ -31,8 +31,8 @@ class Overlap:
             self._counts += signed_counts(hash_rows(self._schema, rows, y_true)[is_counted])
             self._n_rows += int(is_counted.sum())
 
-    def complaint(self, model: str) -> str | None:
-        """Return what is wrong, if the model has clearly learned from over a fifth of the rows."""
+    def warning(self, model: str) -> str | None:
+        """Return a warning if the model was clearly trained on over a fifth of the rows."""
         if not self._sketch or not self._n_rows:
             return None
         share, error = self._sketch.share_of(self._counts, self._n_rows)

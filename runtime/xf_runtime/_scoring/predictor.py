@@ -46,7 +46,8 @@ from xf_runtime._tables import (
 from xf_runtime._tasks import Label
 
 _MOST_RUNS = 2**19  # in the explanations of one batch
-_NO_EXPLAINING, _NO_EXPLANATIONS = Explaining(), np.zeros((0, 0))
+_NO_EXPLAINING = Explaining()
+_NO_EXPLANATIONS = np.zeros((0, 0))
 
 
 class Scored(NamedTuple):
@@ -57,18 +58,34 @@ class Scored(NamedTuple):
 
 
 class Predictor:
-    """Scores raw rows with an exported model. Make one with `Predictor.load`.
+    """An exported model that scores raw rows. Make one with `Predictor.load`.
 
     A table is a pandas or polars dataframe, an Arrow table or record batch, a dict of columns or
     of one row's values, a list of such rows, or a 2-D array with the model's `columns` in order.
     Threads may share one predictor, and its pickle carries the model.
+
+    Args:
+        bundle: the model's graph and engines, which `load` reads.
+        options: how to score, which `load` builds from its arguments.
+
+    Example:
+        The examples of the methods use this `predictor` and this `table`.
+
+        >>> import pyarrow.csv
+        >>> from xf_runtime import Predictor
+        >>> predictor = Predictor.load("model")
+        >>> table = pyarrow.csv.read_csv("orders.csv")
+        >>> predictor.score(table).column_names
+        ['prediction', 'probability_no', 'probability_yes']
     """
 
     __module__ = "xf_runtime"  # the name that pickles store, which must outlive any move
 
     def __init__(self, bundle: Bundle, options: ScoringOptions) -> None:
         card = bundle.graph.card
-        self._bundle, self._options, self._schema = bundle, options, options.applied_to(card.schema)
+        self._bundle = bundle
+        self._options = options
+        self._schema = options.applied_to(card.schema)
         self._encoder = Encoder(card.schema, options.on_bad_value)
         self._monitor = Monitor(card)
         self._last_explainer: Explainer | None = None
@@ -76,7 +93,8 @@ class Predictor:
         runner, passed_over = choose_runner(
             bundle, options.backend, self._threads, options.device_index, gpu=options.use_gpu
         )
-        self._runner, self._gate = runner, fork_gate()
+        self._runner = runner
+        self._gate = fork_gate()
         self._setup: dict[str, Any] = {
             "model_sha256": bundle.graph.sha256,
             "backend": runner.name,
@@ -90,7 +108,7 @@ class Predictor:
         return {"files": self._bundle.files(), "options": asdict(self._options)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """The copy chooses its backend and threads on its own machine, and counts from zero."""
+        """Restore a pickle. The copy chooses its backend and threads anew, and counts from zero."""
         options = ScoringOptions.from_plain(state["options"])
         Predictor.__init__(self, Bundle.of_files(state["files"], options.precision), options)
 
@@ -112,6 +130,7 @@ class Predictor:
         """Load a model's folder or one `.onnx` file, here or in a store, and check its probes.
 
         Args:
+            model: the path or URI of the folder or the file.
             backend: "auto" takes the fastest that passes the check. A named one runs or fails.
             precision: "fp32", "fp16", "int8", "bf16" or "int16". By default an engine's, or fp32.
             threads: by default, the cores that CPU affinity and the container's quota allow.
@@ -125,6 +144,11 @@ class Predictor:
                 if the table's times have a zone and training's had none, or the other way round.
             positive: the class that the threshold and explanations are about. By default, the
                 model's own.
+
+        Example:
+            >>> predictor = Predictor.load("model", threads=1, on_bad_value="missing")
+            >>> predictor.task, predictor.classes
+            ('binary', ['no', 'yes'])
         """
         options = ScoringOptions(
             backend=backend,
@@ -140,7 +164,7 @@ class Predictor:
 
     @property
     def task(self) -> str:
-        """One of "binary", "multiclass" and "regression"."""
+        """The kind of task: "binary", "multiclass" or "regression"."""
         return self._schema.task.family
 
     @property
@@ -160,64 +184,130 @@ class Predictor:
 
     @property
     def backend(self) -> str:
+        """The name of the backend in use, such as "native" or "cuda"."""
         return str(self._setup["backend"])
 
     def predict(self, table: Any) -> NDArray[Any]:
-        """The label or the value, for each row."""
+        """Return each row's predicted label or value, [rows].
+
+        Args:
+            table: the rows, in any of the forms that `Predictor` lists.
+
+        Example:
+            >>> predictor.predict(table).shape
+            (600,)
+        """
         return self._schema.task.predictions(self._outputs(table))
 
     def predict_proba(self, table: Any) -> Floats:
-        """Probabilities, [rows, classes]."""
+        """Return the probabilities of the `classes`, [rows, classes].
+
+        Args:
+            table: the rows, in any of the forms that `Predictor` lists.
+
+        Example:
+            >>> predictor.predict_proba(table).shape
+            (600, 2)
+        """
         if not self.classes:
             raise InputError("This model is a regression, with no probabilities. Use predict.")
         return self._outputs(table)
 
     def predict_quantiles(self, table: Any) -> Doubles:
-        """[rows, quantiles]. They never cross."""
+        """Return the predicted `quantiles`, [rows, quantiles], which never cross.
+
+        Args:
+            table: the rows, in any of the forms that `Predictor` lists.
+
+        Example:
+            >>> intervals = Predictor.load("quantile-model")
+            >>> intervals.quantiles
+            [0.1, 0.25, 0.9]
+            >>> intervals.predict_quantiles(table).shape
+            (600, 3)
+        """
         return self._schema.task.quantile_values(self._outputs(table))
 
     def predict_into(self, table: Any, out: Any) -> None:
-        """From an array on a GPU into another there, float32 [rows, outputs], through DLPack.
+        """Score an array that is on a GPU into another array there, through DLPack.
 
         The outputs are the probabilities, the value, or the quantiles with the median among them.
+
+        Args:
+            table: float32 [rows, columns], or a cuDF dataframe. The model must take only numbers.
+            out: float32 [rows, outputs], on the same GPU.
+
+        Example:
+            >>> import torch  # doctest: +SKIP
+            >>> on_gpu = Predictor.load("numeric-model", backend="cuda")  # doctest: +SKIP
+            >>> rows = torch.rand(1000, len(on_gpu.columns), device="cuda")  # doctest: +SKIP
+            >>> out = torch.empty(1000, len(on_gpu.classes), device="cuda")  # doctest: +SKIP
+            >>> on_gpu.predict_into(rows, out)  # doctest: +SKIP
         """
         run_on_device(self._runner, self._schema, table, out)
 
     def explain(self, table: Any, label: Any = None, effort: float = 1.0) -> pa.Table:
-        """`base`, and each column's Shapley value. They add up to the log-odds, or the value.
+        """Return `base` and each column's Shapley value, which sum to the log-odds or the value.
 
-        Nothing is counted in `report`. If the model has a column named base, ours is `base_`.
+        Nothing is counted in `report`. If the model has a column named base, the base value is
+        named `base_`.
 
         Args:
+            table: the rows, in any of the forms that `Predictor` lists.
             label: the class to explain. By default the positive one of two, else the predicted one.
             effort: a factor on the work of sampling. Four times as much halves the error.
+
+        Example:
+            >>> contributions = predictor.explain(table[:2], label="yes")
+            >>> contributions.column_names == ["base", *predictor.columns]
+            True
         """
-        asked, base = Explaining(explain=True, label=label, effort=effort), "base"
+        asked = Explaining(explain=True, label=label, effort=effort)
         scored = self._stream(split_table(self._read(table), self._source()), asked, counted=False)
         values = np.concatenate([piece.explanations for piece in scored])
+        base = "base"
         while base in self.columns:
             base += "_"
         with self._gate:
             return pa.table(asked.arrays(self._schema, values), [base, *self.columns])
 
     def score(self, table: Any, keep: Sequence[str] = (), **explaining: Any) -> pa.Table:
-        """The kept columns, then `prediction`, then each `probability_` or `quantile_`.
+        """Return the kept columns, then `prediction`, then each `probability_` or `quantile_`.
 
-        `explain=True` adds `base` and each `contribution_`, and `reasons=3` the three columns that
-        raised the score most. Both take `label` and `effort`, as `explain` does.
+        Args:
+            table: the rows, in any of the forms that `Predictor` lists.
+            keep: the columns of `table` to copy to the result.
+            explaining: `explain=True` adds `base` and each `contribution_`, and `reasons=3` the
+                three columns that raised the score most. Both take `label` and `effort`, as
+                `explain` does.
+
+        Example:
+            >>> predictor.score(table[:2], keep=["id"], reasons=1, label="yes").column_names
+            ['id', 'prediction', 'probability_no', 'probability_yes', 'reason_1']
         """
         return next(self.score_batches([table], keep, **explaining))
 
     def score_batches(
         self, batches: Any, keep: Sequence[str] = (), **explaining: Any
     ) -> Iterator[pa.Table]:
-        """`score` for some tables, or an Arrow stream's batches, holding one at a time."""
+        """Yield the result of `score` for each batch, holding one batch in memory at a time.
+
+        Args:
+            batches: an iterable of tables, or an Arrow stream.
+            keep: the columns of each batch to copy to its result.
+            explaining: `explain`, `reasons`, `label` and `effort`, as for `score`.
+
+        Example:
+            >>> [len(scores) for scores in predictor.score_batches([table[:400], table[400:]])]
+            [400, 200]
+        """
         asked = Explaining(**explaining) if explaining else _NO_EXPLAINING
         keep = check_keep(keep, self._schema, asked)
         batches = pieces_of(batches, Request.keeping(self._schema.names, keep))
 
         def results() -> Iterator[pa.Table]:
-            source, n_rows = self._source(), 0
+            source = self._source()
+            n_rows = 0
             for data in batches:
                 table = self._read(data, keep)
                 scored = self._stream(split_table(table, source, n_rows), asked)
@@ -229,15 +319,36 @@ class Predictor:
         return results()
 
     def report(self) -> dict[str, Any]:
-        """Counts and drift over all the rows that this object has scored, ready for JSON."""
+        """Return counts and drift over all the rows that have been scored, ready for JSON.
+
+        Example:
+            >>> predictor = Predictor.load("model")
+            >>> predictions = predictor.predict(table)
+            >>> predictor.report()["rows"]
+            600
+        """
         return copy.deepcopy(self._setup) | self._monitor.report()
 
     def reset_report(self) -> None:
-        """Count from zero again."""
+        """Forget the rows that have been scored, so that `report` counts from zero.
+
+        Example:
+            >>> predictor.reset_report()
+            >>> predictor.report()["rows"]
+            0
+        """
         self._monitor = Monitor(self._bundle.graph.card)
 
     def close(self) -> None:
-        """Free the backend, once any calls in progress have finished."""
+        """Free the backend, once any calls in progress have finished.
+
+        A `with` block does this when it ends.
+
+        Example:
+            >>> predictor.close()
+            >>> with Predictor.load("model") as predictor:
+            ...     scores = predictor.score(table)
+        """
         self._runner.close()
 
     def __enter__(self) -> Self:
@@ -274,16 +385,20 @@ class Predictor:
         *,
         as_text: bool = False,
     ) -> pa.Table:
-        """`as_text` is for a CSV, which should show labels and periods as they were written."""
+        """Return the kept columns of `table`, followed by the result columns.
+
+        `as_text` is for a CSV, which should show labels and periods as they were written.
+        """
         with self._gate:
             kept = spelled_out(table.select(keep)) if as_text else table
             scored = result_arrays(self._schema, asked, outputs, explanations, as_text=as_text)
             return pa.table({name: as_shown(kept[name]) for name in keep} | scored)
 
     def _explainer(self, asked: Explaining) -> Explainer:
-        """The last is kept, since a program that explains single rows asks alike each time."""
+        """Return an explainer, reusing the last: callers often ask the same for row after row."""
         runner = self._runner
-        if (last := self._last_explainer) is None or last.asked != asked:
+        last = self._last_explainer
+        if last is None or last.asked != asked:
             last = self._last_explainer = Explainer(
                 self._bundle.graph,
                 self._schema,
@@ -295,7 +410,7 @@ class Predictor:
     def _stream(
         self, batches: Iterable[Batch], asked: Explaining = _NO_EXPLAINING, *, counted: bool = True
     ) -> Generator[Scored, None, None]:
-        """Each batch with its outputs, in order. Inference overlaps all that the caller does."""
+        """Yield each batch with its outputs, in order. Inference overlaps the caller's work."""
         # A CPU backend spreads each batch over all the threads, so its two feeders take turns: one
         # counts and encodes while the other scores. A GPU needs several feeders at once.
         runner, encoder = self._runner, self._encoder
@@ -304,7 +419,7 @@ class Predictor:
         turn = threading.Lock() if is_cpu else nullcontext()
 
         def begin(batch: Batch) -> tuple[Batch, tuple[Encoded, Repairs] | None]:
-            """A batch that may change how the next is read must be encoded in its turn."""
+            """Encode a batch now, in order, if it may change how the next one is read."""
             with self._gate:
                 return batch, encoder.encode(batch) if encoder.learns_from(batch) else None
 
@@ -319,8 +434,10 @@ class Predictor:
                     self._monitor.add(rows, repairs, outputs)
             return Scored(batch, rows, outputs, explanations)
 
-        start, most_rows = time.perf_counter(), rows_per_batch(self._schema.task.width)
-        if explainer := self._explainer(asked) if asked else None:
+        start = time.perf_counter()
+        most_rows = rows_per_batch(self._schema.task.width)
+        explainer = self._explainer(asked) if asked else None
+        if explainer:
             most_rows = min(most_rows, max(_MOST_RUNS // explainer.runs_per_row, 1))
         begun = (begin(piece) for batch in batches for piece in batch.split(most_rows))
         with runner:
