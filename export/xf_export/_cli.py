@@ -42,6 +42,5 @@ Examples:
 def main(**options: Any) -> None:
     """Write the ONNX graph of the model in DIR, after checking it against the trained network."""
     reading = pop_reading(options)
-    export_model(
-        **options, **{name: value for name, value in vars(reading).items() if name != "is_spread"}
-    )
+    reading_arguments = {k: v for k, v in vars(reading).items() if k != "is_spread"}
+    export_model(**options, **reading_arguments)

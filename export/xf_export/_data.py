@@ -1,4 +1,4 @@
-"""What `--data` is for: a sample of real rows, and the background that is made of it."""
+"""What an export reads besides the weights: a sample of `--data`, and earlier exports."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -26,35 +26,43 @@ _MOST_ROWS = 20_000
 def sample_rows(
     schema: Schema, data: Place, reading: ReadOptions, on_bad_value: str, *, with_target: bool
 ) -> tuple[Encoded, Doubles]:
-    """Drawn evenly from the whole file, which may be sorted. Rows with a target come first."""
-    encoder, random = Encoder(schema, on_bad_value), np.random.default_rng(0)
-    request = Request([*schema.names, *[schema.task.target] * with_target])
+    """Return encoded rows and their targets, drawn uniformly since the file may be sorted.
+
+    Rows that have a target are preferred.
+    """
+    encoder = Encoder(schema, on_bad_value)
+    random = np.random.default_rng(0)
+    request = Request([*schema.names, schema.task.target] if with_target else list(schema.names))
     kept: Sequence[np.ndarray] = []
     for batch in read_files(find_files([data]), request, reading):
         rows = encoder.encode(batch)[0]
-        truth = encoder.read_targets(batch) if with_target else np.zeros((len(rows), 1))
-        draws = random.random(len(rows)) + ~is_labelled(truth)
-        new: list[np.ndarray] = [draws, rows.numbers, rows.codes, truth]
+        y_true = encoder.read_targets(batch) if with_target else np.zeros((len(rows), 1))
+        draws = random.random(len(rows)) + ~is_labelled(y_true)
+        new: list[np.ndarray] = [draws, rows.numbers, rows.codes, y_true]
         joined = [np.concatenate(pair) for pair in zip(kept, new, strict=True)] if kept else new
         lowest_draws = np.argsort(joined[0])[:_MOST_ROWS]
         kept = [part[lowest_draws] for part in joined]
-    _, numbers, codes, truth = kept
-    if len(truth) < MIN_TRAINING_ROWS:
+    _, numbers, codes, y_true = kept
+    if len(y_true) < MIN_TRAINING_ROWS:
         raise InputError(
-            f"{data} has too few rows: {len(truth)}, and {MIN_TRAINING_ROWS} are needed."
+            f"{data} has too few rows: {len(y_true)}, and {MIN_TRAINING_ROWS} are needed."
         )
-    return Encoded(numbers, codes), truth
+    return Encoded(numbers, codes), y_true
 
 
 def background_in(folder: Path) -> Encoded | None:
-    """One that `--data` gave lives in the graphs alone, and must outlast the next export."""
+    """Return the background in the folder's graph, if there is one.
+
+    A background that came from `--data` is stored only in the graphs, and must survive the next
+    export.
+    """
     with suppress(ModelError):
         return GraphFile.read(folder).background()
     return None
 
 
 def stored_graphs(folder: Path) -> dict[str, GraphFile]:
-    """Return the graphs that the folder holds whole, by precision."""
+    """Return the folder's undamaged graphs, by precision."""
     graphs = {}
     for precision in PRECISIONS:
         with suppress(ModelError):

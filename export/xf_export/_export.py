@@ -67,7 +67,7 @@ def export_model(
     query: str | None = None,
     on_bad_value: str = "error",
 ) -> Path:
-    """Write a trained model's ONNX graph and, if asked, build engines. Returns the graph's path.
+    """Write a trained model's ONNX graph, build any engines, and return the graph's path.
 
     Args:
         model: the folder that training wrote.
@@ -82,9 +82,14 @@ def export_model(
             of its inputs and outputs.
         out: export to a copy of the model in this folder, and leave `model` untouched.
         triton: also add the model, as a new version, to this repository of Triton Inference Server.
-        triton_ensemble: as an ensemble around Triton's own TensorRT or ONNX backend.
+        triton_ensemble: add it as an ensemble around Triton's own TensorRT or ONNX backend.
         delimiter, decimal, encoding, date_format, time_zone, sheet, query, on_bad_value: how to
             read `data`, as for `xf-score`.
+
+    Example:
+        >>> from xf_export import export_model
+        >>> export_model("model", precision="fp16", out="exported").name
+        'model.fp16.onnx'
     """
     require_choice("precision", precision, PRECISIONS)
     reading = ReadOptions(
@@ -98,7 +103,7 @@ def export_model(
     )
     require_choice("on_bad_value", on_bad_value, ON_BAD_VALUE)
     is_int8 = precision == "int8"
-    for is_wrong, complaint in (
+    for is_wrong, message in (
         (is_int8 and (trt or fused), "int8 is for the CPU only. For a GPU, use fp16."),
         (is_int8 and data is None, f"int8 needs {opt.data}: real rows, with their target."),
         (triton_ensemble and triton is None, f"{opt.triton_ensemble} needs {opt.triton} REPO."),
@@ -113,7 +118,7 @@ def export_model(
         ),
     ):
         if is_wrong:
-            raise InputError(complaint)
+            raise InputError(message)
     require_extra("export", "onnx", "onnx_ir", "safetensors", purpose="Exporting")
     if is_int8:
         require_extra("cpu", "onnxruntime", purpose="Calibrating int8")
@@ -134,12 +139,12 @@ def export_model(
     source = model_path(model)
     checkpoint = read_checkpoint(source)
     folder = source if out is None else _check_copy(path_of(out), checkpoint.card)
-    if (kept := background_in(source)) is not None:
-        checkpoint = replace(checkpoint, background=kept)
+    if (stored_background := background_in(source)) is not None:
+        checkpoint = replace(checkpoint, background=stored_background)
     card = checkpoint.card
     graphs = {"fp32": export_graph(checkpoint, "fp32")}
     if data is not None:
-        rows, truth = sample_rows(
+        rows, y_true = sample_rows(
             card.schema, place_of(data), reading, on_bad_value, with_target=is_int8
         )
         if not is_int8 or checkpoint.background is None:
@@ -150,7 +155,7 @@ def export_model(
             graphs = stored_graphs(folder) | graphs
             graphs = {name: with_background(graph, background) for name, graph in graphs.items()}
         if is_int8:
-            graphs["int8"] = export_int8(checkpoint, graphs["fp32"], rows, truth, place_of(data))
+            graphs["int8"] = export_int8(checkpoint, graphs["fp32"], rows, y_true, place_of(data))
     if precision == "fp16" or fused:
         graphs["fp16"] = export_graph(checkpoint, "fp16")
 
@@ -161,7 +166,7 @@ def export_model(
         raw_files = export_raw_graph(checkpoint, graphs["fp32"])
         files |= {Path(name): content for name, content in raw_files.items()}
     # The weights are the same, so an engine still holds for a graph that has been written again.
-    built = [
+    restamped = [
         engine.built_from(graph)
         for engine in stored_engines(folder)
         if (graph := graphs.get(engine.record.precision))
@@ -174,9 +179,9 @@ def export_model(
         engines.append(_tensorrt_engine(library, graphs[precision], max_batch, folder, files))
     with locked(folder):  # as training does while it replaces the folder
         _require_unchanged(source, checkpoint.card)
-        _write(
-            folder if out is None else _check_copy(folder, checkpoint.card), files, built + engines
-        )
+        if out is not None:
+            _check_copy(folder, checkpoint.card)
+        _write(folder, files, restamped + engines)
     if triton is not None:
         from xf_export._engines import add_to_repository
 
@@ -236,9 +241,8 @@ def _tensorrt_engine(
     max_batch = batch_limit(graph.card, max_batch)
     logger.info("Building with %s %s, for up to %d rows.", library.name, library.version, max_batch)
     cache = folder / _TIMING_CACHE
-    built = build_tensorrt_engine(
-        library, graph, max_batch, read_bytes(cache) if cache.exists() else b""
-    )
+    timings = read_bytes(cache) if cache.exists() else b""
+    built = build_tensorrt_engine(library, graph, max_batch, timings)
     if built.timing_cache:
         files[_TIMING_CACHE] = built.timing_cache
     return _checked_on_gpu(built.engine, graph)

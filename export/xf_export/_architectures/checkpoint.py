@@ -1,4 +1,4 @@
-"""A trained model's weights, rearranged into the form that inference wants."""
+"""A trained model's weights, rearranged for inference."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -23,7 +23,7 @@ class Linear:
 
 @dataclass(frozen=True)
 class Layer:
-    """A DiaM and an AiuM. Each takes its input normalised."""
+    """One layer: a DiaM and an AiuM, each of which takes a normalised input."""
 
     query: Linear  # includes the 1 / sqrt(d_head) of Eq. 2
     key: Doubles
@@ -57,12 +57,12 @@ class Head:
 
 @dataclass(frozen=True)
 class Ramps:
-    """How the monotone numbers reach the logits. docs/format.md has the formula."""
+    """The weights from the monotone numbers to the logits. docs/format.md has the formula."""
 
     table: Doubles  # [n_monotone * (n_knots + 1) + 1, N_RAMPS], with a spare row
     shift: Linear
     scale: Linear
-    weight: Doubles  # [N_RAMPS, n_logits]; includes what the head's output does
+    weight: Doubles  # [N_RAMPS, n_logits]; includes the temperature, and the mean over members
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Checkpoint:
 
 
 def search_tables(slots: Slots) -> tuple[Floats, Floats]:
-    """For each slot of a number, its knot and the distance to the next, [n_numbers, n_knots + 1].
+    """Return each numeric slot's knot and its distance to the next, [n_numbers, n_knots + 1].
 
     A slot that no value can reach has the largest float as its knot, and the last reachable one
     has a width of 1, since a clamped value lies exactly on it.

@@ -1,4 +1,4 @@
-"""The stored tensors, which docs/format.md lists, to a `Checkpoint`.
+"""Folding the stored tensors, which docs/format.md lists, into a `Checkpoint`.
 
 Folding is done in float64 and is exact in real numbers.
 """
@@ -33,21 +33,25 @@ def fold(card: Card, weights: bytes) -> Checkpoint:
 
 
 def fold_tensors(card: Card, tensors: Tensors) -> Checkpoint:
-    knots, n_members = tensors["number_knots"], card.architecture.n_members
+    knots = tensors["number_knots"]
+    n_members = card.architecture.n_members
     sizes = [knots.shape[1] + 1] * len(knots) + card.schema.code_counts
     slots = Slots(knots, np.cumsum([0, *sizes]))
     share = 1 / (n_members * float(tensors["temperature"][0]))
     members = [
-        _member(card, slots, tensors["number_values"], _under(f"members.{i}.", tensors), share)
+        _member(
+            card, slots, tensors["number_values"], _with_prefix(f"members.{i}.", tensors), share
+        )
         for i in range(n_members)
     ]
     bias = float(tensors["target_mean"][0]) - card.task.origin
-    stored = _under("background.", tensors)
+    stored = _with_prefix("background.", tensors)
     background = Encoded(stored["numbers"].astype(np.float32), stored["codes"]) if stored else None
     return Checkpoint(card, slots, members, bias, card.task.logit_scale, background)
 
 
-def _under(prefix: str, tensors: Tensors) -> Tensors:
+def _with_prefix(prefix: str, tensors: Tensors) -> Tensors:
+    """Return the tensors under `prefix`, by the rest of their names, with floats as float64."""
     return {
         name.removeprefix(prefix): tensor.astype(np.float64) if tensor.dtype.kind == "f" else tensor
         for name, tensor in tensors.items()
@@ -56,7 +60,8 @@ def _under(prefix: str, tensors: Tensors) -> Tensors:
 
 
 def _member(card: Card, slots: Slots, values: Floats, tensors: Tensors, share: float) -> Member:
-    net, embedding = card.architecture, _under("embedding.", tensors)
+    net = card.architecture
+    embedding = _with_prefix("embedding.", tensors)
     table = np.concatenate([values.ravel(), embedding["category_values"]])[:, None]
     if net.has_lookup:
         w1, b1, w2, b2 = np.repeat(embedding["gated"], np.diff(slots.starts), axis=1)
@@ -88,7 +93,7 @@ def _member(card: Card, slots: Slots, values: Floats, tensors: Tensors, share: f
         slope=float(tensors["head.slope"][0]),
         output=_linear(tensors, "head.output").times(share),
     )
-    ramps = _ramps(_under("ramps.", tensors), share) if card.schema.monotone else None
+    ramps = _ramps(_with_prefix("ramps.", tensors), share) if card.schema.monotone else None
     return Member(embedding["gated"][:, card.order], table, layers, head, ramps)
 
 

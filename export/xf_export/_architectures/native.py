@@ -9,7 +9,10 @@ from xf_export._architectures.checkpoint import Checkpoint, search_tables
 
 
 def kernel_tensors(checkpoint: Checkpoint) -> dict[str, NDArray[Any]]:
-    """By their names in docs/format.md. The network must suit the kernels."""
+    """Return the native kernel's tensors, by their names in docs/format.md.
+
+    The network must suit the kernels.
+    """
     tensors: dict[str, Any] = {
         "output_scale": checkpoint.output_scale,
         "output_bias": checkpoint.output_bias,
@@ -19,18 +22,18 @@ def kernel_tensors(checkpoint: Checkpoint) -> dict[str, NDArray[Any]]:
         tensors["highest"] = checkpoint.slots.knots[:, -1]
     for i, member in enumerate(checkpoint.members):
         head = member.head
-        own: dict[str, Any] = {"table": member.table, "pools": head.pools, "slope": head.slope}
+        weights: dict[str, Any] = {"table": member.table, "pools": head.pools, "slope": head.slope}
         linears = ({"hidden": head.hidden} if head.hidden else {}) | {"output": head.output}
         for j, block in enumerate(head.blocks):
             linears |= {f"blocks.{j}.inner": block.inner, f"blocks.{j}.outer": block.outer}
         if ramps := member.ramps:
-            own |= {"ramps.table": ramps.table, "ramps.weight": ramps.weight}
+            weights |= {"ramps.table": ramps.table, "ramps.weight": ramps.weight}
             linears |= {"ramps.shift": ramps.shift, "ramps.scale": ramps.scale}
         for j, layer in enumerate(member.layers):
-            own[f"layers.{j}.key.weight"] = layer.key
+            weights[f"layers.{j}.key.weight"] = layer.key
             for name in ("query", "value", "gate", "update"):
                 linears[f"layers.{j}.{name}"] = getattr(layer, name)
         for name, linear in linears.items():
-            own |= {f"{name}.weight": linear.weight, f"{name}.bias": linear.bias}
-        tensors |= {f"members.{i}.{name}": tensor for name, tensor in own.items()}
+            weights |= {f"{name}.weight": linear.weight, f"{name}.bias": linear.bias}
+        tensors |= {f"members.{i}.{name}": tensor for name, tensor in weights.items()}
     return {name: np.asarray(tensor) for name, tensor in tensors.items()}

@@ -44,7 +44,7 @@ _POINTERS = {
     "floats": "*fp32",
     "halves": "*fp16",
 }
-# What a kernel may ask of its launch, and the runtime does not give.
+# Launch features that a compiled kernel may need, and that the runtime does not provide.
 _UNMET_NEEDS = (
     "global_scratch_size",
     "profile_scratch_size",
@@ -111,13 +111,17 @@ def _with_bias(linear: Linear, d_in: int, d_out: int) -> Doubles:
 
 def pack_fused(checkpoint: Checkpoint) -> Packed:
     card, slots = checkpoint.card, checkpoint.slots
-    net, order, n_outputs = card.architecture, np.array(card.order), card.task.width
+    net = card.architecture
+    order = np.array(card.order)
     n_knots = slots.knots.shape[1]
     d_hidden = len(checkpoint.members[0].head.output.weight)
     if d_hidden > _MAX_HIDDEN:
         raise _unsupported(f"a head at most {_MAX_HIDDEN} wide, not {d_hidden}")
-    k, p = _padded_size(max(net.n_leading, 1), 4), _padded_size(net.n_pools, 1)
-    f, h, c = max(len(order), k), _padded_size(d_hidden, 16), _padded_size(n_outputs, 16)
+    k = _padded_size(max(net.n_leading, 1), 4)  # leading tokens
+    p = _padded_size(net.n_pools, 1)
+    f = max(len(order), k)  # features
+    h = _padded_size(d_hidden, 16)
+    c = _padded_size(card.task.width, 16)  # outputs
     is_narrow = k <= 16 and net.d_model <= 32 and h <= 128 and c <= 32
 
     ends = _padded(slots.knots[:, [0, -1]], len(order), 2)[order].T
@@ -159,13 +163,8 @@ def _member(card: Card, member: Member, f: int, p: int, h: int, c: int) -> list[
     d, head = card.architecture.d_model, member.head
     parts = [member.table]
     for layer in member.layers:
-        linears = (
-            layer.query,
-            Linear(layer.key, np.zeros(d)),
-            layer.value,
-            layer.gate,
-            layer.update,
-        )
+        key = Linear(layer.key, np.zeros(d))
+        linears = (layer.query, key, layer.value, layer.gate, layer.update)
         parts += [_with_bias(linear, d, d) for linear in linears]
     assert head.pools is not None
     parts.append(_padded(head.pools, p, f, d).swapaxes(0, 1))
@@ -213,7 +212,10 @@ def compile_kernel(constants: dict[str, int], arch: int) -> Any:
 
 
 def has_known_launch(kernel: Any) -> bool:
-    """How a kernel is launched is private to Triton, so the compiled code is asked."""
+    """Return whether a compiled kernel can be launched as the runtime launches it.
+
+    The launch convention is private to Triton, so it is read from the kernel's PTX.
+    """
     metadata = kernel.metadata
     entry = re.search(rf"\.entry {metadata.name}\((.*?)\)(.*?){{", kernel.asm["ptx"], re.DOTALL)
     if entry is None:
@@ -236,7 +238,8 @@ def build_fused_engine(
         raise InputError(f"{opt.max_batch} must be from 1 to {2**22:,}; got {max_batch}.")
     packed = pack_fused(checkpoint)
     kernel = compile_kernel(packed.constants, arch)
-    weights, offsets = b"", []
+    weights = b""
+    offsets = []
     for buffer in packed.buffers.values():
         offsets.append(len(weights))
         weights += buffer.tobytes() + bytes(-buffer.nbytes % _ALIGNMENT)

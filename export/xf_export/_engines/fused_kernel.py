@@ -37,7 +37,7 @@ def _locate(
     N_KNOTS: tl.constexpr,
     F: tl.constexpr,
 ) -> tuple[Block, Block]:
-    """Each token's slot in the embedding table, and how far it lies toward the next."""
+    """Return each token's slot in the embedding table, and how far it lies toward the next."""
     column = tl.load(integers + feature)
     start = tl.load(integers + F + feature)
     slot, fraction = start, tl.zeros(start.shape, tl.float32)
@@ -70,14 +70,14 @@ def _matrix(start: Pointer, HEIGHT: tl.constexpr, WIDTH: tl.constexpr) -> Block:
 
 @triton.jit
 def _linear(x: Block, start: Pointer, D_IN: tl.constexpr, D_OUT: tl.constexpr) -> Block:
-    """A weight [D_IN, D_OUT] with its bias as one more row."""
+    """Apply a linear layer, stored as a weight [D_IN, D_OUT] with its bias as one more row."""
     bias = tl.load(start + D_IN * D_OUT + tl.arange(0, D_OUT))
     return tl.dot(x, _matrix(start, D_IN, D_OUT)) + bias.to(tl.float32)[None, :]
 
 
 @triton.jit
 def _normalise(z: Block, D: tl.constexpr) -> Block:
-    """LayerNorm over the first D columns. Any others must be zeros, and stay so."""
+    """Apply LayerNorm over the first D columns. Any others must be zeros, and stay so."""
     centred = z - (tl.sum(z, 1) / D)[:, None]
     if z.shape[1] > D:
         centred = tl.where(tl.arange(0, z.shape[1])[None, :] < D, centred, 0.0)
@@ -87,7 +87,7 @@ def _normalise(z: Block, D: tl.constexpr) -> Block:
 
 @triton.jit
 def _heads(x: Block, T: tl.constexpr, G: tl.constexpr, D: tl.constexpr) -> Block:
-    """[T, D] to [groups * heads, G, D_HEAD]."""
+    """Split tokens [T, D] into heads, [groups * heads, G, D_HEAD]."""
     split = tl.reshape(x.to(tl.float16), (T // G, G, D // D_HEAD, D_HEAD))
     return tl.reshape(tl.permute(split, (0, 2, 1, 3)), (T // G * D // D_HEAD, G, D_HEAD))
 
@@ -104,7 +104,7 @@ def _repeated(x: Block, TIMES: tl.constexpr) -> Block:
 def _diam(
     x: Block, weights: Pointer, T: tl.constexpr, K: tl.constexpr, D: tl.constexpr, Q: tl.constexpr
 ) -> Block:
-    """Eq. 2, in groups of G tokens. Rows that share a group are masked from each other.
+    """Apply Eq. 2 in groups of G tokens. Rows that share a group are masked from each other.
 
     A batched product gives each warp whole matrices, so a group's queries are cut into runs of Q
     to make enough for all the warps.
@@ -127,7 +127,7 @@ def _diam(
 
 @triton.jit
 def _aium(x: Block, weights: Pointer, D: tl.constexpr) -> Block:
-    """Eq. 1. Triton's language has no tanh, so it is written with an exponential."""
+    """Apply Eq. 1. Triton's language has no tanh, so the gate is written with an exponential."""
     gate = 1 - 2 / (1 + tl.exp(2 * tl.minimum(_linear(x, weights, D, D), 20.0)))
     return gate * _linear(x, weights + (D + 1) * D, D, D)
 
@@ -141,7 +141,7 @@ def _token(table: Pointer, slot: Block, fraction: Block, D: tl.constexpr) -> Blo
 
 @triton.jit
 def _block(stream: Block, weights: Pointer, D_HIDDEN: tl.constexpr, U: tl.constexpr) -> Block:
-    """A residual block of the head, U of its inner units at a time, so that their weights fit."""
+    """Apply a residual block of the head, U inner units at a time so that their weights fit."""
     H: tl.constexpr = stream.shape[1]
     x = _normalise(stream, D_HIDDEN)
     stream += tl.load(weights + tl.arange(0, H)).to(tl.float32)[None, :]
@@ -157,7 +157,7 @@ def _block(stream: Block, weights: Pointer, D_HIDDEN: tl.constexpr, U: tl.conste
 def _ramps(
     hidden: Block, heights: Block, weights: Pointer, H: tl.constexpr, C: tl.constexpr
 ) -> Block:
-    """The monotone numbers' part of the logits."""
+    """Return the monotone numbers' part of the logits."""
     sums = _linear(hidden, weights, H, RAMPS) + heights
     is_convex = tl.arange(0, RAMPS)[None, :] % 2 == 0
     bent = tl.where(is_convex, tl.maximum(sums, 0.0), tl.minimum(sums, 0.0))
@@ -209,7 +209,7 @@ def excelformer(
     N_BLOCKS: tl.constexpr,
     N_OUTPUTS: tl.constexpr,
     N_MONOTONE: tl.constexpr,
-    EXPOSURE: tl.constexpr,  # its place among the numbers, or -1
+    EXPOSURE: tl.constexpr,  # the exposure's index among the numbers, or -1
     LINK: tl.constexpr,
     ROWS: tl.constexpr,
     F: tl.constexpr,  # the length of each list of features, which is at least K

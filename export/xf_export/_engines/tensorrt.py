@@ -18,7 +18,7 @@ _ACTIVATION_BYTES = 2**29
 
 
 def batch_limit(card: Card, requested: int | None) -> int:
-    """The largest batch of the optimisation profile: the one asked for, or one that suits."""
+    """Return the profile's largest batch: the one requested, or one that suits the model."""
     net = card.architecture
     scores = net.n_heads * net.n_leading * max(net.n_leading, 16)
     largest_tensor = max(net.n_pools * len(card.order) * net.d_model, scores, net.d_block)
@@ -34,7 +34,10 @@ def batch_limit(card: Card, requested: int | None) -> int:
 
 
 def needs_gpu(library: Library) -> bool:
-    """TensorRT times kernels on the GPU. TensorRT-RTX leaves that to the machine that loads."""
+    """Return whether building needs a GPU.
+
+    TensorRT times kernels on the GPU. TensorRT-RTX leaves that to the machine that loads.
+    """
     return library.name == "tensorrt"
 
 
@@ -90,7 +93,7 @@ def _build(
 
 
 def _profile(builder: Any, example: Encoded, max_batch: int) -> Any:
-    """Tuned for full chunks, which are all but the last of any large job."""
+    """Return a profile tuned for full chunks, which are all but the last of any large job."""
     profile = builder.create_optimization_profile()
     for name, array in example.inputs().items():
         width = array.shape[1]
@@ -99,7 +102,7 @@ def _profile(builder: Any, example: Encoded, max_batch: int) -> Any:
 
 
 def _attach_cache(config: Any, stored: bytes) -> Any:
-    """A cache from another GPU or version is only stale: start a new one."""
+    """Attach the stored timing cache, or a new one if it is from another GPU or version."""
     for content in (stored, b""):
         cache = config.create_timing_cache(content)
         if cache is not None and config.set_timing_cache(cache, False):

@@ -1,4 +1,4 @@
-"""Triton Inference Server's `config.pbtxt`, for each of the models that we give it."""
+"""Triton Inference Server's `config.pbtxt`, for each kind of model that is exported to it."""
 
 import re
 from collections.abc import Sequence
@@ -14,12 +14,12 @@ _TYPES = {"bool": "BOOL", "int64": "INT64", "float": "FP32", "double": "FP64", "
 _MOST_ROWS = 4_096
 
 
-class _Word(str):
+class _EnumValue(str):
     """An enumeration's value, which takes no quotes."""
 
 
 def as_text(message: Message, indent: str = "") -> str:
-    """In protobuf's text format. A list is a repeated field."""
+    """Return a message in protobuf's text format. A list is a repeated field."""
     lines = []
     for key, given in message.items():
         for value in given if isinstance(given, list) else [given]:
@@ -31,29 +31,29 @@ def as_text(message: Message, indent: str = "") -> str:
                 )
                 lines.append(f'{indent}{key}: "{escaped}"\n')
             else:
-                lines.append(
-                    f"{indent}{key}: {str(value).lower() if isinstance(value, bool) else value}\n"
-                )
+                text = str(value).lower() if isinstance(value, bool) else value
+                lines.append(f"{indent}{key}: {text}\n")
     return "".join(lines)
 
 
 def _tensor(name: str, data_type: str, width: int = 1) -> Message:
-    return {"name": name, "data_type": _Word(f"TYPE_{data_type}"), "dims": width}
+    return {"name": name, "data_type": _EnumValue(f"TYPE_{data_type}"), "dims": width}
 
 
 def interface(schema: Schema) -> Message:
-    """A number with a unit is sent as text, as a file would have it."""
+    """Return a model's input and output tensors. A number with a unit is text, as in a file."""
     encoders = schema.column_encoders.values()
     return {
         "input": [_tensor(e.name, "FP64" if e.is_plain_number else "STRING") for e in encoders],
         "output": [
-            _tensor(own.name, _TYPES[str(own.type)]) for own in result_fields(schema, Explaining())
+            _tensor(field.name, _TYPES[str(field.type)])
+            for field in result_fields(schema, Explaining())
         ],
     }
 
 
 def _in_python(tensors: Message, most_rows: int) -> Message:
-    cpu = {"count": 1, "kind": _Word("KIND_CPU")}
+    cpu = {"count": 1, "kind": _EnumValue("KIND_CPU")}
     return {
         "backend": "python",
         "max_batch_size": most_rows,
@@ -64,20 +64,25 @@ def _in_python(tensors: Message, most_rows: int) -> Message:
 
 
 def scoring_config(bundle: Bundle) -> Message:
-    """An input is optional to Triton, so that it is we who say which column is missing."""
+    """Return the configuration of a whole model in the Python backend.
+
+    Every input is optional to Triton, so that the runtime's error names a missing column.
+    """
     tensors = interface(bundle.graph.card.schema)
-    tensors["input"] = [own | {"optional": True} for own in tensors["input"]]
+    tensors["input"] = [tensor | {"optional": True} for tensor in tensors["input"]]
     parameters = [{"key": name, "value": {"string_value": ""}} for name in TEXT_OPTIONS]
     return _in_python(tensors, _MOST_ROWS) | {"parameters": parameters}
 
 
 def ensemble_configs(bundle: Bundle, steps: Sequence[str]) -> tuple[Message, list[Message]]:
-    """The ensemble's, and those of its encoder, network and decoder, which `steps` names."""
-    card, engine = bundle.graph.card, bundle.engines.get("tensorrt")
-    outer, most_rows = (
-        interface(card.schema),
-        min(engine.record.max_batch if engine else _MOST_ROWS, _MOST_ROWS),
-    )
+    """Return the configuration of an ensemble, and those of its three steps.
+
+    `steps` has the names of the encoder, the network and the decoder.
+    """
+    card = bundle.graph.card
+    engine = bundle.engines.get("tensorrt")
+    outer = interface(card.schema)
+    most_rows = min(engine.record.max_batch, _MOST_ROWS) if engine else _MOST_ROWS
     encoded = [
         _tensor(name, "FP32" if name == "numbers" else "INT32", array.shape[1])
         for name, array in card.probes.rows.inputs().items()
@@ -89,21 +94,18 @@ def ensemble_configs(bundle: Bundle, steps: Sequence[str]) -> tuple[Message, lis
         network | {"input": encoded, "output": linked, "dynamic_batching": {}},
         _in_python({"input": linked, "output": outer["output"]}, most_rows),
     ]
-    inner = "{} ".format  # a column's name is trimmed, so none can be one of these
+
+    def tensor_map(config: Message, side: str) -> list[Message]:
+        # Inner tensors' names end in a space. A column's name is trimmed, so none can clash.
+        suffix = "" if config[side] is outer[side] else " "
+        return [{"key": t["name"], "value": t["name"] + suffix} for t in config[side]]
+
     schedule = [
         {
             "model_name": name,
             "model_version": 1,
-            **{
-                f"{side}_map": [
-                    {
-                        "key": own["name"],
-                        "value": own["name"] if config[side] is outer[side] else inner(own["name"]),
-                    }
-                    for own in config[side]
-                ]
-                for side in ("input", "output")
-            },
+            "input_map": tensor_map(config, "input"),
+            "output_map": tensor_map(config, "output"),
         }
         for name, config in zip(steps, configs, strict=True)
     ]

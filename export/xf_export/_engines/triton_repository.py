@@ -29,13 +29,16 @@ _PARAMETER = re.compile(r'key:\s*"(\w+)"[\s,]*value[\s:]*\{\s*string_value:\s*"(
 def add_to_repository(
     repository: Path, name: str, bundle: Bundle, graphs: dict[str, GraphFile], as_ensemble: bool
 ) -> None:
-    """`graphs` must include those that the bundle's engines were built from."""
+    """Add a model to a repository, as a new version or as an ensemble.
+
+    `graphs` must include the graphs that the bundle's engines were built from.
+    """
     repository.mkdir(parents=True, exist_ok=True)
     folder = repository / (re.sub(r"[^\w-]", "_", name, flags=re.ASCII) or "model")
     tensors = as_text(interface(bundle.graph.card.schema))
     mark = f"# xf-export {'ensemble' if as_ensemble else 'model'} {sha256(tensors.encode())[:16]}\n"
     with locked(repository):
-        for draft in _draft_folders(repository):  # that a killed export has left
+        for draft in _draft_folders(repository):  # left by an export that was killed
             shutil.rmtree(draft, ignore_errors=True)
         if folder.exists() and not (
             (folder / _CONFIG).is_file() and mark.encode() in read_bytes(folder / _CONFIG)
@@ -44,12 +47,17 @@ def add_to_repository(
                 f"{folder} is another kind of model, or one with other columns, which its clients "
                 "rely on. Remove it, or export from a folder of another name."
             )
-        (_add_ensemble if as_ensemble else _add_version)(folder, mark, bundle, graphs)
+        if as_ensemble:
+            _add_ensemble(folder, mark, bundle)
+        else:
+            _add_version(folder, mark, bundle, graphs)
 
 
 def _add_version(folder: Path, mark: str, bundle: Bundle, graphs: dict[str, GraphFile]) -> None:
-    """A configuration that is there stays, with whatever has been tuned in it."""
-    files = {graph_name(own): graph.content for own, graph in graphs.items()} | bundle.files()
+    """Add the model as the next version. An existing configuration stays, as it may be tuned."""
+    files = {
+        graph_name(precision): graph.content for precision, graph in graphs.items()
+    } | bundle.files()
     # The configuration is shared by all the versions, so each states its own precision.
     is_chosen = not bundle.engines and bundle.graph.precision != "fp32"
     files["model.py"] = _loader("Scoring", bundle.graph.precision if is_chosen else None)
@@ -65,17 +73,18 @@ def _add_version(folder: Path, mark: str, bundle: Bundle, graphs: dict[str, Grap
         _publish_model(folder, mark + as_text(scoring_config(bundle)), files)
 
 
-def _add_ensemble(folder: Path, mark: str, bundle: Bundle, graphs: dict[str, GraphFile]) -> None:
-    """Each model's steps have names of their own, so that none is ever paired with another's."""
-    engine, card = bundle.engines.get("tensorrt"), {CARD_FILE: bundle.graph.card.to_text().encode()}
+def _add_ensemble(folder: Path, mark: str, bundle: Bundle) -> None:
+    """Add an ensemble whose steps are named by a hash, so that two models' steps never mix."""
+    engine = bundle.engines.get("tensorrt")
+    card = {CARD_FILE: bundle.graph.card.to_text().encode()}
     network = {"model.plan": engine.content} if engine else {"model.onnx": bundle.graph.content}
     steps = {
         "encoder": card | {"model.py": _loader("Encoding")},
         "network": network,
         "decoder": card | {"model.py": _loader("Decoding")},
     }
-    own = sha256(bundle.graph.content + b"".join(network.values()))[:8]
-    names = [f"{folder.name}-{own}-{step}" for step in steps]
+    digest = sha256(bundle.graph.content + b"".join(network.values()))[:8]
+    names = [f"{folder.name}-{digest}-{step}" for step in steps]
     ensemble, configs = ensemble_configs(bundle, names)
     for name, config, files in zip(names, configs, steps.values(), strict=True):
         if not (folder.parent / name).exists():
@@ -99,6 +108,7 @@ def _require_loadable(config: Path, bundle: Bundle, graphs: dict[str, GraphFile]
 
 
 def _loader(kind: str, precision: str | None = None) -> bytes:
+    """Return the `model.py` that names the class `kind` of `xf_runtime.triton`."""
     lines = [f"from xf_runtime.triton import {kind} as TritonPythonModel  # noqa: F401"]
     if precision:
         lines = [
@@ -131,7 +141,7 @@ def _draft_folders(repository: Path) -> list[Path]:
 
 
 def _publish(repository: Path, folder: Path, files: dict[str, bytes]) -> None:
-    """Make a folder appear whole."""
+    """Write a folder as a draft and move it into place, so that Triton never sees a part of it."""
     draft = next(iter(_draft_folders(repository)), repository / _DRAFT)
     remove = partial(shutil.rmtree, draft, ignore_errors=True)
     with finally_undone(remove):

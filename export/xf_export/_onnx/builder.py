@@ -1,4 +1,4 @@
-"""A little sugar over onnx-ir, so that the graph's code reads like its equations."""
+"""A thin layer over onnx-ir, so that the graph's code reads like its equations."""
 
 from typing import Any
 
@@ -15,11 +15,12 @@ Value = ir.Value
 
 class Builder:
     def __init__(self, reserved: tuple[str, ...] = ()) -> None:
-        """No name that it makes up will be one of the `reserved`."""
+        """Start an empty graph, whose generated names will avoid the `reserved` ones."""
         self._tape = ir.tape.Tape()
         self._inputs: list[Value] = []
         self._constants: dict[tuple[Any, ...], Value] = {}
-        self._prefix, self._n_values = "t", 0
+        self._n_values = 0
+        self._prefix = "t"
         while any(name.startswith(self._prefix) and name[-1].isdigit() for name in reserved):
             self._prefix += "_"
 
@@ -41,7 +42,7 @@ class Builder:
         return self._constants[key]
 
     def name_of(self, values: ArrayLike, dtype: DTypeLike) -> str:
-        """Of a constant that the graph has."""
+        """Return the name of the graph's existing constant that has these values."""
         return str(self._constants[_key(np.asarray(values, dtype))].name)
 
     def op(self, op_type: str, *inputs: Value, domain: str = "", **attributes: Any) -> Value:
@@ -52,7 +53,7 @@ class Builder:
         return self.op("Cast", x, to=int(data_type(dtype)))
 
     def reshape(self, x: Value, *shape: int) -> Value:
-        """With constants only: a computed shape would put nodes on the CPU of a GPU session."""
+        """Reshape to a constant shape, since a GPU session would compute a shape on the CPU."""
         return self.op("Reshape", x, self.constant(shape, np.int64))
 
     def join(self, parts: list[Value], axis: int) -> Value:
@@ -77,7 +78,9 @@ def _key(array: NDArray[Any]) -> tuple[Any, ...]:
 
 
 def as_output(value: Value, name: str, dtype: DTypeLike, width: int) -> Value:
-    value.name, value.dtype, value.shape = name, data_type(dtype), ir.Shape(["batch", width])
+    value.name = name
+    value.dtype = data_type(dtype)
+    value.shape = ir.Shape(["batch", width])
     return value
 
 

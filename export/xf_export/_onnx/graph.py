@@ -31,7 +31,7 @@ from xf_runtime._format import (
 
 
 def export_graph(checkpoint: Checkpoint, precision: str) -> GraphFile:
-    """The graph as a file's content, if it gives the stored predictions."""
+    """Return the graph's file, after checking that it gives the stored predictions."""
     graph = to_file(build_graph(checkpoint, precision), checkpoint.card, precision)
     verify(graph)
     return graph
@@ -40,8 +40,9 @@ def export_graph(checkpoint: Checkpoint, precision: str) -> GraphFile:
 def build_graph(
     checkpoint: Checkpoint, precision: str, ranges: Sequence[tuple[float, float]] = ()
 ) -> ir.Model:
-    """int8 needs the `ranges` of the outputs of `activations_graph`."""
-    g, schema = Builder(), checkpoint.card.schema
+    """Build the graph. For int8, `ranges` has the range of each output of `activations_graph`."""
+    g = Builder()
+    schema = checkpoint.card.schema
     outputs = predict(g, Network(g, checkpoint, precision, ranges), encoded_inputs(g, schema))
     model = g.model(as_output(outputs, schema.task.output_name, np.float32, schema.task.width))
     if precision == "fp32" and checkpoint.card.architecture.suits_kernels:
@@ -52,7 +53,7 @@ def build_graph(
 
 
 def activations_graph(checkpoint: Checkpoint) -> bytes:
-    """An fp32 graph whose outputs are the tensors that int8 quantises."""
+    """Return an fp32 graph whose outputs are the tensors that int8 quantises."""
     g = Builder()
     network = Network(g, checkpoint, "fp32")
     predict(g, network, encoded_inputs(g, checkpoint.card.schema))
@@ -62,7 +63,7 @@ def activations_graph(checkpoint: Checkpoint) -> bytes:
 
 
 def predict(g: Builder, network: Network, inputs: dict[str, Value]) -> Value:
-    """Probabilities, or values less the target's origin."""
+    """Return the probabilities, or the values less the target's origin, [batch, outputs]."""
     checkpoint = network.checkpoint
     places = locate(g, checkpoint, inputs)
     shares = [network.logits(member, places) for member in checkpoint.members]
@@ -83,7 +84,7 @@ def sealed(model: ir.Model, metadata: dict[str, str]) -> bytes:
 
 
 def with_background(graph: GraphFile, background: Encoded) -> GraphFile:
-    """The same graph in all else."""
+    """Return a graph with another background for explanations, and no other change."""
     proto = onnx.load_from_string(graph.content)
     metadata = {entry.key: entry.value for entry in proto.metadata_props[:-1]}
     del proto.metadata_props[:]
@@ -103,7 +104,7 @@ def to_file(model: ir.Model, card: Card, precision: str) -> GraphFile:
 
 
 def _kernel_index(g: Builder, checkpoint: Checkpoint) -> dict[str, str | float]:
-    """For each of the native kernel's tensors, the name of its constant, or a number itself."""
+    """Map each of the native kernel's tensors to its constant's name, or a scalar to its value."""
     return {
         name: g.name_of(tensor, np.float32) if tensor.ndim else float(tensor)
         for name, tensor in kernel_tensors(checkpoint).items()

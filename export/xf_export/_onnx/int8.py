@@ -29,12 +29,14 @@ _CALIBRATION_ROWS = 512
 
 
 def export_int8(
-    checkpoint: Checkpoint, exact: GraphFile, rows: Encoded, truth: Doubles, data: Place
+    checkpoint: Checkpoint, fp32_graph: GraphFile, rows: Encoded, y_true: Doubles, data: Place
 ) -> GraphFile:
-    card, rows, truth = checkpoint.card, rows[is_labelled(truth)], truth[is_labelled(truth)]
-    if len(truth) < _FEWEST_ROWS:
+    card = checkpoint.card
+    has_target = is_labelled(y_true)
+    rows, y_true = rows[has_target], y_true[has_target]
+    if len(y_true) < _FEWEST_ROWS:
         raise InputError(
-            f"{data} has {len(truth)} rows with a target; judging int8 takes {_FEWEST_ROWS}."
+            f"{data} has {len(y_true)} rows with a target; judging int8 takes {_FEWEST_ROWS}."
         )
     if not (card.architecture.n_layers or card.architecture.n_blocks):
         raise InputError("int8 is for layers and blocks, and this model has neither. Keep to fp32.")
@@ -44,21 +46,15 @@ def export_int8(
     probes = Probes(card.probes.rows, draft.run(card.probes.rows))
     graph = to_file(model, replace(card, probes=probes), "int8")
 
-    metrics = {g.precision: _evaluate(g, rows, truth) for g in (exact, graph)}
+    metrics = {g.precision: _evaluate(g, rows, y_true) for g in (fp32_graph, graph)}
     name = card.task.loss_metric
     before, after = (values[name] or 0.0 for values in metrics.values())
     growth = after / max(before, 1e-30) - 1
     table = format_table(
         [(precision, card.task.describe_metrics(values)) for precision, values in metrics.items()]
     )
-    logger.info(
-        "On %s rows of %s, %s changes by %+.2f%%:\n%s",
-        f"{len(rows):,}",
-        data,
-        name,
-        100 * growth,
-        table,
-    )
+    message = "On %s rows of %s, %s changes by %+.2f%%:\n%s"
+    logger.info(message, f"{len(rows):,}", data, name, 100 * growth, table)
     if not growth <= _MOST_GROWTH:
         raise ModelError(
             f"Nothing was written: in int8, {name} on {data} grows by {growth:.1%}, "
@@ -69,7 +65,7 @@ def export_int8(
 
 
 def _ranges(checkpoint: Checkpoint, rows: Encoded) -> list[tuple[float, float]]:
-    """The lowest and highest value of each quantised tensor."""
+    """Return the lowest and the highest value of each quantised tensor on these rows."""
     session = cpu_session(activations_graph(checkpoint))
     ends = np.array(
         [
@@ -77,12 +73,11 @@ def _ranges(checkpoint: Checkpoint, rows: Encoded) -> list[tuple[float, float]]:
             for start in range(0, len(rows), 16)
         ]
     )
-    return list(
-        zip(ends[:, :, 0].min(axis=0).tolist(), ends[:, :, 1].max(axis=0).tolist(), strict=True)
-    )
+    lowest, highest = ends[:, :, 0].min(axis=0), ends[:, :, 1].max(axis=0)
+    return list(zip(lowest.tolist(), highest.tolist(), strict=True))
 
 
-def _evaluate(graph: GraphFile, rows: Encoded, truth: Doubles) -> Metrics:
+def _evaluate(graph: GraphFile, rows: Encoded, y_true: Doubles) -> Metrics:
     evaluation = Evaluation(graph.card.task)
-    evaluation.add(truth, Runner(Bundle(graph), "cpu", thread_count(None), 0).run(rows))
+    evaluation.add(y_true, Runner(Bundle(graph), "cpu", thread_count(None), 0).run(rows))
     return graph.card.task.main_metrics(evaluation.metrics())

@@ -23,8 +23,9 @@ def _exponential(g: Builder, logits: Value, checkpoint: Checkpoint) -> Value:
 
 
 def _ordered(g: Builder, logits: Value, checkpoint: Checkpoint) -> Value:
-    """A running maximum, whose reach doubles at each step."""
-    values, width = _rescaled(g, logits, checkpoint), checkpoint.card.task.width
+    """Put the outputs in order by a running maximum, whose window doubles at each step."""
+    values = _rescaled(g, logits, checkpoint)
+    width = checkpoint.card.task.width
     for step in range((width - 1).bit_length()):
         earlier = g.constant(np.maximum(np.arange(width) - 2**step, 0), np.int32)
         values = g.op("Max", values, g.op("Gather", values, earlier, axis=1))

@@ -22,11 +22,14 @@ _FEWEST_TOKENS_TO_PAD = 17
 _LARGEST_WEIGHT = 63
 
 Project = Callable[[Doubles, Doubles | None], Value]
-"""Multiplies normalised tokens by a weight, and adds a bias."""
+"""A function that multiplies normalised tokens by a weight, and adds a bias."""
 
 
 class Network:
-    """Tokens are the rows of one matrix, so each projection is one product."""
+    """The builder of each member's network.
+
+    Tokens are the rows of one matrix, so each projection is one product.
+    """
 
     def __init__(
         self,
@@ -44,8 +47,9 @@ class Network:
         self._d, self._h = net.d_model, net.n_heads
 
     def logits(self, member: Member, places: SlotPlaces) -> Value:
-        """float32 [batch, n_logits]."""
-        g, k, z = self._g, self._k, self._embed(member, places)
+        """Return one member's share of the logits, float32 [batch, n_logits]."""
+        g, k = self._g, self._k
+        z = self._embed(member, places)
         if k == self._f:
             z = self._layers(member.layers, z)
         elif k:
@@ -58,12 +62,10 @@ class Network:
         hidden, logits = self._head(member.head, z)
         if member.ramps is None:
             return logits
-        return self._g.op(
-            "Add", logits, ramp_logits(self._g, self.checkpoint, member.ramps, hidden, places)
-        )
+        return g.op("Add", logits, ramp_logits(g, self.checkpoint, member.ramps, hidden, places))
 
     def _layers(self, layers: list[Layer], z: Value) -> Value:
-        """The leading tokens, from [batch, n_leading, d] to [batch * n_leading, d]."""
+        """Apply the layers to the leading tokens, from [batch, k, d] to [batch * k, d]."""
         z = self._swapped(z, -1, self._k)
         for layer in layers:
             z = self._g.op("Add", z, self._diam(layer, self._normalise(z, self._d)))
@@ -71,7 +73,7 @@ class Network:
         return self._swapped(z, self._k, -1)
 
     def _swapped(self, z: Value, *shape: int) -> Value:
-        """Into or out of the layers' order: by feature and then row, except in fp16."""
+        """Reorder tokens into or out of the layers' order: feature-major, except in fp16."""
         if self._precision != "fp16":
             z = self._g.op("Transpose", self._g.reshape(z, *shape, self._d), perm=(1, 0, 2))
         return self._g.reshape(z, -1, self._d)
@@ -83,8 +85,9 @@ class Network:
         return x if self._dtype is np.float32 else self._g.cast(x, dtype)
 
     def _embed(self, member: Member, places: SlotPlaces) -> Value:
-        """Eq. 3, looked up or computed."""
-        g, table = self._g, self._constant(member.table)
+        """Return the embeddings of Eq. 3, looked up or computed, [batch, f, d]."""
+        g = self._g
+        table = self._constant(member.table)
         base = g.op("Gather", table, places.slots)
         ahead = g.op("Gather", table, g.op("Add", places.slots, g.constant(1, np.int32)))
         fractions = g.reshape(self._convert(places.fractions, self._dtype), -1, self._f, 1)
@@ -96,8 +99,13 @@ class Network:
         return g.op("Mul", gate, g.op("Add", g.op("Mul", x, w2), b2))
 
     def _normalise(self, z: Value, width: int) -> Project:
-        """In fp32: TensorRT takes the statistics in the input's type, and fp16 would overflow."""
-        g, ones = self._g, self._g.constant(np.ones(width), np.float32)
+        """Apply LayerNorm, and return a function that projects the result.
+
+        LayerNorm is in fp32: TensorRT takes the statistics in the input's type, and fp16 would
+        overflow.
+        """
+        g = self._g
+        ones = g.constant(np.ones(width), np.float32)
         x = g.op(
             "LayerNormalization", self._convert(z, np.float32), ones, epsilon=LAYER_NORM_EPSILON
         )
@@ -113,20 +121,23 @@ class Network:
         return self._g.op("Gemm", x, self._constant(weight), self._constant(bias))
 
     def _quantised(self, x: Value, lowest: float, highest: float) -> Project:
-        """uint8 tokens on a fixed scale, so that no row depends on its batch, and int8 weights."""
+        """Return a function that projects uint8 tokens by int8 weights.
+
+        The tokens' scale is fixed, so that no row depends on its batch.
+        """
         g = self._g
         scale = max(highest - lowest, 1e-6) / 255
         zero = g.constant(np.clip(round(-lowest / scale), 0, 255), np.uint8)
         tokens = g.op("QuantizeLinear", x, self._constant(scale), zero)
 
-        def restored(integers: Value, scales: ArrayLike, zeros: Value, **axis: Any) -> Value:
+        def dequantised(integers: Value, scales: ArrayLike, zeros: Value, **axis: Any) -> Value:
             return g.op("DequantizeLinear", integers, self._constant(scales), zeros, **axis)
 
         def project(weight: Doubles, bias: Doubles | None) -> Value:
             scales = np.maximum(abs(weight).max(axis=0), 1e-4) / _LARGEST_WEIGHT
             operands = [
-                restored(tokens, scale, zero),
-                restored(
+                dequantised(tokens, scale, zero),
+                dequantised(
                     g.constant(np.round(weight / scales), np.int8),
                     scales,
                     g.constant(0 * scales, np.int8),
@@ -136,27 +147,29 @@ class Network:
             if bias is not None:
                 rounded = g.constant(np.round(bias / (scale * scales)), np.int32)
                 operands.append(
-                    restored(rounded, scale * scales, g.constant(0 * scales, np.int32), axis=0)
+                    dequantised(rounded, scale * scales, g.constant(0 * scales, np.int32), axis=0)
                 )
             return g.op("Gemm", *operands)
 
         return project
 
     def _diam(self, layer: Layer, project: Project) -> Value:
-        """Eq. 2."""
+        """Apply the directed inter-feature attention module (DiaM) of Eq. 2."""
         if self._precision != "fp16":
             return self._heads_in_place(layer, project)
         return self._heads_together(layer, project)
 
     def _attend(self, queries: Value, keys: Value, values: Value) -> Value:
-        """The keys come transposed."""
-        g, mask = self._g, np.triu(np.full((self._k, self._k), MASKED * self._net.masked), 1)
+        """Apply masked attention. The keys must be transposed already."""
+        g = self._g
+        mask = np.triu(np.full((self._k, self._k), MASKED * self._net.masked), 1)
         scores = g.op("Add", g.op("MatMul", queries, keys), self._constant(mask))
         return g.op("MatMul", g.op("Softmax", scores, axis=-1), values)
 
     def _heads_in_place(self, layer: Layer, project: Project) -> Value:
-        """With the features outermost, onnxruntime folds these transposes into its products."""
-        g, shape = self._g, (self._k, -1, self._net.d_head)
+        """Attend with the features outermost, so that onnxruntime fuses the transposes away."""
+        g = self._g
+        shape = (self._k, -1, self._net.d_head)
         queries, keys, values = (
             g.op("Transpose", g.reshape(project(*projection), *shape), perm=order)
             for projection, order in zip(
@@ -167,16 +180,14 @@ class Network:
         return g.reshape(mixed, -1, self._d)
 
     def _heads_together(self, layer: Layer, project: Project) -> Value:
-        """As [batch, heads, tokens, width], the form that TensorRT fuses."""
+        """Attend on [batch, heads, tokens, width], the form that TensorRT fuses. It is for fp16."""
         g, k, h, d_head = self._g, self._k, self._h, self._net.d_head
-        is_padded = self._precision == "fp16" and k >= _FEWEST_TOKENS_TO_PAD
-        width = max(d_head, HEAD_WIDTH * is_padded)
+        width = max(d_head, HEAD_WIDTH) if k >= _FEWEST_TOKENS_TO_PAD else d_head
 
         def widen(array: Doubles) -> Doubles:
             split = array.reshape(-1, h, d_head)
-            return np.pad(split, ((0, 0), (0, 0), (0, width - d_head))).reshape(
-                *array.shape[:-1], -1
-            )
+            padded = np.pad(split, ((0, 0), (0, 0), (0, width - d_head)))
+            return padded.reshape(*array.shape[:-1], -1)
 
         def heads(weight: Doubles, bias: Doubles | None, *order: int) -> Value:
             tokens = project(widen(weight), None if bias is None else widen(bias))
@@ -192,7 +203,7 @@ class Network:
         return g.reshape(mixed, -1, self._d)
 
     def _aium(self, layer: Layer, project: Project) -> Value:
-        """Eq. 1."""
+        """Apply the attentive intra-feature update module (AiuM) of Eq. 1."""
         gate = self._g.op("Tanh", project(layer.gate.weight, layer.gate.bias))
         return self._g.op("Mul", gate, project(layer.update.weight, layer.update.bias))
 
@@ -203,7 +214,7 @@ class Network:
         return g.op("Add", stream, self._linear(x, block.outer.weight, block.outer.bias))
 
     def _head(self, head: Head, z: Value) -> tuple[Value, Value]:
-        """The outputs of its last activation, a PReLU, and the logits. Both are always in fp32."""
+        """Return the output of the head's last activation, a PReLU, and the logits, in fp32."""
         g, f, d = self._g, self._f, self._d
         if head.pools is None:  # Eq. 4 compresses the features, then the embedding
             assert head.hidden is not None
@@ -224,7 +235,6 @@ class Network:
         hidden = g.op("LeakyRelu", self._convert(hidden, np.float32), alpha=head.slope)
         weight, bias = (g.constant(t, np.float32) for t in (head.output.weight, head.output.bias))
         if len(head.output.bias) > head.output.weight.shape[1]:  # Eq. 4, with a bias for each class
-            return hidden, g.op(
-                "Add", g.reshape(g.op("MatMul", hidden, weight), -1, n_logits), bias
-            )
+            products = g.reshape(g.op("MatMul", hidden, weight), -1, n_logits)
+            return hidden, g.op("Add", products, bias)
         return hidden, g.reshape(g.op("Gemm", hidden, weight, bias), -1, n_logits)

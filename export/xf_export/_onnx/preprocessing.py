@@ -12,18 +12,18 @@ from xf_runtime._schema import Schema
 
 @dataclass(frozen=True)
 class SlotPlaces:
-    """In the mask's order, with the most informative feature first."""
+    """Each feature's slot, and how far its value lies toward the next slot.
+
+    The features are in the mask's order, with the most informative first.
+    """
 
     slots: Value  # int32 [batch, f]
     fractions: Value  # float32 [batch, f]
 
 
 def encoded_inputs(g: Builder, schema: Schema) -> dict[str, Value]:
-    """Declares the graph's inputs. An empty group has none."""
-    groups = {
-        "numbers": (np.float32, schema.n_numbers),
-        "codes": (np.int32, schema.n_categories),
-    }
+    """Declare the graph's inputs, `numbers` and `codes`, but for one that would be empty."""
+    groups = {"numbers": (np.float32, schema.n_numbers), "codes": (np.int32, schema.n_categories)}
     return {name: g.input(name, dtype, width) for name, (dtype, width) in groups.items() if width}
 
 

@@ -20,7 +20,7 @@ from xf_runtime._format import RAW_GRAPH_FILE, RAW_SAMPLE_FILE, SOURCE_KEY, TOLE
 
 
 def predict_raw(g: Builder, checkpoint: Checkpoint, source: Callable[[Column], Value]) -> Value:
-    """float32 probabilities, or float64 values."""
+    """Return float32 probabilities or float64 values, from each column's raw input."""
     schema = checkpoint.card.schema
     outputs = predict(g, Network(g, checkpoint, "fp32"), encode_raw(g, schema, source))
     if schema.task.dtype is np.float32:
@@ -30,7 +30,8 @@ def predict_raw(g: Builder, checkpoint: Checkpoint, source: Callable[[Column], V
 
 def build_raw_graph(checkpoint: Checkpoint) -> ir.Model:
     schema = checkpoint.card.schema
-    task, g = schema.task, Builder(reserved=tuple(schema.names))
+    task = schema.task
+    g = Builder(reserved=tuple(schema.names))
     outputs = predict_raw(
         g, checkpoint, lambda c: g.input(c.name, np.str_ if c.levels else np.float64, 1)
     )
@@ -40,14 +41,15 @@ def build_raw_graph(checkpoint: Checkpoint) -> ir.Model:
     return g.model(as_output(outputs, name, task.dtype, task.width))
 
 
-def export_raw_graph(checkpoint: Checkpoint, exact: GraphFile) -> dict[str, bytes]:
+def export_raw_graph(checkpoint: Checkpoint, fp32_graph: GraphFile) -> dict[str, bytes]:
     """Return the graph's file and its sample's, if it agrees with `model.onnx` on the probes."""
     card, task = checkpoint.card, checkpoint.card.task
     metadata = {key: json.dumps(value) for key, value in task.output_facts().items()}
     metadata[SOURCE_KEY] = card.weights_sha256
     content = sealed(build_raw_graph(checkpoint), metadata)
     feeds, rows = raw_rows(card.schema, card.probes.rows)
-    outputs, expected = evaluator(content)(feeds), evaluator(exact.content)(rows.inputs())
+    outputs = evaluator(content)(feeds)
+    expected = evaluator(fp32_graph.content)(rows.inputs())
     error = task.error(outputs - task.origin, expected)
     if not error <= TOLERANCES["fp32"]:
         raise ModelError(
@@ -62,5 +64,5 @@ def export_raw_graph(checkpoint: Checkpoint, exact: GraphFile) -> dict[str, byte
 
 
 def _plain(cells: NDArray[Any]) -> list[Any]:
-    """JSON has no NaN, so a missing number is null."""
+    """Return cells as a list for JSON, which has no NaN, so that a missing number is null."""
     return [None if cell != cell else cell for cell in cells.tolist()]

@@ -31,7 +31,7 @@ _UNSEEN = "(no such level)"
 
 def encode_raw(g: Builder, schema: Schema, source: Callable[[Column], Value]) -> dict[str, Value]:
     """Return `numbers` and `codes`, from each column as [batch, 1] strings or float64."""
-    made = {
+    features = {
         name: _COLUMN_LOWERINGS.get(encoder.kind, _number)(g, encoder, source(encoder.column))
         for name, encoder in schema.column_encoders.items()
     }
@@ -41,10 +41,10 @@ def encode_raw(g: Builder, schema: Schema, source: Callable[[Column], Value]) ->
         if isinstance(encoder, Generated):
             if encoder.kind not in GENERATED_LOWERINGS:
                 raise InputError(f"{quoted(encoder.name)} cannot be computed in the raw graph.")
-            inputs = [made[name][0] for name in encoder.columns]
+            inputs = [features[name][0] for name in encoder.columns]
             group.append(GENERATED_LOWERINGS[encoder.kind](g, encoder, inputs))
         else:
-            group += made[encoder.name]
+            group += features[encoder.name]
     return {name: g.join(values, 1) for name, values in groups.items()}
 
 
@@ -70,25 +70,24 @@ def _without_sentinels(g: Builder, x: Value, encoder: ColumnEncoder) -> Value:
     values = encoder.sentinels()
     # A fraction that came as float32 is not quite the same number.
     for value in sorted({*values, *(float(np.float32(v)) for v in values if v % 1)}):
-        is_gap = g.op("Equal", x, g.constant(value, np.float64))
-        x = g.op("Where", is_gap, g.constant(np.nan, np.float64), x)
+        is_missing = g.op("Equal", x, g.constant(value, np.float64))
+        x = g.op("Where", is_missing, g.constant(np.nan, np.float64), x)
     return x
 
 
 def _category(g: Builder, encoder: ColumnEncoder, text: Value) -> list[Value]:
-    """Levels, their other spellings in training and the spellings of a gap are listed outright."""
+    """Lower a category to a lookup of its levels, their spellings in training, and missing text."""
     column = encoder.column
     codes = {level: FIRST_LEVEL_CODE + i for i, level in enumerate(column.levels)}
     for level, code in list(codes.items()):
         if level in ("true", "false"):
             codes |= {level.title(): code, level.upper(): code}
     written = pa.array(column.spellings, pa.string())
-    codes |= zip(
-        column.spellings, Vocabulary(column.levels).encode(written, None)[0].tolist(), strict=True
-    )
+    written_codes = Vocabulary(column.levels).encode(written, None)[0].tolist()
+    codes |= zip(column.spellings, written_codes, strict=True)
     for spelling in (*MISSING_SPELLINGS, "NaN", "NaT", *column.missing):
         codes = dict.fromkeys((spelling, spelling.upper(), spelling.title()), MISSING_CODE) | codes
-    found = g.op(
+    encoded = g.op(
         "LabelEncoder",
         text,
         domain="ai.onnx.ml",
@@ -96,31 +95,32 @@ def _category(g: Builder, encoder: ColumnEncoder, text: Value) -> list[Value]:
         values_int64s=list(codes.values()),
         default_int64=UNSEEN_CODE,
     )
-    return [g.cast(found, np.int32)]
+    return [g.cast(encoded, np.int32)]
 
 
 def _derived(g: Builder, number: Derived, inputs: list[Value]) -> Value:
-    """As `Derived.values`, of inputs that are made finite as the encoder makes them."""
-    largest, gap = (g.constant(value, np.float32) for value in (np.finfo(np.float32).max, np.nan))
+    """Lower `Derived.values`, after making its inputs finite as the encoder does."""
+    largest, nan = (g.constant(value, np.float32) for value in (np.finfo(np.float32).max, np.nan))
     finite = (
         g.op("Where", g.op("IsInf", x), g.op("Mul", g.op("Sign", x), largest), x) for x in inputs
     )
-    found = g.op(_OPERATORS[number.operation], *finite)
-    return g.op("Where", g.op("IsInf", found), gap, found)
+    result = g.op(_OPERATORS[number.operation], *finite)
+    return g.op("Where", g.op("IsInf", result), nan, result)
 
 
 def _cross(g: Builder, cross: Cross, inputs: list[Value]) -> Value:
-    """As `Cross.values`."""
+    """Lower `Cross.values`, for a pair of categories or for one column of whole numbers."""
     if len(inputs) == 2:
         first, second = (g.cast(codes, np.int64) for codes in inputs)
         keys = g.op("Add", g.op("Mul", first, g.constant(RADIX, np.int64)), second)
     else:
-        (x,), radix = inputs, g.constant(RADIX, np.float32)
+        (x,) = inputs
+        radix = g.constant(RADIX, np.float32)
         is_whole = g.op(
             "And", g.op("Equal", g.op("Floor", x), x), g.op("Less", g.op("Abs", x), radix)
         )
         keys = g.cast(g.op("Where", is_whole, x, radix), np.int64)
-    found = g.op(
+    encoded = g.op(
         "LabelEncoder",
         keys,
         domain="ai.onnx.ml",
@@ -128,11 +128,11 @@ def _cross(g: Builder, cross: Cross, inputs: list[Value]) -> Value:
         values_int64s=list(range(FIRST_LEVEL_CODE, FIRST_LEVEL_CODE + len(cross.keys))),
         default_int64=UNSEEN_CODE,
     )
-    return g.cast(found, np.int32)
+    return g.cast(encoded, np.int32)
 
 
 def _date_parts(g: Builder, seconds: Value, parts: tuple[str, ...]) -> list[Value]:
-    """The Gregorian calendar in float64, through which a NaN passes unharmed."""
+    """Return the named parts of Gregorian dates, in float64 so that a NaN passes through."""
 
     def apply(op_type: str) -> Callable[[Value, Value | float], Value]:
         return lambda x, y: g.op(
@@ -168,9 +168,9 @@ GENERATED_LOWERINGS: dict[str, Callable[[Builder, Any, list[Value]], Value]] = {
 
 
 def raw_rows(schema: Schema, rows: Encoded) -> tuple[dict[str, NDArray[Any]], Encoded]:
-    """Raw inputs made from encoded rows, and how the runtime would encode them in turn.
+    """Return raw inputs made from encoded rows, and the runtime's encoding of those inputs.
 
-    The two differ in the features that are made of others, which a probe draws independently.
+    That encoding differs from `rows` in the generated features, which a probe draws independently.
     """
     feeds: dict[str, NDArray[Any]] = {}
     numbers = rows.numbers.copy()
@@ -179,7 +179,8 @@ def raw_rows(schema: Schema, rows: Encoded) -> tuple[dict[str, NDArray[Any]], En
         values = numbers[:, span.start].astype(np.float64)
         if column.parts:
             values = values.clip(-1e10, 1e10)
-        feeds[column.name] = (raw := values + column.origin)[:, None]
+        raw = values + column.origin
+        feeds[column.name] = raw[:, None]
         parts = schema.column_encoders[column.name].features(raw) if column.parts else [values]
         numbers[:, span] = np.stack(parts, axis=1)
     for column, codes in zip(schema.categorical, rows.codes.T, strict=False):

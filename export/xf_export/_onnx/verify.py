@@ -17,7 +17,10 @@ _BATCH_SIZES = (1, 7, 129)
 
 
 def evaluator(content: bytes) -> Callable[[dict[str, Any]], Floats]:
-    """onnxruntime if it is installed, or else the far slower evaluator that comes with onnx."""
+    """Return a function from a graph's inputs to its first output.
+
+    It runs on onnxruntime if that is installed, or else on onnx's far slower reference evaluator.
+    """
     if importlib.util.find_spec("onnxruntime") is not None:
         session = cpu_session(content)
     else:
@@ -29,7 +32,8 @@ def evaluator(content: bytes) -> Callable[[dict[str, Any]], Floats]:
 
 
 def run_in_chunks(graph: GraphFile) -> Callable[[Encoded], Floats]:
-    run, most_rows = evaluator(graph.content), max(2**26 // graph.card.bytes_per_row, 1)
+    run = evaluator(graph.content)
+    most_rows = max(2**26 // graph.card.bytes_per_row, 1)
     return lambda rows: np.concatenate(
         [run(rows[i : i + most_rows].inputs()) for i in range(0, len(rows), most_rows)]
     )
@@ -45,7 +49,8 @@ def verify(graph: GraphFile) -> None:
         batch_sizes=_BATCH_SIZES,
     )
     logger.info("%s matches the trained network to %.1e.", graph.name, error)
-    if not NativeBackend.why_unavailable(bundle := Bundle(graph)):
+    bundle = Bundle(graph)
+    if not NativeBackend.why_unavailable(bundle):
         try:
             Runner(bundle, "native", n_threads=1, device_index=0)
         except ModelError as failure:  # the graph is right, and the kernel will refuse to load it
