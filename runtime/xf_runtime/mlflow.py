@@ -51,17 +51,26 @@ def save_model(
     Args:
         model: a model's folder, which is copied with its engines; one `.onnx` file; or a fitted
             estimator.
-        pip_requirements: in place of this release of excelformer, as for a wheel of your own.
-        options: those of `mlflow.pyfunc.save_model`, such as `input_example` and `metadata`.
+        path: the folder to write, which must be absent or empty.
+        pip_requirements: what to install instead of this release, such as a wheel of your own.
+        options: arguments of `mlflow.pyfunc.save_model`, such as `input_example` and `metadata`.
+
+    Example:
+        >>> import mlflow
+        >>> from xf_runtime.mlflow import save_model
+        >>> save_model("model", "model-for-mlflow")
+        >>> mlflow.pyfunc.load_model("model-for-mlflow").get_raw_model().classes
+        ['no', 'yes']
     """
     require_extra("mlflow", "mlflow", "pandas", purpose="Saving for MLflow")
     import mlflow
 
-    if (folder := path_of(path)).exists() and (not folder.is_dir() or any(folder.iterdir())):
+    folder = path_of(path)
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} exists, and is not empty. Name a new folder.")
     with scratch_folder() as scratch:
         _copy(model, scratch / _FOLDER)
-        graph = GraphFile.read(_scored_in(scratch / _FOLDER))
+        graph = GraphFile.read(_path_to_load(scratch / _FOLDER))
         if pip_requirements is None and not options.get("conda_env"):
             is_native = graph.precision == "fp32" and graph.has_kernel_tensors
             extras = "mlflow" if is_native else "mlflow,cpu"
@@ -70,13 +79,13 @@ def save_model(
                 f"mlflow=={mlflow.__version__}",
                 *(options.pop("extra_pip_requirements", None) or ()),
             ]
-        described = options.pop("mlflow_model", None) or mlflow.models.Model()
-        described.add_flavor(FLAVOR_NAME, data=f"data/{_FOLDER}")
+        mlflow_model = options.pop("mlflow_model", None) or mlflow.models.Model()
+        mlflow_model.add_flavor(FLAVOR_NAME, data=f"data/{_FOLDER}")
         mlflow.pyfunc.save_model(
             str(scratch / "draft"),
             loader_module=__name__,
             data_path=str(scratch / _FOLDER),
-            mlflow_model=described,
+            mlflow_model=mlflow_model,
             signature=options.pop("signature", None) or _signature(graph.card.schema),
             input_example=_as_example(options.pop("input_example", None)),
             pip_requirements=pip_requirements and list(pip_requirements),
@@ -86,9 +95,20 @@ def save_model(
 
 
 def log_model(model: Any, name: str = "model", **options: Any) -> Any:
-    """Log `model` to the active run, and return MLflow's `ModelInfo`.
+    """Log a model to the active run, and return MLflow's `ModelInfo`.
 
-    `options` are `save_model`'s, and MLflow's own, such as `registered_model_name`.
+    Args:
+        model: a model's folder, one `.onnx` file or a fitted estimator, as for `save_model`.
+        name: the name of the logged model.
+        options: arguments of `save_model`, and MLflow's own, such as `registered_model_name`.
+
+    Example:
+        >>> import mlflow
+        >>> from xf_runtime.mlflow import log_model
+        >>> with mlflow.start_run():
+        ...     logged = log_model("model", name="orders")
+        >>> "excelformer" in logged.flavors
+        True
     """
     require_extra("mlflow", "mlflow", "pandas", purpose="Logging to MLflow")
     from mlflow.models import Model
@@ -97,7 +117,18 @@ def log_model(model: Any, name: str = "model", **options: Any) -> Any:
 
 
 def load_model(uri: str | PathLike[str], **options: Any) -> Predictor:
-    """From a path, or a URI such as models:/churn@live. `options` are those of `Predictor.load`."""
+    """Return a `Predictor` for a model that `save_model` or `log_model` stored.
+
+    Args:
+        uri: a path, or an MLflow URI such as models:/churn@live.
+        options: arguments of `Predictor.load`, such as `threads`.
+
+    Example:
+        >>> from xf_runtime.mlflow import load_model, save_model
+        >>> save_model("model", "stored")
+        >>> load_model("stored", threads=1).classes
+        ['no', 'yes']
+    """
     require_extra("mlflow", "mlflow", purpose="Loading from MLflow")
     from mlflow.artifacts import download_artifacts
     from mlflow.models import Model
@@ -107,7 +138,7 @@ def load_model(uri: str | PathLike[str], **options: Any) -> Predictor:
         flavors = Model.load(folder).flavors if (folder / "MLmodel").exists() else {}
         if FLAVOR_NAME not in flavors:
             raise ModelError(f"{uri} is not a model of the {FLAVOR_NAME} flavour.")
-        return Predictor.load(_scored_in(folder / flavors[FLAVOR_NAME]["data"]), **options)
+        return Predictor.load(_path_to_load(folder / flavors[FLAVOR_NAME]["data"]), **options)
 
 
 def _copy(model: Any, folder: Path) -> None:
@@ -118,17 +149,19 @@ def _copy(model: Any, folder: Path) -> None:
         raise InputError(
             f"A model is a folder, an .onnx file or an estimator; got {type(model).__name__}."
         )
-    graph = GraphFile.read(source := model_path(model))
+    source = model_path(model)
+    graph = GraphFile.read(source)
     files = {graph_name(graph.precision): graph.content}
-    for pattern in ("model.*", WEIGHTS_FILE, f"{ENGINES_FOLDER}/*") if source.is_dir() else ():
-        files |= {
-            own.relative_to(source).as_posix(): read_bytes(own) for own in source.glob(pattern)
-        }
+    if source.is_dir():
+        for pattern in ("model.*", WEIGHTS_FILE, f"{ENGINES_FOLDER}/*"):
+            for path in source.glob(pattern):
+                files[path.relative_to(source).as_posix()] = read_bytes(path)
     for name, content in files.items():
         write_bytes(folder / name, content)
 
 
-def _scored_in(folder: Path) -> Path:
+def _path_to_load(folder: Path) -> Path:
+    """Return the path to load: the folder if it has the fp32 graph, or else its one graph."""
     return folder if (folder / graph_name("fp32")).exists() else next(folder.glob("*.onnx"))
 
 
@@ -140,7 +173,10 @@ def _as_example(rows: Any) -> Any:
 
 
 def _signature(schema: Schema) -> Any:
-    """Inputs may have any type: MLflow refuses integers for a float, and categories for text."""
+    """Return the model's signature, in which an input may have any type.
+
+    With fixed types, MLflow would refuse integers for a float, and categories for text.
+    """
     from mlflow.models import ModelSignature
     from mlflow.types import schema as types
 
@@ -194,4 +230,4 @@ class _PyFunc:
 
 
 def _load_pyfunc(path: str) -> _PyFunc:
-    return _PyFunc(Predictor.load(_scored_in(Path(path))))
+    return _PyFunc(Predictor.load(_path_to_load(Path(path))))

@@ -1,4 +1,4 @@
-"""What Triton Inference Server's Python backend runs. `xf-export --triton` sets it up."""
+"""The models for Triton Inference Server's Python backend, which `xf-export --triton` sets up."""
 
 import json
 from abc import ABC, abstractmethod
@@ -27,43 +27,62 @@ _old_pybind = cache(OldPybind)
 
 
 class _Model(ABC):
-    """Every tensor is [rows, width]. A dynamic batch's requests are served together."""
+    """The base of the models. Every tensor is [rows, width].
+
+    A dynamic batch's requests are served together.
+    """
 
     def initialize(self, arguments: dict[str, str]) -> None:
+        """Load the model. Triton calls this once.
+
+        Args:
+            arguments: what Triton says of the model: its folder, version, configuration and device.
+        """
         import triton_python_backend_utils
 
         self._backend = triton_python_backend_utils
         self._old_pybind = _old_pybind(self._backend)
         self._folder = Path(arguments["model_repository"], arguments["model_version"])
         config = json.loads(arguments["model_config"])
-        self._texts = {own["name"] for own in config["input"] if own["data_type"] == "TYPE_STRING"}
-        stored = config.get("parameters", {})
+        self._texts = {
+            tensor["name"] for tensor in config["input"] if tensor["data_type"] == "TYPE_STRING"
+        }
         self._settings = {
-            name: own["string_value"] for name, own in stored.items() if own["string_value"]
+            name: parameter["string_value"]
+            for name, parameter in config.get("parameters", {}).items()
+            if parameter["string_value"]
         }
         is_gpu = arguments["model_instance_kind"] == "GPU"
         self._load(int(arguments["model_instance_device_id"]) if is_gpu else 0)
 
     def execute(self, requests: list[Any]) -> list[Any]:
-        given = [{own.name(): self._array(own) for own in request.inputs()} for request in requests]
-        with suppress(InputError):  # one request is bad, and each is then served alone
-            if len(given) > 1 and all(own.keys() == given[0].keys() for own in given):
-                found = self._serve(
-                    {name: np.concatenate([own[name] for own in given]) for name in given[0]}
-                )
-                ends = np.cumsum([0, *(len(next(iter(own.values()))) for own in given)])
-                return [
-                    self._response({k: v[a:b] for k, v in found.items()}) for a, b in pairwise(ends)
-                ]
-        return list(map(self._alone, given))
+        """Return a response for each request. Triton calls this for each dynamic batch.
+
+        Args:
+            requests: Triton's `InferenceRequest` objects.
+        """
+        inputs = [{t.name(): self._array(t) for t in request.inputs()} for request in requests]
+        with suppress(InputError):  # if one request is bad, each is served alone
+            if len(inputs) > 1 and all(tensors.keys() == inputs[0].keys() for tensors in inputs):
+                return self._serve_together(inputs)
+        return list(map(self._serve_alone, inputs))
+
+    def _serve_together(self, inputs: list[Tensors]) -> list[Any]:
+        joined = {name: np.concatenate([tensors[name] for tensors in inputs]) for name in inputs[0]}
+        outputs = self._serve(joined)
+        ends = np.cumsum([0, *(len(next(iter(tensors.values()))) for tensors in inputs)])
+        return [
+            self._response({name: array[start:end] for name, array in outputs.items()})
+            for start, end in pairwise(ends)
+        ]
 
     def _array(self, tensor: Any) -> NDArray[Any]:
-        """DLPack is exact on every server, but cannot carry text."""
+        """Return a tensor as an array. DLPack is exact on every server, but cannot carry text."""
         return np.asarray(
             tensor.as_numpy() if tensor.name() in self._texts else np.from_dlpack(tensor)
         )
 
-    def _alone(self, tensors: Tensors) -> Any:
+    def _serve_alone(self, tensors: Tensors) -> Any:
         try:
             return self._response(self._serve(tensors))
         except InputError as error:
@@ -75,7 +94,7 @@ class _Model(ABC):
             name: self._old_pybind.legible(np.ascontiguousarray(a)) for name, a in tensors.items()
         }
         return self._backend.InferenceResponse(
-            [self._backend.Tensor(*own) for own in legible.items()]
+            [self._backend.Tensor(name, array) for name, array in legible.items()]
         )
 
     @abstractmethod
@@ -86,10 +105,16 @@ class _Model(ABC):
 
 
 class Scoring(_Model):
-    """Raw columns to the columns of `xf-score`."""
+    """A whole model, from raw columns to the columns that `xf-score` writes.
+
+    Example:
+        Triton creates the object, with no arguments, from this line of `model.py`:
+
+        >>> from xf_runtime.triton import Scoring as TritonPythonModel
+    """
 
     precision: str | None = None
-    """The one that this version was exported in. The configuration's overrules it."""
+    """The precision that this version was exported in, unless the configuration names another."""
 
     def _load(self, device_index: int) -> None:
         given = {k: TEXT_OPTIONS[k](v) for k, v in self._settings.items() if k in TEXT_OPTIONS}
@@ -101,11 +126,18 @@ class Scoring(_Model):
         return _as_tensors(dict(zip(scores.column_names, scores.columns, strict=True)))
 
     def finalize(self) -> None:
+        """Free the backend. Triton calls this when it unloads the model."""
         self._predictor.close()
 
 
 class Encoding(_Model):
-    """An ensemble's first step: raw columns to the graph's inputs."""
+    """An ensemble's first step, from raw columns to the graph's inputs.
+
+    Example:
+        Triton creates the object, with no arguments, from this line of `model.py`:
+
+        >>> from xf_runtime.triton import Encoding as TritonPythonModel
+    """
 
     def _load(self, device_index: int) -> None:
         self._schema = Card.read(self._folder).schema
@@ -117,7 +149,13 @@ class Encoding(_Model):
 
 
 class Decoding(_Model):
-    """Its last step: the graph's output to the columns of `xf-score`."""
+    """An ensemble's last step, from the graph's output to the columns that `xf-score` writes.
+
+    Example:
+        Triton creates the object, with no arguments, from this line of `model.py`:
+
+        >>> from xf_runtime.triton import Decoding as TritonPythonModel
+    """
 
     def _load(self, device_index: int) -> None:
         self._schema = Card.read(self._folder).schema
@@ -141,7 +179,9 @@ def _as_table(tensors: Tensors) -> pa.Table:
 
 
 def _as_tensors(columns: Mapping[str, Any]) -> Tensors:
-    arrays = {name: np.asarray(own.to_numpy(zero_copy_only=False)) for name, own in columns.items()}
+    arrays = {
+        name: np.asarray(cells.to_numpy(zero_copy_only=False)) for name, cells in columns.items()
+    }
     return {
         name: (np.array([text.encode() for text in a], object) if a.dtype == object else a)[:, None]
         for name, a in arrays.items()

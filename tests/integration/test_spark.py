@@ -13,7 +13,9 @@ import pyspark
 import pytest
 from pyspark.sql import SparkSession
 
+import xf_runtime.spark
 from tests import servers, support
+from tests.examples import public_objects, run_example
 from xf_runtime import BackendError, InputError, Predictor
 from xf_runtime.spark import _Job, _ordinal, report, score
 
@@ -144,3 +146,10 @@ def test_times_with_no_zone_are_in_the_sessions(spark, tmp_path):
     finally:
         spark.conf.unset("spark.sql.session.timeZone")
     assert found["prediction"].to_pylist() == Predictor.load(model).predict(rows).tolist()
+
+
+def test_the_docstrings_examples_run(spark, model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model.rename("model")
+    for function in public_objects(xf_runtime.spark).values():
+        run_example(function, dataframe=spark.createDataFrame(support.orders()))

@@ -11,6 +11,7 @@ import requests
 
 import xf_runtime.mlflow
 from tests import servers, support
+from tests.examples import public_objects, run_example
 from xf_runtime import Predictor
 from xf_runtime._format.card import Card
 from xf_trainer import ExcelFormerRegressor
@@ -157,3 +158,9 @@ def test_a_server_that_is_down_costs_no_training_and_keeps_its_password(orders_c
     ended = support.invoke("xf-train", orders_csv, "--target", "y", "--out", "model", "--mlflow")
     assert (ended.exit_code, ended.stderr.count("\n")) == (1, 1), ended.stderr
     assert "hush" not in ended.stderr
+
+
+def test_the_docstrings_examples_run(model):
+    model.rename("model")
+    for function in public_objects(xf_runtime.mlflow).values():
+        run_example(function)
