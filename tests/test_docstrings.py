@@ -18,12 +18,6 @@ from xf_runtime import mlflow, spark, triton
 
 RUNNABLE = public_objects(xf_runtime) | public_objects(xf_export)
 PUBLIC = RUNNABLE | public_objects(mlflow) | public_objects(spark)
-ERRORS = [name for name in xf_runtime.__all__ if name.endswith("Error")]
-
-
-def cases(objects):
-    pending = pytest.mark.xfail(reason="the errors have no examples yet", strict=True)
-    return [pytest.param(name, marks=[pending] if name in ERRORS else []) for name in objects]
 
 
 def parameters_of(documented):
@@ -49,14 +43,14 @@ def working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("name", cases(PUBLIC))
+@pytest.mark.parametrize("name", PUBLIC)
 def test_a_public_name_gives_its_arguments_and_an_example(name):
     docstring = inspect.cleandoc(PUBLIC[name].__doc__ or "")
     assert ">>> " in docstring.partition("\nExample:\n")[2]
     assert documented_parameters(docstring) == parameters_of(PUBLIC[name])
 
 
-@pytest.mark.parametrize("name", cases(RUNNABLE))
+@pytest.mark.parametrize("name", RUNNABLE)
 def test_an_example_runs(name, working_folder):
     """A method's example goes on from the example of its class."""
     owner, _, method = name.partition(".")

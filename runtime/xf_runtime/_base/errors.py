@@ -23,7 +23,19 @@ _NO_MEMORY = (
 
 
 class ExcelFormerError(Exception):
-    """The root of every error that these packages raise on purpose."""
+    """The root of every error that these packages raise on purpose.
+
+    Args:
+        template: the message, in which options are spelled as the caller would write them.
+
+    Example:
+        >>> from xf_runtime import ExcelFormerError, Predictor
+        >>> try:
+        ...     Predictor.load("no-such-model")
+        ... except ExcelFormerError as error:
+        ...     print(error.exit_status)
+        2
+    """
 
     exit_status = 2
 
@@ -42,15 +54,42 @@ class ExcelFormerError(Exception):
 
 
 class InputError(ExcelFormerError, ValueError):
-    """A table, a path or an option cannot be used as given."""
+    """A table, a path or an option cannot be used as given.
+
+    Example:
+        >>> from xf_runtime import InputError, Predictor
+        >>> try:
+        ...     Predictor.load("model", on_bad_value="skip")
+        ... except InputError as error:
+        ...     print(error)
+        on_bad_value must be one of error, missing; got 'skip'.
+    """
 
 
 class ModelError(ExcelFormerError):
-    """A model is missing, damaged, too new, or does not give its stored predictions."""
+    """A model is missing, damaged, too new, or does not give its stored predictions.
+
+    Example:
+        >>> from xf_runtime import ModelError, Predictor
+        >>> try:
+        ...     Predictor.load("no-such-model")
+        ... except ModelError as error:
+        ...     print(error)
+        no-such-model...
+    """
 
 
 class BackendError(ExcelFormerError):
-    """A device or library that was asked for is absent or has failed."""
+    """A device or library that was asked for is absent or has failed.
+
+    Example:
+        >>> from xf_runtime import BackendError, Predictor
+        >>> try:
+        ...     Predictor.load("model", backend="tensorrt")
+        ... except BackendError as error:
+        ...     print(error)
+        model has no tensorrt engine. ...
+    """
 
 
 class NoDeviceError(BackendError):
@@ -64,7 +103,16 @@ class GpuMemoryError(BackendError):
 
 
 class ServiceError(ExcelFormerError):
-    """A store, a database or a server has failed, or stayed busy. The run may succeed later."""
+    """A store, a database or a server has failed, or stayed busy. The run may succeed later.
+
+    Example:
+        >>> from xf_runtime import Predictor, ServiceError
+        >>> try:
+        ...     Predictor.load("model").classes  # the path may be in a store, such as s3://
+        ... except ServiceError as error:
+        ...     print("Try again later:", error)
+        ['no', 'yes']
+    """
 
     exit_status = 1
 
