@@ -6,7 +6,7 @@ KERNEL := runtime/xf_runtime/_backends/native/kernel.so
 INTEGRATION := build/integration
 LOWEST := build/lowest
 PIP_INSTALL := pip install --quiet --no-compile --constraint constraints.txt
-PYTEST := pytest -n 2 --dist loadfile --ignore tests/integration --ignore tests/stores
+PYTEST := pytest -n 2 --dist loadfile --no-loadscope-reorder --ignore tests/integration --ignore tests/stores
 PYTEST_STORES := pytest -n 2 tests/stores
 AZURITE := build/azurite/start
 CPP := $(wildcard runtime/kernel/*.h runtime/kernel/*/*.h runtime/kernel/*.cpp tests/kernel/*.cpp)
@@ -14,6 +14,10 @@ TIDY_FLAGS := -std=c++17 -Iruntime/kernel -DXF_VARIANT=xf_plain -DXF_LANES=8 -DX
 
 # Compiling the few modules that are used, as they are imported, is quicker than compiling them all.
 export PYTHONDONTWRITEBYTECODE :=
+
+# Zig then compiles the kernel once, for the installation and for the test that builds a wheel.
+export ZIG_GLOBAL_CACHE_DIR := $(CURDIR)/build/zig
+export ZIG_LOCAL_CACHE_DIR := $(CURDIR)/build/zig
 
 .PHONY: test test-stores servers test-integration test-lowest check-python check-cpp demo gpu-check example bench-setup
 

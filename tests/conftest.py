@@ -6,8 +6,18 @@ import pytest
 
 from tests import support
 
+# These start first, so that the workers end together.
+SLOWEST = {
+    "test_fused.py",
+    "test_programs.py",
+    "test_command.py",
+    "test_pairs.py",
+    "test_package.py",
+}
+
 
 def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.name not in SLOWEST)
     for item in items:
         if item.get_closest_marker("gpu") and not support.has_gpu():
             item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU"))

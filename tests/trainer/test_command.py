@@ -28,6 +28,12 @@ def arguments(orders_csv, quick_config, out):
     return [orders_csv, "--target", "y", "--config", quick_config, "--out", out]
 
 
+@pytest.fixture(autouse=True)
+def report_without_charts(monkeypatch):
+    """Drawing takes longer than these models take to train, and has tests of its own."""
+    monkeypatch.setattr("xf_trainer._training.render", lambda graph, *_: graph.sha256)
+
+
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
 
@@ -36,7 +42,10 @@ def training_facts(folder):
     return json.loads((folder / "model.json").read_text())["training"]
 
 
-def test_it_prints_the_columns_and_metrics_and_writes_a_model_that_scores(arguments, out):
+def test_it_prints_the_columns_and_metrics_and_writes_a_model_that_scores(
+    arguments, out, monkeypatch
+):
+    monkeypatch.undo()
     result = succeed("xf-train", *arguments, "--mix", "swap", "--seed", 4)
     assert result.stdout == ""
     assert "\r" not in result.stderr
@@ -44,6 +53,7 @@ def test_it_prints_the_columns_and_metrics_and_writes_a_model_that_scores(argume
         assert words in result.stderr
     assert set(contents(out)) == {"model.json", "weights.safetensors", "model.onnx", "report.html"}
     assert list(out.parent.iterdir()) == [out]
+    assert b"svg" in contents(out)["report.html"]
     assert Predictor.load(out).classes == ["no", "yes"]
     facts = training_facts(out)
     assert (facts["seed"], facts["recipe"]["mix"], facts["recipe"]["epochs"]) == (4, "swap", 4)
@@ -131,6 +141,8 @@ def count_steps(monkeypatch, stop_at=None):
 def test_resuming_gives_the_model_of_an_unbroken_run(
     arguments, out, tmp_path, monkeypatch, options
 ):
+    if not options:  # the report must be the same too
+        monkeypatch.undo()
     with monkeypatch.context() as patch:
         whole = count_steps(patch)
         succeed("xf-train", *arguments[:-1], tmp_path / "unbroken", *options)

@@ -51,7 +51,7 @@ def folders(models, tmp_path_factory):
     root, tables = tmp_path_factory.mktemp("fused"), {}
     for task in (*support.TASKS, *support.JOBS):
         succeed("xf-export", models(task), "--out", root / task)
-        tables[task] = support.with_extras(support.dirty_orders(37))
+        tables[task] = support.with_extras(support.dirty_orders(19))
     for name, make in SHAPES.items():
         table, settings = make()
         support.save(support.train(table, **settings, epochs=3, attenuation=1.0), root / name)
