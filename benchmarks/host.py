@@ -56,7 +56,7 @@ def main(work: Path) -> None:
         pq.write_table(table, folder / "rows.parquet", **options)
         for n_threads in sorted({1, 2, thread_count(None)}):
             pa.set_cpu_count(n_threads)
-            reading = ReadOptions(is_spread=n_threads > 1)
+            reading = ReadOptions(is_parallel=n_threads > 1)
             calls = {
                 "job": partial(run_job, job, ScoringOptions(threads=n_threads), int),
                 "reading": lambda own=reading: sum(

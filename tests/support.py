@@ -160,7 +160,9 @@ def prepared(table, *more_steps, split=None):
     first = steps.FRESH_STEPS[: steps.FRESH_STEPS.index(steps.MeasureInformation)]
     context = Context(split or (table.dataset.main_rows,) * 2)
     chosen = [*first, steps.MeasureInformation, *more_steps] if more_steps else first
-    return steps.settle_features(table, context, steps.UPDATE_STEPS if table.earlier else chosen)
+    return steps.apply_feature_steps(
+        table, context, steps.UPDATE_STEPS if table.earlier else chosen
+    )
 
 
 def load(table, validation=None, **settings):

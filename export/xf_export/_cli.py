@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from xf_export._export import export_model
-from xf_runtime._cli import PATH, TABLE, Command, pop_reading, reading_options
+from xf_runtime._cli import PATH, TABLE, Command, pop_read_options, reading_options
 from xf_runtime._format import PRECISIONS
 from xf_runtime._schema import ON_BAD_VALUE
 
@@ -41,6 +41,6 @@ Examples:
 @reading_options
 def main(**options: Any) -> None:
     """Write the ONNX graph of the model in DIR, after checking it against the trained network."""
-    reading = pop_reading(options)
-    reading_arguments = {k: v for k, v in vars(reading).items() if k != "is_spread"}
+    reading = pop_read_options(options)
+    reading_arguments = {k: v for k, v in vars(reading).items() if k != "is_parallel"}
     export_model(**options, **reading_arguments)

@@ -23,7 +23,7 @@ from xf_runtime._base import (
 )
 from xf_runtime._format import ENGINES_FOLDER, WEIGHTS_FILE, GraphFile, graph_name, model_path
 from xf_runtime._schema import Schema
-from xf_runtime._scoring import Explaining, Predictor, result_fields
+from xf_runtime._scoring import ExplainOptions, Predictor, result_fields
 from xf_runtime._tables import Request, to_table
 
 __all__ = ["load_model", "log_model", "save_model"]
@@ -180,7 +180,7 @@ def _signature(schema: Schema) -> Any:
     from mlflow.models import ModelSignature
     from mlflow.types import schema as types
 
-    outputs = result_fields(schema, Explaining())
+    outputs = result_fields(schema, ExplainOptions())
     return ModelSignature(
         types.Schema([types.ColSpec(types.AnyType(), name) for name in schema.names]),
         types.Schema([types.ColSpec(_TYPES[str(field.type)], field.name) for field in outputs]),

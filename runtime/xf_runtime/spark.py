@@ -19,7 +19,7 @@ from xf_runtime._format import Bundle
 from xf_runtime._monitoring import Monitor
 from xf_runtime._scoring import (
     Explainer,
-    Explaining,
+    ExplainOptions,
     Gates,
     GivenLimits,
     Predictor,
@@ -90,7 +90,7 @@ def score(
     from pyspark.sql.types import StructField, StructType
 
     schema = job.options.applied_to(job.bundle.graph.card.schema)
-    asked = Explaining(**explaining)
+    asked = ExplainOptions(**explaining)
     keep = check_keep(keep, schema, asked)
     if asked:  # an explainer checks the request, which should fail here and not in a task
         Explainer(job.bundle.graph, schema, asked, lambda rows: rows.numbers)

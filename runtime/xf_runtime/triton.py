@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from xf_runtime._base import InputError, ModelError, OldPybind
 from xf_runtime._format import Card
 from xf_runtime._schema import Encoder
-from xf_runtime._scoring import TEXT_OPTIONS, Explaining, Predictor, result_arrays
+from xf_runtime._scoring import TEXT_OPTIONS, ExplainOptions, Predictor, result_arrays
 from xf_runtime._tables import TABLE_NAME, Batch, Request, Source, to_table
 
 __all__ = ["Decoding", "Encoding", "Scoring"]
@@ -166,7 +166,7 @@ class Decoding(_Model):
             raise ModelError(
                 "The network gave a prediction that is not a number. Export it in fp32."
             )
-        return _as_tensors(result_arrays(self._schema, Explaining(), outputs, np.zeros((0, 0))))
+        return _as_tensors(result_arrays(self._schema, ExplainOptions(), outputs, np.zeros((0, 0))))
 
 
 def _as_table(tensors: Tensors) -> pa.Table:

@@ -4,7 +4,7 @@ import pytest
 
 from tests.recipes import churn, customers, recipe  # noqa: F401
 from tests.stores import emulators
-from xf_runtime._base.limits import Waits
+from xf_runtime._base.limits import Timeouts
 
 
 @pytest.fixture(scope="session")
@@ -29,5 +29,5 @@ def store(request, started, monkeypatch):
 @pytest.fixture
 def impatient(monkeypatch):
     monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
-    monkeypatch.setattr(Waits, "store", 0.2)
-    monkeypatch.setattr(Waits, "lock", 0.2)
+    monkeypatch.setattr(Timeouts, "store", 0.2)
+    monkeypatch.setattr(Timeouts, "lock", 0.2)

@@ -11,7 +11,7 @@ from xf_runtime._cli import (
     TABLE,
     Amount,
     Command,
-    pop_reading,
+    pop_read_options,
     reading_options,
     threads_option,
 )
@@ -103,7 +103,9 @@ def main(config: Path | None, **options: Any) -> None:
     an object store. It may also be - for CSV on standard input, or a database's URI with --query.
     """
     names = ("inputs", "target", "out", "valid", "overwrite", "resume")
-    job = TrainingJob(reading=pop_reading(options), **{name: options.pop(name) for name in names})
+    job = TrainingJob(
+        reading=pop_read_options(options), **{name: options.pop(name) for name in names}
+    )
     values = read_config(config) if config else {}
     values |= {name: value for name, value in options.items() if value not in (None, ())}
     if "trials" in values and "tune" not in values:

@@ -19,13 +19,13 @@ from xf_trainer._features import (
     UPDATE_STEPS,
     Context,
     FeatureStep,
-    settle_features,
+    apply_feature_steps,
     warn_of_leaks,
 )
 from xf_trainer._fitting import Stage, on_one_thread
 from xf_trainer._plans import distillation_plan, train_fresh, train_update
 from xf_trainer._reading import Table
-from xf_trainer._report import Findings, investigate, render
+from xf_trainer._report import Findings, collect_findings, render
 from xf_trainer._settings import Deadline
 from xf_trainer._stages import (
     Fitted,
@@ -102,7 +102,7 @@ def _train(table: Table, progress: Progress, deadline: Deadline) -> Trained:
     if progress.folder:
         progress.check_identity(_identity(table, device))
 
-    table = settle_features(table, Context(split, deadline, progress), steps)
+    table = apply_feature_steps(table, Context(split, deadline, progress), steps)
     warn_of_leaks(table.dataset, split, table.information, settings.seed)
     log_columns(table.dataset, table.verdicts)
 
@@ -117,7 +117,7 @@ def _train(table: Table, progress: Progress, deadline: Deadline) -> Trained:
     rescue = progress.folder and progress.folder.with_name("unexported")
     graph, weights = package_model(ensemble, rows, facts, settings.seed, rescue, provenance)
     predict = first_member(ensemble.before_refit(), graph.card)
-    findings = investigate(ensemble, predict, table.verdicts, settings.seed, deadline)
+    findings = collect_findings(ensemble, predict, table.verdicts, settings.seed, deadline)
     log_results(facts, ensemble, time.monotonic() - started)
     if fitted.distilled_from:
         log_speeds(fitted.distilled_from, graph, rows, settings.seed)
@@ -139,7 +139,7 @@ def _leaving_time_to_finish(deadline: Deadline) -> Deadline:
 def _identity(table: Table, device: torch.device) -> dict[str, Any]:
     """Return what a resumed run must have in common with the interrupted one."""
     dataset, earlier = table.dataset, table.earlier
-    digest = hashlib.sha256(repr((dataset.schema, dataset.n_given_for_validation)).encode())
+    digest = hashlib.sha256(repr((dataset.schema, dataset.n_validation_rows)).encode())
     for array in (
         *vars(dataset.rows).values(),
         *(getattr(dataset, f.name) for f in fields(dataset)),

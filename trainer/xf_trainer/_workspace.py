@@ -13,10 +13,10 @@ from filelock import FileLock, Timeout
 from xf_runtime._base import (
     InputError,
     StorePath,
-    finally_undone,
     locked,
     opt,
     read_bytes,
+    registered_cleanup,
     replace_folder,
     require_bucket,
     settle_replacement,
@@ -146,7 +146,7 @@ def open_workspace(folder: Path, *, overwrite: bool, resume: bool = False) -> It
         if is_disposable:
             shutil.rmtree(partial, ignore_errors=True)
 
-    with finally_undone(tidy):
+    with registered_cleanup(tidy):
         settle_replacement(out, partial / _ASIDE, _MODEL_FILES)  # in case a kill interrupted one
         _check_destination(out, overwrite)
         if workspace.progress.has_snapshots() and not resume:

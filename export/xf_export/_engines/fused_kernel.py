@@ -235,7 +235,7 @@ def excelformer(
     )
     scalars = floats + 2 * F + 2 * N_NUMBERS * (N_KNOTS + 1)  # scale, bias, each member's slope
     first_row = tl.program_id(0) * ROWS
-    own_rows = first_row + tl.arange(0, ROWS)
+    block_rows = first_row + tl.arange(0, ROWS)
     in_pools = tl.arange(0, P)[None, :, None] * D + tl.arange(0, D)[None, None, :]
     logits = tl.zeros((ROWS, C), tl.float32)
 
@@ -247,8 +247,8 @@ def excelformer(
         sums = tl.zeros((ROWS, P, D), tl.float32)
         for trailing in range(N_LEADING, N_NUMBERS + N_CATEGORIES):
             slots, fractions = _locate(
-                numbers, codes, integers, floats, own_rows,
-                tl.zeros((ROWS,), tl.int32) + trailing, own_rows < n_rows,
+                numbers, codes, integers, floats, block_rows,
+                tl.zeros((ROWS,), tl.int32) + trailing, block_rows < n_rows,
                 N_NUMBERS, N_CATEGORIES, N_KNOTS, F,
             )  # fmt: skip
             factors = tl.load(pools + trailing * P * D + in_pools)
@@ -256,8 +256,8 @@ def excelformer(
         pooled = tl.reshape(sums, (ROWS, P * D))
 
         for tile in tl.range(min(N_LEADING, 1) * ROWS * K // T, disable_licm=True):
-            feature, own_row = tl.arange(0, T) % K, tile * (T // K) + tl.arange(0, T) // K
-            row, leads = first_row + own_row, feature < N_LEADING
+            feature, block_row = tl.arange(0, T) % K, tile * (T // K) + tl.arange(0, T) // K
+            row, leads = first_row + block_row, feature < N_LEADING
             slot, fraction = _locate(
                 numbers, codes, integers, floats, row, feature, (row < n_rows) & leads,
                 N_NUMBERS, N_CATEGORIES, N_KNOTS, F,
@@ -268,7 +268,7 @@ def excelformer(
                 z += _aium(_normalise(z, D), layers + layer * LAYER + 3 * (D + 1) * D, D)
             # Summing each row's tokens is a product with a matrix of zeros and ones. A padding
             # token comes after all the real ones, so none attends to it, and it has no owner.
-            owners = (tl.arange(0, ROWS)[:, None] == own_row[None, :]) & leads[None, :]
+            owners = (tl.arange(0, ROWS)[:, None] == block_row[None, :]) & leads[None, :]
             weights = tl.load(pools + feature[:, None, None] * P * D + in_pools)
             weighted = tl.reshape(z.to(tl.float16)[:, None, :] * weights, (T, P * D))
             pooled = tl.dot(owners.to(tl.float16), weighted, pooled)
@@ -285,7 +285,7 @@ def excelformer(
             for i in range(N_MONOTONE):
                 place = tl.zeros((ROWS,), tl.int32) + (N_NUMBERS + N_CATEGORIES - N_MONOTONE + i)
                 knot, between = _locate(
-                    numbers, codes, integers, floats, own_rows, place, own_rows < n_rows,
+                    numbers, codes, integers, floats, block_rows, place, block_rows < n_rows,
                     N_NUMBERS, N_CATEGORIES, N_KNOTS, F,
                 )  # fmt: skip
                 knot += i * (N_KNOTS + 1) - tl.load(integers + F + place)
@@ -294,7 +294,7 @@ def excelformer(
                 heights += below + between[:, None] * (tl.load(cells + RAMPS) - below)
             logits += _ramps(hidden.to(tl.float16), heights, head + HEAD, H, C)
 
-    rows, output = own_rows[:, None], tl.arange(0, C)[None, :]
+    rows, output = block_rows[:, None], tl.arange(0, C)[None, :]
     results = _link(logits, scalars, output < N_OUTPUTS, LINK)
     if EXPOSURE >= 0:
         results *= tl.load(numbers + rows * N_NUMBERS + EXPOSURE, mask=rows < n_rows, other=0.0)

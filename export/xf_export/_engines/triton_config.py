@@ -6,7 +6,7 @@ from typing import Any
 
 from xf_runtime._format import Bundle
 from xf_runtime._schema import Schema
-from xf_runtime._scoring import TEXT_OPTIONS, Explaining, result_fields
+from xf_runtime._scoring import TEXT_OPTIONS, ExplainOptions, result_fields
 
 Message = dict[str, Any]
 
@@ -47,7 +47,7 @@ def interface(schema: Schema) -> Message:
         "input": [_tensor(e.name, "FP64" if e.is_plain_number else "STRING") for e in encoders],
         "output": [
             _tensor(field.name, _TYPES[str(field.type)])
-            for field in result_fields(schema, Explaining())
+            for field in result_fields(schema, ExplainOptions())
         ],
     }
 

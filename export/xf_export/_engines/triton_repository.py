@@ -8,7 +8,14 @@ from functools import partial
 from pathlib import Path
 
 from xf_export._engines.triton_config import as_text, ensemble_configs, interface, scoring_config
-from xf_runtime._base import InputError, finally_undone, locked, read_bytes, write_bytes
+from xf_runtime._base import (
+    InputError,
+    locked,
+    read_bytes,
+    registered_cleanup,
+    unwritable,
+    write_bytes,
+)
 from xf_runtime._format import (
     CARD_FILE,
     ENGINE_BACKENDS,
@@ -33,7 +40,10 @@ def add_to_repository(
 
     `graphs` must include the graphs that the bundle's engines were built from.
     """
-    repository.mkdir(parents=True, exist_ok=True)
+    try:
+        repository.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise unwritable(repository, error) from error
     folder = repository / (re.sub(r"[^\w-]", "_", name, flags=re.ASCII) or "model")
     tensors = as_text(interface(bundle.graph.card.schema))
     mark = f"# xf-export {'ensemble' if as_ensemble else 'model'} {sha256(tensors.encode())[:16]}\n"
@@ -144,7 +154,7 @@ def _publish(repository: Path, folder: Path, files: dict[str, bytes]) -> None:
     """Write a folder as a draft and move it into place, so that Triton never sees a part of it."""
     draft = next(iter(_draft_folders(repository)), repository / _DRAFT)
     remove = partial(shutil.rmtree, draft, ignore_errors=True)
-    with finally_undone(remove):
+    with registered_cleanup(remove):
         for name, content in files.items():
             write_bytes(draft / name, content)
         shutil.move(draft, folder)  # which copies if a bind mount lies between them

@@ -4,11 +4,10 @@ from xf_runtime._backends.gpu import (
     PARAMETER_TYPES,
     Device,
     DeviceMatrix,
-    Driver,
     Library,
-    ask_driver,
     installed_library,
     is_on_gpu,
+    query_driver,
 )
 from xf_runtime._backends.native import (
     METHODS,

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from xf_runtime._backends.gpu import ask_driver
+from xf_runtime._backends.gpu import query_driver
 from xf_runtime._backends.table import BACKENDS, Backend
 from xf_runtime._base import (
     BackendError,
@@ -140,7 +140,7 @@ def read_devices(given: Any) -> Devices:
 
 def _indices(devices: Devices) -> Sequence[int]:
     if isinstance(devices, str):
-        return range(max(len(ask_driver().devices), 1))
+        return range(max(len(query_driver().devices), 1))
     return [devices] if isinstance(devices, int) else devices
 
 

@@ -33,7 +33,7 @@ from xf_runtime._base.errors import (
     too_new,
 )
 from xf_runtime._base.forks import fork_gate
-from xf_runtime._base.leftovers import finally_undone, undo_everything
+from xf_runtime._base.leftovers import registered_cleanup, run_cleanups
 from xf_runtime._base.limits import (
     MAX_CELL_BYTES,
     MAX_CLASSES,
@@ -45,7 +45,7 @@ from xf_runtime._base.limits import (
     MAX_TITLE_ROWS,
     MAX_TOTAL_LEVELS,
     MIN_TRAINING_ROWS,
-    Waits,
+    Timeouts,
 )
 from xf_runtime._base.old_pybind import OldPybind
 from xf_runtime._base.places import Database, Place, path_of, place_of
@@ -70,5 +70,5 @@ from xf_runtime._base.storage import (
     write_bytes,
 )
 from xf_runtime._base.stores import StorePath, remembering_listings
-from xf_runtime._base.threads import for_each, in_turn_elsewhere, overlapped, thread_count
+from xf_runtime._base.threads import background_worker, for_each, overlapped, thread_count
 from xf_runtime._base.wording import Option, as_flag, as_keyword, opt, worded

@@ -7,8 +7,8 @@ _cleanups: list[Callable[[], None]] = []
 
 
 @contextmanager
-def finally_undone(undo: Callable[[], None]) -> Iterator[None]:
-    """Call `undo` after the block, or from `undo_everything` if that comes first."""
+def registered_cleanup(undo: Callable[[], None]) -> Iterator[None]:
+    """Call `undo` after the block, or from `run_cleanups` if that comes first."""
     _cleanups.append(undo)
     try:
         yield
@@ -17,7 +17,7 @@ def finally_undone(undo: Callable[[], None]) -> Iterator[None]:
         _cleanups.remove(undo)
 
 
-def undo_everything() -> None:
+def run_cleanups() -> None:
     for undo in _cleanups[::-1]:
         with suppress(OSError):
             undo()

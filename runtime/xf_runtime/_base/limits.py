@@ -12,7 +12,7 @@ MAX_EMPTY_CELLS = 4_000_000  # of a sheet, past those that its filled ones accou
 MIN_TRAINING_ROWS = 10
 
 
-class Waits:
+class Timeouts:
     """The timeouts, in seconds, for a failing object store and for a database lock."""
 
     store: float = 30

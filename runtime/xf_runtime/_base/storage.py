@@ -20,7 +20,7 @@ from typing import BinaryIO
 import pyarrow as pa
 
 from xf_runtime._base.errors import InputError
-from xf_runtime._base.leftovers import finally_undone
+from xf_runtime._base.leftovers import registered_cleanup
 from xf_runtime._base.stores import StorePath
 
 STANDARD_STREAM = Path("-")
@@ -151,7 +151,7 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
 
     final = path.resolve()  # write through a symbolic link rather than over it
     draft = final.with_name(f".{final.name[:100]}.{secrets.token_hex(4)}.partial")
-    with finally_undone(partial(_remove, draft)), ExitStack() as stack:
+    with registered_cleanup(partial(_remove, draft)), ExitStack() as stack:
         try:
             final.parent.mkdir(parents=True, exist_ok=True)
             _clear_abandoned(final)
@@ -206,7 +206,7 @@ def require_bucket(path: StorePath) -> None:
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
     folder = Path(tempfile.mkdtemp(prefix="excelformer-"))
-    with finally_undone(partial(shutil.rmtree, folder, ignore_errors=True)):
+    with registered_cleanup(partial(shutil.rmtree, folder, ignore_errors=True)):
         yield folder
 
 

@@ -117,7 +117,7 @@ def overlapped(work: Callable[[T], R], items: Iterable[T], n_threads: int) -> It
 
 
 @contextmanager
-def in_turn_elsewhere(work: Callable[[T], None]) -> Iterator[Callable[[T], None]]:
+def background_worker(work: Callable[[T], None]) -> Iterator[Callable[[T], None]]:
     """Yield a function that queues an item for `work`, which runs in order on one other thread.
 
     Every item is done when the block ends.

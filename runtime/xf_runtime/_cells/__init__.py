@@ -19,7 +19,7 @@ from xf_runtime._cells.date_text import (
     parse_times,
     split_dates,
 )
-from xf_runtime._cells.decimal_marks import learn_marks, learn_own_mark, settle_marks, shown_mark
+from xf_runtime._cells.decimal_marks import learn_column_mark, learn_marks, settle_marks, shown_mark
 from xf_runtime._cells.levels import Vocabulary, as_text, canonical, loose_form
 from xf_runtime._cells.number_text import parse_numbers
 from xf_runtime._cells.numbers import (

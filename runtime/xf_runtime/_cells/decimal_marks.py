@@ -19,7 +19,7 @@ def shown_mark(name: str, source: Source) -> str | None:
     return source.decimal or source.marks.get(name) or source.usual_mark
 
 
-def learn_own_mark(batch: Batch, name: str) -> Counter[str]:
+def learn_column_mark(batch: Batch, name: str) -> Counter[str]:
     """Set a column's mark from its cells, if they show one. Return the votes for each mark."""
     if batch.source.decimal or name in batch.source.marks:
         return Counter()
@@ -33,7 +33,7 @@ def learn_marks(batches: Sequence[Batch], names: Sequence[str]) -> None:
     source = batches[0].source
     names = [name for name in names if not any(is_opaque(batch.table[name]) for batch in batches)]
     votes = sum(
-        (learn_own_mark(batch, name) for batch in batches for name in names), Counter[str]()
+        (learn_column_mark(batch, name) for batch in batches for name in names), Counter[str]()
     )
     if not votes:
         return

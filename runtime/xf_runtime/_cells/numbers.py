@@ -17,7 +17,7 @@ from xf_runtime._cells.cells import (
     refuse_first,
 )
 from xf_runtime._cells.column import Column
-from xf_runtime._cells.decimal_marks import learn_own_mark, shown_mark
+from xf_runtime._cells.decimal_marks import learn_column_mark, shown_mark
 from xf_runtime._cells.levels import as_text
 from xf_runtime._cells.number_text import THOUSANDS, Notation, parse_numbers
 from xf_runtime._cells.text import blank_missing, contains, is_text, matches
@@ -73,7 +73,7 @@ def finite_numbers(
     batch: Batch, name: str, unit: str = "", *, as_fraction: bool = False
 ) -> Doubles:
     """Read a target or weight column. Cells may be missing, but not bad or beyond 1e30 in size."""
-    learn_own_mark(batch, name)
+    learn_column_mark(batch, name)
     mark = shown_mark(name, batch.source)
     column = Column(
         name,

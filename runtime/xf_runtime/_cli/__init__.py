@@ -5,7 +5,7 @@ from xf_runtime._cli.common import (
     TABLE,
     Amount,
     Command,
-    pop_reading,
+    pop_read_options,
     reading_options,
     threads_option,
 )

@@ -133,7 +133,7 @@ class Amount(click.FloatRange):
 
 
 def reading_options(command: F) -> F:
-    """Add the options for reading a table, which `pop_reading` gathers."""
+    """Add the options for reading a table, which `pop_read_options` gathers."""
     for option in (
         click.option("--date-format", metavar="PATTERN", help="For dates, such as %d/%m/%Y."),
         click.option("--time-zone", metavar="ZONE", help="Where times with no zone are."),
@@ -176,7 +176,7 @@ def pop_fields(kind: type[T], options: dict[str, Any]) -> T:
     return kind(**{field.name: options.pop(field.name) for field in fields(cast(Any, kind))})
 
 
-def pop_reading(options: dict[str, Any]) -> ReadOptions:
+def pop_read_options(options: dict[str, Any]) -> ReadOptions:
     delimiter = options.pop("delimiter")
     names = ("decimal", "encoding", "date_format", "time_zone", "sheet", "query")
     return ReadOptions(

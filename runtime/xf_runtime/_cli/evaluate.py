@@ -11,7 +11,7 @@ from xf_runtime._cli.common import (
     TABLE,
     Command,
     pop_fields,
-    pop_reading,
+    pop_read_options,
     reading_options,
     scoring_options,
 )
@@ -50,7 +50,7 @@ Exit status: 0 done; 2 bad usage, input or model; 3 the gate failed; 1 anything 
 def main(**options: Any) -> None:
     """Measure each MODEL on labelled rows, with 95% intervals and its difference from the first."""
     job = pop_fields(EvaluationJob, options)
-    findings = run_evaluation(job, ScoringOptions(reading=pop_reading(options), **options))
+    findings = run_evaluation(job, ScoringOptions(reading=pop_read_options(options), **options))
     click.echo("\n\n".join(_sections(findings)))
     if findings["violations"]:
         raise DataQualityError("\n".join(findings["violations"]))

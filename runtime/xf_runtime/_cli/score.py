@@ -13,12 +13,12 @@ from xf_runtime._cli.common import (
     Amount,
     Command,
     pop_fields,
-    pop_reading,
+    pop_read_options,
     reading_options,
     scoring_options,
 )
 from xf_runtime._features import COUNTS
-from xf_runtime._scoring import Explaining, Gates, Report, ScoringJob, ScoringOptions, run_job
+from xf_runtime._scoring import ExplainOptions, Gates, Report, ScoringJob, ScoringOptions, run_job
 
 logger = logging.getLogger(__name__)
 
@@ -78,10 +78,13 @@ def main(**options: Any) -> None:
     label = options["label"]
     if not (options["explain"] or options["reasons"]) and options["threshold"] is not None:
         options["label"] = None  # --label then names only the threshold's class
-    options |= {"explaining": pop_fields(Explaining, options), "gates": pop_fields(Gates, options)}
+    options |= {
+        "explaining": pop_fields(ExplainOptions, options),
+        "gates": pop_fields(Gates, options),
+    }
     options["label"] = label
     job = pop_fields(ScoringJob, options)
-    scoring = ScoringOptions(reading=pop_reading(options), **options)
+    scoring = ScoringOptions(reading=pop_read_options(options), **options)
     pa.set_cpu_count(thread_count(scoring.threads))
     with progress_bar(logger, unit=" rows", unit_scale=True) as bar:
         report = run_job(job, scoring, int if bar is None else bar.update)

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from xf_runtime._base import undo_everything
+from xf_runtime._base import run_cleanups
 
 _SECONDS_TO_UNWIND = 0.6
 _STOPS = {
@@ -58,7 +58,7 @@ def stopping_on_signals() -> Iterator[None]:
 
 
 def _exit_now() -> None:
-    undo_everything()
+    run_cleanups()
     with suppress(OSError):  # the terminal may have hung up
         os.write(sys.stderr.fileno(), b"\nAborted!\n")
     os._exit(1)

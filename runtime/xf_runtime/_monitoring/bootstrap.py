@@ -48,7 +48,7 @@ class Estimate:
 
 
 @dataclass(frozen=True)
-class Judged:
+class BootstrapMetrics:
     """One model's metrics on some rows, with NaN for what is undefined."""
 
     values: dict[str, float]
@@ -57,12 +57,12 @@ class Judged:
     def estimate(self, metric: str) -> Estimate:
         return Estimate.of(self.values[metric], self.draws[metric])
 
-    def less(self, other: "Judged", metric: str) -> Estimate:
+    def less(self, other: "BootstrapMetrics", metric: str) -> Estimate:
         return Estimate.of(
             self.values[metric] - other.values[metric], self.draws[metric] - other.draws[metric]
         )
 
-    def verdict(self, other: "Judged", metric: str) -> str | None:
+    def verdict(self, other: "BootstrapMetrics", metric: str) -> str | None:
         """Return "better", "worse" or "within noise", for this model against `other`.
 
         Return None if the difference has no interval, or the metric has no better direction.
@@ -75,7 +75,7 @@ class Judged:
             return "within noise"
         return "better" if as_error(metric, difference.low) < 0 else "worse"
 
-    def only(self, metrics: Sequence[str]) -> "Judged":
+    def only(self, metrics: Sequence[str]) -> "BootstrapMetrics":
         return replace(self, values={k: v for k, v in self.values.items() if k in metrics})
 
 
@@ -91,7 +91,7 @@ class Bootstrap:
         chances = np.full(self._n_blocks, 1 / self._n_blocks)
         self._counts = random.multinomial(self._n_blocks, chances, _N_DRAWS).astype(np.float64)
 
-    def judge(self, task: Task, outputs: NDArray[Any]) -> Judged:
+    def judge(self, task: Task, outputs: NDArray[Any]) -> BootstrapMetrics:
         outputs = outputs.astype(np.float64)
         centre = float(self._y_true.mean())
         terms = task.terms(self._y_true, outputs, centre)
@@ -107,7 +107,7 @@ class Bootstrap:
         if ranks := task.ranks(self._y_true, outputs):
             series = self._ranking(*ranks) | series
         factor = 1 if self._n_blocks >= _MIN_ROWS else np.nan
-        return Judged(
+        return BootstrapMetrics(
             {k: float(v[0]) for k, v in series.items()},
             {k: v[1:] * factor for k, v in series.items()},
         )

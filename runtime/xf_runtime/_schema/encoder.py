@@ -9,7 +9,7 @@ from xf_runtime._base import Doubles, Encoded, Floats, Integers, require_choice
 from xf_runtime._cells import Column, settle_marks, without_sentinels
 from xf_runtime._features import KINDS, ColumnEncoder, Repairs
 from xf_runtime._schema.schema import Schema
-from xf_runtime._tables import Batch, has_pandas_type, spelled_out
+from xf_runtime._tables import Batch, has_pandas_type, pandas_types_as_text
 
 ON_BAD_VALUE = ("error", "missing")
 _LARGEST = np.finfo(np.float32).max
@@ -63,7 +63,7 @@ class Encoder:
             known and known.equals(types, check_metadata=True)
         ):
             if any(map(has_pandas_type, types)):
-                batch = replace(batch, table=spelled_out(batch.table))
+                batch = replace(batch, table=pandas_types_as_text(batch.table))
             else:
                 self._last_plain_types = types
         return without_sentinels(batch, self._sentinels) if self._sentinels else batch
@@ -124,7 +124,7 @@ class Encoder:
         if self._schema.periods_as_text:
             name = self._schema.task.target
             index = batch.table.schema.get_field_index(name)
-            cells = spelled_out(batch.table.select([name]))[0]
+            cells = pandas_types_as_text(batch.table.select([name]))[0]
             batch = replace(batch, table=batch.table.set_column(index, name, cells))
         numbers = [encoder.column for encoder in self._numeric if encoder.has_decimal_mark]
         return self._schema.task.read_targets(batch, numbers)

@@ -3,7 +3,7 @@
 from xf_runtime._scoring.background import make_background
 from xf_runtime._scoring.doctor import diagnose
 from xf_runtime._scoring.evaluating import EvaluationJob, run_evaluation
-from xf_runtime._scoring.explaining import Explainer, Explaining
+from xf_runtime._scoring.explaining import Explainer, ExplainOptions
 from xf_runtime._scoring.gates import Gates, GivenLimits, Report
 from xf_runtime._scoring.inspection import inspect_model
 from xf_runtime._scoring.job import ScoringJob, run_job

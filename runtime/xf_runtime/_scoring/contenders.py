@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xf_runtime._base import Flags, InputError
-from xf_runtime._cells import learn_own_mark
+from xf_runtime._cells import learn_column_mark
 from xf_runtime._scoring.overlap import Overlap
 from xf_runtime._scoring.predictor import Predictor
 from xf_runtime._tables import Batch
@@ -59,5 +59,5 @@ def model_contender(name: str, predictor: Predictor, first: Task) -> Contender:
 
 def column_contenders(names: Sequence[str], task: Task, sample: Batch) -> list[Contender]:
     for name in names:
-        learn_own_mark(sample, name)
+        learn_column_mark(sample, name)
     return list(starmap(Contender, task.output_readers(names, sample)))

@@ -16,12 +16,12 @@ import numpy as np
 
 from xf_runtime._backends import (
     Device,
-    ask_driver,
     choose_variant,
     cpu_session,
     cuda_session,
     has_cuda_build,
     installed_library,
+    query_driver,
 )
 from xf_runtime._base import BackendError, ExcelFormerError, thread_count
 
@@ -45,7 +45,7 @@ class Check:
 
 
 def _driver() -> str:
-    driver = ask_driver()
+    driver = query_driver()
     cuda = f"{driver.cuda // 1000}.{driver.cuda % 1000 // 10}"
     description = f"{', '.join(driver.devices)}; up to CUDA {cuda}"
     with suppress(OSError):

@@ -25,7 +25,7 @@ from xf_runtime._base import (
 )
 from xf_runtime._cells import stored_weights
 from xf_runtime._format import Bundle
-from xf_runtime._monitoring import Bootstrap, Judged
+from xf_runtime._monitoring import Bootstrap, BootstrapMetrics
 from xf_runtime._schema import Encoder, Schema
 from xf_runtime._scoring.contenders import (
     LABEL_METRICS,
@@ -190,7 +190,9 @@ def _findings(job: EvaluationJob, contenders: list[Contender], rows: _Rows) -> d
     }
 
 
-def _judged(contenders: list[Contender], rows: _Rows, among: slice | Integers) -> list[Judged]:
+def _judged(
+    contenders: list[Contender], rows: _Rows, among: slice | Integers
+) -> list[BootstrapMetrics]:
     bootstrap = Bootstrap(rows.y_true[among], rows.weights[among])
     judged = []
     for contender, outputs in zip(contenders, rows.outputs, strict=True):
@@ -199,7 +201,7 @@ def _judged(contenders: list[Contender], rows: _Rows, among: slice | Integers) -
     return judged
 
 
-def _described(contenders: list[Contender], judged: list[Judged]) -> list[dict[str, Any]]:
+def _described(contenders: list[Contender], judged: list[BootstrapMetrics]) -> list[dict[str, Any]]:
     first = judged[0]
     return [
         {
@@ -226,7 +228,9 @@ def _violations_in_the_rarer_class(contenders: list[Contender], rows: _Rows) -> 
     return _violations(relabelled, _judged(relabelled, rows, slice(None)), "f1")
 
 
-def _violations(contenders: list[Contender], judged: list[Judged], metric: str) -> list[str]:
+def _violations(
+    contenders: list[Contender], judged: list[BootstrapMetrics], metric: str
+) -> list[str]:
     """Return a message for each candidate that is worse than a baseline, or not comparable.
 
     The candidates are the models after the first, or the first if it is the only model. Every other

@@ -17,7 +17,7 @@ _EFFORTS = (0.01, 10_000)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Explaining:
+class ExplainOptions:
     explain: bool = False
     reasons: int = 0
     label: Label | None = None
@@ -69,7 +69,7 @@ class Explaining:
 class Explainer:
     """A function from rows and their outputs to explanations, for one model and one request."""
 
-    def __init__(self, graph: GraphFile, schema: Schema, asked: Explaining, run: Run) -> None:
+    def __init__(self, graph: GraphFile, schema: Schema, asked: ExplainOptions, run: Run) -> None:
         """Check, before any row is read, that the model can give what is asked.
 
         `schema` is the graph's, with any positive class that the caller has named.

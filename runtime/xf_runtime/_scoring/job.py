@@ -20,7 +20,7 @@ from xf_runtime._base import (
     Place,
     ServiceError,
     atomic_write,
-    in_turn_elsewhere,
+    background_worker,
     opt,
     quoted,
     sync,
@@ -30,7 +30,7 @@ from xf_runtime._format import Bundle
 from xf_runtime._monitoring import Evaluation, Totals
 from xf_runtime._schema import Schema
 from xf_runtime._scoring.destinations import check_destinations
-from xf_runtime._scoring.explaining import Explaining
+from xf_runtime._scoring.explaining import ExplainOptions
 from xf_runtime._scoring.gates import Gates, Report
 from xf_runtime._scoring.options import ScoringOptions, check_keep, example_results
 from xf_runtime._scoring.predictor import Predictor
@@ -65,7 +65,7 @@ class ScoringJob:
     label: Label | None = None
     """The class to explain, which is also the positive one if the model has not settled that."""
     evaluate: bool = False
-    explaining: Explaining = field(default_factory=Explaining)
+    explaining: ExplainOptions = field(default_factory=ExplainOptions)
 
     @cached_property
     def destination(self) -> Path | DatabaseTable:
@@ -187,13 +187,13 @@ def _score(
     n_evaluated = 0
     decisions = np.zeros(1)
     # Reading and writing get more threads only with a GPU, since scoring then leaves cores idle.
-    is_spread = predictor._runner.device == "gpu" and predictor._threads > 1
-    reading = replace(predictor._options.reading, is_spread=is_spread)
+    is_parallel = predictor._runner.device == "gpu" and predictor._threads > 1
+    reading = replace(predictor._options.reading, is_parallel=is_parallel)
     batches = read_files(files, request, reading)
     if isinstance(job.destination, DatabaseTable):
         batches = _checked_against(job.destination, batches, keep, job, schema)
     with (
-        in_turn_elsewhere(write) if is_spread else nullcontext(write) as write,
+        background_worker(write) if is_parallel else nullcontext(write) as write,
         closing(predictor._stream(batches, job.explaining)) as stream,
     ):
         for _, file_batches in groupby(stream, lambda scored: id(scored.batch.source)):

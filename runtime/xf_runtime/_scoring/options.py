@@ -11,7 +11,7 @@ import pyarrow as pa
 from xf_runtime._backends import BACKEND_CHOICES, SCORING_PRECISIONS, Devices, read_devices
 from xf_runtime._base import Doubles, Floats, InputError, Option, opt, quoted, require_choice
 from xf_runtime._schema import ON_BAD_VALUE, Schema
-from xf_runtime._scoring.explaining import Explaining
+from xf_runtime._scoring.explaining import ExplainOptions
 from xf_runtime._tables import ReadOptions
 from xf_runtime._tasks import Label
 
@@ -70,7 +70,7 @@ class ScoringOptions:
         return replace(cls(**values), reading=ReadOptions(**values["reading"]))
 
 
-def check_keep(keep: Sequence[str], schema: Schema, explaining: Explaining) -> list[str]:
+def check_keep(keep: Sequence[str], schema: Schema, explaining: ExplainOptions) -> list[str]:
     names = list(dict.fromkeys([keep] if isinstance(keep, str) else keep))
     for name in names:
         if name in schema.task.columns + explaining.columns(schema):
@@ -83,7 +83,7 @@ def check_keep(keep: Sequence[str], schema: Schema, explaining: Explaining) -> l
 
 def result_arrays(
     schema: Schema,
-    explaining: Explaining,
+    explaining: ExplainOptions,
     outputs: Floats,
     values: Doubles,
     *,
@@ -95,7 +95,7 @@ def result_arrays(
     return dict(zip(task.columns + explaining.columns(schema), arrays, strict=True))
 
 
-def example_results(schema: Schema, explaining: Explaining, n_rows: int) -> dict[str, pa.Array]:
+def example_results(schema: Schema, explaining: ExplainOptions, n_rows: int) -> dict[str, pa.Array]:
     """Return made-up results, with each class in turn and every digit that a score can have."""
     width = schema.task.width
     is_chosen = np.arange(n_rows)[:, None] % width == np.arange(width)
@@ -104,6 +104,6 @@ def example_results(schema: Schema, explaining: Explaining, n_rows: int) -> dict
     return result_arrays(schema, explaining, outputs, values)
 
 
-def result_fields(schema: Schema, explaining: Explaining) -> pa.Schema:
+def result_fields(schema: Schema, explaining: ExplainOptions) -> pa.Schema:
     """Return the names and types of the results' columns, less the kept ones."""
     return pa.table(example_results(schema, explaining, 0)).schema

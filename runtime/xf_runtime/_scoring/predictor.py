@@ -27,7 +27,7 @@ from xf_runtime._features import Repairs
 from xf_runtime._format import Bundle
 from xf_runtime._monitoring import Monitor
 from xf_runtime._schema import Encoder
-from xf_runtime._scoring.explaining import Explainer, Explaining
+from xf_runtime._scoring.explaining import Explainer, ExplainOptions
 from xf_runtime._scoring.on_device import run_on_device
 from xf_runtime._scoring.options import ScoringOptions, check_keep, result_arrays
 from xf_runtime._tables import (
@@ -37,16 +37,16 @@ from xf_runtime._tables import (
     Request,
     Source,
     as_shown,
+    pandas_types_as_text,
     pieces_of,
     rows_per_batch,
-    spelled_out,
     split_table,
     to_table,
 )
 from xf_runtime._tasks import Label
 
 _MOST_RUNS = 2**19  # in the explanations of one batch
-_NO_EXPLAINING = Explaining()
+_NO_EXPLAINING = ExplainOptions()
 _NO_EXPLANATIONS = np.zeros((0, 0))
 
 
@@ -262,7 +262,7 @@ class Predictor:
             >>> contributions.column_names == ["base", *predictor.columns]
             True
         """
-        asked = Explaining(explain=True, label=label, effort=effort)
+        asked = ExplainOptions(explain=True, label=label, effort=effort)
         scored = self._stream(split_table(self._read(table), self._source()), asked, counted=False)
         values = np.concatenate([piece.explanations for piece in scored])
         base = "base"
@@ -301,7 +301,7 @@ class Predictor:
             >>> [len(scores) for scores in predictor.score_batches([table[:400], table[400:]])]
             [400, 200]
         """
-        asked = Explaining(**explaining) if explaining else _NO_EXPLAINING
+        asked = ExplainOptions(**explaining) if explaining else _NO_EXPLAINING
         keep = check_keep(keep, self._schema, asked)
         batches = pieces_of(batches, Request.keeping(self._schema.names, keep))
 
@@ -379,7 +379,7 @@ class Predictor:
         self,
         table: pa.Table,
         keep: Sequence[str],
-        asked: Explaining,
+        asked: ExplainOptions,
         outputs: Floats,
         explanations: Doubles,
         *,
@@ -390,11 +390,11 @@ class Predictor:
         `as_text` is for a CSV, which should show labels and periods as they were written.
         """
         with self._gate:
-            kept = spelled_out(table.select(keep)) if as_text else table
+            kept = pandas_types_as_text(table.select(keep)) if as_text else table
             scored = result_arrays(self._schema, asked, outputs, explanations, as_text=as_text)
             return pa.table({name: as_shown(kept[name]) for name in keep} | scored)
 
-    def _explainer(self, asked: Explaining) -> Explainer:
+    def _explainer(self, asked: ExplainOptions) -> Explainer:
         """Return an explainer, reusing the last: callers often ask the same for row after row."""
         runner = self._runner
         last = self._last_explainer
@@ -408,7 +408,11 @@ class Predictor:
         return last
 
     def _stream(
-        self, batches: Iterable[Batch], asked: Explaining = _NO_EXPLAINING, *, counted: bool = True
+        self,
+        batches: Iterable[Batch],
+        asked: ExplainOptions = _NO_EXPLAINING,
+        *,
+        counted: bool = True,
     ) -> Generator[Scored, None, None]:
         """Yield each batch with its outputs, in order. Inference overlaps the caller's work."""
         # A CPU backend spreads each batch over all the threads, so its two feeders take turns: one

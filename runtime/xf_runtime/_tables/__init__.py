@@ -22,5 +22,5 @@ from xf_runtime._tables.memory import (
     to_table,
 )
 from xf_runtime._tables.objects import MIXED, as_shown
-from xf_runtime._tables.pandas_types import has_pandas_type, spelled_out, stored_index
+from xf_runtime._tables.pandas_types import has_pandas_type, pandas_types_as_text, stored_index
 from xf_runtime._tables.writers import Write, open_output, output_format

@@ -26,7 +26,7 @@ class ReadOptions:
     time_zone: str | None = None
     sheet: str | None = None
     query: str | None = None
-    is_spread: bool = False
+    is_parallel: bool = False
     """Whether columns may be decoded side by side, on Arrow's threads."""
 
     def __post_init__(self) -> None:

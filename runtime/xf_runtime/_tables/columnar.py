@@ -44,7 +44,7 @@ def read_parquet(
             file.iter_batches,
             rows_per_batch(len(columns)),
             columns=stored,
-            use_threads=options.is_spread,
+            use_threads=options.is_parallel,
         )
         groups = ([i] for i in range(file.num_row_groups)) if is_remote else [None]
         pieces = chain.from_iterable(map(read, groups))

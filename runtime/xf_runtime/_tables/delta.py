@@ -11,7 +11,7 @@ from xf_runtime._base import (
     InputError,
     ServiceError,
     StorePath,
-    Waits,
+    Timeouts,
     redacted,
     require_extra,
     require_version,
@@ -34,7 +34,7 @@ def read(path: Path, source: Source, request: Request, options: ReadOptions) -> 
     if isinstance(path, StorePath):
         with path.reaching() as bucket:
             uri, settings = bucket.for_deltalake(quote(path.key))
-        settings = settings | {"retry_timeout": f"{Waits.store}s"}
+        settings = settings | {"retry_timeout": f"{Timeouts.store}s"}
     else:
         uri, settings = path.resolve().as_uri(), {}
     try:

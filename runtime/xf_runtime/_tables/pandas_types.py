@@ -26,7 +26,7 @@ def has_pandas_type(field: pa.Field) -> bool:
     return _formatter(field) is not None
 
 
-def spelled_out(table: pa.Table) -> pa.Table:
+def pandas_types_as_text(table: pa.Table) -> pa.Table:
     """Return the table with each period and interval as the text that pandas writes to a CSV."""
     for i, field in enumerate(table.schema):
         if to_text := _formatter(field):

@@ -11,7 +11,7 @@ from xf_runtime._tasks.metrics import (
     format_number,
     ranking_metrics,
 )
-from xf_runtime._tasks.polarity import plain_positive
+from xf_runtime._tasks.polarity import infer_positive_index
 from xf_runtime._tasks.quantiles import Quantiles
 from xf_runtime._tasks.table import TASKS
 from xf_runtime._tasks.task import Label, ReadOutputs, Task, is_labelled

@@ -15,7 +15,7 @@ def yes_or_no(label: object) -> float:
     return (_WORDS | _LETTERS).get(str(label).strip().casefold(), math.nan)
 
 
-def plain_positive(classes: Sequence[Label]) -> int | None:
+def infer_positive_index(classes: Sequence[Label]) -> int | None:
     """Return the index of the larger of two numbers, or of true or yes; and otherwise None."""
     texts = [str(label).strip().casefold() for label in classes]
     with suppress(ValueError):

@@ -38,12 +38,12 @@ class Quantiles(Value):
     def central(self, outputs: NDArray[Any]) -> NDArray[Any]:
         return outputs[:, [self.levels.index(0.5)]]
 
-    def asked_for(self, outputs: NDArray[Any]) -> NDArray[Any]:
+    def requested_outputs(self, outputs: NDArray[Any]) -> NDArray[Any]:
         """Return the outputs without the median, unless that is among the `quantiles`."""
         return outputs[:, np.isin(self.levels, self.quantiles)]
 
     def quantile_values(self, outputs: Floats) -> Doubles:
-        return self.asked_for(outputs).astype(np.float64) + self.origin
+        return self.requested_outputs(outputs).astype(np.float64) + self.origin
 
     def arrays(self, outputs: Floats, *, labels_as_text: bool = False) -> list[pa.Array]:
         return [*super().arrays(outputs), *map(pa.array, self.quantile_values(outputs).T)]
@@ -53,7 +53,7 @@ class Quantiles(Value):
         return "pinball"
 
     def _loss_terms(self, y: Doubles, outputs: Doubles) -> RowTerms:
-        residuals = y[:, None] - self.asked_for(outputs)
+        residuals = y[:, None] - self.requested_outputs(outputs)
         levels = np.array(self.quantiles)
         terms = {"pinball": (residuals * (levels - (residuals < 0))).mean(axis=1)}
         if len(levels) > 1:

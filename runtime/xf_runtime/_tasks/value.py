@@ -13,7 +13,7 @@ from xf_runtime._cells import (
     Column,
     finite_numbers,
     frozen_numbers,
-    learn_own_mark,
+    learn_column_mark,
     refuse_first,
     settle_marks,
 )
@@ -44,7 +44,7 @@ class Value(Task):
     def read_targets(self, batch: Batch, numbers: Sequence[Column] = ()) -> Doubles:
         spelling = ("decimal_comma", "grouped", "unit", "as_fraction")
         column = Column(self.target, "number", **{name: getattr(self, name) for name in spelling})
-        learn_own_mark(batch, self.target)
+        learn_column_mark(batch, self.target)
         settle_marks(batch, [*(c for c in numbers if c.name in batch.table.column_names), column])
         return frozen_numbers(self._target_column(batch), column)[:, None] - self.origin
 

@@ -15,7 +15,7 @@ from xf_runtime import InputError
 from xf_runtime._features.table import judge
 from xf_runtime._schema.encoder import Encoder
 from xf_runtime._tables.batch import Batch, Source
-from xf_runtime._tables.pandas_types import spelled_out
+from xf_runtime._tables.pandas_types import pandas_types_as_text
 
 N, NAN = 200, np.nan
 RANDOM = np.random.default_rng(0)
@@ -178,7 +178,7 @@ def test_periods_and_intervals_are_what_pandas_writes(frequency):
             "interval": pd.interval_range(0, 9, closed="left"),
         }
     )
-    assert spelled_out(pa.table(frame)).to_pydict() == frame.astype(str).to_dict("list")
+    assert pandas_types_as_text(pa.table(frame)).to_pydict() == frame.astype(str).to_dict("list")
 
 
 def test_a_level_from_pd_cut_matches_its_csv():

@@ -17,7 +17,7 @@ import pytest
 from tests import support
 from tests.support import invoke, refusal, succeed
 from xf_runtime import InputError, Predictor
-from xf_runtime._base.limits import Waits
+from xf_runtime._base.limits import Timeouts
 from xf_runtime._base.places import place_of
 from xf_runtime._tables.batch import ReadOptions, Request
 from xf_runtime._tables.databases import sqlite
@@ -260,7 +260,7 @@ def test_a_lock_is_waited_for_until_the_limit(keeping, tmp_path, monkeypatch):
     with subprocess.Popen(holder, stdout=subprocess.PIPE) as process:
         process.stdout.readline()
         with monkeypatch.context() as patch:
-            patch.setattr(Waits, "lock", 0.05)
+            patch.setattr(Timeouts, "lock", 0.05)
             ended = invoke(*command)
         assert (ended.exit_code, ended.stderr.count("\n")) == (1, 1), ended.stderr
         succeed(*command)

@@ -9,7 +9,7 @@ from tests import support
 from xf_runtime._format.network import N_KNOTS
 from xf_trainer._dataset.scaling import Scaling
 from xf_trainer._dataset.splitter import Splitter
-from xf_trainer._dataset.statistics import Statistics
+from xf_trainer._dataset.statistics import TargetEncoding
 from xf_trainer._features.information import mutual_information
 
 
@@ -42,25 +42,25 @@ def test_a_column_of_mostly_zeros_keeps_its_knots_for_the_rest():
 @pytest.mark.parametrize("task", support.TASKS)
 def test_a_rows_statistic_never_depends_on_its_own_label(task):
     dataset, training = support.load(support.orders(task, 100)).dataset, np.arange(80)
-    before = Statistics.fit(dataset, training, seed=0).of_rows
+    before = TargetEncoding.fit(dataset, training, seed=0).row_values
     for row in (0, 17, 79, 80):
         y = dataset.y.copy()
         y[row] = not y[row]
-        after = Statistics.fit(replace(dataset, y=y), training, seed=0).of_rows
+        after = TargetEncoding.fit(replace(dataset, y=y), training, seed=0).row_values
         np.testing.assert_array_equal(after[row], before[row])
         assert (after != before).any() == (row in training)
 
 
 def test_a_statistic_is_a_shrunk_mean():
     table = pa.table({"c": ["a"] * 30 + ["b"] * 10, "y": [1] * 30 + [0] * 10})
-    values = Statistics.fit(support.load(table).dataset, np.arange(40), seed=0).values
+    values = TargetEncoding.fit(support.load(table).dataset, np.arange(40), seed=0).values
     np.testing.assert_allclose(values, [0, 0, 2 * 0.25 * 30 / 40, 2 * -0.75 * 10 / 20])
 
 
 def test_a_profile_is_the_count_and_the_shrunk_shares_of_the_classes_without_the_rows_own():
     table = support.shops(3, 400)
     dataset, training = support.load(table).dataset, np.arange(300)
-    before = Statistics.fit(dataset, training, seed=0)
+    before = TargetEncoding.fit(dataset, training, seed=0)
     codes, labels = dataset.rows.codes[:, 0], np.eye(3)[dataset.y[:, 0].astype(int)]
     for row in (300, 399):
         same = labels[training][codes[training] == codes[row]]
@@ -70,7 +70,7 @@ def test_a_profile_is_the_count_and_the_shrunk_shares_of_the_classes_without_the
     for row in (0, 299, 300):
         y = dataset.y.copy()
         y[row] = not y[row]
-        after = Statistics.fit(replace(dataset, y=y), training, seed=0).profiles_of_rows
+        after = TargetEncoding.fit(replace(dataset, y=y), training, seed=0).profiles_of_rows
         np.testing.assert_array_equal(after[row], before.profiles_of_rows[row])
         assert (after != before.profiles_of_rows).any() == (row in training)
 
@@ -79,7 +79,7 @@ def test_a_level_that_only_its_own_row_has_looks_unseen():
     table = support.shops(2, 2_000)
     table = support.with_column(table, "shop", ["alone", *table["shop"].to_pylist()[1:]])
     dataset = support.load(table, categorical=["shop"]).dataset
-    found = Statistics.fit(dataset, np.arange(2_000), seed=0)
+    found = TargetEncoding.fit(dataset, np.arange(2_000), seed=0)
     assert not found.profiles_of_rows[0, 0].any()
     assert found.profiles_of_rows[1:, 0, 0].mean() > 0.8
 

@@ -24,7 +24,7 @@ def test_members_learn_in_one_batch_what_each_would_alone(table, settings, monke
 
     batched, vmap = [], torch_step.vmap
     monkeypatch.setattr(torch_step, "vmap", lambda loss: batched.append(loss) or vmap(loss))
-    monkeypatch.setattr(members, "trains_together", lambda problem: True)
+    monkeypatch.setattr(members, "batches_members", lambda problem: True)
     together = support.train(table, **settings)
 
     assert len(batched) >= min(history.step for history in together.findings.histories) > 1

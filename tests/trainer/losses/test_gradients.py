@@ -31,7 +31,7 @@ def test_it_is_autograds_for_labels_and_for_a_teachers_predictions(target):
     logits[0] = 25  # past where a deviance is clamped
     truth = random.integers(0, len(target.classes), 200) if target.classes else random.random(200)
     hard = loss.targets(truth[:, None])
-    soft = loss.mixable(torch.from_numpy(hard)).numpy()
+    soft = loss.dense_targets(torch.from_numpy(hard)).numpy()
     assert type(loss).gradients is not Loss.gradients
     for targets in (hard, (soft + soft[::-1]) / 2):
         expected = Loss.gradients(loss, logits, targets)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests import support
 from xf_runtime import InputError
 from xf_trainer._dataset.splitter import Splitter
-from xf_trainer._dataset.statistics import Statistics
+from xf_trainer._dataset.statistics import TargetEncoding
 from xf_trainer._stages import fit
 
 
@@ -55,7 +55,7 @@ def test_a_groups_own_labels_reach_neither_its_statistic_nor_the_metrics():
     table = support.shops(2)
     options = {"split_group": "shop", "categorical": ["shop"]}
     dataset = support.load(table, **options).dataset
-    assert not Statistics.fit(dataset, np.arange(len(dataset)), 0).of_rows[:, 0].any()
+    assert not TargetEncoding.fit(dataset, np.arange(len(dataset)), 0).row_values[:, 0].any()
     assert support.train(table, **options).graph.card.training["metrics"]["auc"] < 0.6
     assert support.train(table).graph.card.training["metrics"]["auc"] > 0.95
     assert "shop" not in support.load(table, split_group="shop").dataset.schema.names

@@ -26,7 +26,7 @@ class Dataset:
     rows: Encoded
     y: Doubles  # [rows, k]: class indices, or values less the origin, for a unit of exposure
     weights: Floats  # [rows], in the loss, with a mean of 1 among the main rows
-    n_given_for_validation: int = 0
+    n_validation_rows: int = 0
     """The number of rows, at the end, that came from the user's validation table."""
     soft_targets: Doubles | None = None  # [rows, width]: another model's outputs, if given
     loss_factors: Doubles | None = None
@@ -47,7 +47,7 @@ class Dataset:
     @property
     def main_rows(self) -> Integers:
         """The rows of the training table, as opposed to those of the user's validation table."""
-        return np.arange(len(self) - self.n_given_for_validation)
+        return np.arange(len(self) - self.n_validation_rows)
 
     @cached_property
     def y_scale(self) -> float:

@@ -19,7 +19,7 @@ class Scaling:
     knots: Floats  # [n_numbers, N_KNOTS], the last repeated where a column has fewer
     values: Floats  # [n_numbers, N_KNOTS + 1], the last for a missing number
     middles: Integers  # [n_numbers]: the knot nearest to the median
-    n_gaps: Integers  # [n_numbers]: how many values are missing
+    n_missing: Integers  # [n_numbers]: how many values are missing
 
     @classmethod
     def fit(cls, numbers: Floats, rows: Integers, kind: str) -> "Scaling":
@@ -32,7 +32,7 @@ class Scaling:
         )
         for i in range(n_numbers):
             column = numbers[rows, i]
-            scaling.n_gaps[i] = np.isnan(column).sum()
+            scaling.n_missing[i] = np.isnan(column).sum()
             column = np.sort(column[abs(column) <= _LARGEST]).astype(np.float64)
             if len(column):
                 knots = _knots(column)

@@ -51,7 +51,7 @@ class Splitter:
     @property
     def has_one_split(self) -> bool:
         """Whether only certain rows can be held out."""
-        return bool(self.dataset.n_given_for_validation) or self.dataset.times is not None
+        return bool(self.dataset.n_validation_rows) or self.dataset.times is not None
 
     def hold_out(self) -> Split:
         """Return the split that holds out the user's validation rows, or else about a fifth.
@@ -63,7 +63,7 @@ class Splitter:
     def hold_outs(self) -> Iterator[Split]:
         """Yield splits without end: that of `hold_out`, then different ones if there are any."""
         rows = np.arange(len(self.dataset))
-        if n_given := self.dataset.n_given_for_validation:
+        if n_given := self.dataset.n_validation_rows:
             return repeat((rows[:-n_given], rows[-n_given:]))
         n_folds = max(round(1 / _HELD_SHARE), math.ceil(len(rows) / _MOST_HELD_ROWS))
         if (times := self.dataset.times) is not None:

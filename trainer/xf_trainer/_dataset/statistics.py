@@ -25,16 +25,16 @@ FEW_CODES = 20
 
 
 @dataclass(frozen=True)
-class Statistics:
+class TargetEncoding:
     values: Floats  # [n_codes]: for each column in turn, for each of its codes
-    of_rows: Floats  # [rows, n_categories], for every row of the dataset
+    row_values: Floats  # [rows, n_categories], for every row of the dataset
     counts: Integers  # [n_codes]: how many training rows have each code
     profiled: Integers  # [n_profiled]: indices of the categories that have profiles
     profiles: Halves  # [n_codes, width], zero in the other columns
     profiles_of_rows: Halves  # [rows, n_profiled, width]
 
     @classmethod
-    def fit(cls, dataset: Dataset, rows: Integers, seed: int) -> "Statistics":
+    def fit(cls, dataset: Dataset, rows: Integers, seed: int) -> "TargetEncoding":
         """Fit the statistics on `rows` alone, and give those rows out-of-fold values."""
         sizes, starts = dataset.schema.code_counts, dataset.schema.code_starts
         codes = dataset.rows.codes
@@ -58,7 +58,7 @@ class Statistics:
 
         fitted = cls(
             values=np.zeros(sum(sizes), np.float32),
-            of_rows=np.zeros(codes.shape, np.float32),
+            row_values=np.zeros(codes.shape, np.float32),
             counts=np.zeros(sum(sizes), np.int64),
             profiled=profiled,
             profiles=np.zeros((sum(sizes), width), np.float16),
@@ -68,7 +68,7 @@ class Statistics:
         for i, span in enumerate(spans):
             fitted.counts[span] = np.bincount(codes[rows, i], minlength=sizes[i])
             terms = weights * y / dataset.y_scale
-            fitted.values[span], fitted.of_rows[:, i] = means(i, terms)
+            fitted.values[span], fitted.row_values[:, i] = means(i, terms)
         for j, i in enumerate(profiled.tolist()):
             (out_of_fold,) = inner.out_of_fold(inner.sums(codes[rows, i], sizes[i], None))
             counts = np.vstack([out_of_fold, fitted.counts[spans[i]]])
@@ -80,11 +80,14 @@ class Statistics:
         for k, direction in enumerate(directions, len(_COUNT_SCALES)):
             terms = weights * direction[y.astype(np.int64)]
             for j, i in enumerate(profiled.tolist()):
-                of_codes, of_rows = means(i, terms)
-                fitted.profiles[spans[i], k], fitted.profiles_of_rows[:, j, k] = of_codes, of_rows
+                of_codes, row_values = means(i, terms)
+                fitted.profiles[spans[i], k], fitted.profiles_of_rows[:, j, k] = (
+                    of_codes,
+                    row_values,
+                )
         return fitted
 
-    def pooled(self, earlier: Floats, n_earlier: Doubles, dataset: Dataset) -> "Statistics":
+    def pooled(self, earlier: Floats, n_earlier: Doubles, dataset: Dataset) -> "TargetEncoding":
         """Return the statistics as if each code had `n_earlier` more rows of value `earlier`."""
         sizes = dataset.schema.code_counts
         prior_rows = np.repeat(list(map(_prior_rows, sizes)), sizes)
@@ -95,12 +98,12 @@ class Statistics:
         return replace(
             self,
             values=(kept + share * self.values).astype(np.float32),
-            of_rows=(kept[places] + share[places] * self.of_rows).astype(np.float32),
+            row_values=(kept[places] + share[places] * self.row_values).astype(np.float32),
         )
 
     def summaries(self) -> Floats:
         """Return [rows, n_categories]: the statistic, or a profile's strongest class direction."""
-        summaries = self.of_rows.copy()
+        summaries = self.row_values.copy()
         if (directions := self.profiles_of_rows[:, :, len(_COUNT_SCALES) :]).size:
             summaries[:, self.profiled] = directions.argmax(axis=2)
         return summaries

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xf_runtime._base import FIRST_LEVEL_CODE, Doubles, Integers
-from xf_trainer._dataset import Dataset, Statistics, quantile_bins
+from xf_trainer._dataset import Dataset, TargetEncoding, quantile_bins
 from xf_trainer._features.step import Context, FeatureStep
 from xf_trainer._reading import Table
 
@@ -42,7 +42,7 @@ def mutual_information(dataset: Dataset, rows: Integers, seed: int) -> Doubles:
         _discrete_information(quantile_bins(column[rows], n_bins), target, weights)
         for column in dataset.rows.numbers.T
     ]
-    statistics = Statistics.fit(dataset, rows, seed).summaries()
+    statistics = TargetEncoding.fit(dataset, rows, seed).summaries()
     for n_codes, codes, statistic in zip(
         dataset.schema.code_counts, dataset.rows.codes.T, statistics.T, strict=True
     ):

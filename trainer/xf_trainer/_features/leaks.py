@@ -9,7 +9,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 from xf_runtime._base import Doubles, opt, quoted, worded
 from xf_runtime._features import FeatureEncoder, Generated
-from xf_trainer._dataset import FEW_CODES, Dataset, Split, Statistics
+from xf_trainer._dataset import FEW_CODES, Dataset, Split, TargetEncoding
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ def warn_of_leaks(dataset: Dataset, split: Split, information: Doubles, seed: in
     y_train, y_val = np.split(y, [len(training)])
     if not len(information) or len(validation) < _FEWEST_ROWS or not np.ptp(y_val, axis=0).any():
         return
-    means = Statistics.fit(dataset, training, seed).summaries()[rows]
+    means = TargetEncoding.fit(dataset, training, seed).summaries()[rows]
     codes = np.where(np.array(schema.code_counts) <= FEW_CODES, dataset.rows.codes[rows], means)
     features = [*dataset.rows.numbers[rows].T, *codes.T]
     explained: dict[int, float] = {}

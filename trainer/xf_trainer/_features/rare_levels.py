@@ -105,7 +105,7 @@ def usual_unseen_shares(dataset: Dataset, split: tuple[Integers, Integers]) -> D
         if name in schema.spans:
             shares[schema.spans[name].start] = share
     is_nonrandom = (
-        dataset.n_given_for_validation or dataset.times is not None or dataset.groups is not None
+        dataset.n_validation_rows or dataset.times is not None or dataset.groups is not None
     )
     sources = [feature.encoder.sources for feature in schema.features[schema.n_numbers :]]
     for i, (codes, names) in enumerate(zip(dataset.rows.codes.T, sources, strict=True)):

@@ -13,7 +13,7 @@ from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.linear_model import Ridge
 
 from xf_runtime._base import Doubles, Floats, Integers
-from xf_trainer._dataset import FEW_CODES, Dataset, Split, Statistics
+from xf_trainer._dataset import FEW_CODES, Dataset, Split, TargetEncoding
 from xf_trainer._settings import Deadline
 
 _FEWEST_FEATURES = 16
@@ -95,7 +95,7 @@ def _samples(dataset: Dataset, split: Split, seed: int) -> list[_Sample]:
     n_rows = _MOST_CELLS // len(dataset.schema.features)
     parts = [_balanced_sample(dataset, part, n_rows, random) for part in split]
     rows = np.concatenate(parts)
-    statistics = Statistics.fit(dataset, split[0], seed)
+    statistics = TargetEncoding.fit(dataset, split[0], seed)
     codes = dataset.rows.codes[rows]
     # A few levels keep one value each, not one for each fold, so that a forest can tell them apart.
     has_few = np.array(dataset.schema.code_counts) <= FEW_CODES

@@ -25,7 +25,9 @@ FRESH_STEPS: list[type[FeatureStep]] = [
 UPDATE_STEPS: list[type[FeatureStep]] = [PoolRareLevels, GrowCrosses]
 
 
-def settle_features(table: Table, context: Context, steps: Sequence[type[FeatureStep]]) -> Table:
+def apply_feature_steps(
+    table: Table, context: Context, steps: Sequence[type[FeatureStep]]
+) -> Table:
     for step in steps:
         if fitted := step.fit(table, context):
             table = fitted.transform(table)

@@ -7,7 +7,7 @@ from scipy.stats import rankdata
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 from xf_runtime._base import Doubles, Integers
-from xf_trainer._dataset import Dataset, Statistics
+from xf_trainer._dataset import Dataset, TargetEncoding
 
 _MOST_OUTPUTS = 4
 _TOTAL_RATE = 9.0  # the learning rate, times the number of trees
@@ -34,7 +34,7 @@ class Ranks:
         rows = np.random.default_rng(seed).permutation(rows)[: most_cells // width]
         y = dataset.as_regression(rows).T
         y = standardised(rankdata(y[np.argsort(-y.var(axis=1), kind="stable")[:width]], axis=1))
-        categories = Statistics.fit(dataset, rows, seed).summaries()[rows]
+        categories = TargetEncoding.fit(dataset, rows, seed).summaries()[rows]
         x = np.hstack([dataset.rows.numbers[rows], categories])
         return cls(rows, np.nan_to_num(rankdata(x, axis=0, nan_policy="omit")), y)
 

@@ -44,12 +44,14 @@ class Curriculum:
         outputs = problem.dataset.soft_targets
         if outputs is not None:  # each target is averaged with its soft target
             soft = problem.tensor(loss.soft_targets(outputs))
-            examples = replace(examples, targets=loss.mixable(examples.targets).lerp(soft, 0.5))
+            examples = replace(
+                examples, targets=loss.dense_targets(examples.targets).lerp(soft, 0.5)
+            )
         if memory is None:
             return TrainingSet(examples, rows, len(rows))
         old = problem.rehearsed(network, slice(None))
         repeated = np.tile(rows, memory.n_repeats)
-        targets = loss.mixable(examples.targets).expand(-1, old.targets.shape[1])
+        targets = loss.dense_targets(examples.targets).expand(-1, old.targets.shape[1])
         scale = (len(repeated) + len(old)) / (len(rows) + memory.n_old_rows)  # for a mean of 1
         both = Examples.joined(
             Examples(examples.inputs, targets, examples.weights * (scale / memory.n_repeats)),

@@ -59,7 +59,7 @@ class Distillation(Curriculum):
             return _labelled(problem, self.teach_all, network, problem.dataset.main_rows, stage)
         (training, validation), (labelled, chosen, size), history = first
         held_out = examples[problem.tensor(validation)]
-        held_out = replace(held_out, targets=problem.loss.mixable(held_out.targets))
+        held_out = replace(held_out, targets=problem.loss.dense_targets(held_out.targets))
         n_copies = min(size / len(training), _MAX_PASSES / (REFIT_LENGTH * history.best_epoch))
         added = np.resize(np.arange(len(held_out)), math.ceil(n_copies * len(held_out)))
         rows = np.concatenate([chosen, len(labelled) + added])

@@ -47,7 +47,7 @@ def train_ensemble(
     members: dict[int, Member] = {}
     places = range(len(splits))
     # A member's tensors are too small to fill a GPU, or to share well between a CPU's threads.
-    groups = [list(places)] if trains_together(problem) else [[i] for i in places]
+    groups = [list(places)] if batches_members(problem) else [[i] for i in places]
     n_workers = min(stage.threads, len(groups))
 
     def train(turn: int) -> None:
@@ -70,7 +70,7 @@ def train_ensemble(
     return Ensemble.of(problem, [members[i] for i in places])
 
 
-def trains_together(problem: Problem) -> bool:
+def batches_members(problem: Problem) -> bool:
     return problem.positions.is_cuda
 
 

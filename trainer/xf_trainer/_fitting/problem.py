@@ -9,7 +9,7 @@ from torch import Tensor
 from xf_runtime._base import Doubles, Encoded, Flags, Integers
 from xf_runtime._schema import Schema
 from xf_runtime._tasks import Task
-from xf_trainer._dataset import Dataset, Scaling, Split, Statistics, embedding_rows
+from xf_trainer._dataset import Dataset, Scaling, Split, TargetEncoding, embedding_rows
 from xf_trainer._losses import Loss, fit_loss
 from xf_trainer._model import Examples, ExcelFormer, Inputs, Tables
 from xf_trainer._reading import Table
@@ -51,7 +51,7 @@ class Problem:
         dataset, settings, task = table.dataset, table.settings, table.dataset.schema.task
         loss = fit_loss(task, dataset.y[rows], dataset.weights[rows])
         if memory:
-            inherited = memory.inheritance
+            inherited = memory.warm_start
             scalings = dict.fromkeys(SCALINGS, inherited.scaling)
             order = inherited.order
             centre = float(inherited.earlier.tensors["target_mean"][0]) - task.origin
@@ -77,10 +77,10 @@ class Problem:
     ) -> tuple[ExcelFormer, Examples]:
         """Return a new network and every row as its examples. Statistics come from `rows` alone."""
         dataset = self.dataset
-        statistics = Statistics.fit(dataset, rows, seed)
+        statistics = TargetEncoding.fit(dataset, rows, seed)
         if memory := self.memory:
-            stored = memory.inheritance.member(member)
-            is_known = memory.inheritance.is_known_code
+            stored = memory.warm_start.member(member)
+            is_known = memory.warm_start.is_known_code
             n_earlier = is_known * statistics.counts * memory.n_old_rows / len(rows)
             statistics = statistics.pooled(stored["embedding.category_values"], n_earlier, dataset)
         numbers = [
@@ -105,7 +105,7 @@ class Problem:
         inputs = Inputs(
             self.positions,
             self.tensor(dataset.rows.codes),
-            self.tensor(statistics.of_rows),
+            self.tensor(statistics.row_values),
             self.tensor(statistics.profiles_of_rows),
         )
         examples = Examples(inputs, self.targets(), self.tensor(dataset.weights))

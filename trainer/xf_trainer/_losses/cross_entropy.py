@@ -30,7 +30,7 @@ class CrossEntropy(Loss):
     def targets(self, y: Doubles) -> NDArray[Any]:
         return y[:, 0].astype(np.int64)
 
-    def mixable(self, targets: Tensor) -> Tensor:
+    def dense_targets(self, targets: Tensor) -> Tensor:
         if targets.is_floating_point():
             return targets
         classes = torch.arange(len(self.task.classes), device=targets.device)

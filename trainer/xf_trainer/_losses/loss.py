@@ -26,7 +26,7 @@ _SHIFT_PENALTY = 0.1  # the L2 penalty on `shift`, in units of one row's weight
 class Loss(ABC):
     """A training loss, with its link function, its calibration and its baselines.
 
-    Logits are [rows, n_logits]. So are targets, except class indices, which `mixable` expands.
+    Logits are [rows, n_logits]. So are targets, but for class indices: see `dense_targets`.
     """
 
     task: Task
@@ -46,7 +46,7 @@ class Loss(ABC):
     def targets(self, y: Doubles) -> NDArray[Any]:
         return ((y - self.centre) / self.task.scale).astype(np.float32)
 
-    def mixable(self, targets: Tensor) -> Tensor:
+    def dense_targets(self, targets: Tensor) -> Tensor:
         """Return the targets in a form whose weighted mean is a valid target, such as one-hot."""
         return targets
 

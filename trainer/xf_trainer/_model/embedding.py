@@ -82,7 +82,7 @@ class Embedding(nn.Module):
             self.increments = nn.Parameter(torch.zeros(n_numbers, N_KNOTS, d))
             self.log_gains = nn.Parameter(torch.zeros(n_numbers, 1, 1))
             # A common gap starts far from every value, so that its interactions are found.
-            spreads = _GAP_SPREAD * torch.from_numpy(tables.scaling.n_gaps >= _COMMON_GAP)
+            spreads = _GAP_SPREAD * torch.from_numpy(tables.scaling.n_missing >= _COMMON_GAP)
             self.missing = nn.Parameter(
                 spreads[:, None, None] * torch.randn(n_numbers, 1, d, generator=random)
             )

@@ -14,15 +14,15 @@ from xf_trainer._stages import (
     make_problem,
     predictor_for,
 )
-from xf_trainer._updating import Inheritance, Memory
+from xf_trainer._updating import Memory, WarmStart
 
 
 def train_update(earlier: EarlierModel, setup: Setup) -> Fitted:
     dataset, settings = setup.table.dataset, setup.table.settings
-    inheritance = Inheritance(earlier, dataset)
+    warm_start = WarmStart(earlier, dataset)
     predict = predictor_for(earlier.card, earlier.weights)
-    memory = Memory.of(inheritance, predict, settings.seed)
-    setup = replace(setup, table=replace(setup.table, information=inheritance.information))
+    memory = Memory.of(warm_start, predict, settings.seed)
+    setup = replace(setup, table=replace(setup.table, information=warm_start.information))
     rows_per_epoch = len(memory.rows) + memory.n_repeats * setup.shape.n_rows
     layout = make_layout(setup, update_recipe(settings, setup.shape, rows_per_epoch))
     problem = make_problem(setup, layout, memory)
@@ -32,5 +32,5 @@ def train_update(earlier: EarlierModel, setup: Setup) -> Fitted:
     task = earlier.card.task
     label = dataset.schema.task.measured_label
     task = task if label is None else task.with_positive(label, opt.positive)
-    before = inheritance.earlier_rates(predict, dataset.rows[fitted.ensemble.held_out])
+    before = warm_start.earlier_rates(predict, dataset.rows[fitted.ensemble.held_out])
     return replace(fitted, comparisons=fitted.comparisons | {"earlier": (task, before)})

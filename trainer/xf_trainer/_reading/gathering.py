@@ -104,7 +104,7 @@ def gather(
         Encoded(numbers, codes)[:n_rows],
         np.concatenate([part.y for part in parts]),
         (weights / weights[:n_main].mean()).clip(1e-12, 1e12).astype(np.float32),
-        n_given_for_validation=n_rows - n_main,
+        n_validation_rows=n_rows - n_main,
         soft_targets=np.concatenate(soft_targets) if soft_targets else None,
         times=None if times is None else times[is_used],
         groups=None if groups is None else groups[is_used],

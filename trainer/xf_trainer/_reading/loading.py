@@ -18,10 +18,10 @@ from xf_runtime._tables import (
     Request,
     find_column,
     find_files,
+    pandas_types_as_text,
     read_files,
-    spelled_out,
 )
-from xf_runtime._tasks import Label, plain_positive
+from xf_runtime._tasks import Label, infer_positive_index
 from xf_trainer._dataset import Dataset
 from xf_trainer._decisions import with_decision_rule
 from xf_trainer._reading.earlier import EarlierModel
@@ -148,7 +148,9 @@ def _new_schema(
     exempt = set(roles.named(*NO_FEATURES)) - {roles.target}
     sentinels = _sentinels(settings, header, where, [n for n in used if n not in exempt])
     batches[:] = [
-        without_sentinels(replace(batch, table=spelled_out(batch.table.select(used))), sentinels)
+        without_sentinels(
+            replace(batch, table=pandas_types_as_text(batch.table.select(used))), sentinels
+        )
         for batch in batches
     ]
     for _, source_batches in groupby(batches, lambda batch: id(batch.source)):
@@ -158,7 +160,9 @@ def _new_schema(
     task = replace(task, missing=sentinels[roles.target])
     if len(classes) == len(task.classes):
         task = replace(
-            task, classes=classes, positive=plain_positive(classes) if len(classes) == 2 else 1
+            task,
+            classes=classes,
+            positive=infer_positive_index(classes) if len(classes) == 2 else 1,
         )
     names = [name for name in header if name not in roles.named(*NO_FEATURES)]
     verdicts = judge_columns(names, batches, roles, strict=settings.on_bad_value == "error")

@@ -28,7 +28,7 @@ from xf_runtime._cells import (
 )
 from xf_runtime._monitoring import is_sum
 from xf_runtime._tables import Batch
-from xf_runtime._tasks import TASKS, Classes, Label, Task, TwoClasses, Value, plain_positive
+from xf_runtime._tasks import TASKS, Classes, Label, Task, TwoClasses, Value, infer_positive_index
 from xf_trainer._settings import LOSSES, Settings
 
 logger = logging.getLogger(__name__)
@@ -83,7 +83,7 @@ def infer_task(name: str, batches: Sequence[Batch], settings: Settings, weight: 
         )
     if len(classes) > 2:
         return Classes(name, classes)
-    return TwoClasses(name, classes, positive=plain_positive(classes))
+    return TwoClasses(name, classes, positive=infer_positive_index(classes))
 
 
 def _refuse_totals(name: str, batches: Sequence[Batch], values: Doubles) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from xf_runtime._base import Doubles, Encoded, Floats, Integers
-from xf_trainer._dataset import FEW_CODES, Dataset, Split, Statistics, binned, quantile_cuts
+from xf_trainer._dataset import FEW_CODES, Dataset, Split, TargetEncoding, binned, quantile_cuts
 from xf_trainer._fitting import Problem
 from xf_trainer._losses import Loss
 from xf_trainer._settings import Deadline
@@ -44,7 +44,7 @@ class Baseline:
         )
         if is_too_wide or not len(split[1]) or not np.ptp(dataset.y[rows]):
             return None
-        statistics = Statistics.fit(dataset, split[0], seed)
+        statistics = TargetEncoding.fit(dataset, split[0], seed)
         of_columns = slice(len(schema.categorical))
         has_few = np.array(schema.code_counts[of_columns], np.int64) <= FEW_CODES
         means = statistics.summaries()[:, of_columns][:, ~has_few]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xf_runtime._monitoring import Bootstrap, Judged
+from xf_runtime._monitoring import Bootstrap, BootstrapMetrics
 from xf_runtime._tasks import Metrics, Task
 from xf_trainer._report.findings import Findings
 from xf_trainer._settings import Deadline
@@ -12,11 +12,11 @@ from xf_trainer._settings import Deadline
 
 @dataclass(frozen=True)
 class Comparison:
-    ours: Judged
-    constant: Judged
+    ours: BootstrapMetrics
+    constant: BootstrapMetrics
     n_rows: int
-    trees: Judged | None
-    ours_beside_trees: Judged | None
+    trees: BootstrapMetrics | None
+    ours_beside_trees: BootstrapMetrics | None
     """The trees' metrics and ours on the rows that the trees scored, which may be fewer."""
     n_compared: int
     tables: dict[str, list[Metrics]]

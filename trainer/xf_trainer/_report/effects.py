@@ -8,7 +8,7 @@ from xf_runtime._base import Doubles, Encoded
 from xf_runtime._cells import Column
 from xf_runtime._features import Feature
 from xf_runtime._format import GraphFile
-from xf_runtime._scoring import Explainer, Explaining
+from xf_runtime._scoring import Explainer, ExplainOptions
 from xf_trainer._report.findings import Findings, Predict
 
 _OPERATIONS = 3e10
@@ -41,7 +41,7 @@ def measure_effects(graph: GraphFile, run: Predict, findings: Findings) -> Effec
     card, schema, task = graph.card, graph.card.schema, graph.card.task
     rows = findings.sample
     n_runs = _OPERATIONS / card.architecture.products(len(card.order))
-    explainer = Explainer(graph, schema, Explaining(explain=True, effort=0.25), run)
+    explainer = Explainer(graph, schema, ExplainOptions(explain=True, effort=0.25), run)
     n_rows = min(int(n_runs / explainer.runs_per_row), _MOST_ROWS) if findings.seconds_left else 0
     explained = rows[: n_rows if n_rows >= 10 else 0]
     contributions = explainer(explained, run(rows[: max(n_rows, 1)])[: len(explained)])[:, 1:]

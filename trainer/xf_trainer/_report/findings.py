@@ -40,7 +40,7 @@ class Findings:
     seconds_left: float
 
 
-def investigate(
+def collect_findings(
     ensemble: Ensemble, predict: Predict, verdicts: list[Verdict], seed: int, deadline: Deadline
 ) -> Findings:
     """Collect what the report needs from a trained ensemble.

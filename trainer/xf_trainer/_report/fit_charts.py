@@ -127,7 +127,9 @@ def _calibration(findings: Findings, task: Task, axes: Axes) -> None:
 
 def _below(findings: Findings, task: Task) -> Flags:
     """Return whether each target is at or below each predicted quantile, [rows, quantiles]."""
-    return np.asarray(findings.truth[:, None] <= cast(Quantiles, task).asked_for(findings.outputs))
+    return np.asarray(
+        findings.truth[:, None] <= cast(Quantiles, task).requested_outputs(findings.outputs)
+    )
 
 
 def _coverage(findings: Findings, task: Task, axes: Axes) -> None:

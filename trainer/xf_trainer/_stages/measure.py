@@ -114,7 +114,7 @@ def _pace(fitted: Fitted) -> float:
 
 
 def _describe_split(dataset: Dataset, settings: Settings) -> str:
-    if dataset.n_given_for_validation:
+    if dataset.n_validation_rows:
         return "given for validation"
     ways = []
     if dataset.times is not None:

@@ -28,7 +28,7 @@ def make_layout(setup: Setup, recipe: Recipe) -> Layout:
         splits = splitter.folds(rows, recipe.folds) * recipe.members
         return Layout(replace(recipe, refit=False), rows, splits)
     n_members = recipe.members * recipe.folds
-    reserves_validation = bool(dataset.n_given_for_validation) or settings.has_student
+    reserves_validation = bool(dataset.n_validation_rows) or settings.has_student
     recipe = replace(recipe, refit=recipe.refit and not reserves_validation)
     # One fifth of a small table is a noisy validation set, so each member holds out another fifth.
     # A rare level's statistics also need all its rows, which the members then have between them.

@@ -18,8 +18,8 @@ from xf_runtime._format import Reference
 from xf_runtime._monitoring import count_predictions
 from xf_trainer._dataset import Dataset
 from xf_trainer._settings import loss_of
-from xf_trainer._updating.inheritance import Inheritance
 from xf_trainer._updating.rehearsal import draw_old_rows
+from xf_trainer._updating.warm_start import WarmStart
 
 # Synthetic rows must be many: the networks would memorise a few, and forget what lies between them.
 _REHEARSED_PER_OLD_ROW = 4
@@ -36,7 +36,7 @@ _FORGOTTEN = 0.9  # the new rows' share, past which the earlier histograms are d
 
 @dataclass(frozen=True)
 class Memory:
-    inheritance: Inheritance
+    warm_start: WarmStart
     n_old_rows: float
     """How many new rows the old ones are worth."""
     rows: Encoded
@@ -45,33 +45,31 @@ class Memory:
     """The earlier model's outputs for `rows`, from `Inheritance.earlier_rates`."""
 
     @classmethod
-    def of(
-        cls, inheritance: Inheritance, predict: Callable[[Encoded], Floats], seed: int
-    ) -> "Memory":
+    def of(cls, warm_start: WarmStart, predict: Callable[[Encoded], Floats], seed: int) -> "Memory":
         """Weigh the old rows and draw synthetic ones, labelled by `predict`, the earlier model."""
-        dataset, schema = inheritance.dataset, inheritance.dataset.schema
-        rates = partial(inheritance.earlier_rates, predict)
-        n_old_rows = float(inheritance.earlier.card.provenance.n_rows)
-        if not _new_rows_are_separable(inheritance):
-            change = _loss_increase(inheritance, rates, seed)
+        dataset, schema = warm_start.dataset, warm_start.dataset.schema
+        rates = partial(warm_start.earlier_rates, predict)
+        n_old_rows = float(warm_start.earlier.card.provenance.n_rows)
+        if not _new_rows_are_separable(warm_start):
+            change = _loss_increase(warm_start, rates, seed)
             n_old_rows /= 1 + n_old_rows * change / _ROWS_AFTER_A_CHANGE
         n_new_rows = len(dataset.main_rows)
         most = max(_MOST_PER_NEW_ROW * n_new_rows, _FEWEST_REHEARSED)
         most = min(most, max(_MOST_CELLS // len(schema.features), n_new_rows))
         n_rows = np.clip(_REHEARSED_PER_OLD_ROW * n_old_rows, n_new_rows / 10 + 1, most)
-        rows = draw_old_rows(inheritance, int(n_rows), seed)
-        return cls(inheritance, n_old_rows, rows, rates(rows))
+        rows = draw_old_rows(warm_start, int(n_rows), seed)
+        return cls(warm_start, n_old_rows, rows, rates(rows))
 
     @property
     def new_share(self) -> float:
         """The weight, from 0 to 1, of a quantity that was fitted to the new rows alone."""
-        n_new_rows = len(self.inheritance.dataset.main_rows)
+        n_new_rows = len(self.warm_start.dataset.main_rows)
         return n_new_rows / (n_new_rows + self.n_old_rows)
 
     @property
     def n_repeats(self) -> int:
         """The number of times an epoch takes each new row, so that new rows are a third of it."""
-        return max(round(len(self.rows) / 2 / len(self.inheritance.dataset.main_rows)), 1)
+        return max(round(len(self.rows) / 2 / len(self.warm_start.dataset.main_rows)), 1)
 
     def reference(self, fresh: Reference, learned: Encoded, outputs: Floats) -> Reference:
         """Return the histograms of the old and the new rows together.
@@ -83,7 +81,7 @@ class Memory:
         """
         if self.new_share > _FORGOTTEN:
             return fresh
-        card, places = self.inheritance.earlier.card, self.inheritance.feature_places
+        card, places = self.warm_start.earlier.card, self.warm_start.feature_places
         old = card.reference
         odds = (1 - self.new_share) / self.new_share
 
@@ -109,8 +107,8 @@ class Memory:
 
     def unseen_shares(self) -> Doubles:
         """Return each feature's usual share of unseen cells, over the old and the new rows."""
-        dataset, places = self.inheritance.dataset, self.inheritance.feature_places
-        shares = np.append(self.inheritance.earlier.card.reference.unseen_shares, 0)[places]
+        dataset, places = self.warm_start.dataset, self.warm_start.feature_places
+        shares = np.append(self.warm_start.earlier.card.reference.unseen_shares, 0)[places]
         found = (dataset.rows.codes == FIRST_LEVEL_CODE - 1).mean(axis=0)
         of_codes = shares[dataset.schema.n_numbers :]
         of_codes += self.new_share * (found - of_codes)
@@ -118,12 +116,12 @@ class Memory:
 
     def background(self, fresh: Encoded) -> Encoded:
         """Return a background that has old rows and new ones in their proportions."""
-        tensors, schema = self.inheritance.earlier.tensors, self.inheritance.dataset.schema
+        tensors, schema = self.warm_start.earlier.tensors, self.warm_start.dataset.schema
         if "background.numbers" not in tensors:
             return fresh
         n_kept = min(round((1 - self.new_share) * len(fresh)), len(tensors["background.numbers"]))
         rows = replace(fresh, numbers=fresh.numbers.copy(), codes=fresh.codes.copy())
-        places = self.inheritance.feature_places[: schema.n_numbers]
+        places = self.warm_start.feature_places[: schema.n_numbers]
         rows.numbers[:n_kept] = tensors["background.numbers"][:n_kept, places]
         rows.codes[:n_kept] = tensors["background.codes"][:n_kept]
         for column in schema.numeric:
@@ -135,26 +133,24 @@ class Memory:
         return schema.completed(rows)
 
 
-def _new_rows_are_separable(inheritance: Inheritance) -> bool:
+def _new_rows_are_separable(warm_start: WarmStart) -> bool:
     """Return whether one feature, such as a date, tells most new rows from all the old ones.
 
     If so, the model can learn the new rows without forgetting the old, however much they differ.
     """
-    dataset, schema = inheritance.dataset, inheritance.earlier.card.schema
-    knots = inheritance.earlier.tensors["number_knots"]
-    numbers = inheritance.as_before(dataset.rows).numbers
+    dataset, schema = warm_start.dataset, warm_start.earlier.card.schema
+    knots = warm_start.earlier.tensors["number_knots"]
+    numbers = warm_start.as_before(dataset.rows).numbers
     shares = ((numbers < knots[:, 0]) | (numbers > knots[:, -1])).mean(axis=0)
     shares[schema.bypassing] = 0
-    is_known = inheritance.is_known_code[dataset.rows.codes + dataset.schema.code_starts]
+    is_known = warm_start.is_known_code[dataset.rows.codes + dataset.schema.code_starts]
     of_levels = 1 - is_known[:, : len(schema.categorical)].mean(axis=0)
     return bool((np.append(shares, of_levels) > 0.5).any())
 
 
-def _loss_increase(
-    inheritance: Inheritance, rates: Callable[[Encoded], Doubles], seed: int
-) -> float:
+def _loss_increase(warm_start: WarmStart, rates: Callable[[Encoded], Doubles], seed: int) -> float:
     """Return the share by which the earlier model's loss has risen, beyond what chance explains."""
-    dataset, provenance = inheritance.dataset, inheritance.earlier.card.provenance
+    dataset, provenance = warm_start.dataset, warm_start.earlier.card.provenance
     rows = np.random.default_rng(seed).permutation(dataset.main_rows)[:_MOST_SCORED]
     task = dataset.schema.task
     outputs = rates(dataset.rows[rows])

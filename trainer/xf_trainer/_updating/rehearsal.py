@@ -20,7 +20,7 @@ from xf_runtime._base import (
 from xf_runtime._features import count_codes, count_numbers, fold_tails
 from xf_runtime._format import N_KNOTS
 from xf_runtime._schema import Schema
-from xf_trainer._updating.inheritance import Inheritance
+from xf_trainer._updating.warm_start import WarmStart
 
 _MOST_REDRAWN = 0.7  # of a row's cells, in the columns that have not moved
 _ENOUGH_ROWS = 100  # with more new rows than this, fewer of their cells are redrawn
@@ -29,10 +29,10 @@ _ENOUGH_ROWS = 100  # with more new rows than this, fewer of their cells are red
 _LARGE_DRIFT = 0.5
 
 
-def draw_old_rows(inheritance: Inheritance, n_rows: int, seed: int) -> Encoded:
-    dataset = inheritance.dataset
+def draw_old_rows(warm_start: WarmStart, n_rows: int, seed: int) -> Encoded:
+    dataset = warm_start.dataset
     random = np.random.default_rng(seed)
-    schema, reference = dataset.schema, inheritance.earlier.card.reference
+    schema, reference = dataset.schema, warm_start.earlier.card.reference
     new = dataset.rows[random.choice(dataset.main_rows, n_rows)]
     rows = Encoded(new.numbers.copy(), new.codes.copy())
     most = _MOST_REDRAWN * min(_ENOUGH_ROWS / len(dataset.main_rows), 1)
@@ -43,14 +43,14 @@ def draw_old_rows(inheritance: Inheritance, n_rows: int, seed: int) -> Encoded:
         encoder, cells = schema.column_encoders[column.name], rows.numbers[:, span.start]
         if not encoder.can_be_redrawn:
             continue
-        place = inheritance.feature_places[span.start]
+        place = warm_start.feature_places[span.start]
         edges = np.array(reference.number_edges[place], np.float32)
         counts = np.array(reference.number_counts[place])
         learned = dataset.rows.numbers[dataset.main_rows, span.start, None]
         drift = _distance(counts, count_numbers(learned, edges[None])[0])
         is_drawn = (random.random(n_rows) < np.maximum(shares, drift)) | (cells < edges[0])
         is_drawn |= cells > edges[-1]
-        knots = np.unique(inheritance.earlier.tensors["number_knots"][place])
+        knots = np.unique(warm_start.earlier.tensors["number_knots"][place])
         drawn = _quantiles(
             ages if drift > _LARGE_DRIFT else random.random(n_rows), edges, counts, knots
         )
@@ -59,12 +59,12 @@ def draw_old_rows(inheritance: Inheritance, n_rows: int, seed: int) -> Encoded:
     _follow_parts(schema, new.numbers, rows.numbers)
     for i, codes in enumerate(rows.codes.T[: len(schema.categorical)]):
         counts = np.array(reference.code_counts[i])
-        size = inheritance.earlier.card.schema.code_counts[i]
+        size = warm_start.earlier.card.schema.code_counts[i]
         drift = _distance(counts, count_codes(dataset.rows.codes[dataset.main_rows, i, None])[0])
         is_drawn = (random.random(n_rows) < np.maximum(shares, drift)) | (codes >= size)
         codes[is_drawn] = _draw_codes(counts, size, random, int(is_drawn.sum()))
     rows = schema.completed(rows)
-    is_known = inheritance.is_known_code[rows.codes + schema.code_starts]
+    is_known = warm_start.is_known_code[rows.codes + schema.code_starts]
     return Encoded(rows.numbers, np.where(is_known, rows.codes, UNSEEN_CODE).astype(np.int32))
 
 

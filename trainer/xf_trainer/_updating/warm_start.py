@@ -18,7 +18,7 @@ _NEW_RAMP_SLOPE = 0.2  # times a ramp's mean step, because a step of zero could 
 
 
 @dataclass(frozen=True)
-class Inheritance:
+class WarmStart:
     earlier: EarlierModel
     dataset: Dataset
 
@@ -93,7 +93,7 @@ class Inheritance:
                 values = _resampled(tensors["number_values"][place], before, fresh.knots[i])
                 fresh.values[i] = values
                 fresh.middles[i] = abs(values[:-1] - values[-1]).argmin()
-        fresh.n_gaps[:] = 0
+        fresh.n_missing[:] = 0
         return fresh
 
     def member(self, index: int) -> dict[str, NDArray[Any]]:

@@ -16,7 +16,7 @@ class Driver:
     devices: list[str]
 
 
-def ask_driver() -> Driver:
+def query_driver() -> Driver:
     try:
         library = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:

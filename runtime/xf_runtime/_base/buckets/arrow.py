@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 
 from xf_runtime._base.buckets.bucket import FOLDER, Entry
-from xf_runtime._base.limits import Waits
+from xf_runtime._base.limits import Timeouts
 
 _PART_BYTES = 10 * 2**20  # the size of the parts that Arrow sends to S3
 _S3_ATTEMPTS = 7  # between which the client waits half a minute in all, on average
@@ -111,7 +111,7 @@ class S3Bucket(_ArrowBucket):
             endpoint_override=self._endpoint,
             retry_strategy=fs.AwsStandardS3RetryStrategy(n_attempts),
             allow_delayed_open=True,  # a small object then takes one request
-            request_timeout=Waits.store,
+            request_timeout=Timeouts.store,
         )
 
     def for_deltalake(self, key: str) -> tuple[str, dict[str, str]]:
@@ -137,7 +137,7 @@ class GoogleBucket(_ArrowBucket):
 
         scheme, _, host = self._emulator.partition("://")
         emulator = {"scheme": scheme, "endpoint_override": host, "anonymous": True} if host else {}
-        time_limit = timedelta(seconds=Waits.store)
+        time_limit = timedelta(seconds=Timeouts.store)
         return fs.GcsFileSystem(retry_time_limit=time_limit, **emulator)
 
     def open(self, key: str) -> pa.NativeFile:

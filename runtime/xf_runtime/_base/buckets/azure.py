@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from xf_runtime._base.buckets.bucket import FOLDER, Entry
 from xf_runtime._base.errors import InputError
-from xf_runtime._base.limits import Waits
+from xf_runtime._base.limits import Timeouts
 
 
 class AzureContainer:
@@ -38,7 +38,7 @@ class AzureContainer:
         return AzureStore(
             self._container,
             client_options={"allow_http": "allow_http" in options and options.pop("allow_http")},
-            retry_config={"retry_timeout": timedelta(seconds=Waits.store)},
+            retry_config={"retry_timeout": timedelta(seconds=Timeouts.store)},
             **options,
         )
 

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from xf_runtime._base import Database, InputError, Waits, quoted, require_version
+from xf_runtime._base import Database, InputError, Timeouts, quoted, require_version
 from xf_runtime._tables.batch import Batch, Request, Source
 from xf_runtime._tables.databases.dialect import StoredColumn, StoredTable, identifier
 from xf_runtime._tables.databases.postgresql_query import read_query
@@ -56,7 +56,7 @@ class PostgreSQL:
     def start(self, cursor: Any) -> None:
         cursor.execute("SET extra_float_digits = 3")  # so that a float's text has every digit
         if cursor.execute("SELECT current_setting('lock_timeout')").fetchall() == [("0",)]:
-            cursor.execute(f"SET lock_timeout = {Waits.lock * 1_000:.0f}")
+            cursor.execute(f"SET lock_timeout = {Timeouts.lock * 1_000:.0f}")
 
     def is_outage(self, error: Exception) -> bool:
         if state := getattr(error, "sqlstate", None):

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from xf_runtime._base import Database, InputError, Waits, opt, quoted
+from xf_runtime._base import Database, InputError, Timeouts, opt, quoted
 from xf_runtime._tables.batch import Batch, Request, Source, rows_per_batch
 from xf_runtime._tables.columnar import as_batches
 from xf_runtime._tables.databases.dialect import StoredColumn, StoredTable, identifier
@@ -48,7 +48,7 @@ class SQLite:
         return f"{file.resolve().as_uri()}?mode={'rwc' if to_write else 'ro'}"
 
     def start(self, cursor: Any) -> None:
-        cursor.execute(f"PRAGMA busy_timeout = {Waits.lock * 1_000:.0f}").fetchall()
+        cursor.execute(f"PRAGMA busy_timeout = {Timeouts.lock * 1_000:.0f}").fetchall()
 
     def is_outage(self, error: Exception) -> bool:
         return bool(re.search("is locked|disk is full|disk I/O error|out of memory", str(error)))
