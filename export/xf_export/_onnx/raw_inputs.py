@@ -21,7 +21,7 @@ from xf_runtime._base import (
     quoted,
 )
 from xf_runtime._cells import MISSING_SPELLINGS, Column, Vocabulary
-from xf_runtime._features import RADIX, ColumnEncoder, Cross, Derived, Generated
+from xf_runtime._features import RADIX, RADIXES, ColumnEncoder, Cross, Derived, Generated, Relative
 from xf_runtime._schema import Schema
 
 _DAY = 86_400
@@ -98,21 +98,31 @@ def _category(g: Builder, encoder: ColumnEncoder, text: Value) -> list[Value]:
     return [g.cast(encoded, np.int32)]
 
 
+def _finite(g: Builder, x: Value) -> Value:
+    """Replace infinity by the largest float, as the encoder does."""
+    largest = g.constant(np.finfo(np.float32).max, np.float32)
+    return g.op("Where", g.op("IsInf", x), g.op("Mul", g.op("Sign", x), largest), x)
+
+
 def _derived(g: Builder, number: Derived, inputs: list[Value]) -> Value:
-    """Lower `Derived.values`, after making its inputs finite as the encoder does."""
-    largest, nan = (g.constant(value, np.float32) for value in (np.finfo(np.float32).max, np.nan))
-    finite = (
-        g.op("Where", g.op("IsInf", x), g.op("Mul", g.op("Sign", x), largest), x) for x in inputs
-    )
-    result = g.op(_OPERATORS[number.operation], *finite)
-    return g.op("Where", g.op("IsInf", result), nan, result)
+    result, *others = (_finite(g, x) for x in inputs)
+    for symbol, other in zip(number.operation, others, strict=True):
+        result = g.op(_OPERATORS[symbol], result, other)
+    return g.op("Where", g.op("IsInf", result), g.constant(np.nan, np.float32), result)
+
+
+def _relative(g: Builder, number: Relative, inputs: list[Value]) -> Value:
+    x, codes = inputs
+    places = g.op("Min", codes, g.constant(len(number.table) - 1, np.int32))
+    return g.op("Sub", _finite(g, x), g.op("Gather", g.constant(number.table, np.float32), places))
 
 
 def _cross(g: Builder, cross: Cross, inputs: list[Value]) -> Value:
-    """Lower `Cross.values`, for a pair of categories or for one column of whole numbers."""
-    if len(inputs) == 2:
-        first, second = (g.cast(codes, np.int64) for codes in inputs)
-        keys = g.op("Add", g.op("Mul", first, g.constant(RADIX, np.int64)), second)
+    """Lower `Cross.values`, for categories or for one column of whole numbers."""
+    if base := RADIXES.get(len(inputs)):
+        keys, *others = (g.cast(codes, np.int64) for codes in inputs)
+        for codes in others:
+            keys = g.op("Add", g.op("Mul", keys, g.constant(base, np.int64)), codes)
     else:
         (x,) = inputs
         radix = g.constant(RADIX, np.float32)
@@ -163,6 +173,7 @@ def _date_parts(g: Builder, seconds: Value, parts: tuple[str, ...]) -> list[Valu
 _COLUMN_LOWERINGS = {"category": _category, "date": _date, "text": _text}
 GENERATED_LOWERINGS: dict[str, Callable[[Builder, Any, list[Value]], Value]] = {
     "derived": _derived,
+    "relative": _relative,
     "cross": _cross,
 }
 

@@ -1,4 +1,4 @@
-"""Categories that are made of encoded inputs: a pair of categories, or a whole number's value."""
+"""Categories that are made of encoded inputs: a few categories, or the value of a whole number."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,11 +13,13 @@ from xf_runtime._features.feature import Generated
 
 RADIX = 2**24
 """A bound above any code, and above any whole number that float32 tells from its neighbour."""
+RADIXES = {2: RADIX, 3: 2**20}
+"""The base in which the codes of two or three categories are the digits of a key."""
 
 
 @dataclass(frozen=True)
 class Cross(Generated):
-    """A categorical feature that is made of two categorical columns, or of one numeric column."""
+    """A categorical feature that is made of two or three categories, or of one numeric column."""
 
     keys: tuple[int, ...]
     """The cross's levels in ascending order, as `keys_of` makes them."""
@@ -58,12 +60,15 @@ class Cross(Generated):
 
 
 def keys_of(inputs: Sequence[NDArray[Any]]) -> Integers:
-    """Return each row's key, from two columns of codes or from one column of numbers.
+    """Return each row's key, from columns of codes or from one column of numbers.
 
     Every number that is not whole, or is too large, has the key RADIX.
     """
-    if len(inputs) == 2:
-        return np.asarray(inputs[0].astype(np.int64) * RADIX + inputs[1])
+    if radix := RADIXES.get(len(inputs)):
+        keys = inputs[0].astype(np.int64)
+        for codes in inputs[1:]:
+            keys = keys * radix + codes
+        return keys
     (values,) = inputs
     is_whole = (np.floor(values) == values) & (abs(values) < RADIX)
     return np.where(is_whole, values, RADIX).astype(np.int64)

@@ -13,6 +13,7 @@ from xf_runtime._features.duration import DurationEncoder
 from xf_runtime._features.exposure import ExposureEncoder
 from xf_runtime._features.feature import Generated
 from xf_runtime._features.number import NumberEncoder
+from xf_runtime._features.relative import Relative
 from xf_runtime._features.text import TextEncoder
 from xf_runtime._features.time_of_day import TimeEncoder
 from xf_runtime._tables import Batch
@@ -25,8 +26,12 @@ KINDS: dict[str, type[ColumnEncoder]] = {
         *(TextEncoder, ExposureEncoder),
     )
 }
-# The kinds of generated feature, by the key of their list in a card's schema.
-GENERATED: dict[str, type[Generated]] = {"derived": Derived, "crosses": Cross}
+# The kinds of generated feature in their order, by the key of their list in a card's schema.
+GENERATED: dict[str, type[Generated]] = {
+    "derived": Derived,
+    "relatives": Relative,
+    "crosses": Cross,
+}
 
 
 def judge(name: str, batches: Sequence[Batch], forced: str | None, *, strict: bool) -> Verdict:

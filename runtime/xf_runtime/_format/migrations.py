@@ -14,7 +14,7 @@ from xf_runtime._base import MAX_FEATURES
 from xf_runtime._cells import years_of
 from xf_runtime._format.provenance import NetworkSettings, Provenance
 
-FORMAT_VERSION, ARCHITECTURE_VERSION = 6, 2
+FORMAT_VERSION, ARCHITECTURE_VERSION = 7, 2
 
 Fields = dict[str, Any]
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from xf_runtime._base import Codes, Encoded, Flags, Integers
 from xf_runtime._cells import Column
-from xf_runtime._features import KINDS, ColumnEncoder, Feature, FeatureEncoder, Generated
+from xf_runtime._features import GENERATED, KINDS, ColumnEncoder, Feature, FeatureEncoder, Generated
 from xf_runtime._tasks import Task
 
 
@@ -31,6 +31,12 @@ class Schema:
     periods_as_text: bool = True
     """Whether pandas' periods and intervals are read as a CSV shows them, or as they are stored."""
     generated: tuple[Generated, ...] = ()
+
+    def __post_init__(self) -> None:
+        # A card lists the generated features by kind, so this is the only order it can restore.
+        kinds = list(GENERATED.values())
+        by_kind = sorted(self.generated, key=lambda feature: kinds.index(type(feature)))
+        object.__setattr__(self, "generated", tuple(by_kind))
 
     @cached_property
     def names(self) -> list[str]:

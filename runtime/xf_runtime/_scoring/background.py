@@ -18,6 +18,7 @@ from xf_runtime._scoring.shapley import Run, background_size
 
 _MOST_CELLS_TRIED, _N_CONTEXTS = 96, 2
 _MOST_ROWS = 20_000
+_MOST_JOINED = 4  # columns, so that many generated features cannot make a row a copy of a real one
 _OPERATIONS = 2e10
 
 
@@ -51,11 +52,12 @@ def make_background(schema: Schema, net: Architecture, rows: Encoded, run: Run) 
 
 
 def _related_columns(schema: Schema) -> Flags:
-    """Return [groups, n_columns]: each column, with all that generated features join it to."""
+    """Return [groups, n_columns]: each column, with those that the best features join it to."""
     groups = np.arange(len(schema.columns))
     for feature in schema.generated:
         joined = groups[[schema.names.index(name) for name in feature.columns]]
-        groups[np.isin(groups, joined)] = joined.min()
+        if (is_joined := np.isin(groups, joined)).sum() <= _MOST_JOINED:
+            groups[is_joined] = joined.min()
     return np.asarray(np.unique(groups)[:, None] == groups)
 
 
