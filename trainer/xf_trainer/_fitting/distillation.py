@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from xf_runtime._base import Encoded, Integers
+from xf_runtime._base import Integers
 from xf_trainer._fitting.curriculum import Curriculum, FirstRun, TrainingSet
 from xf_trainer._fitting.loop import Stage
 from xf_trainer._fitting.members import REFIT_LENGTH
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._fitting.teacher import Teach
 from xf_trainer._fitting.threads import torch_threads
+from xf_trainer._fitting.tree_guidance import swap_cells
 from xf_trainer._model import Examples, ExcelFormer
 
 _ROWS_PER_BLOCK = 2**13
@@ -86,7 +87,7 @@ def _labelled(
         rows = dataset.rows[block]
         if i >= len(real):
             partners = dataset.rows[random.choice(training, len(block))]
-            rows = dataset.schema.completed(_swap(rows, partners, random))
+            rows = dataset.schema.completed(swap_cells(rows, partners, _MAX_SWAPPED, random))
         with torch_threads(stage.threads):
             targets = problem.tensor(problem.loss.soft_targets(teach(rows)))
         blocks.append(
@@ -98,12 +99,3 @@ def _labelled(
     n_repeats = max(n_mixed // (4 * len(training)), 1)
     epoch = np.concatenate([np.arange(len(labelled)), *[np.arange(n_real)] * (n_repeats - 1)])
     return TrainingSet(labelled, epoch, len(epoch))
-
-
-def _swap(rows: Encoded, partners: Encoded, random: np.random.Generator) -> Encoded:
-    shares = random.uniform(0, _MAX_SWAPPED, (len(rows), 1))
-    numbers, codes = (
-        np.where(random.random(kept.shape) < shares, other, kept)
-        for kept, other in ((rows.numbers, partners.numbers), (rows.codes, partners.codes))
-    )
-    return Encoded(numbers, codes)

@@ -143,7 +143,8 @@ class Run:
                 history.strength = _strength(
                     min(history.validation_losses), validation.constant_loss
                 )
-        if validation is None or history.errors[-1] == history.best_error:
+        stops_early = validation is not None and self._recipe.early_stopping
+        if not stops_early or history.errors[-1] == history.best_error:
             self._networks["best"].load_state_dict(average.state_dict())
             history.best_epoch, history.best_done = history.epochs[-1], history.done
         is_stale = history.done - history.best_done >= self._recipe.patience

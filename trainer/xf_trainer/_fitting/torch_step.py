@@ -87,7 +87,7 @@ def _losses(steppers: Sequence[TorchStepper], batches: Sequence[Batch]) -> Tenso
     """Return each network's loss. A GPU passes over them all in about the time of one."""
     first, recipe = steppers[0], steppers[0].network.recipe
     has_dropout = recipe.attention_dropout or recipe.residual_dropout
-    if len(steppers) == 1 or has_dropout or len({len(batch[3]) for batch in batches}) > 1:
+    if len(steppers) == 1 or has_dropout or len({batch[2].shape for batch in batches}) > 1:
         pairs = zip(steppers, batches, strict=True)
         return torch.stack([stepper._loss(None, batch) for stepper, batch in pairs])
     tensors = {name: _stacked([s._tensors[name] for s in steppers]) for name in first._tensors}

@@ -62,7 +62,7 @@ class Recipe:
     scaling: str = _setting("robust", SCALINGS)
     lookup: float = _setting(0.25, (float, 0, 10))
     mask: bool = _setting(True, (False, True))
-    order: str = _setting("information", ("information", "random"))
+    order: str = _setting("importance", ("importance", "information", "random"))
     attenuation: float = _setting(1e-4, (float, 1e-12, 1))
     attention_dropout: float = _setting(0.0, (float, 0, 0.9))
     residual_dropout: float = _setting(0.0, (float, 0, 0.9))
@@ -80,6 +80,8 @@ class Recipe:
     schedule: str = _setting("linear", ("linear", "cosine"))
     warmup: float = _setting(0.05, (float, 0, 0.9))
     patience: float = _setting(0.4, (float, 0.01, 1))
+    early_stopping: bool = _setting(True, (False, True))
+    tree_share: float = _setting(0.0, (float, 0, 0.9))
     averaging: float = _setting(0.99, (float, 0, 0.9999))
     members: int = _setting(1, (int, 1, 320))
     folds: int = _setting(1, (int, 1, 20))
@@ -89,6 +91,10 @@ class Recipe:
         _check_fields(self)
         if self.d_model % self.n_heads:
             raise InputError(f"n_heads must divide d_model; got {self.n_heads} and {self.d_model}.")
+
+    @property
+    def n_networks(self) -> int:
+        return self.members * self.folds
 
     def architecture(self, n_features: int, n_members: int = 1) -> Architecture:
         """Return the shape of the networks for a table of `n_features`.
