@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.model_selection import StratifiedKFold
 
-from xf_runtime._base import Doubles, Flags, InputError, Integers, opt
+from xf_runtime._base import MIN_TRAINING_ROWS, Doubles, Flags, InputError, Integers, opt
 from xf_trainer._dataset.dataset import Dataset
 
 Split = tuple[Integers, Integers]
@@ -18,6 +18,7 @@ Split = tuple[Integers, Integers]
 
 _HELD_SHARE = 0.2
 _MOST_HELD_ROWS = 20_000
+_N_INNER_SPLITS = 4
 
 
 @dataclass(frozen=True)
@@ -130,6 +131,16 @@ class Splitter:
         classes = np.ceil(np.bincount(inverse, strata) / sizes)
         order = np.lexsort([draws, classes, -np.log2(sizes).round()])
         return np.asarray(order.argsort()[inverse] % n_folds)
+
+    def inner_splits(self, rows: Integers) -> list[Split]:
+        """Return splits of `rows` alone, for trials. In time order, only the last is of use."""
+        folds = self.inner_folds(rows, _N_INNER_SPLITS)
+        splits = [
+            (rows[folds.sources[i, folds.numbers] > 0], rows[folds.numbers == i])
+            for i in reversed(range(_N_INNER_SPLITS))
+        ]
+        splits = splits if self.dataset.times is None else splits[:1]
+        return [split for split in splits if min(map(len, split)) >= MIN_TRAINING_ROWS]
 
     def inner_folds(self, rows: Integers, n_folds: int) -> Folds:
         return Folds(self._fold_numbers(rows, n_folds), self._sources(n_folds))

@@ -1,6 +1,5 @@
 """Optimising networks: the loop, bagging, tuning and distillation."""
 
-from xf_trainer._fitting.curriculum import Curriculum
 from xf_trainer._fitting.distillation import Distillation
 from xf_trainer._fitting.ensemble import Ensemble
 from xf_trainer._fitting.loop import DivergedError, History, Stage

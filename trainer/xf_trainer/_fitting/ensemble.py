@@ -35,6 +35,8 @@ class Member:
     """The network as it was before it trained on any of its validation rows."""
     logits: Tensor
     """The logits of `held_out_network` for the validation rows."""
+    last_logits: Tensor
+    """The same after the last round, and not the best one."""
     sample_logits: Tensor
     """The logits of `network` for the problem's `sample_rows`."""
 
@@ -96,6 +98,12 @@ class Ensemble:
             held_out_bias=self.held_out_bias + held_out_shift,
             held_out_logits=self.held_out_logits + held_out_shift,
         )
+
+    def measured_on(self, rows: Integers) -> "Ensemble":
+        """Return the ensemble with only those of its held-out rows that are among `rows`."""
+        is_kept = np.isin(self.held_out, rows)
+        logits = self.held_out_logits[torch.from_numpy(is_kept)]
+        return replace(self, held_out=self.held_out[is_kept], held_out_logits=logits)
 
     def _shift(self, rows: Integers) -> Tensor:
         problem = self.problem

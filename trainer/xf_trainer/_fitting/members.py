@@ -47,7 +47,9 @@ def train_ensemble(
     members: dict[int, Member] = {}
     places = range(len(splits))
     # A member's tensors are too small to fill a GPU, or to share well between a CPU's threads.
-    groups = [list(places)] if batches_members(problem) else [[i] for i in places]
+    shapes = {recipe.architecture(len(problem.order)) for recipe in recipes}
+    is_one_batch = batches_members(problem) and len(shapes) == 1
+    groups = [list(places)] if is_one_batch else [[i] for i in places]
     n_workers = min(stage.threads, len(groups))
 
     def train(turn: int) -> None:
@@ -106,7 +108,9 @@ class _Learner:
         self._recipe = replace(recipe, epochs=epochs)
         stage = stage.part(stage.name, 1 / (1 + refit_length(problem)) if recipe.refit else 1.0)
         validation = Validation.of(problem, split, self._network, self._examples)
-        return Run(problem, self._network, self._training_set[:2], validation, self._recipe, stage)
+        run = Run(problem, self._network, self._training_set[:2], validation, self._recipe, stage)
+        self._last_network = run.stepper.average
+        return run
 
     def refit(self, history: History) -> Run:
         """Return a short, gentle run on all the rows or, after a split by time, a new one."""
@@ -142,7 +146,9 @@ class _Learner:
         network, held_out = self._network, self._held_out_network
         logits = predict(held_out, self._held_out)
         sample_logits = predict(network, self._problem.sample(self._examples))
-        return Member(network, history, self.plan.split, held_out, logits, sample_logits)
+        last_logits = predict(self._last_network, self._held_out)
+        split = self.plan.split
+        return Member(network, history, split, held_out, logits, last_logits, sample_logits)
 
 
 def refit_length(problem: Problem) -> float:

@@ -13,16 +13,15 @@ from xf_trainer._fitting import (
     train_ensemble,
 )
 from xf_trainer._reading import Table
-from xf_trainer._settings import choose_recipe, student_recipe
+from xf_trainer._settings import student_recipe
 from xf_trainer._stages import (
     Fitted,
     Layout,
     Setup,
     calibrate_members,
     fit_members,
-    make_layout,
     make_problem,
-    select_recipe,
+    select_layout,
 )
 
 _TEACHER_SHARE = 0.6  # of the time left
@@ -37,11 +36,10 @@ def distillation_plan(table: Table) -> Callable[[Setup], Fitted]:
 
 def _from_our_teacher(setup: Setup) -> Fitted:
     student = _student_layout(setup)
-    layout = make_layout(setup, choose_recipe(setup.table.settings, setup.shape))
+    layout = select_layout(setup.part(setup.stage.name, _TEACHER_SHARE))
     problem = make_problem(setup, layout)
     # A student that is refitted on all the rows needs a teacher that was refitted too.
     refits = student.recipe.refit
-    layout = select_recipe(setup, problem, layout)
     layout = replace(layout, recipe=replace(layout.recipe, refit=refits))
     teacher = fit_members(setup.part(setup.stage.name, _TEACHER_SHARE), problem, layout)
     teacher = teacher.unbiased(student.rows if refits else layout.rows)

@@ -10,13 +10,24 @@ from xf_trainer._settings.aims import (
 )
 from xf_trainer._settings.deadline import Deadline
 from xf_trainer._settings.losses import LOSSES, loss_names, loss_of
+from xf_trainer._settings.portfolio import (
+    FROM_TREES,
+    HEADS,
+    Changes,
+    all_changes,
+    allowed,
+    usual_changes,
+)
 from xf_trainer._settings.presets import (
     WIDE,
     Shape,
     choose_recipe,
-    member_recipes,
+    estimated_seconds,
+    room_for_generated,
     student_recipe,
     update_recipe,
+    wider_head,
+    within_time,
 )
 from xf_trainer._settings.settings import (
     COLUMN_LISTS,

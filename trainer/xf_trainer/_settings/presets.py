@@ -14,17 +14,23 @@ from xf_runtime._format import HEAD_WIDTH
 from xf_trainer._settings.settings import Recipe, Settings
 
 # Roughly in seconds of one core, for a table of up to _SMALL_ROWS by _SMALL_FEATURES.
-_BUDGETS = {"fast": 0.7, "default": 8.5, "best": 120.0, "student": 10.0}
+_BUDGETS = {"fast": 0.7, "default": 8.5, "best": 100.0, "student": 10.0}
 _SMALL_ROWS, _SMALL_FEATURES = 8_000, 20
 _MOST_GROWTH = 100
-_MOST_EPOCHS = {"fast": 50, "default": 80, "best": 120, "student": 2_000}
+_MOST_EPOCHS = {"fast": 50, "default": 80, "best": 80, "student": 2_000}
 _SCORING_BUDGET = 5.8
 """The microseconds allowed for scoring a row on a core with AVX2: just under 500 XGBoost trees."""
+_BEST_SLOWDOWN = 5  # times that budget
 _FEWEST_EPOCHS = 4  # for each member, below which fewer and longer runs do better
+_FEWEST_EPOCHS_FOR_BEST = 25
+_MOST_HURRIED = 0.25  # of the planned epochs, below which a time limit takes networks away instead
 _UPDATE_LENGTH, _UPDATE_RATE = 0.5, 0.5  # of a fresh run on three times the new rows
 _FEWEST_UPDATE_ROWS = 4_000
 # Eq. 4 is too small to combine tokens that have not been through the layers.
 _PAPER_HEAD: dict[str, Any] = {"head": "paper", "n_leading": MAX_FEATURES, "n_blocks": 0}
+_MOST_FEATURES_FOR_THREE = 52  # networks of width 96, which leaves room for a few crosses
+_ALWAYS_GENERATED, _MOST_GENERATED, _MOST_CROSSES = 8, 200, 24
+_CROSS_COST = 4  # in derived numbers, because its key must be searched for
 _BATCH = 128
 N_FOLDS = 6  # which keeps two, three or six cores evenly busy
 WIDE = 64  # features
@@ -54,8 +60,10 @@ def choose_recipe(settings: Settings, shape: Shape) -> Recipe:
         # Averaging small networks gains more than lengthening one that has had enough epochs.
         n_members = min(_affordable_members(recipe, shape), max(int(epochs / _FEWEST_EPOCHS), 1))
         recipe = replace(recipe, members=given.get("members", n_members))
-    elif settings.preset == "best" and epochs >= 2 * 60 and not given.keys() & {"folds", "members"}:
-        recipe = replace(recipe, members=2)
+    elif settings.preset == "best" and not given.keys() & {"folds", "members"}:
+        n_networks = _networks_within(_BEST_SLOWDOWN * _SCORING_BUDGET, recipe, shape)
+        n_members = min(n_networks // N_FOLDS, int(epochs / _FEWEST_EPOCHS_FOR_BEST), 3)
+        recipe = replace(recipe, members=max(n_members, 1))
     epochs = min(epochs / recipe.members, _MOST_EPOCHS[settings.preset])
     return replace(recipe, epochs=given.get("epochs", round(max(epochs, 1), 1)))
 
@@ -67,33 +75,40 @@ def _network(preset: str, shape: Shape) -> Recipe:
     if preset == "fast":
         return replace(recipe, d_hidden=64, batch_size=_batch_size(shape, usual=2 * _BATCH))
     if preset == "best":
-        n_blocks = 2 if size else 1
-        return replace(
-            recipe, d_hidden=(64, 128, 192)[size], n_leading=8, n_blocks=n_blocks, folds=N_FOLDS
-        )
+        return replace(recipe, d_hidden=128 if size else 64, n_leading=8, folds=N_FOLDS)
     if _affordable_members(recipe, shape) < 3:
         return replace(recipe, d_hidden=min(recipe.d_hidden, 96))
     return recipe
 
 
-def member_recipes(recipe: Recipe, settings: Settings, n_members: int) -> list[Recipe]:
-    """Return a recipe for each member, varied so that the members make different errors.
+def within_time(settings: Settings, shape: Shape, core_seconds: float) -> Recipe:
+    """Return the preset's recipe, with fewer networks if each would otherwise be cut too short."""
+    recipe = choose_recipe(settings, shape)
+    share = core_seconds / estimated_seconds(recipe, shape) / _MOST_HURRIED
+    if share >= 1 or settings.recipe.keys() & {"members", "folds"}:
+        return recipe
+    if settings.preset == "best":
+        return within_time(replace(settings, preset="default"), shape, core_seconds)
+    return replace(recipe, members=max(int(share * recipe.members), min(recipe.members, 2)))
 
-    No one recipe wins on every table. What the user has set, or a search has chosen, is the same in
-    all members.
-    """
-    # Only looked-up embeddings can differ in their scaling.
-    if settings.tune or settings.init_model is not None or not recipe.lookup:
-        return [recipe] * n_members
-    rate, lookup = recipe.learning_rate, recipe.lookup
-    changes: list[dict[str, Any]] = [
-        {},
-        {"scaling": "quantile", "mix": "swap", "feature_dropout": 0.1, "learning_rate": 2 * rate},
-        {"scaling": "quantile", "lookup": lookup / 3},
-        {"learning_rate": 3 * rate},
-    ]
-    changes = [{k: v for k, v in c.items() if k not in settings.recipe} for c in changes]
-    return [replace(recipe, **changes[i % len(changes)]) for i in range(n_members)]
+
+def estimated_seconds(recipe: Recipe, shape: Shape) -> float:
+    """Return about how long one core takes to train all the recipe's networks."""
+    return recipe.n_networks * recipe.epochs * _seconds_per_epoch(recipe, shape)
+
+
+def wider_head(recipe: Recipe, shape: Shape) -> int:
+    """Return the widest head that the table's rows and the scoring budget of `default` allow."""
+    can_afford = _affordable_members(replace(recipe, d_hidden=128), shape) >= 3
+    return 128 if can_afford and recipe.d_hidden > 64 else recipe.d_hidden
+
+
+def room_for_generated(settings: Settings, n_features: int, *, are_crosses: bool = False) -> int:
+    """Return how many features may be added: for `default`, while three networks stay in budget."""
+    if settings.preset == "best":
+        return _MOST_GENERATED // (_CROSS_COST if are_crosses else 1)
+    room = _MOST_FEATURES_FOR_THREE - n_features if settings.preset == "default" else 0
+    return min(max(room, _ALWAYS_GENERATED), _MOST_CROSSES if are_crosses else MAX_FEATURES)
 
 
 def student_recipe(settings: Settings, shape: Shape) -> Recipe:
@@ -170,12 +185,16 @@ def _batch_size(shape: Shape, usual: int = _BATCH) -> int:
 
 
 def _affordable_members(recipe: Recipe, shape: Shape) -> int:
-    """Return how many networks can score a row within the budget."""
+    n_members = _networks_within(_SCORING_BUDGET, recipe, shape)
+    return min(max(n_members, 2), 8 if recipe.d_hidden <= 64 else 4)
+
+
+def _networks_within(microseconds: float, recipe: Recipe, shape: Shape) -> int:
+    """Return how many networks can score a row in this time."""
     f = shape.n_features
     in_layers, in_head = _products(recipe, shape)
-    microseconds = 0.011 * f + 0.1 + (1.5 * in_layers + 2.2 * in_head) * 1e-5
-    n_members = int((_SCORING_BUDGET - 0.022 * f) / microseconds)
-    return min(max(n_members, 2), 8 if recipe.d_hidden <= 64 else 4)
+    each = 0.011 * f + 0.1 + (1.5 * in_layers + 2.2 * in_head) * 1e-5
+    return int((microseconds - 0.022 * f) / each)
 
 
 def _products(recipe: Recipe, shape: Shape) -> tuple[int, int]:
@@ -189,14 +208,18 @@ def _products(recipe: Recipe, shape: Shape) -> tuple[int, int]:
 
 
 def _affordable_epochs(budget: str, recipe: Recipe, shape: Shape) -> float:
+    growth = max(shape.n_rows / _SMALL_ROWS, 1) ** 0.72
+    growth *= max(shape.n_features / _SMALL_FEATURES, 1) ** 0.3
+    return float(_BUDGETS[budget] * min(growth, _MOST_GROWTH) / _seconds_per_epoch(recipe, shape))
+
+
+def _seconds_per_epoch(recipe: Recipe, shape: Shape) -> float:
     f, d = shape.n_features, recipe.d_model
     in_layers, in_head = _products(recipe, shape)
-    growth = max(shape.n_rows / _SMALL_ROWS, 1) ** 0.72 * max(f / _SMALL_FEATURES, 1) ** 0.3
     n_weights = in_head + (5 * d * d * recipe.n_layers if in_layers else 0)
     per_step = 1.5e-4 + 1e-8 * n_weights + 1e-7 * f * d
     per_row = 1.6e-9 * f * d + 1e-10 * in_layers + 0.6e-10 * in_head
-    seconds_per_epoch = shape.n_rows * (per_step / recipe.batch_size + per_row)
-    return float(_BUDGETS[budget] * min(growth, _MOST_GROWTH) / seconds_per_epoch)
+    return shape.n_rows * (per_step / recipe.batch_size + per_row)
 
 
 def _paper(shape: Shape) -> Recipe:
@@ -207,6 +230,7 @@ def _paper(shape: Shape) -> Recipe:
         n_layers=3,
         **_PAPER_HEAD,
         scaling="quantile",
+        order="information",
         lookup=0.0,
         attention_dropout=0.3,
         feature_dropout=0.0,

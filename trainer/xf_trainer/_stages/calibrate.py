@@ -19,6 +19,8 @@ def calibrate_members(setup: Setup, ensemble: Ensemble, layout: Layout) -> Fitte
     task = fit_decision_rule(
         problem.loss.task, settings, y_true, outputs, weights, problem.new_share
     )
+    if layout.had_trials:  # which saw the labels of all the other rows
+        ensemble = ensemble.measured_on(setup.split[1])
     soft = problem.dataset.soft_targets
     comparisons = {} if soft is None else {"teacher": (task, soft[ensemble.held_out])}
     return Fitted(replace(ensemble, problem=problem.with_task(task)), layout, comparisons)

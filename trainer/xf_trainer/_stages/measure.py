@@ -8,6 +8,7 @@ they are the saved model's.
 import logging
 import math
 from dataclasses import asdict, replace
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,7 @@ def measure_model(fitted: Fitted, table: Table, device: str) -> tuple[dict[str, 
         "device": device,
         "tune": settings.tune,
         "recipe": asdict(recipe) | ({"epochs": pace * recipe.epochs} if pace < 0.999 else {}),
+        "member_changes": list(islice(cycle(fitted.layout.changes), len(histories))),
         "planned_epochs": recipe.epochs,
         "epochs_run": [history.epochs[-1] for history in histories],
         "steps": [history.step for history in histories],

@@ -1,5 +1,6 @@
 """The values that the stages pass to each other."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,7 +12,7 @@ from xf_runtime._tasks import Task
 from xf_trainer._dataset import Split
 from xf_trainer._fitting import Ensemble, Stage
 from xf_trainer._reading import Table
-from xf_trainer._settings import Recipe, Shape
+from xf_trainer._settings import Changes, Recipe, Shape
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,10 @@ class Layout:
     """All the rows that the finished model learns from."""
     splits: list[Split]
     """The training and validation rows of each member."""
+    changes: Sequence[Changes] = ({},)
+    """The members' changes to the recipe, which they take in turn."""
+    had_trials: bool = False
+    """Whether the training rows' labels have decided the recipes."""
 
 
 @dataclass(frozen=True)

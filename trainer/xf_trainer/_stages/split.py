@@ -27,7 +27,7 @@ def make_layout(setup: Setup, recipe: Recipe) -> Layout:
             )
         splits = splitter.folds(rows, recipe.folds) * recipe.members
         return Layout(replace(recipe, refit=False), rows, splits)
-    n_members = recipe.members * recipe.folds
+    n_members = recipe.n_networks
     reserves_validation = bool(dataset.n_validation_rows) or settings.has_student
     recipe = replace(recipe, refit=recipe.refit and not reserves_validation)
     # One fifth of a small table is a noisy validation set, so each member holds out another fifth.
