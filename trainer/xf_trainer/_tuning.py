@@ -20,17 +20,17 @@ from xf_trainer._fitting import (
     Plan,
     Problem,
     Stage,
+    TreeGuidance,
     train_members,
     watching,
 )
-from xf_trainer._settings import Recipe, Settings
+from xf_trainer._settings import SCALINGS, Recipe, Settings, all_changes
 
 logger = logging.getLogger(__name__)
 
 Space = dict[str, BaseDistribution]
 
 _FILE = "trials.state"
-_CHOSEN_FILE = "tuned.state"
 _N_CHECKS = 10  # points of the schedule at which a trial is compared with the earlier ones
 _N_RANDOM_TRIALS = 5
 
@@ -49,6 +49,9 @@ _OTHER_PRESETS: Space = {
     "n_blocks": IntDistribution(1, 3),
     "d_hidden": Choice((64, 128, 256)),
     "d_model": Choice((32, 64)),
+    "scaling": Choice(SCALINGS),
+    "adaptive": Choice((False, True)),
+    "tree_share": Choice((0.0, 0.5)),
     "feature_dropout": FloatDistribution(0, 0.3),
     "lookup": FloatDistribution(0.02, 2, log=True),
     "learning_rate": FloatDistribution(1e-3, 1e-2, log=True),
@@ -82,11 +85,12 @@ def tune(
     problem: Problem, recipe: Recipe, split: Split, settings: Settings, stage: Stage
 ) -> Recipe:
     """Return the recipe with the lowest validation error. The first trial is `recipe` itself."""
-    if chosen := stage.progress.read(_CHOSEN_FILE):  # final training may have begun with it
-        return Recipe(**json.loads(chosen))
     mix, full = _spaces(settings)
     n_mix_trials = settings.trials if settings.tune == "mix" else -(-settings.trials // 3)
     trials = [Trial(**fields) for fields in json.loads(stage.progress.read(_FILE) or "[]")]
+    # The wider search starts from the portfolio, for up to half of its trials.
+    starts = [each for each in all_changes(recipe, settings)[1:] if each.keys() <= full.keys()]
+    starts = starts[: (settings.trials - n_mix_trials) // 2]
     base = replace(recipe, refit=False)
     seconds = 0.0  # that the last trial took
     while len(trials) < settings.trials and (not trials or stage.deadline.seconds_left > seconds):
@@ -94,7 +98,9 @@ def tune(
         study = _study(trials, space, seed=stage.seed + len(trials))
         asked = study.ask(space)
         values = {name: getattr(recipe, name) for name in full}
-        if trials:
+        if space is not mix and (turn := len(trials) - n_mix_trials) < len(starts):
+            values |= starts[turn]
+        elif trials:
             values |= _best(trials).values | asked.params
         # Under a time limit, every trial is cut short alike, so that they can be compared.
         share = 1 / min(settings.trials - len(trials), max(8 - len(trials), 1))
@@ -104,9 +110,7 @@ def tune(
         seconds = allowed - part.deadline.seconds_left if settings.time_limit else 0.0
         stage.progress.write(_FILE, json.dumps([vars(trial) for trial in trials]).encode())
         _log(trials, settings.trials, space)
-    recipe = _apply(recipe, _best(trials).values, settings)
-    stage.progress.write(_CHOSEN_FILE, json.dumps(vars(recipe)).encode())
-    return recipe
+    return _apply(recipe, _best(trials).values, settings)
 
 
 def _spaces(settings: Settings) -> tuple[Space, Space]:
@@ -117,6 +121,8 @@ def _spaces(settings: Settings) -> tuple[Space, Space]:
     fixed = set(settings.recipe)
     if "n_heads" in fixed or settings.preset == "fast":
         fixed.add("d_model")
+    if not settings.recipe.get("lookup", 1):  # only looked-up embeddings can take another scaling
+        fixed.add("scaling")
     if settings.recipe.get("head") == "paper":  # the paper's head has neither setting
         fixed |= {"n_blocks", "d_hidden"}
     if "d_model" in fixed:
@@ -181,7 +187,8 @@ def _run(
 
     try:
         with watching(f"Trial {asked.number + 1}", {stage.name: 1}) as show:
-            (member,) = train_members(problem, Plan(recipe, split, replace(stage, watch=watch)))
+            plan = Plan(recipe, split, replace(stage, watch=watch), curriculum=TreeGuidance())
+            (member,) = train_members(problem, plan)
     except optuna.TrialPruned:
         return Trial(values, checks, None)
     except DivergedError:
