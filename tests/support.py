@@ -144,6 +144,15 @@ def invoices(n_classes=0, n_rows=2_500, seed=0):
     )
 
 
+def listings(n_rows=4_000, seed=0):
+    """Each street has its own price for each floor, and for each floor and view."""
+    random, effects = np.random.default_rng(seed), np.random.default_rng(9).normal(size=(12, 6, 5))
+    street, floor, view = (random.integers(0, n, n_rows) for n in (12, 6, 4))
+    y = effects[street, floor, view] + effects[street, floor, 4] + random.normal(0, 0.3, n_rows)
+    codes = {"street": street, "floor": floor, "view": view}
+    return pa.table({name: [f"{name} {i}" for i in c] for name, c in codes.items()} | {"y": y})
+
+
 def read(table, validation=None, **settings):
     from xf_trainer._reading.loading import read_table
     from xf_trainer._settings.settings import Settings
@@ -202,6 +211,23 @@ def outputs(predictor, table):
     return (
         predictor.predict_proba(table) if predictor.classes else predictor.predict(table)[:, None]
     )
+
+
+def assert_graphs_agree(folder, rows):
+    """The kernel, the graph and the raw graph give the same outputs for a dict of arrays."""
+    import onnxruntime
+
+    from xf_export import export_model
+    from xf_runtime import Predictor
+
+    export_model(folder, raw_inputs=True)
+    expected = outputs(Predictor.load(folder, backend="native"), rows)
+    found = outputs(Predictor.load(folder, backend="cpu"), rows)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    cells = {k: a.astype("datetime64[s]") if a.dtype.kind == "M" else a for k, a in rows.items()}
+    feeds = {k: (a if a.dtype == object else a.astype(float))[:, None] for k, a in cells.items()}
+    (raw,) = onnxruntime.InferenceSession(folder / "model.raw.onnx").run(None, feeds)
+    np.testing.assert_allclose(raw, expected, atol=1e-4)
 
 
 def invoke(command, *arguments, **options):

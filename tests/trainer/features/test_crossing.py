@@ -1,18 +1,13 @@
 import numpy as np
-import onnxruntime
 import pyarrow as pa
 import pytest
 
 from tests import support
-from xf_export import export_model
-from xf_runtime import Predictor
 from xf_trainer._features.crossing import CrossLevels
-from xf_trainer._reading.loading import Table
-from xf_trainer._settings.settings import Settings
 
 
-def crosses_in(dataset):
-    return list(CrossLevels.propose(Table("table", dataset, [], Settings()), dataset.main_rows))
+def crosses_in(table, **settings):
+    return support.prepared(support.read(table, **settings), CrossLevels).dataset.schema.generated
 
 
 def flights(n_classes=0, n=6_000, seed=0):
@@ -38,33 +33,47 @@ def flights(n_classes=0, n=6_000, seed=0):
 
 @pytest.mark.parametrize("n_classes", [0, 2, 4])
 def test_only_what_has_levels_of_its_own_is_crossed(n_classes):
-    dataset = support.load(flights(n_classes)).dataset
-    crosses = crosses_in(dataset)
+    crosses = crosses_in(flights(n_classes))
     assert {frozenset(cross.columns) for cross in crosses} == {
         frozenset({"from", "to"}),
         frozenset({"flight"}),
     }
 
 
-def test_where_several_pairs_tell_weaker_ones_are_kept_too():
+def test_pairs_that_say_nothing_do_not_follow_those_that_do():
     random = np.random.default_rng(0)
-    codes, effects = random.integers(0, 25, (6, 20_000)), random.normal(size=(6, 25, 25))
-    sizes = (1, 1, 1, 1, 0.08, 0)
-    y = sum(size * effects[i, codes[i], codes[i - 1]] for i, size in enumerate(sizes))
-    columns = {f"c{i}": [f"level {code}" for code in own] for i, own in enumerate(codes)}
-    dataset = support.load(pa.table(columns | {"y": y + random.normal(size=len(y))})).dataset
-    crosses = crosses_in(dataset)
-    names = [frozenset(cross.columns) for cross in crosses]
+    codes, effects = random.integers(0, 25, (6, 12_000)), random.normal(size=(4, 25, 25))
+    y = sum(effects[i, codes[i], codes[i - 1]] for i in range(4)) + random.normal(size=12_000)
+    columns = {f"c{i}": [f"level {code}" for code in column] for i, column in enumerate(codes)}
+    names = [frozenset(cross.columns) for cross in crosses_in(pa.table(columns | {"y": y}))]
     assert set(names[:4]) == {frozenset({f"c{i}", f"c{(i - 1) % 6}"}) for i in range(4)}
-    assert len(set(names)) == len(names) > 4
+    assert len(names) == 4
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_categories_whose_effects_add_up_are_not_crossed(seed):
+    random = np.random.default_rng(seed)
+    codes, effects = random.integers(0, 8, (8, 3_000)), random.normal(size=(8, 8))
+    y = np.take_along_axis(effects, codes, 1).sum(axis=0) + random.normal(0, 3, 3_000)
+    columns = {f"c{i}": [f"level {code}" for code in column] for i, column in enumerate(codes)}
+    assert not crosses_in(pa.table(columns | {"y": y}))
+
+
+def test_three_categories_are_crossed_alike_in_every_graph(tmp_path):
+    trained = support.train(support.listings(), epochs=4)
+    generated = trained.graph.card.schema.generated
+    assert {"street", "floor", "view"} in [set(feature.columns) for feature in generated]
+    new = support.listings(200, seed=1)
+    rows = {name: new[name].to_numpy().copy() for name in new.column_names[:-1]}
+    rows["street"][0], rows["view"][1] = "nowhere", "nothing"
+    support.assert_graphs_agree(support.save(trained, tmp_path), rows)
 
 
 def test_a_sparse_noisy_tail_is_not_crossed():
     random = np.random.default_rng(0)
     seconds = np.append(random.integers(0, 200, 20_000), random.integers(200, 5_000, 1_200))
     y = random.random(len(seconds)) < np.where(seconds < 200, 0.02, 0.5)
-    dataset = support.load(pa.table({"seconds": seconds, "y": y})).dataset
-    assert not crosses_in(dataset)
+    assert not crosses_in(pa.table({"seconds": seconds, "y": y}))
 
 
 def test_crosses_pay_and_are_the_same_in_every_graph(tmp_path):
@@ -74,18 +83,6 @@ def test_crosses_pay_and_are_the_same_in_every_graph(tmp_path):
         errors[crosses] = np.std(support.predictor_of(trained).predict(new) - new["y"].to_numpy())
     assert errors[True] < 0.7 * errors[False]
 
-    export_model(model := support.save(trained, tmp_path), raw_inputs=True)
-    rows = {
-        name: new[name].to_numpy(zero_copy_only=False).copy()
-        for name in Predictor.load(model).columns
-    }
+    rows = {name: new[name].to_numpy().copy() for name in new.column_names[:-1]}
     rows["flight"][:3], rows["from"][3] = (10**9 + 0.5, 1e30, -1), "nowhere"
-    expected = Predictor.load(model, backend="native").predict(rows)
-    np.testing.assert_allclose(
-        Predictor.load(model, backend="cpu").predict(rows), expected, atol=1e-4
-    )
-    feeds = {
-        name: (a if a.dtype == object else a.astype(float))[:, None] for name, a in rows.items()
-    }
-    (raw,) = onnxruntime.InferenceSession(model / "model.raw.onnx").run(None, feeds)
-    np.testing.assert_allclose(raw[:, 0], expected, atol=1e-4)
+    support.assert_graphs_agree(support.save(trained, tmp_path), rows)

@@ -1,13 +1,12 @@
 import numpy as np
-import onnxruntime
 import pyarrow as pa
 import pytest
 from sklearn.metrics import roc_auc_score
 
 from tests import support
-from xf_export import export_model
 from xf_runtime import Predictor
 from xf_runtime._features.derived import Derived
+from xf_runtime._format.card import Card
 from xf_trainer._features.deriving import Derive
 
 
@@ -66,21 +65,11 @@ def test_they_pay(model):
 
 
 def test_they_are_the_same_in_every_graph(model):
-    export_model(model, raw_inputs=True)
     new = support.invoices(2, 200, seed=1)
     rows = {name: new[name].to_numpy().copy() for name in Predictor.load(model).columns}
     rows["billed"][:6] = 0, 1, np.inf, np.nan, -1e300, np.inf
     rows["paid"][:6] = 0, 0, np.inf, 1, 1e-30, 1e38
-    expected = Predictor.load(model, backend="native").predict_proba(rows)
-    found = Predictor.load(model, backend="cpu").predict_proba(rows)
-    np.testing.assert_allclose(found, expected, atol=1e-4)
-    feeds = {
-        name: (a.astype("datetime64[s]") if a.dtype.kind == "M" else a)[:, None]
-        for name, a in rows.items()
-    }
-    feeds = {name: a if a.dtype == object else a.astype(float) for name, a in feeds.items()}
-    (raw,) = onnxruntime.InferenceSession(model / "model.raw.onnx").run(None, feeds)
-    np.testing.assert_allclose(raw, expected, atol=1e-4)
+    support.assert_graphs_agree(model, rows)
 
 
 def test_explanations_and_reports_know_only_the_users_columns(model):
@@ -99,3 +88,73 @@ def test_an_update_keeps_them(model):
     updated = support.train(support.invoices(2, seed=1), init_model=model)
     assert updated.graph.card.schema.generated[0].name in ("billed / paid", "sent - settled")
     assert roc_auc_score(new["y"], support.predictor_of(updated).predict_proba(new)[:, 1]) > 0.95
+
+
+def test_three_numbers_are_combined_from_left_to_right():
+    number = Derived(("a", "b", "c"), "-/")
+    assert number.name == "(a - b) / c"
+    np.testing.assert_array_equal(
+        number.values(np.float32([[7, 1], [1, 0], [4, 0]])), [1.5, np.nan]
+    )
+
+
+def test_a_ratio_of_three_numbers_is_found_and_is_the_same_in_every_graph(tmp_path):
+    random = np.random.default_rng(0)
+    length, depth, density = random.lognormal(0, (2, 0.7, 0.3), (3_000, 3)).T
+    rows = {"length": length, "depth": depth, "mass": density * length * depth}
+    trained = support.train(pa.table(rows | {"y": np.log(density)}), epochs=2)
+    assert len(trained.graph.card.schema.generated[0].columns) == 3
+    rows["depth"][:4] = 0, np.inf, np.nan, 1e-40
+    support.assert_graphs_agree(support.save(trained, tmp_path), rows)
+
+
+def rents(n_rows=3_000, seed=0):
+    """A flat is let if it is cheap for its town. Three flats are in a town of their own."""
+    random, usual = np.random.default_rng(seed), np.random.default_rng(9).uniform(500, 5_000, 60)
+    towns, excess = random.integers(0, 60, n_rows), random.normal(0, 10, n_rows)
+    names = np.char.add("town ", towns.astype(str)).astype(object)
+    rent = usual[towns] + excess
+    names[:3], rent[:3] = "hamlet", 77_777
+    return pa.table({"town": names, "rent": rent, "y": excess + random.normal(0, 2, n_rows) < 0})
+
+
+@pytest.fixture(scope="module")
+def rent_model(tmp_path_factory):
+    trained = support.train(rents(), categorical=["town"])
+    return support.save(trained, tmp_path_factory.mktemp("rents"))
+
+
+def test_a_number_is_set_against_its_categorys_mean(rent_model):
+    new = rents(seed=1)[3:]
+    assert roc_auc_score(new["y"], Predictor.load(rent_model).predict_proba(new)[:, 1]) > 0.95
+    rows = {name: new[name].to_numpy()[:100].copy() for name in ("town", "rent")}
+    rows["town"][0], rows["rent"][1:4] = "nowhere", (np.inf, np.nan, -1e300)
+    support.assert_graphs_agree(rent_model, rows)
+
+
+def test_the_means_are_those_of_pandas_but_give_no_rare_level_away(rent_model):
+    schema, frame = Card.read(rent_model).schema, rents().to_pandas()
+    (relative,) = (f for f in schema.generated if f.name == "rent - its mean by town")
+    rent, town = (schema.columns[schema.names.index(name)] for name in relative.columns)
+    found = dict(zip(town.levels, np.add(relative.means[2:], rent.origin), strict=True))
+    expected = frame.groupby("town")["rent"].mean().to_dict() | {"hamlet": frame["rent"].mean()}
+    assert found == pytest.approx(expected, rel=1e-5)
+
+
+def test_an_update_with_a_new_level_keeps_the_means(rent_model, tmp_path):
+    table = rents(1_000, seed=1)
+    names = np.where(np.arange(1_000) < 30, "new town", table["town"].to_numpy())
+    updated = support.train(support.with_column(table, "town", names), init_model=rent_model)
+    new = rents(seed=2)[3:]
+    assert roc_auc_score(new["y"], support.predictor_of(updated).predict_proba(new)[:, 1]) > 0.93
+    rows = {"town": np.array(["new town", "town 3"], object), "rent": np.array([900.0, 900.0])}
+    support.assert_graphs_agree(support.save(updated, tmp_path), rows)
+
+
+def test_a_relative_number_that_is_found_before_a_derived_one_scores_rightly(monkeypatch, tmp_path):
+    propose = Derive.propose
+    last = Derived(("rent", "rent"), "*")
+    monkeypatch.setattr(Derive, "propose", lambda *arguments: iter([*propose(*arguments), last]))
+    trained, new = support.train(rents(), categorical=["town"]), rents(seed=1)[3:]
+    predictor = Predictor.load(support.save(trained, tmp_path))
+    assert roc_auc_score(new["y"], predictor.predict_proba(new)[:, 1]) > 0.95

@@ -1,7 +1,7 @@
-"""Finding pairs of categories, and whole numbers, whose levels add to what the features explain.
+"""Finding crosses of categories, and whole numbers, whose levels say something new.
 
 A network cannot learn thousands of rare combinations from a few rows each, nor tell a shop's number
-from its neighbours'. Target means can, so each such pair or number becomes a category.
+from its neighbours'. Target means can, so each such cross or number becomes a category.
 """
 
 from collections.abc import Iterator
@@ -11,38 +11,35 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import rankdata
 
-from xf_runtime._base import Doubles, Encoded, Integers
-from xf_runtime._cells import Column
+from xf_runtime._base import Doubles, Encoded, Flags, Integers
 from xf_runtime._features import RADIX, Cross, Generated, keys_of
 from xf_runtime._format import N_KNOTS
+from xf_runtime._schema import Schema
 from xf_trainer._dataset import FEW_CODES, Dataset, Folds, Splitter, quantile_bins
+from xf_trainer._features.confirming import confirmed, confirming_rows
 from xf_trainer._features.rare_levels import fewest_rows_for
 from xf_trainer._features.step import Context, FeatureStep, Generation
+from xf_trainer._features.trees import Effort, Ranks
 from xf_trainer._reading import Table
+from xf_trainer._settings import room_for_generated
 
-_MOST_CELLS = 60_000  # rows times outputs
-_MOST_CROSSES = 20
+_FEWEST_ROWS = 200
+_FEWEST_ROWS_FOR_NARROW = 1_000  # categories, whose crosses a network can learn by itself
 _MOST_KEYS = 200_000  # in all: each is a row of every member's table
-_MOST_PAIRED = 12  # categories, those with the most levels
-_FEWEST_PAIRS = 100  # the network learns fewer by itself
-_LEAST_GAIN = 0.002  # of the residual variance
-_STANDARD_ERRORS = 5
-# Once this many pairs have passed, any positive correlation will do: most pairs then carry signal,
-# and the network averages out their noise.
-_STRICT_PAIRS = 4
-_N_FOLDS = 10
+_MOST_PAIRED = 12  # categories with the most levels, and as many of the most informative
+_N_EXTENDED = 4  # of the best pairs, which are tried with a third category
+_N_FOLDS = 9
 _PRIOR_ROWS = 2
+
+Names = tuple[str, ...]
 
 
 class CrossLevels(Generation):
     @staticmethod
     def propose(table: Table, rows: Integers) -> Iterator[Generated]:
         room = _MOST_KEYS
-        for names in islice(
-            _forward_selection(table.dataset, rows, table.settings.seed), _MOST_CROSSES
-        ):
+        for names in _chosen(table, rows) if len(rows) >= _FEWEST_ROWS else ():
             if len(keys := _common_keys(table.dataset, names, room // 4)):
                 yield Cross(names, tuple(keys.tolist()))
                 room -= len(keys)
@@ -79,69 +76,104 @@ def _common_keys(dataset: Dataset, names: tuple[str, ...], most: int) -> Integer
     return np.sort(keys[commonest[counts[commonest] >= fewest_rows_for(dataset.schema, names)]])
 
 
-def _forward_selection(dataset: Dataset, rows: Integers, seed: int) -> Iterator[tuple[str, ...]]:
-    """Yield the columns of each useful cross, the best first.
+def _chosen(table: Table, rows: Integers) -> list[Names]:
+    """Return the columns of each useful cross, the best first.
 
-    This is forward selection for a linear model whose inputs are out-of-fold target means.
+    This is forward selection for a linear model whose inputs are out-of-fold target means, beside
+    the predictions of small boosted trees.
     """
-    width = dataset.as_regression(rows[:1]).size
-    rows = np.random.default_rng(seed).permutation(rows)[: _MOST_CELLS // width]
-    sample, y = dataset.rows[rows], dataset.as_regression(rows)
-    if not (candidates := _candidates(dataset, sample)):
-        return
-    y = rankdata(y, axis=0)  # ranks, so that a few large values cannot dominate
-    y = y - y.mean(axis=0)
-    folds = Splitter(dataset, seed).inner_folds(rows, _N_FOLDS)
+    dataset, settings, schema = table.dataset, table.settings, table.dataset.schema
+    effort = Effort.of(settings)
+    ranks = Ranks.sample(dataset, rows, effort.n_cells, settings.seed)
+    sample, y = dataset.rows[ranks.rows], ranks.y
+    categories = _categories(table)
+    folds = Splitter(dataset, settings.seed).inner_folds(ranks.rows, _N_FOLDS)
+    is_held = confirming_rows(folds)
+    names = [*_whole_numbers(schema, sample), *combinations(categories, 2)]
+    if not (names and is_held.any()):
+        return []
+
     # The bins are about as fine as a number's knots, which are all that the network tells apart.
     features = [*(quantile_bins(column, N_KNOTS) for column in sample.numbers.T), *sample.codes.T]
-    design = np.stack([_out_of_fold_means(groups, y, folds) for groups in features], axis=1)
-    # The target is the first column. The existing features are regressed out of every column.
-    candidate_means = (_out_of_fold_means(keys, y, folds) for keys in candidates.values())
-    residuals = np.stack([y.ravel(), *candidate_means], axis=1)
-    floors = 1e-6 * np.square(residuals).sum(axis=0)[1:] + 1e-30
-    residuals -= design @ np.linalg.lstsq(design.T @ design, design.T @ residuals)[0]
-    min_correlation = max(_LEAST_GAIN, _STANDARD_ERRORS**2 / len(rows)) ** 0.5
-    n_pairs = 0
-    names = list(candidates)
-    is_remaining = np.ones(len(candidates), np.bool_)
-    while is_remaining.any():
-        squares = np.square(residuals).sum(axis=0)
-        norms = np.sqrt((squares[0] + 1e-30) * (squares[1:] + floors))
-        correlations = residuals[:, 0] @ residuals[:, 1:] / norms
-        best = int(np.where(is_remaining, correlations, -1).argmax())
-        if correlations[best] <= (min_correlation if n_pairs < _STRICT_PAIRS else 0):
-            return
-        yield names[best]
-        is_remaining[best] = False
-        n_pairs += len(names[best]) - 1
-        chosen = residuals[:, 1 + best] / np.sqrt(squares[1 + best])
-        residuals -= np.outer(chosen, chosen @ residuals)
+    informative = table.most_informative()
+    known = [_out_of_fold_means(features[i], y, folds) for i in informative]
+    known.append(y - ranks.residuals(informative, folds.numbers, effort, settings.seed))
+    regression = _Regression(np.array(known), ~is_held)
+    residuals = regression.unexplained(y[None])[0]
+
+    def unexplained_means(crosses: list[Names]) -> Doubles:
+        means = [_out_of_fold_means(_stored_keys(dataset, c, sample), y, folds) for c in crosses]
+        return regression.unexplained(np.reshape(means, (-1, *y.shape)))
+
+    means = unexplained_means(names)
+    best = [names[i] for i in np.argsort(-regression.correlations(means, residuals), kind="stable")]
+    pairs = [pair for pair in best if len(pair) == 2][:_N_EXTENDED]
+    sets = ({*pair, name} for pair in pairs for name in categories if name not in pair)
+    triples = list(dict.fromkeys(tuple(sorted(three, key=categories.index)) for three in sets))
+    names, means = names + triples, np.vstack([means, unexplained_means(triples)])
+    steps = ((names[i], after[:, is_held]) for i, after in regression.forward(means, residuals))
+    room = room_for_generated(settings, len(schema.features), are_crosses=True)
+    return confirmed(residuals[:, is_held], islice(steps, room))
 
 
-def _candidates(dataset: Dataset, sample: Encoded) -> dict[tuple[str, ...], Integers]:
-    """Return the rows' keys for each candidate. Keys too rare to be stored are made unique."""
-    schema = dataset.schema
-    widest = sorted(schema.categorical, key=lambda column: -len(column.levels))[:_MOST_PAIRED]
-    groups: list[tuple[Column, ...]] = [
-        (column,)
-        for column in schema.numeric
-        if not (column.parts or schema.column_encoders[column.name].bypasses_layers)
-    ]
-    groups += [pair for pair in combinations(widest, 2) if len(pair[0].levels) > FEW_CODES]
-    found = {}
-    for names in (tuple(column.name for column in group) for group in groups):
-        inputs = schema.inputs_of(names, sample)
-        keys = keys_of(inputs)
-        is_whole = len(names) == 2 or np.array_equal(keys == RADIX, np.isnan(inputs[0]))
-        if is_whole and len(np.unique(keys)) > (_FEWEST_PAIRS if len(names) == 2 else N_KNOTS):
-            is_stored = np.isin(keys, _common_keys(dataset, names, _MOST_KEYS))
-            found[names] = np.where(is_stored, keys, keys.min() - 1 - np.arange(len(keys)))
-    return found
+@dataclass(frozen=True)
+class _Regression:
+    """Least squares on the rows that choose, applied to all. Inputs are [n, outputs, rows]."""
+
+    known: Doubles
+    is_choosing: Flags
+
+    def unexplained(self, inputs: Doubles) -> Doubles:
+        """Return the inputs less what the `known` ones explain of them."""
+        fitted = self.known * self.is_choosing
+        gram, products = (np.tensordot(fitted, x, ((1, 2), (1, 2))) for x in (self.known, inputs))
+        return inputs - np.tensordot(np.linalg.lstsq(gram, products)[0].T, self.known, 1)
+
+    def correlations(self, inputs: Doubles, residuals: Doubles) -> Doubles:
+        """Return each input's correlation with the residuals, times the residuals' norm."""
+        squares = np.einsum("nor,nor,r->n", inputs, inputs, self.is_choosing)
+        floor = 1e-6 * self.is_choosing.sum()  # for an input that the others explain entirely
+        products = np.tensordot(inputs, residuals * self.is_choosing)
+        return np.asarray(products / np.sqrt(squares + floor))
+
+    def forward(self, inputs: Doubles, residuals: Doubles) -> Iterator[tuple[int, Doubles]]:
+        """Yield the index of the best input in turn, with the residuals after it."""
+        while (found := self.correlations(inputs, residuals)).max() > 1:
+            step = replace(self, known=inputs[[best := int(found.argmax())]])
+            inputs, residuals = step.unexplained(inputs), step.unexplained(residuals[None])[0]
+            yield best, residuals
+
+
+def _categories(table: Table) -> list[str]:
+    columns, spans = table.dataset.schema.categorical, table.dataset.schema.spans
+    widest = sorted(columns, key=lambda column: -len(column.levels))[:_MOST_PAIRED]
+    leading = sorted(columns, key=lambda c: -table.information[spans[c.name].start])[:_MOST_PAIRED]
+    wide = [column for column in widest if len(column.levels) > FEW_CODES]
+    chosen = wide + leading if len(table.dataset) >= _FEWEST_ROWS_FOR_NARROW else wide
+    return list(dict.fromkeys(column.name for column in chosen))
+
+
+def _whole_numbers(schema: Schema, sample: Encoded) -> Iterator[Names]:
+    """Yield the columns of whole numbers that have more values than knots."""
+    for column in schema.numeric:
+        if not (column.parts or schema.column_encoders[column.name].bypasses_layers):
+            keys = keys_of(inputs := schema.inputs_of([column.name], sample))
+            if np.array_equal(keys == RADIX, np.isnan(inputs[0])) and len(set(keys)) > N_KNOTS:
+                yield (column.name,)
+
+
+def _stored_keys(dataset: Dataset, names: Names, sample: Encoded) -> Integers:
+    """Return the sample's keys. Those too rare to be stored are made unique."""
+    keys = keys_of(dataset.schema.inputs_of(names, sample))
+    if fewest_rows_for(dataset.schema, names) == 1:
+        return keys
+    is_stored = np.isin(keys, _common_keys(dataset, names, _MOST_KEYS))
+    return np.where(is_stored, keys, keys.min() - 1 - np.arange(len(keys)))
 
 
 def _out_of_fold_means(groups: NDArray[Any], y: Doubles, folds: Folds) -> Doubles:
-    """Return, for each row and then each output, the mean of its group's rows in other folds."""
+    """Return the mean of each row's group in the other folds, [outputs, rows]."""
     levels, inverse = np.unique(groups, return_inverse=True)
-    sums = folds.sums(inverse, len(levels), None, *y.T)
+    sums = folds.sums(inverse, len(levels), None, *y)
     others = folds.out_of_fold(sums)[:, folds.numbers, inverse]
-    return np.asarray(others[1:] / (others[0] + _PRIOR_ROWS)).T.ravel()
+    return np.asarray(others[1:] / (others[0] + _PRIOR_ROWS))

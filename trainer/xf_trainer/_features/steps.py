@@ -19,6 +19,7 @@ FRESH_STEPS: list[type[FeatureStep]] = [
     MeasureInformation,
     Screen,
     Derive,
+    MeasureInformation,
     CrossLevels,
     MeasureInformation,
 ]

@@ -8,6 +8,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 
 from xf_runtime._base import Doubles, Integers
 from xf_trainer._dataset import Dataset, TargetEncoding
+from xf_trainer._settings import Settings
 
 _MOST_OUTPUTS = 4
 _TOTAL_RATE = 9.0  # the learning rate, times the number of trees
@@ -17,6 +18,13 @@ _TOTAL_RATE = 9.0  # the learning rate, times the number of trees
 class Effort:
     n_folds: int = 3
     n_trees: int = 40
+    n_cells: int = 24_000
+    """The sample's rows times its outputs."""
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Effort":
+        efforts = {"fast": cls(2, 25, 12_000), "best": cls(3, 80, 60_000)}
+        return efforts.get(settings.preset, cls())
 
 
 @dataclass(frozen=True)

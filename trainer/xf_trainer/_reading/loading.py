@@ -8,7 +8,7 @@ from itertools import groupby
 import numpy as np
 import pyarrow as pa
 
-from xf_runtime._base import Doubles, Place
+from xf_runtime._base import Doubles, Integers, Place
 from xf_runtime._cells import learn_marks, without_sentinels
 from xf_runtime._features import Verdict
 from xf_runtime._schema import Schema
@@ -37,6 +37,7 @@ logger = logging.getLogger(__name__)
 Reader = Callable[[Request], Iterable[Batch]]
 
 _ROWS_JOINED = 2**15
+_MOST_FOR_TREES = 128
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,12 @@ class Table:
     """Each feature's mutual information with the target, once a step has measured it."""
     is_selected_by_labels: bool = False
     """Whether the training rows' labels have decided which features there are."""
+    leading: Sequence[int] = ()
+    """The features that come first in the mask's order, if a step has chosen any."""
+
+    def most_informative(self) -> Integers:
+        """Return the sorted indices of as many features as small trees can afford."""
+        return np.sort(np.argsort(-self.information, kind="stable")[:_MOST_FOR_TREES])
 
 
 def file_reader(inputs: Sequence[Place], options: ReadOptions) -> Reader:
