@@ -7,11 +7,12 @@ import catboost
 import click
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import train_test_split
+from sklearn.model_selection import StratifiedKFold, train_test_split
 
 from benchmarks.harness import Result, data_argument, heading, remembered, row, run, work_option
 from benchmarks.tables import Table, error, manifest, scored_error, tables
 from xf_runtime._tables.batch import ReadOptions
+from xf_trainer import ExcelFormerClassifier
 from xf_trainer._dataset.splitter import Splitter
 from xf_trainer._reading.loading import file_reader, read_table
 from xf_trainer._settings.presets import N_FOLDS
@@ -86,6 +87,32 @@ def raw(data: Path, work: Path) -> None:
                 f"{found['seconds']:.0f}",
             ]
         )
+
+
+def measure_fold(x: pd.DataFrame, y: pd.Series, learned: np.ndarray, held: np.ndarray) -> Result:
+    ours = ExcelFormerClassifier().fit(x.iloc[learned], y.iloc[learned])
+    trees = fit("binary", filled(x).iloc[learned], y.iloc[learned])
+    return {
+        "ours": error(y.iloc[held], ours.predict_proba(x.iloc[held])),
+        "catboost": error(y.iloc[held], predict(trees, filled(x).iloc[held])),
+    }
+
+
+@main.command()
+@data_argument
+@work_option
+def titanic(data: Path, work: Path) -> None:
+    """Five-fold cross-validation, because one split of so small a table is too noisy."""
+    x = pd.read_csv(data / "raw" / "titanic.csv")
+    y = x.pop(manifest(data)["raw"]["titanic"]["target"])
+    folds = StratifiedKFold(5, shuffle=True, random_state=0).split(x, y)
+    found = pd.DataFrame(
+        remembered(work / "titanic" / f"{i}.json", partial(measure_fold, x, y, *split))
+        for i, split in enumerate(folds)
+    )
+    heading("Ours", "CatBoost", "Ahead on")
+    n_ahead = (found["ours"] < found["catboost"]).sum()
+    row([*(f"{mean:.4f}" for mean in found.mean()), f"{n_ahead} of {len(found)}"])
 
 
 def measure_bagged(table: Table) -> Result:
