@@ -19,7 +19,6 @@ _VARIED = ("scaling", "lookup", "mix", "adaptive", "feature_dropout", "learning_
 _NO_TRIALS = "no trials"
 CHANGES: dict[str, dict[str, Any]] = {
     "no generated features": {"crosses": False},
-    "leading tokens by information": {"order": "information"},
     "like members": {name: getattr(Recipe(), name) for name in _VARIED},
     "no trees": {"tree_share": 0},
     _NO_TRIALS: {},

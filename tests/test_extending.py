@@ -110,7 +110,7 @@ def test_a_new_kind_of_generated_feature(monkeypatch, tmp_path):
     monkeypatch.setitem(
         GENERATED_LOWERINGS, "fraction", lambda g, _, x: g.op("Sub", x[0], g.op("Floor", x[0]))
     )
-    with_fractions = [*steps.FRESH_STEPS[:-2], AddFractions, *steps.FRESH_STEPS[-2:]]
+    with_fractions = [*steps.FRESH_STEPS[:-1], AddFractions, steps.FRESH_STEPS[-1]]
     monkeypatch.setattr("xf_trainer._training.FRESH_STEPS", with_fractions)
     price = np.random.default_rng(0).uniform(0, 500, 600)
     trained = support.train(pa.table({"price": price, "y": price % 1}), epochs=20)

@@ -48,7 +48,7 @@ class Card:
     schema: Schema
     architecture: Architecture
     order: tuple[int, ...]
-    """Indices into `schema.features`, in the order of the attention mask."""
+    """Indices into `schema.features`, by descending mutual information."""
     mutual_information: tuple[float, ...]
     reference: Reference
     probes: Probes

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from xf_trainer._features.counters import DropCounters
 from xf_trainer._features.crossing import CrossLevels, GrowCrosses
 from xf_trainer._features.deriving import Derive
-from xf_trainer._features.importance import ChooseLeading
 from xf_trainer._features.information import MeasureInformation
 from xf_trainer._features.rare_levels import PoolRareLevels
 from xf_trainer._features.selection import Screen
@@ -23,7 +22,6 @@ FRESH_STEPS: list[type[FeatureStep]] = [
     MeasureInformation,
     CrossLevels,
     MeasureInformation,
-    ChooseLeading,
 ]
 UPDATE_STEPS: list[type[FeatureStep]] = [PoolRareLevels, GrowCrosses]
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from xf_runtime._base import Doubles, Encoded, Flags, Integers
+from xf_runtime._schema import Schema
 from xf_runtime._tasks import Task
 from xf_trainer._dataset import Dataset, Scaling, Split, TargetEncoding, embedding_rows
 from xf_trainer._losses import Loss, fit_loss
@@ -57,7 +58,7 @@ class Problem:
             loss = replace(loss, centre=centre)
         else:
             scalings = {kind: Scaling.fit(dataset.rows.numbers, rows, kind) for kind in SCALINGS}
-            order = _order(table, recipe)
+            order = _order(dataset.schema, table.information, recipe, settings.seed)
         scaling = scalings[recipe.scaling]
         positions = torch.from_numpy(scaling.positions(dataset.rows.numbers)).to(device)
         information, metric = table.information, settings.metric
@@ -153,10 +154,9 @@ class Problem:
         return Inputs(*map(self.tensor, (positions, rows.codes, statistics, profiles)))
 
 
-def _order(table: Table, recipe: Recipe) -> tuple[int, ...]:
-    order = np.argsort(-table.information, kind="stable")
+def _order(schema: Schema, information: Doubles, recipe: Recipe, seed: int) -> tuple[int, ...]:
+    order = np.argsort(-information, kind="stable")
     if recipe.order == "random":
-        order = np.random.default_rng(table.settings.seed).permutation(order)
-    first = table.leading if recipe.order == "importance" else ()
-    last = table.dataset.schema.bypassing
-    return (*(i for i in dict.fromkeys([*first, *order.tolist()]) if i not in last), *last)
+        order = np.random.default_rng(seed).permutation(order)
+    last = schema.bypassing
+    return (*(i for i in order.tolist() if i not in last), *last)

@@ -59,8 +59,6 @@ class Table:
     """Each feature's mutual information with the target, once a step has measured it."""
     is_selected_by_labels: bool = False
     """Whether the training rows' labels have decided which features there are."""
-    leading: Sequence[int] = ()
-    """The features that come first in the mask's order, if a step has chosen any."""
 
     def most_informative(self) -> Integers:
         """Return the sorted indices of as many features as small trees can afford."""

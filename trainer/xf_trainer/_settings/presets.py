@@ -230,7 +230,6 @@ def _paper(shape: Shape) -> Recipe:
         n_layers=3,
         **_PAPER_HEAD,
         scaling="quantile",
-        order="information",
         lookup=0.0,
         attention_dropout=0.3,
         feature_dropout=0.0,

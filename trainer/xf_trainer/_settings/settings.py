@@ -62,7 +62,7 @@ class Recipe:
     scaling: str = _setting("robust", SCALINGS)
     lookup: float = _setting(0.25, (float, 0, 10))
     mask: bool = _setting(True, (False, True))
-    order: str = _setting("importance", ("importance", "information", "random"))
+    order: str = _setting("information", ("information", "random"))
     attenuation: float = _setting(1e-4, (float, 1e-12, 1))
     attention_dropout: float = _setting(0.0, (float, 0, 0.9))
     residual_dropout: float = _setting(0.0, (float, 0, 0.9))
