@@ -11,8 +11,6 @@ from xf_trainer._dataset import Folds
 T = TypeVar("T")
 
 _STANDARD_ERRORS = 2.5
-# A network gets more from a feature than this simple model does, so a near tie keeps the features.
-_SHARE_OF_BEST = 0.97
 _PATIENCE = 12  # features in a row that are not kept
 
 
@@ -35,9 +33,8 @@ def confirmed(residuals: Doubles, steps: Iterable[tuple[T, Doubles]]) -> list[T]
     for feature, after in steps:
         features.append(feature)
         gain = np.square(residuals).sum() - np.square(after).sum()
-        best_gain = max(gain, best_gain)
-        if gain > _SHARE_OF_BEST * best_gain:
-            n_kept, kept = len(features), after
+        if gain > best_gain:
+            n_kept, kept, best_gain = len(features), after, gain
         elif len(features) - n_kept >= _PATIENCE:
             break
     # This tests that the features' predictions correlate with the residuals.

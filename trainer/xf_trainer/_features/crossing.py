@@ -6,7 +6,7 @@ from its neighbours'. Target means can, so each such cross or number becomes a c
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import combinations, islice
+from itertools import combinations, compress, islice
 from typing import Any, Self
 
 import numpy as np
@@ -25,7 +25,8 @@ from xf_trainer._reading import Table
 from xf_trainer._settings import room_for_generated
 
 _FEWEST_ROWS = 200
-_FEWEST_ROWS_FOR_NARROW = 1_000  # categories, whose crosses a network can learn by itself
+_FEWEST_ROWS_FOR_NARROW = 1_000  # categories, of few levels each
+_FEWEST_KEYS = 100  # in a cross of categories. A network learns fewer better by itself.
 _MOST_KEYS = 200_000  # in all: each is a row of every member's table
 _MOST_PAIRED = 12  # categories with the most levels, and as many of the most informative
 _N_EXTENDED = 4  # of the best pairs, which are tried with a third category
@@ -111,6 +112,8 @@ def _chosen(table: Table, rows: Integers) -> list[Names]:
     sets = ({*pair, name} for pair in pairs for name in categories if name not in pair)
     triples = list(dict.fromkeys(tuple(sorted(three, key=categories.index)) for three in sets))
     names, means = names + triples, np.vstack([means, unexplained_means(triples)])
+    is_usable = [len(c) == 1 or _count_keys(schema, c, sample) > _FEWEST_KEYS for c in names]
+    names, means = list(compress(names, is_usable)), means[is_usable]
     steps = ((names[i], after[:, is_held]) for i, after in regression.forward(means, residuals))
     room = room_for_generated(settings, len(schema.features), are_crosses=True)
     return confirmed(residuals[:, is_held], islice(steps, room))
@@ -138,7 +141,7 @@ class _Regression:
 
     def forward(self, inputs: Doubles, residuals: Doubles) -> Iterator[tuple[int, Doubles]]:
         """Yield the index of the best input in turn, with the residuals after it."""
-        while (found := self.correlations(inputs, residuals)).max() > 1:
+        while (found := self.correlations(inputs, residuals)).max(initial=0) > 1:
             step = replace(self, known=inputs[[best := int(found.argmax())]])
             inputs, residuals = step.unexplained(inputs), step.unexplained(residuals[None])[0]
             yield best, residuals
@@ -160,6 +163,10 @@ def _whole_numbers(schema: Schema, sample: Encoded) -> Iterator[Names]:
             keys = keys_of(inputs := schema.inputs_of([column.name], sample))
             if np.array_equal(keys == RADIX, np.isnan(inputs[0])) and len(set(keys)) > N_KNOTS:
                 yield (column.name,)
+
+
+def _count_keys(schema: Schema, names: Names, sample: Encoded) -> int:
+    return len(np.unique(keys_of(schema.inputs_of(names, sample))))
 
 
 def _stored_keys(dataset: Dataset, names: Names, sample: Encoded) -> Integers:
