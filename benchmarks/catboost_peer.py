@@ -1,4 +1,4 @@
-"""CatBoost at its defaults: on raw CSVs beside `default`, and bagged on the folds of `best`."""
+"""CatBoost at its defaults beside `default`, on raw CSVs."""
 
 from functools import partial
 from pathlib import Path
@@ -10,13 +10,8 @@ import pandas as pd
 from sklearn.model_selection import StratifiedKFold, train_test_split
 
 from benchmarks.harness import Result, data_argument, heading, remembered, row, run, work_option
-from benchmarks.tables import Table, error, manifest, scored_error, tables
-from xf_runtime._tables.batch import ReadOptions
+from benchmarks.tables import error, manifest, scored_error
 from xf_trainer import ExcelFormerClassifier
-from xf_trainer._dataset.splitter import Splitter
-from xf_trainer._reading.loading import file_reader, read_table
-from xf_trainer._settings.presets import N_FOLDS
-from xf_trainer._settings.settings import Settings
 
 
 def fit(task: str, x: pd.DataFrame, y: pd.Series, **options: object) -> catboost.CatBoost:
@@ -113,44 +108,6 @@ def titanic(data: Path, work: Path) -> None:
     heading("Ours", "CatBoost", "Ahead on")
     n_ahead = (found["ours"] < found["catboost"]).sum()
     row([*(f"{mean:.4f}" for mean in found.mean()), f"{n_ahead} of {len(found)}"])
-
-
-def measure_bagged(table: Table) -> Result:
-    readers = (file_reader([table.path(split)], ReadOptions()) for split in ("train", "valid"))
-    dataset = read_table(*readers, table.target, Settings()).dataset
-    x, y = (
-        pd.concat(parts) for parts in zip(table.read("train"), table.read("valid"), strict=True)
-    )
-    x, (test, truth), outputs = filled(x), table.read("test"), []
-    for others, own in Splitter(dataset, Settings.seed).folds(np.arange(len(dataset)), N_FOLDS):
-        held = (x.iloc[own], y.iloc[own])
-        model = fit(
-            table.facts["task"],
-            x.iloc[others],
-            y.iloc[others],
-            eval_set=held,
-            early_stopping_rounds=100,
-        )
-        outputs.append(predict(model, filled(test)))
-    return {"error": error(truth, np.mean(outputs, axis=0))}
-
-
-@main.command()
-@data_argument
-@click.argument("names", nargs=-1, required=True, metavar="all|core|TABLE...")
-@work_option
-def bagged(data: Path, names: list[str], work: Path) -> None:
-    """A model for each fold, stopped early on it, with their predictions averaged."""
-    heading("Table", "Bagged CatBoost", "Ratio to the best GBDT")
-    for table in tables(data, names):
-        found = remembered(work / "bagged" / f"{table.name}.json", partial(measure_bagged, table))
-        row(
-            [
-                table.name,
-                f"{found['error']:.5g}",
-                f"{found['error'] / table.gbdt_error('test'):.3f}",
-            ]
-        )
 
 
 if __name__ == "__main__":
