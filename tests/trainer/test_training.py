@@ -91,9 +91,9 @@ def test_it_stops_early_on_noise_and_out_of_fold_metrics_do_not_leak():
     random = np.random.default_rng(0)
     levels = np.char.add("level ", random.integers(0, 200, 600).astype(str))
     table = pa.table({"c": levels, "x": random.normal(size=600), "y": random.integers(0, 2, 600)})
-    trained = support.train(table.slice(0, 300), preset="best", folds=3, epochs=20)
+    trained = support.train(table, preset="fast", folds=3, epochs=20)
     facts = trained.graph.card.training
-    assert (facts["measured_on"], facts["measured_rows"]) == ("out of fold", 300)
+    assert (facts["measured_on"], facts["measured_rows"]) == ("out of fold", 600)
     assert trained.graph.card.architecture.n_members == 3
     assert facts["metrics"]["auc"] < 0.6
     assert min(history.epochs[-1] for history in trained.findings.histories) < 20

@@ -17,12 +17,13 @@ from xf_trainer._settings.settings import Recipe, Settings
 _BUDGETS = {"fast": 0.7, "default": 8.5, "best": 100.0, "student": 10.0}
 _SMALL_ROWS, _SMALL_FEATURES = 8_000, 20
 _MOST_GROWTH = 100
-_MOST_EPOCHS = {"fast": 50, "default": 80, "best": 80, "student": 2_000}
+_MOST_EPOCHS = {"fast": 50, "default": 80, "best": 120, "student": 2_000}
 _SCORING_BUDGET = 5.8
 """The microseconds allowed for scoring a row on a core with AVX2: just under 500 XGBoost trees."""
 _BEST_SLOWDOWN = 5  # times that budget
 _FEWEST_EPOCHS = 4  # for each member, below which fewer and longer runs do better
 _FEWEST_EPOCHS_FOR_BEST = 25
+_FEWEST_FOR_BEST, _MOST_FOR_BEST = 6, 20  # networks, in pairs that keep two cores evenly busy
 _MOST_HURRIED = 0.25  # of the planned epochs, below which a time limit takes networks away instead
 _UPDATE_LENGTH, _UPDATE_RATE = 0.5, 0.5  # of a fresh run on three times the new rows
 _FEWEST_UPDATE_ROWS = 4_000
@@ -32,7 +33,6 @@ _MOST_FEATURES_FOR_THREE = 52  # networks of width 96, which leaves room for a f
 _ALWAYS_GENERATED, _MOST_GENERATED, _MOST_CROSSES = 8, 200, 24
 _CROSS_COST = 4  # in derived numbers, because its key must be searched for
 _BATCH = 128
-N_FOLDS = 6  # which keeps two, three or six cores evenly busy
 WIDE = 64  # features
 
 
@@ -62,8 +62,8 @@ def choose_recipe(settings: Settings, shape: Shape) -> Recipe:
         recipe = replace(recipe, members=given.get("members", n_members))
     elif settings.preset == "best" and not given.keys() & {"folds", "members"}:
         n_networks = _networks_within(_BEST_SLOWDOWN * _SCORING_BUDGET, recipe, shape)
-        n_members = min(n_networks // N_FOLDS, int(epochs / _FEWEST_EPOCHS_FOR_BEST), 3)
-        recipe = replace(recipe, members=max(n_members, 1))
+        n_networks = min(n_networks, int(epochs / _FEWEST_EPOCHS_FOR_BEST), _MOST_FOR_BEST)
+        recipe = replace(recipe, members=max(n_networks // 2 * 2, _FEWEST_FOR_BEST))
     epochs = min(epochs / recipe.members, _MOST_EPOCHS[settings.preset])
     return replace(recipe, epochs=given.get("epochs", round(max(epochs, 1), 1)))
 
@@ -75,7 +75,7 @@ def _network(preset: str, shape: Shape) -> Recipe:
     if preset == "fast":
         return replace(recipe, d_hidden=64, batch_size=_batch_size(shape, usual=2 * _BATCH))
     if preset == "best":
-        return replace(recipe, d_hidden=128 if size else 64, n_leading=8, folds=N_FOLDS)
+        return replace(recipe, d_hidden=128 if size else 64, n_leading=8)
     if _affordable_members(recipe, shape) < 3:
         return replace(recipe, d_hidden=min(recipe.d_hidden, 96))
     return recipe
