@@ -68,7 +68,7 @@ def test_a_target_that_overfits_at_once_gets_gentler_runs():
 def test_more_time_never_plans_fewer_networks_and_ends_at_the_preset(preset, shape):
     settings = Settings(preset=preset)
     recipes = [within_time(settings, shape, 2.0**power) for power in range(-3, 20)]
-    counts = [recipe.n_networks for recipe in recipes if recipe.folds == 1]
+    counts = [recipe.n_networks for recipe in recipes]
     assert counts == sorted(counts)
     assert counts[0] == 2
     assert recipes[-1] == choose_recipe(settings, shape)
