@@ -102,6 +102,15 @@ def ramps(card, shared, tensors, numbers, hidden):
     return bent * abs(linear(hidden, tensors, "scale")) @ abs(tensors["weight"])
 
 
+def linear_path(card, numbers):
+    total, place = 0.0, 0
+    for column in (c for c in card["schema"]["columns"] if c["kind"] != "category"):
+        if column.get("slope") and not np.isnan(numbers[place]):
+            total += column["slope"] * min(max(numbers[place], -1e18), 1e18)
+        place += len(column["parts"]) or 1
+    return total
+
+
 def predict(card, tensors, numbers, codes):
     """Probabilities or values for encoded rows, from `model.json` and the stored tensors."""
     tensors = {name: tensor.astype(np.float64) for name, tensor in tensors.items()}
@@ -110,12 +119,15 @@ def predict(card, tensors, numbers, codes):
     for row in zip(numbers.astype(np.float64), codes, strict=True):
         mean = np.mean([logits(card, tensors, member, *row) for member in members], axis=0)
         mean /= tensors["temperature"]
+        path = linear_path(card, row[0])
         if target.get("loss") in ("poisson", "gamma", "tweedie"):
             exposure = row[0][numbers_where(card, lambda c: c["kind"] == "exposure")].prod()
-            results.append(np.exp(mean + tensors["target_mean"]) * exposure)
+            results.append(np.exp(mean + path + tensors["target_mean"]) * exposure)
         elif target["task"] == "regression":
-            values = np.maximum.accumulate(mean * target["scale"] + tensors["target_mean"])
+            values = np.maximum.accumulate(mean * target["scale"] + path + tensors["target_mean"])
             results.append(values.clip(0) if target.get("is_never_negative") else values)
         else:
-            results.append(softmax(np.array([0, *mean]) if target["task"] == "binary" else mean))
+            results.append(
+                softmax(np.array([0, *mean + path]) if target["task"] == "binary" else mean)
+            )
     return np.array(results)

@@ -54,8 +54,17 @@ inline bool has_valid_sizes(const XfNetwork& network) {
            within(network.precision, XF_FP32, XF_INT16) &&
            within(network.link, XF_IDENTITY, XF_ORDERED_FROM_ZERO) &&
            within(network.n_monotone, 0, network.n_numbers) &&
+           within(network.n_linear, 0, network.n_numbers) &&
            within(network.exposure, -1, network.n_numbers - 1) &&
            within(network.looks_up_first_layer, 0, 1);
+}
+
+inline bool holds_indices(const XfArray& array, int64_t size, int64_t least, int64_t most) {
+    if (!holds_exactly(array, size)) return false;
+    for (int64_t i = 0; i < size; ++i) {
+        if (!within(static_cast<const int32_t*>(array.data)[i], least, most)) return false;
+    }
+    return true;
 }
 
 inline bool has_valid_indices(const XfNetwork& network) {
@@ -75,6 +84,8 @@ inline bool has_valid_indices(const XfNetwork& network) {
 
 inline bool is_valid(const XfNetwork& network) {
     return has_valid_sizes(network) && has_valid_indices(network) &&
+           holds_indices(network.linear, network.n_linear, 0, network.n_numbers - 1) &&
+           holds_exactly(network.slopes, network.n_linear) &&
            holds_exactly(network.knots, network.n_numbers * kKnotsSize) &&
            holds_exactly(network.weights, network.n_members * lay_out(network).member_size);
 }
@@ -95,14 +106,6 @@ inline bool has_valid_sizes(const XfMember& member) {
            member.d_hidden % kCacheLine == 0 && within(member.n_logits, 1, kMostWidth) &&
            within(member.n_profiled, 0, member.n_categories) &&
            within(member.d_profile, 0, kMostCount);
-}
-
-inline bool holds_indices(const XfArray& array, int64_t size, int64_t least, int64_t most) {
-    if (!holds_exactly(array, size)) return false;
-    for (int64_t i = 0; i < size; ++i) {
-        if (!within(static_cast<const int32_t*>(array.data)[i], least, most)) return false;
-    }
-    return true;
 }
 
 inline bool has_valid_indices(const XfMember& member) {

@@ -34,11 +34,14 @@ struct XfNetwork {
     int64_t precision, link;
     int64_t looks_up_first_layer;
     int64_t n_monotone;  // so many of the last tokens are numbers with ramps
+    int64_t n_linear;    // so many numbers are added, times their slopes, before the link
     int64_t exposure;    // the number that multiplies the outputs, or -1
     XfArray order;    // int32 [f]: the input that each token comes from, numbers before categories
     XfArray starts;   // int32 [f + 1]: each token's first slot in the embedding table
     XfArray knots;    // float, for each number: see layout.h
     XfArray weights;  // float, for each member: see layout.h
+    XfArray linear;   // int32 [n_linear]: which numbers those are
+    XfArray slopes;   // float [n_linear]
 };
 
 struct XfRows {

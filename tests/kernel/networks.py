@@ -71,6 +71,7 @@ def network(seed):
     )
     if schema.exposure is not None:
         rows.numbers[:, schema.exposure] = random.random(len(rows))
+    rows.numbers[:, list(schema.linear)] = rows.numbers[:, list(schema.linear)].clip(-9, 9)
     unused = Reference([], [], [], [], []), Probes(rows[:0], np.zeros(0))
     card = Card(schema, net, order, (), *unused, {}, "")
     expected = reference.predict(card.to_json(), tensors, rows.numbers, rows.codes)
@@ -103,7 +104,7 @@ def _shape(random, seed, f, n_heads, d):
 
 
 def _with_a_job(schema, seed):
-    """Monotone numbers, with each link in turn."""
+    """Monotone numbers and a linear path, with each link in turn."""
     target = [
         Rate("y", loss="poisson"),
         Quantiles(
@@ -121,6 +122,8 @@ def _with_a_job(schema, seed):
     ]
     if target.loss == "poisson" and schema.n_numbers > 1:
         columns[1] = replace(columns[1], kind="exposure")
+    if schema.n_numbers > 2:
+        columns[2] = replace(columns[2], slope=-0.3)
     return Schema(tuple(columns), target)
 
 

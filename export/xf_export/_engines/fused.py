@@ -127,9 +127,10 @@ def pack_fused(checkpoint: Checkpoint) -> Packed:
     ends = _padded(slots.knots[:, [0, -1]], len(order), 2)[order].T
     scalars = [checkpoint.output_scale, checkpoint.output_bias]
     scalars += [member.head.slope for member in checkpoint.members]
+    scalars += [slope / checkpoint.output_scale for slope in card.schema.linear.values()]
     ramps = [member.ramps.table for member in checkpoint.members if member.ramps]
     parts: dict[str, list[Any]] = {
-        "integers": [_padded(order, f), _padded(slots.starts[order], f)],
+        "integers": [_padded(order, f), _padded(slots.starts[order], f), list(card.schema.linear)],
         "floats": [_padded(ends, 2, f), *search_tables(slots), scalars, *ramps],
         "halves": [part for m in checkpoint.members for part in _member(card, m, f, p, h, c)],
     }

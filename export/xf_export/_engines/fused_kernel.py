@@ -13,11 +13,13 @@ from typing import TypeAlias
 import triton
 import triton.language as tl
 
+from xf_runtime._base import LARGEST_TERM
 from xf_runtime._format import LARGEST_LOG, N_RAMPS
 
 D_HEAD = tl.constexpr(16)
 RAMPS = tl.constexpr(N_RAMPS)
 LARGEST = tl.constexpr(LARGEST_LOG)
+LARGEST_NUMBER = tl.constexpr(LARGEST_TERM)
 SOFTMAX, LOG, ORDERED, FROM_ZERO = map(tl.constexpr, (1, 2, 3, 4))  # as `LINKS` lists them
 Block: TypeAlias = tl.tensor
 Pointer: TypeAlias = tl.tensor
@@ -209,6 +211,7 @@ def excelformer(
     N_BLOCKS: tl.constexpr,
     N_OUTPUTS: tl.constexpr,
     N_MONOTONE: tl.constexpr,
+    N_LINEAR: tl.constexpr,
     EXPOSURE: tl.constexpr,  # the exposure's index among the numbers, or -1
     LINK: tl.constexpr,
     ROWS: tl.constexpr,
@@ -233,7 +236,8 @@ def excelformer(
         + HEAD
         + min(N_MONOTONE, 1) * (2 * H + 2 + C) * RAMPS
     )
-    scalars = floats + 2 * F + 2 * N_NUMBERS * (N_KNOTS + 1)  # scale, bias, each member's slope
+    scalars = floats + 2 * F + 2 * N_NUMBERS * (N_KNOTS + 1)  # the scale and the bias
+    slopes = scalars + 2 + N_MEMBERS  # of the linear path, after that of each member's PReLU
     first_row = tl.program_id(0) * ROWS
     block_rows = first_row + tl.arange(0, ROWS)
     in_pools = tl.arange(0, P)[None, :, None] * D + tl.arange(0, D)[None, None, :]
@@ -280,7 +284,7 @@ def excelformer(
         hidden = tl.where(hidden < 0, hidden * tl.load(scalars + 2 + member), hidden)
         logits += _linear(hidden.to(tl.float16), head + HIDDEN + N_BLOCKS * BLOCK, H, C)
         if N_MONOTONE > 0:
-            ramps = scalars + 2 + N_MEMBERS + member * (N_MONOTONE * (N_KNOTS + 1) + 1) * RAMPS
+            ramps = slopes + N_LINEAR + member * (N_MONOTONE * (N_KNOTS + 1) + 1) * RAMPS
             heights = tl.zeros((ROWS, RAMPS), tl.float32)
             for i in range(N_MONOTONE):
                 place = tl.zeros((ROWS,), tl.int32) + (N_NUMBERS + N_CATEGORIES - N_MONOTONE + i)
@@ -295,6 +299,11 @@ def excelformer(
             logits += _ramps(hidden.to(tl.float16), heights, head + HEAD, H, C)
 
     rows, output = block_rows[:, None], tl.arange(0, C)[None, :]
+    for term in range(N_LINEAR):
+        terms = numbers + rows * N_NUMBERS + tl.load(integers + 2 * F + term)
+        x = tl.load(terms, mask=rows < n_rows, other=0.0)
+        x = tl.minimum(tl.maximum(tl.where(x == x, x, 0.0), -LARGEST_NUMBER), LARGEST_NUMBER)
+        logits += tl.where(output >= (1 if LINK == SOFTMAX else 0), x * tl.load(slopes + term), 0.0)
     results = _link(logits, scalars, output < N_OUTPUTS, LINK)
     if EXPOSURE >= 0:
         results *= tl.load(numbers + rows * N_NUMBERS + EXPOSURE, mask=rows < n_rows, other=0.0)

@@ -15,7 +15,7 @@ from xf_export._onnx.links import LINK_LOWERINGS
 from xf_export._onnx.network import Network
 from xf_export._onnx.preprocessing import encoded_inputs, locate
 from xf_export._onnx.verify import verify
-from xf_runtime._base import Encoded
+from xf_runtime._base import LARGEST_TERM, Encoded
 from xf_runtime._format import (
     BACKGROUND_KEY,
     CARD_KEY,
@@ -67,6 +67,8 @@ def predict(g: Builder, network: Network, inputs: dict[str, Value]) -> Value:
     checkpoint = network.checkpoint
     places = locate(g, checkpoint, inputs)
     shares = [network.logits(member, places) for member in checkpoint.members]
+    if checkpoint.card.schema.linear:
+        shares.append(_linear_path(g, checkpoint, inputs["numbers"]))
     logits = reduce(lambda total, share: g.op("Add", total, share), shares)
     task = checkpoint.card.task
     if len(task.spread) > 1:
@@ -76,6 +78,17 @@ def predict(g: Builder, network: Network, inputs: dict[str, Value]) -> Value:
         return linked
     exposures = g.op("Gather", inputs["numbers"], g.constant([exposure], np.int32), axis=1)
     return g.op("Mul", linked, exposures)
+
+
+def _linear_path(g: Builder, checkpoint: Checkpoint, numbers: Value) -> Value:
+    """Lower `Schema.linear_path`, in the unit of the logits."""
+    linear = checkpoint.card.schema.linear
+    x = g.op("Gather", numbers, g.constant(list(linear), np.int32), axis=1)
+    x = g.op("Where", g.op("IsNaN", x), g.constant(0, np.float32), x)
+    x = g.op("Clip", x, *(g.constant(sign * LARGEST_TERM, np.float32) for sign in (-1, 1)))
+    slopes = np.array(list(linear.values())) / checkpoint.output_scale
+    terms = g.op("Mul", x, g.constant(slopes, np.float32))
+    return g.op("ReduceSum", terms, g.constant([1], np.int64), keepdims=1)
 
 
 def sealed(model: ir.Model, metadata: dict[str, str]) -> bytes:

@@ -1,4 +1,4 @@
-// After the head: the monotone numbers' ramps, and the link.
+// After the head: the monotone numbers' ramps, the linear path, and the link.
 
 #pragma once
 
@@ -36,6 +36,22 @@ inline void add_ramps(const XfNetwork& network, const Layout& at, const float* w
         const Floats unit = bent * maximum(scale, -scale);
         for (int64_t i = 0; i < network.n_outputs; ++i) {
             logits[i].token[block] += unit * weights[at.ramp_weights + i * kRamps + h];
+        }
+    }
+}
+
+// Adds to every output of the block that starts at row `first` or, of two classes, to the second.
+inline void add_linear_path(const XfNetwork& network, const XfRows& rows, int64_t first, int n_rows,
+                            Group* logits, int64_t block) {
+    constexpr float kLargestTerm = 1e18F;
+    const auto* columns = static_cast<const int32_t*>(network.linear.data);
+    const auto* slopes = static_cast<const float*>(network.slopes.data);
+    for (int64_t i = 0; i < network.n_linear; ++i) {
+        Floats x = read_column<Floats, float>(rows.numbers, first, n_rows, columns[i]);
+        x = x == x ? x : Floats{};  // NOLINT(misc-redundant-expression): NaN
+        x = minimum(maximum(x, splat(-kLargestTerm)), splat(kLargestTerm));
+        for (int64_t k = network.link == XF_SOFTMAX ? 1 : 0; k < network.n_outputs; ++k) {
+            logits[k].token[block] += x * slopes[i];
         }
     }
 }

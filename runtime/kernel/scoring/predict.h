@@ -52,6 +52,7 @@ inline void run_in_precision(const Pass& pass, int64_t n_rows) {
 inline void finish_block(const XfNetwork& network, const XfRows& rows, int64_t first, Group* logits,
                          int64_t b) {
     const auto n_rows = static_cast<int>(smaller(rows.n_rows - first, kLanes));
+    add_linear_path(network, rows, first, n_rows, logits, b);
     apply_link(network, logits, b);
     if (network.exposure >= 0) {
         logits[0].token[b] *=

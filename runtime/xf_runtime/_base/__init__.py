@@ -35,6 +35,7 @@ from xf_runtime._base.errors import (
 from xf_runtime._base.forks import fork_gate
 from xf_runtime._base.leftovers import registered_cleanup, run_cleanups
 from xf_runtime._base.limits import (
+    LARGEST_TERM,
     MAX_CELL_BYTES,
     MAX_CLASSES,
     MAX_COLUMNS,

@@ -10,6 +10,7 @@ MAX_ROW_BYTES = 2**24
 MAX_TITLE_ROWS = 100
 MAX_EMPTY_CELLS = 4_000_000  # of a sheet, past those that its filled ones account for
 MIN_TRAINING_ROWS = 10
+LARGEST_TERM = 1e18  # of a number that enters a prediction directly, which must stay finite
 
 
 class Timeouts:

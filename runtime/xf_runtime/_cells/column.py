@@ -46,6 +46,8 @@ class Column:
     """The other ways in which the training table wrote a category's levels."""
     keeps_rare_levels: bool = False
     """Whether the user named the column as a category, and so allowed levels of a few rows."""
+    slope: float | None = None
+    """For an offset or a trend, what each unit past the origin adds before the link."""
 
     @property
     def decimal(self) -> str:

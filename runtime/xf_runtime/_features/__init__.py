@@ -1,6 +1,6 @@
 """Each kind of feature: how it is recognised, made, counted and drawn. `table.py` lists them."""
 
-from xf_runtime._features.column import ColumnEncoder, Verdict
+from xf_runtime._features.column import ColumnEncoder, MeasureEncoder, Verdict
 from xf_runtime._features.cross import RADIX, RADIXES, Cross, keys_of
 from xf_runtime._features.derived import OPERATIONS, Derived
 from xf_runtime._features.feature import COUNTS, Feature, FeatureEncoder, Generated, Repairs

@@ -10,10 +10,10 @@ from xf_runtime._features.cross import Cross
 from xf_runtime._features.date import DateEncoder
 from xf_runtime._features.derived import Derived
 from xf_runtime._features.duration import DurationEncoder
-from xf_runtime._features.exposure import ExposureEncoder
 from xf_runtime._features.feature import Generated
 from xf_runtime._features.number import NumberEncoder
 from xf_runtime._features.relative import Relative
+from xf_runtime._features.required import ExposureEncoder, OffsetEncoder
 from xf_runtime._features.text import TextEncoder
 from xf_runtime._features.time_of_day import TimeEncoder
 from xf_runtime._tables import Batch
@@ -23,7 +23,7 @@ KINDS: dict[str, type[ColumnEncoder]] = {
     encoder.kind: encoder
     for encoder in (
         *(NumberEncoder, TimeEncoder, DurationEncoder, DateEncoder, CategoryEncoder),
-        *(TextEncoder, ExposureEncoder),
+        *(TextEncoder, ExposureEncoder, OffsetEncoder),
     )
 }
 # The kinds of generated feature in their order, by the key of their list in a card's schema.

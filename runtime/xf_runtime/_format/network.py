@@ -28,6 +28,7 @@ def network_sizes(schema: Schema, net: Architecture) -> dict[str, int]:
         "n_blocks": net.n_blocks,
         "n_outputs": schema.task.width,
         "n_monotone": len(schema.monotone),
+        "n_linear": len(schema.linear),
         "link": LINKS.index(schema.task.link),
         "exposure": -1 if schema.exposure is None else schema.exposure,
     }

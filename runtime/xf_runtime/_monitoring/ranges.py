@@ -49,9 +49,10 @@ class Ranges:
                 self._warned.add(column.name)
                 logger.warning(
                     "Column %s is far outside its training range, %.6g to %.6g, in %s of %s cells. "
-                    "Each is scored as the nearest end of that range. Has its unit changed?",
+                    "Each is scored %s that range. Has its unit changed?",
                     quoted(column.name),
                     *self._ends[i] + column.origin,
                     f"{n_far[i]:,}",
                     f"{n_filled[i]:,}",
+                    "as the nearest end of" if column.slope is None else "on a straight line from",
                 )

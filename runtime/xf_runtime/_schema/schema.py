@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xf_runtime._base import Codes, Encoded, Flags, Integers
+from xf_runtime._base import LARGEST_TERM, Codes, Doubles, Encoded, Flags, Integers
 from xf_runtime._cells import Column
 from xf_runtime._features import GENERATED, KINDS, ColumnEncoder, Feature, FeatureEncoder, Generated
 from xf_runtime._tasks import Task
@@ -114,6 +114,16 @@ class Schema:
         if self.exposure is None:
             return np.ones((len(rows), 1), np.float32)
         return rows.numbers[:, [self.exposure]]
+
+    @cached_property
+    def linear(self) -> dict[int, float]:
+        """The slope of each number that has a linear path past the network, by its index."""
+        return {self.spans[c.name].start: c.slope for c in self.columns if c.slope is not None}
+
+    def linear_path(self, rows: Encoded) -> Doubles:
+        """Return what the linear path adds before the link, [rows, 1]. A missing number adds 0."""
+        cells = np.nan_to_num(rows.numbers[:, list(self.linear)]).clip(-LARGEST_TERM, LARGEST_TERM)
+        return np.asarray((cells * np.array(list(self.linear.values()))).sum(1, keepdims=True))
 
     def inputs_of(self, names: Sequence[str], rows: Encoded) -> list[NDArray[Any]]:
         """Return each named column's first feature."""

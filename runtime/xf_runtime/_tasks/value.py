@@ -22,6 +22,7 @@ from xf_runtime._tasks.metrics import Metrics, RowTerms
 from xf_runtime._tasks.task import ReadOutputs, Task
 
 _LOSS_METRICS = {"absolute": "mae", "huber": "huber"}
+_LARGEST_RESOLVED = 50  # scales, at which float32 rounds by a twentieth of the tolerance
 
 
 class Value(Task):
@@ -37,6 +38,11 @@ class Value(Task):
 
     def predictions(self, outputs: Floats) -> Doubles:
         return self.central(outputs)[:, 0].astype(np.float64) + self.origin
+
+    def error(self, found: NDArray[Any], expected: NDArray[Any]) -> float:
+        """Return the error in a unit that float32 can resolve, however far a linear path goes."""
+        size = float(abs(expected).max()) / self.scale
+        return super().error(found, expected) / max(size / _LARGEST_RESOLVED, 1)
 
     def explained(self, outputs: Floats, classes: Integers) -> Doubles:
         return self.predictions(outputs)

@@ -75,6 +75,8 @@ def pack_network(
         "starts": starts.astype(np.int32),
         "knots": np.hstack(knots or [np.zeros((0, 0))], dtype=np.float32),
         "weights": _joined([part for i in range(net.n_members) for part in packer.member(i)]),
+        "linear": np.array(list(schema.linear), np.int32),
+        "slopes": np.array(list(schema.linear.values()), np.float32),
     }
     return Packed(sizes, arrays)
 

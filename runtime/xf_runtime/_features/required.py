@@ -1,28 +1,27 @@
-"""The column by which a predicted rate is multiplied, such as a policy's years."""
+"""Columns of numbers that enter a prediction directly, so that every row must have one."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from xf_runtime._base import quoted
+from xf_runtime._base import LARGEST_TERM, quoted
 from xf_runtime._cells import refuse_first
 from xf_runtime._features.column import Verdict
 from xf_runtime._features.feature import Repairs
 from xf_runtime._features.number import NumberEncoder
 from xf_runtime._tables import Batch, Source
 
-_LARGEST = 1e18
-_COMPLAINT = f"is not an exposure. Every row needs a number from 0 to {_LARGEST:g}."
 
+class RequiredEncoder(NumberEncoder):
+    """A number that is no feature of the network, and is refused if it is missing or unreadable."""
 
-class ExposureEncoder(NumberEncoder):
-    """An exposure column. No cell may be missing, since each prediction is proportional to it."""
-
-    kind = "exposure"
+    lowest: ClassVar[float]
+    rule: ClassVar[str]
+    """The end of the message about a cell that is refused."""
 
     @property
     def bypasses_layers(self) -> bool:
@@ -53,9 +52,26 @@ class ExposureEncoder(NumberEncoder):
         return False
 
     def complaint(self, cell: pa.Scalar, source: Source) -> str:
-        return _COMPLAINT
+        return self.rule
 
     def encode(self, batch: Batch, repairs: Repairs, *, strict: bool) -> Sequence[NDArray[Any]]:
         (values,) = super().encode(batch, repairs, strict=True)
-        refuse_first(batch, self.name, ~((values >= 0) & (values <= _LARGEST)), _COMPLAINT)
+        is_valid = (values >= self.lowest) & (values <= LARGEST_TERM)
+        refuse_first(batch, self.name, ~is_valid, self.rule)
         return [values]
+
+
+class ExposureEncoder(RequiredEncoder):
+    """The column by which a predicted rate is multiplied, such as a policy's years."""
+
+    kind = "exposure"
+    lowest = 0.0
+    rule = f"is not an exposure. Every row needs a number from 0 to {LARGEST_TERM:g}."
+
+
+class OffsetEncoder(RequiredEncoder):
+    """The column that is added before the link, such as an older model's prediction."""
+
+    kind = "offset"
+    lowest = -LARGEST_TERM
+    rule = "is not an offset. Every row needs a finite number."
