@@ -64,7 +64,7 @@ class TorchModel(nn.Module):
         self.temperature = ensemble.temperature
 
     def forward(self, positions: Tensor) -> Tensor:
-        inputs = Inputs(positions, *[positions[:, :0]] * 3)
+        inputs = Inputs(positions, *[positions[:, :0]] * 3, offsets=positions.new_zeros(1))
         logits = torch.stack([member(inputs) for member in self.members]).mean(0)
         return torch.sigmoid(logits / self.temperature)
 

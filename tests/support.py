@@ -17,9 +17,24 @@ from xf_runtime._tables.batch import Batch, Source, split_table
 ROOT = Path(__file__).parent.parent
 TASKS = ("binary", "multiclass", "regression")
 JOBS = {
-    "claims": {"loss": "tweedie", "exposure": "years", "increasing": ["price"]},
-    "intervals": {"quantiles": [0.1, 0.25, 0.9], "increasing": ["price"], "decreasing": ["age"]},
-    "decisions": {"threshold": "f1", "increasing": ["price", "member"], "text": ["note"]},
+    "claims": {
+        "loss": "tweedie",
+        "exposure": "years",
+        "increasing": ["price"],
+        "trend": ["placed"],
+    },
+    "intervals": {
+        "quantiles": [0.1, 0.25, 0.9],
+        "increasing": ["price"],
+        "decreasing": ["age"],
+        "offset": "years",
+    },
+    "decisions": {
+        "threshold": "f1",
+        "increasing": ["price", "member"],
+        "text": ["note"],
+        "trend": ["age"],
+    },
 }
 QUICK = {"preset": "fast", "epochs": 8, "threads": 1, "device": "cpu"}
 

@@ -40,7 +40,7 @@ class Case:
         """Its packed weights, and a pass that has gone forward, and back from its outputs."""
         packed, noise = PackedNetwork(self.network), self.noise().packed().numpy()
         run = packed.batch_pass(*noise.shape)
-        for given, tensor in zip(run.inputs, self.inputs.tensors(), strict=True):
+        for given, tensor in zip(run.inputs, self.inputs.embedded(), strict=True):
             given[...] = tensor
         run.forward(noise)
         run.d_logits[...] = run.logits

@@ -200,9 +200,9 @@ def test_calibration_finds_the_true_temperature():
     logits = 2 * torch.randn(20_000, 3, generator=random)
     classes = torch.multinomial(logits.softmax(1), 1, generator=random)[:, 0]
     target = Classes("y", ("a", "b", "c"))
-    assert CrossEntropy(target).calibrate(2.5 * logits, classes, torch.ones(20_000))[
-        1
-    ] == pytest.approx(2.5, rel=0.03)
+    weights, offsets = torch.ones(20_000), torch.zeros(1)
+    _, temperature = CrossEntropy(target).calibrate(2.5 * logits, classes, weights, offsets)
+    assert temperature == pytest.approx(2.5, rel=0.03)
 
 
 def test_muon_steps_along_the_gradients_polar_factor():

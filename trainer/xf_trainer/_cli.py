@@ -56,6 +56,8 @@ Examples:
 @click.option("--text", metavar="COL", multiple=True, help="Learn from this column's words.")
 @click.option("--increasing", metavar="COL", multiple=True, help="Never predict less for more.")
 @click.option("--decreasing", metavar="COL", multiple=True, help="Never predict more for more.")
+@click.option("--trend", metavar="COL", multiple=True, help="Extrapolate along this column.")
+@click.option("--offset", metavar="COL", help="Add this column before the link.")
 @click.option("--loss", type=click.Choice(loss_names()), help="For a regression. Default: squared.")
 @click.option("--exposure", metavar="COL", help="Predict a rate, times this column.")
 @click.option("--quantiles", metavar="Q,Q,...", help="Predict these, such as 0.05,0.5,0.95.")

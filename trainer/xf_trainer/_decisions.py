@@ -35,6 +35,7 @@ def with_decision_rule(task: Task, settings: Settings, earlier: Card | None) -> 
         (opt.threshold, rule),
         (opt.increasing, settings.increasing),
         (opt.decreasing, settings.decreasing),
+        (opt.offset, settings.offset),
         (opt.metric(settings.metric or ""), settings.metric in ONE_CLASS_METRICS),
     ):
         if is_asked:
@@ -49,9 +50,10 @@ def check_positive_class(earlier: Card, settings: Settings) -> None:
         earlier, task.with_positive(settings.positive, opt.positive)
     ):
         return
-    if earlier.schema.monotone:
+    if earlier.schema.monotone or any(c.kind == "offset" for c in earlier.schema.columns):
+        what = "monotone constraints" if earlier.schema.monotone else "offsets"
         raise InputError(
-            f"The model's monotone constraints are about {quoted(task.measured_label)}, so an "
+            f"The model's {what} are about {quoted(task.measured_label)}, so an "
             f"update cannot make another class positive. Leave {opt.positive} out, or train a new "
             "model."
         )

@@ -35,6 +35,8 @@ OPTIONS = {
     "time": {"split_time": "placed"},
     "group": {"split_group": "customer"},
     "monotone": {"decreasing": ["age"]},
+    "trend": {"trend": ["placed", "age"]},
+    "offset": {"offset": "tariff"},
     "text": {"text": ["note"]},
     "missing": {"missing": ["age=30"]},
     "few features": {"max_features": 9},
@@ -85,6 +87,7 @@ def table_for(names, seed):
     extra = {
         "weight": ("w", draws.uniform(0.2, 3, len(y))),
         "group": ("customer", draws.integers(0, 50, len(y)) + 100 * seed),
+        "offset": ("tariff", draws.normal(0, 0.05, len(y))),
         "teacher column": ("guess", guess),
     }
     for name, values in (extra[name] for name in extra if name in names):

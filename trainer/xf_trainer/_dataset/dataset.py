@@ -12,6 +12,7 @@ from xf_runtime._base import Doubles, Encoded, Flags, Floats, Integers
 from xf_runtime._features import Generated
 from xf_runtime._schema import Schema
 from xf_runtime._tasks import Task
+from xf_trainer._dataset.glm import fit_glm
 from xf_trainer._settings import loss_of
 
 _MOST_DIRECTIONS = 16
@@ -57,13 +58,22 @@ class Dataset:
         return (self.n_classes - 1) / 2 if self.n_classes else self.schema.task.scale
 
     @cached_property
-    def y_clipped(self) -> Doubles:
-        """The targets, with outliers clipped if the loss is a robust one."""
-        if not loss_of(self.schema.task).is_robust:
+    def residuals(self) -> Doubles:
+        """What the features have to explain: the targets, less what any linear path predicts."""
+        if not self.schema.linear:
             return self.y
-        median = np.median(self.y[self.main_rows], axis=0)
+        path = self.schema.linear_path(self.rows)
+        _, means = fit_glm(self.schema.task, path[:, :0], self.y[:, 0], self.weights, path[:, 0])
+        return self.y - means[:, None]
+
+    @cached_property
+    def y_clipped(self) -> Doubles:
+        """The `residuals`, with outliers clipped if the loss is a robust one."""
+        if not loss_of(self.schema.task).is_robust:
+            return self.residuals
+        median = np.median(self.residuals[self.main_rows], axis=0)
         radius = _CLIP * self.y_scale
-        return np.asarray(self.y.clip(median - radius, median + radius))
+        return np.asarray(self.residuals.clip(median - radius, median + radius))
 
     def reweighted(self, factors: Doubles) -> "Dataset":
         """Return the dataset with each row's weight in the loss multiplied by a factor."""

@@ -36,7 +36,7 @@ def mutual_information(dataset: Dataset, rows: Integers, seed: int) -> Doubles:
     """
     rows = np.sort(np.random.default_rng(seed).permutation(rows)[:_MOST_ROWS])
     n_bins = int(np.clip(np.sqrt(len(rows) / 10), 3, 32))
-    y, weights = dataset.y[rows, 0], dataset.weights[rows]
+    y, weights = dataset.residuals[rows, 0], dataset.weights[rows]
     target = dataset.strata(rows) if dataset.n_classes else quantile_bins(y, n_bins // 2 + 1)
     found = [
         _discrete_information(quantile_bins(column[rows], n_bins), target, weights)

@@ -57,11 +57,11 @@ class Screen(Selection):
 
 
 def _leading(schema: Schema, ranking: Integers, most: int) -> Flags:
-    """Return a mask of the `most` best features, and always those that bypass the layers.
+    """Return a mask of the `most` best features, and always those with a way past the layers.
 
     A date's part can be kept only with the date's instant, so the first such part counts as two.
     """
-    kept = set(schema.bypassing)
+    kept = {*schema.bypassing, *schema.linear}
     for i in ranking.tolist():
         needed = {i, schema.spans[schema.features[i].encoder.name].start}
         if len(kept) + len(needed - kept) <= most:

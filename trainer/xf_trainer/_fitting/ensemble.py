@@ -73,14 +73,17 @@ class Ensemble:
         has_known_class = np.concatenate([problem.has_known_class(m.split) for m in members])
         is_known = np.isin(rows, validation_rows[has_known_class])
         is_known |= ~is_known.any()
+        offsets = problem.offsets(problem.dataset.rows[rows]).cpu()
         _, temperature = problem.loss.calibrate(
             logits[torch.from_numpy(is_known)],
             problem.targets()[problem.tensor(rows[is_known])],
             torch.from_numpy(problem.dataset.weights[rows[is_known]]),
+            offsets[torch.from_numpy(is_known)],
         )
         temperature **= problem.new_share
         bias = torch.tensor(problem.loss.prior) * (1 - 1 / temperature)
-        return cls(problem, members, rows, logits / temperature + bias, temperature, bias, bias)
+        calibrated = (logits - offsets) / temperature + bias + offsets
+        return cls(problem, members, rows, calibrated, temperature, bias, bias)
 
     def unbiased(self, rows: Integers) -> "Ensemble":
         """Return the ensemble with its bias fitted to `rows` or, for quantiles, held-out rows."""
@@ -154,13 +157,15 @@ class Ensemble:
         problem = replace(self.problem, positions=self.problem.positions.cpu())
         return replace(self, problem=problem, members=members)
 
-    def calibrated(self, logits: Sequence[Tensor]) -> Tensor:
-        """Return the ensemble's logits, given each member's."""
-        return torch.stack(list(logits)).mean(0) / self.temperature + self.bias.to(logits[0].device)
+    def calibrated(self, logits: Sequence[Tensor], rows: Encoded) -> Tensor:
+        """Return the ensemble's logits for some rows, given each member's."""
+        mean = torch.stack(list(logits)).mean(0)
+        offsets = self.problem.offsets(rows).to(mean)
+        return (mean - offsets) / self.temperature + self.bias.to(mean.device) + offsets
 
     def logits(self, rows: Encoded) -> Tensor:
         logits = [predict(m.network, self.problem.inputs(m.network, rows)) for m in self.members]
-        return self.calibrated(logits)
+        return self.calibrated(logits, rows)
 
     def outputs(self, rows: Encoded) -> Floats:
         """Return the outputs before `Schema.multipliers`. Only `sample_outputs` applies those."""
@@ -188,7 +193,8 @@ class Ensemble:
         get nearly the same prediction, a tiny shift moves them all into another bin.
         """
         problem = self.problem
-        logits = self.calibrated([member.sample_logits for member in self.members])
+        sample = problem.dataset.rows[problem.sample_rows]
+        logits = self.calibrated([member.sample_logits for member in self.members], sample)
         totals = problem.dataset.totals(problem.loss.outputs(logits), problem.sample_rows)
         return problem.loss.task.central(totals)
 

@@ -12,7 +12,7 @@ from xf_runtime._base import Floats, Integers
 from xf_trainer._fitting.optimisers import make_optimisers, rate_factor
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._fitting.step import Step, Stepper
-from xf_trainer._model import Examples, ExcelFormer, Inputs, PackedNetwork
+from xf_trainer._model import Examples, ExcelFormer, PackedNetwork
 from xf_trainer._settings import Recipe
 
 _MAX_ROWS_IN_A_LOSS = 2**13  # a round's loss is that of its last rows, up to about this many
@@ -32,9 +32,10 @@ class KernelStepper(Stepper):
         self._packed = PackedNetwork(network).shared()
         averages = PackedNetwork(self.average).shared()
         self._pass = self._packed.batch_pass(self._size, self._draw_noise(0, 0).packed().shape[1])
-        columns = zip(self._pass.inputs, examples.inputs.tensors(), strict=True)
+        columns = zip(self._pass.inputs, examples.inputs.embedded(), strict=True)
         self._columns = [(buffer, tensor.numpy()) for buffer, tensor in columns if buffer.size]
         self._targets, self._weights = examples.targets.numpy(), examples.weights.numpy()
+        self._offsets = examples.inputs.offsets.numpy() if problem.dataset.schema.linear else None
         rules = []
         for optimiser in make_optimisers(network, recipe):
             for weight in optimiser.weights:
@@ -83,10 +84,13 @@ class KernelStepper(Stepper):
             buffer[...] = column.take(pair[0], 0)
         run.forward(self._packed_noise[window])
         factors = self._weights.take(pair) * self._shares[:, window]
+        logits = run.logits.copy()
+        if self._offsets is not None:
+            shares = self._size * self._shares[:, window, None]
+            logits += (self._offsets.take(pair, 0) * shares).sum(axis=0)
         if self.network.ramps:
-            logits = self._backward_with_ramps(pair, factors, window)
+            self._backward_with_ramps(logits, pair, factors, window)
         else:
-            logits = run.logits.copy()
             self._write_logit_gradients(logits, pair, factors)
             run.backward()
         self._recent_steps.append((logits, pair, factors))
@@ -102,14 +106,16 @@ class KernelStepper(Stepper):
         if self._is_mixed:
             d_logits += gradients(logits, targets[1]) * factors[1, :, None]
 
-    def _backward_with_ramps(self, pair: Integers, factors: Floats, window: slice) -> Floats:
-        """Find every gradient, the ramps' by autograd, and return the logits."""
+    def _backward_with_ramps(
+        self, logits: Floats, pair: Integers, factors: Floats, window: slice
+    ) -> None:
+        """Add the ramps to the logits, and find every gradient: the ramps' by autograd."""
         run, ramps = self._pass, self.network.ramps
         assert ramps is not None
         hidden = torch.from_numpy(run.hidden).requires_grad_()
         weights = list(ramps.parameters())
-        added = ramps(hidden, Inputs(*map(torch.from_numpy, run.inputs)), self._noise[window].mix)
-        logits = run.logits + added.detach().numpy()
+        added = ramps(hidden, torch.from_numpy(run.inputs[0]), self._noise[window].mix)
+        logits += added.detach().numpy()
         self._write_logit_gradients(logits, pair, factors)
         d_hidden, *gradients = torch.autograd.grad(
             added, [hidden, *weights], torch.from_numpy(run.d_logits)
@@ -117,7 +123,6 @@ class KernelStepper(Stepper):
         run.backward(d_hidden.contiguous().numpy())
         for weight, gradient in zip(weights, gradients, strict=True):
             self._packed.part_of(run.gradients, weight)[...] = gradient.numpy()
-        return np.asarray(logits)
 
 
 def _with_partners(batches: Integers) -> list[Integers]:

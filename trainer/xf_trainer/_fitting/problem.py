@@ -9,7 +9,7 @@ from torch import Tensor
 from xf_runtime._base import Doubles, Encoded, Flags, Integers
 from xf_runtime._schema import Schema
 from xf_runtime._tasks import Task
-from xf_trainer._dataset import Dataset, Scaling, Split, TargetEncoding, embedding_rows
+from xf_trainer._dataset import Dataset, Scaling, Split, TargetEncoding, embedding_rows, is_additive
 from xf_trainer._losses import Loss, fit_loss
 from xf_trainer._model import Examples, ExcelFormer, Inputs, Tables
 from xf_trainer._reading import Table
@@ -49,7 +49,8 @@ class Problem:
     ) -> "Problem":
         """Fit the scaling to `rows`, or take it and the order from the earlier model."""
         dataset, settings, task = table.dataset, table.settings, table.dataset.schema.task
-        loss = fit_loss(task, dataset.y[rows], dataset.weights[rows])
+        y = dataset.y - (dataset.schema.linear_path(dataset.rows) if is_additive(task) else 0)
+        loss = fit_loss(task, y[rows], dataset.weights[rows])
         if memory:
             inherited = memory.warm_start
             scalings = dict.fromkeys(SCALINGS, inherited.scaling)
@@ -107,6 +108,7 @@ class Problem:
             self.tensor(dataset.rows.codes),
             self.tensor(statistics.row_values),
             self.tensor(statistics.profiles_of_rows),
+            self.offsets(dataset.rows),
         )
         examples = Examples(inputs, self.targets(), self.tensor(dataset.weights))
         return network.to(self.positions.device), examples
@@ -151,7 +153,14 @@ class Problem:
         places = rows.codes + tables.code_starts
         statistics = tables.category_values[places]
         profiles = tables.category_profiles[places[:, tables.profiled]]
-        return Inputs(*map(self.tensor, (positions, rows.codes, statistics, profiles)))
+        return Inputs(
+            *map(self.tensor, (positions, rows.codes, statistics, profiles)), self.offsets(rows)
+        )
+
+    def offsets(self, rows: Encoded) -> Tensor:
+        """Return what the linear path adds to the rows' logits. No temperature applies to it."""
+        schema = self.dataset.schema
+        return self.tensor((schema.linear_path(rows) / schema.task.logit_scale).astype(np.float32))
 
 
 def _order(schema: Schema, information: Doubles, recipe: Recipe, seed: int) -> tuple[int, ...]:

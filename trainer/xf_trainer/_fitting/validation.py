@@ -33,20 +33,22 @@ class Validation:
     @cached_property
     def constant_loss(self) -> float:
         weights = self.examples.weights.cpu().double()
-        return self.problem.loss.constant_loss(self.examples.targets.cpu(), weights / weights.sum())
+        targets, offsets = self.examples.targets.cpu(), self.examples.inputs.offsets.cpu()
+        return self.problem.loss.constant_loss(targets, weights / weights.sum(), offsets)
 
     def evaluate(self, network: ExcelFormer) -> tuple[float, float]:
         """Return the loss at the best temperature, and the watched error. Lower is better."""
         criterion, metric, held = self.problem.loss, self.problem.metric, self.examples
         logits = predict(network, held.inputs)
-        loss, temperature = criterion.calibrate(logits, held.targets, held.weights)
+        offsets = held.inputs.offsets
+        loss, temperature = criterion.calibrate(logits, held.targets, held.weights, offsets)
         old = self.rehearsed
         if metric is None and old is not None:  # an update watches the loss of old and new rows
             old_loss = criterion.losses(predict(network, old.inputs), old.targets) @ old.weights
             return loss, loss + float(old_loss) * (1 / self.problem.new_share - 1)
         if metric is None or not math.isfinite(loss):
             return loss, loss
-        calibrated = logits.new_tensor(criterion.prior).lerp(logits, 1 / temperature)
+        calibrated = criterion.tempered(logits, offsets, temperature)
         metrics = criterion.metrics(self.problem.dataset, self.rows, criterion.outputs(calibrated))
         error = as_error(metric, metrics[metric])
         if not math.isfinite(error):

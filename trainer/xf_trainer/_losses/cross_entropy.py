@@ -52,7 +52,9 @@ class CrossEntropy(Loss):
     def outputs(self, logits: Tensor) -> Floats:
         return (logits * logits.new_tensor(self.task.spread)).softmax(1).cpu().numpy()
 
-    def constant_loss(self, targets: Tensor, shares: Tensor) -> float:
+    def constant_loss(self, targets: Tensor, shares: Tensor, offsets: Tensor) -> float:
+        if offsets.any():
+            return super().constant_loss(targets, shares, offsets)
         return float(torch.special.entr(torch.bincount(targets.flatten().long(), shares)).sum())
 
     def constant_outputs(self, y: Doubles, weights: Floats) -> Doubles:

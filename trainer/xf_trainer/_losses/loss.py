@@ -78,9 +78,9 @@ class Loss(ABC):
     def outputs(self, logits: Tensor) -> Floats:
         """Return the predictions for these logits, before `Schema.multipliers` are applied."""
 
-    def constant_loss(self, targets: Tensor, shares: Tensor) -> float:
-        """Return the mean loss of the best constant prediction. The rows' `shares` add up to 1."""
-        logits = torch.zeros(len(targets), self.task.n_logits)
+    def constant_loss(self, targets: Tensor, shares: Tensor, offsets: Tensor) -> float:
+        """Return the mean loss of the offsets and the best constant. The `shares` add up to 1."""
+        logits = offsets.repeat(1, self.task.n_logits)
         logits += self.shift(logits, targets, shares * len(shares))
         return float(self.losses(logits, targets).double() @ shares)
 
@@ -92,12 +92,17 @@ class Loss(ABC):
     def trees(self, **settings: Any) -> list[Any]:
         """Return scikit-learn's boosted trees for this loss, as a baseline: one per quantile."""
 
-    def calibrate(self, logits: Tensor, targets: Tensor, weights: Tensor) -> tuple[float, float]:
+    def tempered(self, logits: Tensor, offsets: Tensor, temperature: float) -> Tensor:
+        """Return the logits with their distance from the prior and the offsets divided."""
+        return (logits.new_tensor(self.prior) + offsets.to(logits)).lerp(logits, 1 / temperature)
+
+    def calibrate(
+        self, logits: Tensor, targets: Tensor, weights: Tensor, offsets: Tensor
+    ) -> tuple[float, float]:
         """Return the mean loss on held-out rows at the best temperature, and that temperature."""
         logits, weights = logits.cpu().double(), weights.cpu().double()
         targets = targets.cpu().double() if targets.is_floating_point() else targets.cpu()
-
-        prior = logits.new_tensor(self.prior)
+        prior = logits.new_tensor(self.prior) + offsets.to(logits)
 
         def loss_at(log_temperature: float) -> float:
             scaled = prior.lerp(logits, math.exp(-log_temperature))

@@ -108,6 +108,7 @@ class Embedding(nn.Module):
             inputs.codes.masked_fill(is_hidden, UNSEEN_CODE),
             inputs.statistics.masked_fill(is_hidden, 0),
             inputs.profiles.masked_fill(is_hidden.index_select(1, self.profiled)[:, :, None], 0),
+            inputs.offsets,
         )
 
     def _masked(self, of_numbers: Tensor) -> Tensor:

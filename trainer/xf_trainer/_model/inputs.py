@@ -12,11 +12,16 @@ class Inputs:
     codes: Tensor  # [rows, n_categories]
     statistics: Tensor  # [rows, n_categories]: each code's mean target, without the row's own
     profiles: Tensor  # [rows, n_profiled, width]: likewise, for several classes
+    offsets: Tensor  # [rows, 1]: what the linear path adds to the logits
 
     def __len__(self) -> int:
         return len(self.positions)
 
     def tensors(self) -> tuple[Tensor, ...]:
+        return *self.embedded(), self.offsets
+
+    def embedded(self) -> tuple[Tensor, ...]:
+        """Return the tensors that become tokens."""
         return self.positions, self.codes, self.statistics, self.profiles
 
     def __getitem__(self, rows: Tensor | slice) -> "Inputs":

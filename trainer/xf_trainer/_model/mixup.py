@@ -24,6 +24,10 @@ class Mix:
         """Return the tokens z [f, batch, d], each row's mixed with its partner's."""
         return z.roll(1, 1).lerp(z, (self.features.T[:, :, None] * self.dimensions).to(z.dtype))
 
+    def rows(self, values: Tensor) -> Tensor:
+        """Return values [batch, n], each row's mixed with its partner's as their labels are."""
+        return values.roll(1, 0).lerp(values, self.label_shares)
+
     def losses(
         self, loss_of: Callable[[Tensor], Tensor], targets: Tensor, weights: Tensor
     ) -> Tensor:

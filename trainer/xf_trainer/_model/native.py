@@ -107,11 +107,12 @@ def predict(network: ExcelFormer, inputs: Inputs) -> Tensor:
     parts = []
     for start in range(0, len(inputs), size):
         chunk = inputs[start : start + size]
-        for buffer, tensor in zip(run.inputs, chunk.tensors(), strict=True):
+        for buffer, tensor in zip(run.inputs, chunk.embedded(), strict=True):
             buffer[: len(chunk)] = tensor.numpy()
         run.forward()
         logits, hidden = (torch.from_numpy(a[: len(chunk)]) for a in (run.logits, run.hidden))
-        parts.append(logits + (network.ramps(hidden, chunk, None) if network.ramps else 0))
+        ramps = network.ramps(hidden, chunk.positions, None) if network.ramps else 0
+        parts.append(logits + chunk.offsets + ramps)
     return torch.cat(parts)
 
 

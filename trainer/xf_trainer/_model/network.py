@@ -68,8 +68,11 @@ class ExcelFormer(nn.Module):
         z = torch.cat([leading, trailing]) if len(trailing) else leading
         z = z * noise.token_scales.T[:, :, None] if noise else z
         hidden = self.head(z, noise and noise.unit_scales)
-        logits: Tensor = self.head.output(hidden).flatten(1)
-        return logits + self.ramps(hidden, inputs, noise and noise.mix) if self.ramps else logits
+        offsets = noise.mix.rows(inputs.offsets) if noise else inputs.offsets
+        logits: Tensor = self.head.output(hidden).flatten(1) + offsets
+        if self.ramps:
+            logits = logits + self.ramps(hidden, inputs.positions, noise and noise.mix)
+        return logits
 
     @torch.no_grad()
     def predict(self, inputs: Inputs) -> Tensor:

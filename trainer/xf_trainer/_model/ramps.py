@@ -15,7 +15,6 @@ from torch.nn import functional
 
 from xf_runtime._format import N_KNOTS, N_RAMPS
 from xf_trainer._model.embedding import Tables, interpolate
-from xf_trainer._model.inputs import Inputs
 from xf_trainer._model.linear import Linear
 from xf_trainer._model.mixup import Mix
 
@@ -67,9 +66,9 @@ class Ramps(nn.Module):
     def _at_middles(self) -> Tensor:
         return self.middles[:, None, None].expand(-1, 1, N_RAMPS)
 
-    def forward(self, hidden: Tensor, inputs: Inputs, mix: Mix | None) -> Tensor:
-        heights = interpolate(self.table(), inputs.positions[:, self.places].T).sum(0)
-        heights = heights.roll(1, 0).lerp(heights, mix.label_shares) if mix else heights
+    def forward(self, hidden: Tensor, positions: Tensor, mix: Mix | None) -> Tensor:
+        heights = interpolate(self.table(), positions[:, self.places].T).sum(0)
+        heights = mix.rows(heights) if mix else heights
         bent = (self.signs * (self.shift(hidden) + heights)).relu() * self.signs
         logits: Tensor = (bent * self.scale(hidden).abs()) @ self.mixing.abs()
         return logits

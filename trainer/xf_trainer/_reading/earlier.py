@@ -147,6 +147,8 @@ class EarlierModel:
                     yield role.option, role not in MUST_BE_FEATURES
                 elif role in DIRECTIONS:
                     yield role.option, column.direction == sign * DIRECTIONS[role]
+                elif role == Role.TREND:
+                    yield role.option, column.slope is not None
                 elif role in FORCED_KINDS:
                     yield role.option, column.kind == FORCED_KINDS[role]
                 else:

@@ -1,15 +1,20 @@
 """Checks of the settings that suit only some tasks, and the weighting of classes."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from xf_runtime._base import Doubles, InputError, opt
+from xf_runtime._base import Doubles, InputError, Option, opt, quoted
 from xf_runtime._monitoring import Evaluation
 from xf_runtime._tasks import Task
-from xf_trainer._dataset import Dataset
+from xf_trainer._dataset import Dataset, is_additive
 from xf_trainer._settings import BALANCED, METRICS, Settings, read_class_weights
+
+logger = logging.getLogger(__name__)
+
+_LARGEST_LOGARITHM = 50
 
 
 def check_task_settings(task: Task, settings: Settings) -> None:
@@ -20,11 +25,12 @@ def check_task_settings(task: Task, settings: Settings) -> None:
             f"{opt.class_weight} is for classes, and {target}. If it has classes, use "
             f"{opt.task('multiclass')}."
         )
-    if (settings.increasing or settings.decreasing) and len(task.classes) > 2:
-        raise InputError(
-            f"{opt.increasing} and {opt.decreasing} are for a value or two classes, and {target}. "
-            f"If it is a quantity, use {opt.task('regression')}."
-        )
+    for name in ("increasing", "decreasing", "trend", "offset"):
+        if getattr(settings, name) and len(task.classes) > 2:
+            raise InputError(
+                f"{Option(name)} is for a value or two classes, and {target}. If it is a "
+                f"quantity, use {opt.task('regression')}."
+            )
     offered = _metrics_of(task)
     if settings.metric not in (None, *offered):
         raise InputError(
@@ -37,6 +43,21 @@ def _metrics_of(task: Task) -> list[str]:
     evaluation = Evaluation(task)
     evaluation.add(np.ones((1, 1)), np.ones((1, task.width)))
     return [name for name in evaluation.metrics() if name in METRICS]
+
+
+def check_offsets(dataset: Dataset) -> None:
+    """Refuse, or warn of, offsets that seem to be predictions and not on the link's scale."""
+    schema = dataset.schema
+    for column in (
+        c for c in schema.columns if c.kind == "offset" and not is_additive(schema.task)
+    ):
+        values = schema.inputs_of([column.name], dataset.rows)[0] + column.origin
+        scale = "log-odds, log(p / (1 - p))" if dataset.n_classes else "logarithms"
+        problem = f"The offset {quoted(column.name)} runs from {values.min():g} to {values.max():g}"
+        if abs(values).max() > _LARGEST_LOGARITHM:
+            raise InputError(f"{problem}, but it is added before the link. Give it as {scale}.")
+        if dataset.n_classes and 0 <= values.min() < values.max() <= 1:
+            logger.warning("%s, as probabilities do. It is taken as %s.", problem, scale)
 
 
 def class_totals(dataset: Dataset, earlier: Sequence[float]) -> Doubles:

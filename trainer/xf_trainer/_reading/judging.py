@@ -3,12 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from xf_runtime._base import MAX_FEATURES, MAX_TOTAL_LEVELS, InputError, opt, quoted
-from xf_runtime._features import Verdict, judge
+import numpy as np
+
+from xf_runtime._base import LARGEST_TERM, MAX_FEATURES, MAX_TOTAL_LEVELS, InputError, opt, quoted
+from xf_runtime._cells import refuse_first
+from xf_runtime._features import KINDS, MeasureEncoder, Verdict, judge
 from xf_runtime._schema import Schema
 from xf_runtime._tables import Batch
-from xf_trainer._reading.roles import DIRECTIONS, FORCED_KINDS, Role, Roles
+from xf_trainer._reading.roles import DIRECTIONS, FORCED_KINDS, SLOPES, Role, Roles
 from xf_trainer._settings import Settings
+
+_FARTHEST = 30  # for a trend's value from its median, in spans of the middle 98% of its values
 
 
 def judge_columns(
@@ -37,8 +42,35 @@ def _verdict(name: str, batches: Sequence[Batch], roles: list[Role], strict: boo
     if roles:  # a column that the user gave a role is neither an id nor a counter
         verdict = replace(verdict, is_id=False, is_counter=False)
     for role in DIRECTIONS.keys() & roles:
-        return _with_direction(verdict, batches, role, strict)
+        verdict = _with_direction(verdict, batches, role, strict)
+    for role in SLOPES.keys() & roles:
+        verdict = _with_slope(verdict, batches, role)
     return verdict
+
+
+def _with_slope(verdict: Verdict, batches: Sequence[Batch], role: Role) -> Verdict:
+    """Return the verdict of a column with a linear path, which is zero at the column's median."""
+    column = verdict.column
+    encoder = column and KINDS[column.kind](column)
+    if not (column and isinstance(encoder, MeasureEncoder)):
+        what = f"is a {column.kind}" if column else f"was left out ({verdict.note})"
+        raise InputError(
+            f"{role.option} takes a number or a date that varies, and column "
+            f"{quoted(verdict.name)} {what}."
+        )
+    values = encoder.values(batches)
+    low, origin, high = np.nanquantile(values, [0.01, 0.5, 0.99], method="nearest").tolist()
+    if role == Role.TREND:
+        reach = min(_FARTHEST * (high - low or np.inf), LARGEST_TERM)
+        complaint = (
+            f"is far from the other values, and {role.option} would carry it into the prediction. "
+            f"Fix it or, if it stands for a gap, name it with {opt.missing}."
+        )
+        for batch in batches:
+            is_far = np.isinf(cells := encoder.values([batch])) | (abs(cells - origin) > reach)
+            refuse_first(batch, column.name, is_far, complaint)
+    note = f"{verdict.note}; {role.value}" if role.value != column.kind else verdict.note
+    return replace(verdict, column=replace(column, origin=origin, slope=SLOPES[role]), note=note)
 
 
 def _with_direction(

@@ -26,7 +26,12 @@ from xf_trainer._dataset import Dataset
 from xf_trainer._decisions import with_decision_rule
 from xf_trainer._reading.earlier import EarlierModel
 from xf_trainer._reading.gathering import gather, require_rows
-from xf_trainer._reading.goals import check_task_settings, class_totals, weigh_classes
+from xf_trainer._reading.goals import (
+    check_offsets,
+    check_task_settings,
+    class_totals,
+    weigh_classes,
+)
 from xf_trainer._reading.judging import check_features, judge_columns
 from xf_trainer._reading.roles import NO_FEATURES, Role, Roles
 from xf_trainer._reading.target import infer_task
@@ -121,6 +126,7 @@ def read_table(
     dataset, words = gather(
         schema, batches, validation_batches, roles, settings.on_bad_value, is_update=bool(earlier)
     )
+    check_offsets(dataset)
     if task.is_never_negative and dataset.y[dataset.main_rows].min() < 0:  # in an update
         dataset = dataset.with_task(replace(task, is_never_negative=False))
     totals = class_totals(dataset, earlier.card.provenance.class_totals if earlier else ())
@@ -131,12 +137,15 @@ def read_table(
 
 
 def _orient_directions(schema: Schema) -> Schema:
-    """Return the schema with monotone directions turned from the positive class to the second.
+    """Return the schema with directions and slopes turned from the positive class to the second.
 
-    A column stores its direction for the second class, which need not be the positive one.
+    A column stores them for the second class, which need not be the positive one.
     """
     sign = 1 if schema.task.measured_class else -1
-    columns = (replace(column, direction=sign * column.direction) for column in schema.columns)
+    columns = (
+        replace(c, direction=sign * c.direction, slope=c.slope and sign * c.slope)
+        for c in schema.columns
+    )
     return replace(schema, columns=tuple(columns))
 
 

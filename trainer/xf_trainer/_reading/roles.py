@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Enum
-from itertools import combinations
+from itertools import combinations, product
 
 from xf_runtime._base import InputError, Option, quoted
 from xf_runtime._tables import find_column
@@ -20,6 +20,8 @@ class Role(Enum):
     TEXT = "text"
     INCREASING = "increasing"
     DECREASING = "decreasing"
+    TREND = "trend"
+    OFFSET = "offset"
     WEIGHT = "weight"
     EXPOSURE = "exposure"
     SPLIT_TIME = "split_time"
@@ -35,11 +37,18 @@ FORCED_KINDS = {
     Role.NUMERIC: "number",
     Role.TEXT: "text",
     Role.EXPOSURE: "exposure",
+    Role.OFFSET: "offset",
 }
 DIRECTIONS = {Role.INCREASING: 1, Role.DECREASING: -1}
 NO_FEATURES = (Role.TARGET, Role.WEIGHT, Role.TEACHER)
-MUST_BE_FEATURES = (*DIRECTIONS, Role.EXPOSURE)
+SLOPES = {Role.OFFSET: 1.0, Role.TREND: 0.0}
+"""The slope of a column's linear path. A trend's is fitted once the rows have been split."""
+MUST_BE_FEATURES = (*DIRECTIONS, *SLOPES, Role.EXPOSURE)
 _SPLITS = (Role.SPLIT_TIME, Role.SPLIT_GROUP)
+_COMPATIBLE = {
+    *product([Role.NUMERIC], [*DIRECTIONS, Role.TREND]),
+    *product(DIRECTIONS, [Role.TREND]),
+}
 
 
 @dataclass(frozen=True)
@@ -64,7 +73,7 @@ class Roles:
         for name in found.named(*Role):
             for first, second in combinations(found.of(name), 2):
                 is_split = (first in _SPLITS) != (second in _SPLITS) and first != Role.TARGET
-                if not is_split and not (first == Role.NUMERIC and second in DIRECTIONS):
+                if not is_split and (first, second) not in _COMPATIBLE:
                     raise InputError(
                         f"Column {quoted(name)} is named by both {first.option} and "
                         f"{second.option}."

@@ -29,11 +29,12 @@ from xf_runtime._cells import (
 from xf_runtime._monitoring import is_sum
 from xf_runtime._tables import Batch
 from xf_runtime._tasks import TASKS, Classes, Label, Task, TwoClasses, Value, infer_positive_index
-from xf_trainer._settings import LOSSES, Settings
+from xf_trainer._settings import LOSSES, LossEntry, Settings, loss_of
 
 logger = logging.getLogger(__name__)
 
 _LARGE_OFFSET = 30  # standard deviations, past which float32 predictions would lose digits
+_LEAST_LEFT = 1e-3  # of the scale, which float32 can still resolve beside a linear path
 
 
 def infer_task(name: str, batches: Sequence[Batch], settings: Settings, weight: str | None) -> Task:
@@ -145,15 +146,11 @@ def _regression(name: str, values: Doubles, settings: Settings) -> Task:
     if not len(values) or values.min() == values.max():
         found = "one value in every row" if len(values) else "no values"
         raise InputError(f"The target {quoted(name)} has {found}. There is nothing to learn.")
-    mean, scale = float(values.mean()), float(values.std())
-    if scale < 1e-30:
+    if values.std() < 1e-30:
         raise InputError(f"The target {quoted(name)} varies by less than 1e-30. Scale it up.")
     loss = "pinball" if settings.quantiles else settings.loss or Value.usual_loss
     entry = LOSSES[loss]
-    if entry.is_robust:  # outliers are clipped, or they would inflate the scale
-        clipped = values.clip(*np.quantile(values, [0.05, 0.95], method="nearest"))
-        if clipped.std() >= 1e-30 and np.ptp(clipped):
-            mean, scale = float(clipped.mean()), float(clipped.std())
+    mean, scale = _mean_and_scale(values, entry)
     kind = TASKS[entry.task]
     # With an origin, the values are too far from zero for a prediction to reach it.
     origin = mean if abs(mean) > _LARGE_OFFSET * scale and kind(name).link != "log" else 0.0
@@ -162,10 +159,29 @@ def _regression(name: str, values: Doubles, settings: Settings) -> Task:
         origin=origin,
         scale=scale,
         loss="" if loss == kind.usual_loss else loss,
-        loss_parameter=getattr(settings, entry.setting or "", None) or entry.parameter(scale),
+        loss_parameter=_loss_parameter(entry, scale, settings),
         quantiles=settings.quantiles,
         is_never_negative=bool(settings.quantiles and values.min() >= 0 and not origin),
     )
+
+
+def with_scale_of(task: Task, residuals: Doubles, settings: Settings) -> Task:
+    """Return a regression whose scale is that of what a linear path leaves of its targets."""
+    entry = loss_of(task)
+    scale = max(_mean_and_scale(residuals, entry)[1], _LEAST_LEFT * task.scale)
+    return replace(task, scale=scale, loss_parameter=_loss_parameter(entry, scale, settings))
+
+
+def _mean_and_scale(values: Doubles, entry: LossEntry) -> tuple[float, float]:
+    if entry.is_robust:  # outliers are clipped, or they would inflate the scale
+        clipped = values.clip(*np.quantile(values, [0.05, 0.95], method="nearest"))
+        if clipped.std() >= 1e-30 and np.ptp(clipped):
+            values = clipped
+    return float(values.mean()), float(values.std())
+
+
+def _loss_parameter(entry: LossEntry, scale: float, settings: Settings) -> float:
+    return getattr(settings, entry.setting or "", None) or entry.parameter(scale)
 
 
 def _classes(

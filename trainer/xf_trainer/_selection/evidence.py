@@ -26,8 +26,8 @@ class Evidence:
     def calibrated(self, logits: Tensor) -> Tensor:
         """Return the logits at their best temperature."""
         weights = torch.from_numpy(self.problem.dataset.weights[self.rows])
-        _, temperature = self.problem.loss.calibrate(logits, self._targets, weights)
-        return logits.new_tensor(self.problem.loss.prior).lerp(logits, 1 / temperature)
+        _, temperature = self.problem.loss.calibrate(logits, self._targets, weights, self._offsets)
+        return self.problem.loss.tempered(logits, self._offsets, temperature)
 
     def losses(self, logits: Tensor) -> Doubles:
         """Return each row's weighted loss, once the logits are calibrated."""
@@ -37,6 +37,10 @@ class Evidence:
     @cached_property
     def _targets(self) -> Tensor:
         return torch.from_numpy(self.problem.loss.targets(self.problem.dataset.y[self.rows]))
+
+    @cached_property
+    def _offsets(self) -> Tensor:
+        return self.problem.offsets(self.problem.dataset.rows[self.rows]).cpu()
 
     def advantage(self, logits: Tensor, rival: Tensor) -> float:
         """Return by how many standard errors the loss of `logits` is below that of `rival`."""

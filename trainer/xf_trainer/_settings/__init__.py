@@ -9,7 +9,7 @@ from xf_trainer._settings.aims import (
     read_threshold,
 )
 from xf_trainer._settings.deadline import Deadline
-from xf_trainer._settings.losses import LOSSES, loss_names, loss_of
+from xf_trainer._settings.losses import LOSSES, LossEntry, loss_names, loss_of
 from xf_trainer._settings.portfolio import (
     FROM_TREES,
     HEADS,

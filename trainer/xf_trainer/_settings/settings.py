@@ -36,8 +36,9 @@ COLUMN_LISTS = (
     "text",
     "increasing",
     "decreasing",
+    "trend",
 )
-SINGLE_COLUMNS = ("weight", "exposure", "split_time", "split_group")
+SINGLE_COLUMNS = ("weight", "exposure", "offset", "split_time", "split_group")
 KEPT_BY_UPDATES = ("threshold", "class_weight", "metric")
 """The settings that an update takes over, unless it is given others."""
 _MOST_POOLS = 8
@@ -133,6 +134,8 @@ class Settings:
     text: Sequence[str] = ()
     increasing: Sequence[str] = ()
     decreasing: Sequence[str] = ()
+    trend: Sequence[str] = ()
+    offset: str | None = None
     loss: str | None = None
     huber_delta: float | None = _setting(None, (float, 1e-30, 1e30))
     tweedie_power: float | None = _setting(None, (float, 1.01, 1.99))

@@ -86,6 +86,8 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         on_bad_value: "error", or "missing" to take a cell that cannot be read as a gap.
         text: columns of free text to learn from.
         increasing, decreasing: columns with which the prediction may only rise, or only fall.
+        trend: numbers or dates along which predictions go on beyond the training range.
+        offset: the column of X that is added before the link, such as an older model's log-odds.
         loss: "squared", "absolute", "huber", "poisson", "gamma" or "tweedie".
         exposure: for the last three losses, the column of X that a prediction is proportional to.
         quantiles: the levels that `predict_quantiles` gives. `predict` then gives the median.
@@ -144,6 +146,8 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         text: Columns = None,
         increasing: Columns = None,
         decreasing: Columns = None,
+        trend: Columns = None,
+        offset: str | int | None = None,
         loss: str | None = None,
         exposure: str | int | None = None,
         quantiles: Sequence[float] | str | None = None,
@@ -187,6 +191,8 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         self.text = text
         self.increasing = increasing
         self.decreasing = decreasing
+        self.trend = trend
+        self.offset = offset
         self.loss = loss
         self.exposure = exposure
         self.quantiles = quantiles

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from xf_runtime._base import FIRST_LEVEL_CODE, MISSING_CODE, UNSEEN_CODE, Encoded
+from xf_runtime._base import FIRST_LEVEL_CODE, LARGEST_TERM, MISSING_CODE, UNSEEN_CODE, Encoded
 from xf_runtime._schema import Schema
 from xf_trainer._dataset import Scaling
 
@@ -34,6 +34,12 @@ def probe_rows(schema: Schema, scaling: Scaling, seed: int) -> Encoded:
             is_special = random.random(cells.shape) < 0.3
             is_special[0] = True
             cells[:] = np.where(is_special, special, cells)
+    # An extreme on a linear path would swamp all else, so these lie one range outside instead.
+    linear = list(schema.linear)
+    spans = np.ptp(scaling.knots[linear], axis=1).clip(max=LARGEST_TERM)
+    numbers[:, linear] = numbers[:, linear].clip(
+        scaling.knots[linear, 0] - spans, scaling.knots[linear, -1] + spans
+    )
     checked = np.setdiff1d(schema.bypassing, schema.monotone).astype(np.int64)
     numbers[:, checked] = ordinary[:, checked]  # their encoders refuse gaps and extremes
     return Encoded(numbers, codes)

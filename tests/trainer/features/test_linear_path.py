@@ -1,0 +1,124 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+from scipy.special import expit, logit
+from sklearn.metrics import log_loss
+
+from tests import support
+from xf_runtime import InputError
+
+LINKS = {
+    "squared": ({}, lambda z: z),
+    "absolute": ({"loss": "absolute"}, lambda z: z),
+    "quantiles": ({"quantiles": [0.1, 0.5, 0.9]}, lambda z: z),
+    "poisson": ({"loss": "poisson"}, np.log),
+    "binary": ({"positive": "bad"}, logit),
+}
+
+
+def outcomes(kind, z, random):
+    """Draw targets whose mean is `z` on the link's scale. The positive class sorts first."""
+    if kind == "binary":
+        return np.where(random.random(len(z)) < expit(z), "bad", "good")
+    return random.poisson(np.exp(z)) if kind == "poisson" else z + random.normal(0, 0.3, len(z))
+
+
+def on_the_link(kind, predictor, rows):
+    found = predictor.predict_proba(rows)[:, 0] if kind == "binary" else predictor.predict(rows)
+    return LINKS[kind][1](found.astype(np.float64))
+
+
+@pytest.mark.parametrize("kind", LINKS)
+def test_an_offset_is_added_before_the_link_and_the_rest_is_learned(kind, tmp_path):
+    random = np.random.default_rng(0)
+    tariff, x = random.normal(0.5, 1, 3_000), random.uniform(-1, 1, 3_000)
+    table = pa.table({"tariff": tariff, "x": x, "y": outcomes(kind, tariff + abs(x), random)})
+    trained = support.train(table, offset="tariff", epochs=20, **LINKS[kind][0])
+    predictor = support.predictor_of(trained)
+    rows = {"tariff": np.array([0.0, 2.0, -7.0, 0.0]), "x": np.array([0.9, 0.9, 0.9, 0.0])}
+    found = on_the_link(kind, predictor, rows)
+    np.testing.assert_allclose(found[:3] - found[0], [0, 2, -7], atol=1e-3)
+    np.testing.assert_allclose(found[[0, 3]], [0.9, 0], atol=0.35)
+    support.assert_graphs_agree(support.save(trained, tmp_path), rows)
+
+
+def test_a_small_correction_to_a_large_offset_is_learned():
+    random = np.random.default_rng(0)
+    old, shop = random.lognormal(11, 0.5, 2_000), random.integers(0, 40, 2_000)
+    y = old + 300 * random.normal(size=40)[shop] + random.normal(0, 50, 2_000)
+    table = pa.table({"old": old, "shop": [f"shop {i}" for i in shop], "y": y})
+    trained = support.train(table[:1_500], offset="old", epochs=20)
+    assert np.std(support.predictor_of(trained).predict(table[1_500:]) - y[1_500:]) < 70
+
+
+def test_a_temperature_leaves_the_offset_alone_and_the_metrics_are_the_models():
+    random = np.random.default_rng(0)
+    old, x = random.normal(0, 2, (2, 1_500))
+    table = pa.table({"old": old, "x": x, "y": random.random(1_500) < expit(old + x)})
+    trained = support.train(table[:1_000], table[1_000:], offset="old", epochs=1)
+    facts = trained.graph.card.training
+    assert abs(np.log(facts["temperature"])) > 0.1
+    found = support.predictor_of(trained).predict_proba(table[1_000:])[:, 1].astype(np.float64)
+    assert facts["metrics"]["log_loss"] == pytest.approx(log_loss(table["y"][1_000:], found), 1e-4)
+
+
+def test_every_row_needs_an_offset():
+    table = support.with_extras(support.orders("regression"))
+    predictor = support.predictor_of(support.train(table, offset="years", epochs=1))
+    with pytest.raises(InputError, match=r'row 2.*"years".*is not an offset'):
+        predictor.predict(support.with_column(table[:2], "years", [0.5, None]))
+
+
+@pytest.mark.parametrize(
+    ("task", "settings", "message"),
+    [
+        ("multiclass", {"offset": "price"}, "offset.* is for a value or two classes"),
+        ("multiclass", {"trend": ["price"]}, "trend.* is for a value or two classes"),
+        ("regression", {"offset": "price", "loss": "gamma"}, "Give it as logarithms"),
+        ("regression", {"trend": ["city"]}, 'column "city" is a category'),
+        ("regression", {"trend": ["price"], "offset": "price"}, "named by both"),
+    ],
+)
+def test_what_cannot_have_a_linear_path_is_refused(task, settings, message):
+    with pytest.raises(InputError, match=message):
+        support.load(support.orders(task), **settings)
+
+
+@pytest.mark.parametrize("kind", LINKS)
+def test_a_trend_goes_on_at_its_own_slope_and_not_at_its_companions(kind, tmp_path):
+    """Size rises with time and has an effect of its own. The year is a near copy of the date."""
+    random = np.random.default_rng(0)
+    years = random.uniform(0, 10, 6_000)
+    size = years / 5 + random.normal(0, 0.7, 6_000)
+    days = (15_000 + 365 * years).astype("datetime64[D]")
+    y = outcomes(kind, 0.2 * years + size - 2, random)
+    table = pa.table({"day": days, "year": years.astype(int), "size": size, "y": y})
+    trained = support.train(table, trend=["day"], epochs=3, **LINKS[kind][0])
+    later = np.array(["2025-06-04", "2031-06-04", "NaT"], "datetime64[D]")  # both are Wednesdays
+    rows = {"day": later, "year": np.array([14, 20, 3]), "size": np.zeros(3)}
+    found = on_the_link(kind, support.predictor_of(trained), rows)
+    assert (found[1] - found[0]) / 6 == pytest.approx(0.2, abs=0.04)
+    assert np.isfinite(found[2])
+    rows = {name: cells[:2] for name, cells in rows.items()}
+    support.assert_graphs_agree(support.save(trained, tmp_path), rows)
+
+
+@pytest.mark.parametrize(("direction", "slope"), [("increasing", 3), ("decreasing", 0)])
+def test_a_trend_keeps_a_monotone_constraint(direction, slope):
+    x, noise = np.random.default_rng(0).normal(size=(2, 500))
+    table = pa.table({"x": x, "noise": noise, "y": 3 * x + noise})
+    predictor = support.predictor_of(support.train(table, trend=["x"], **{direction: ["x"]}))
+    found = predictor.predict({"x": np.linspace(-10, 10, 201), "noise": np.zeros(201)})
+    assert (np.diff(found) * (1 if slope else -1) >= -1e-5).all()
+    assert found[-1] - found[-11] == pytest.approx(slope, abs=0.15)
+
+
+def test_a_wild_cell_in_a_trend_is_refused_until_it_is_named_as_missing():
+    x = np.random.default_rng(0).uniform(0, 1, 1_000)
+    table = pa.table({"x": np.append(x[:-1], -999), "y": 5 * x})
+    with pytest.raises(InputError, match=r'row 1,?000, column "x": .* is far from the other'):
+        support.load(table, trend=["x"])
+    predictor = support.predictor_of(support.train(table, trend=["x"], missing=["-999"]))
+    found = predictor.predict({"x": [-2.0, 0.2, 3.0]})
+    np.testing.assert_allclose(found, [-10, 1, 15], atol=0.3)
+    assert predictor.report()["columns"]["x"]["clamped"] == 2

@@ -1,0 +1,79 @@
+"""Settling the linear path: each trend's slope, and the scale of what is left for the network."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from xf_runtime._base import Doubles, Integers
+from xf_runtime._cells import Column
+from xf_runtime._schema import Schema
+from xf_trainer._dataset import Dataset, fit_glm, is_additive
+from xf_trainer._features.step import Context, FeatureStep
+from xf_trainer._features.trees import Effort, Ranks, standardised
+from xf_trainer._reading import Table, with_scale_of
+
+_MOST_ROWS = 24_000
+_NEAR_COPY = 0.95  # a rank correlation
+_LEAST_FREE = 0.05  # the share of a trend's variance that the other features must leave unexplained
+
+
+@dataclass(frozen=True)
+class FitLinearPath(FeatureStep):
+    schema: Schema
+
+    @classmethod
+    def fit(cls, table: Table, context: Context) -> Self | None:
+        dataset, rows = table.dataset, context.split[0]
+        if not dataset.schema.linear:
+            return None
+        for trend in (column for column in dataset.schema.columns if column.slope == 0):
+            slope = _slope(dataset, trend, rows, table.most_informative(), table.settings.seed)
+            fitted = replace(trend, slope=0.0 if slope * trend.direction < 0 else slope)
+            columns = tuple(fitted if c is trend else c for c in dataset.schema.columns)
+            dataset = replace(dataset, schema=replace(dataset.schema, columns=columns))
+        if is_additive(task := dataset.schema.task):
+            dataset = dataset.with_task(
+                with_scale_of(task, dataset.residuals[rows], table.settings)
+            )
+        return cls(dataset.schema)
+
+    def transform(self, table: Table) -> Table:
+        """The information is cleared, because it must now be measured on the residuals."""
+        dataset = replace(table.dataset, schema=self.schema)
+        return replace(table, dataset=dataset, information=np.zeros(0), is_selected_by_labels=True)
+
+
+def _slope(dataset: Dataset, trend: Column, rows: Integers, features: Integers, seed: int) -> float:
+    """Return the trend's slope with the other features held fixed (Robinson, 1988).
+
+    Trees predict both the trend and the target from the other features, and the slope is that of
+    what they leave. A near copy of the trend, such as a date's year, is not held fixed: beyond the
+    training range it is clamped, so its part of the rise must go through the trend too.
+    """
+    schema = dataset.schema
+    place = schema.spans[trend.name].start
+    cells = dataset.rows.numbers[:, place].astype(np.float64)
+    rows = rows[~np.isnan(cells[rows])]
+    if not len(rows) or not np.ptp(cells[rows]):
+        return 0.0
+    ranks = Ranks.sample(dataset, rows, _MOST_ROWS, seed)
+    rows, values = ranks.rows, cells[ranks.rows]
+    spread = float(values.std()) or 1.0
+    x = (values - values.mean())[None] / spread
+    is_copy = abs(_correlations(ranks.x, ranks.x[:, place])) > _NEAR_COPY
+    if len(others := np.setdiff1d(features[~is_copy[features]], schema.bypassing)):
+        folds = np.arange(len(rows))
+        free = replace(ranks, y=x).residuals(others, folds, Effort(), seed)
+        if free.var() > _LEAST_FREE:
+            expected = standardised(ranks.y - ranks.residuals(others, folds, Effort(), seed))
+            x = np.vstack([free, x - free, expected, expected**2, expected**3])
+    offsets = schema.linear_path(dataset.rows[rows])[:, 0]
+    y = dataset.y[rows, 0] + (dataset.y_clipped - dataset.residuals)[rows, 0]
+    coefficients, _ = fit_glm(schema.task, x.T, y, dataset.weights[rows], offsets)
+    return float(coefficients[0]) / spread
+
+
+def _correlations(x: Doubles, column: Doubles) -> Doubles:
+    x, column = x - x.mean(axis=0), column - column.mean()
+    return np.asarray(column @ x / (np.linalg.norm(x, axis=0) * np.linalg.norm(column) + 1e-30))
