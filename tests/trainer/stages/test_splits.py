@@ -129,3 +129,25 @@ def test_a_model_split_by_time_knows_the_latest_rows_and_their_new_class():
     assert (support.predictor_of(trained).predict(table) == y)[day >= 430].mean() > 0.9
     assert trained.graph.card.training["temperature"] < 2
     assert trained.graph.card.training["split"] == 'the latest by "day"'
+
+
+@pytest.mark.parametrize("copied", ["every row", "one class"])
+def test_copied_rows_do_not_flatter_the_metrics(copied):
+    *x, noise = np.random.default_rng(0).normal(size=(7, 500))
+    table = pa.table({f"x{i}": column for i, column in enumerate(x)} | {"y": noise > 0.5})
+    copies = table if copied == "every row" else table.filter(table["y"])
+    facts = support.train(pa.concat_tables([table, copies, copies]), epochs=60).graph.card.training
+    assert facts["metrics"]["auc"] < 0.65
+    assert "copies" in facts["split"]
+
+
+@pytest.mark.parametrize("reason", ["few values", "targets differ"])
+def test_rows_that_repeat_by_nature_are_not_grouped(reason):
+    random = np.random.default_rng(0)
+    if reason == "few values":
+        a, b, c = random.integers(0, 5, (3, 2_000))
+        y = a + b * c + 0.5
+    else:
+        a, b, c = random.normal(size=(3, 100))[:, random.integers(0, 100, 2_000)]
+        y = a + random.normal(size=2_000)
+    assert support.read(pa.table({"a": a, "b": b, "c": c, "y": y})).dataset.groups is None

@@ -24,6 +24,7 @@ from xf_runtime._tables import (
 from xf_runtime._tasks import Label, infer_positive_index
 from xf_trainer._dataset import Dataset
 from xf_trainer._decisions import with_decision_rule
+from xf_trainer._reading.copies import with_copies_grouped
 from xf_trainer._reading.earlier import EarlierModel
 from xf_trainer._reading.gathering import gather, require_rows
 from xf_trainer._reading.goals import (
@@ -127,6 +128,7 @@ def read_table(
         schema, batches, validation_batches, roles, settings.on_bad_value, is_update=bool(earlier)
     )
     check_offsets(dataset)
+    dataset = with_copies_grouped(dataset)
     if task.is_never_negative and dataset.y[dataset.main_rows].min() < 0:  # in an update
         dataset = dataset.with_task(replace(task, is_never_negative=False))
     totals = class_totals(dataset, earlier.card.provenance.class_totals if earlier else ())

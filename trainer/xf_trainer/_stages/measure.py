@@ -121,6 +121,8 @@ def _describe_split(dataset: Dataset, settings: Settings) -> str:
     ways = []
     if dataset.times is not None:
         ways.append(f'the latest by "{settings.split_time}"')
-    if dataset.groups is not None:
+    if settings.split_group:
         ways.append(f'whole groups of "{settings.split_group}"')
+    elif dataset.groups is not None:
+        ways.append("drawn at random, each with its copies")
     return " and ".join(ways) or "drawn at random"
