@@ -15,7 +15,7 @@ def derived_in(table, **settings):
     return [number.name for number in found.dataset.schema.generated]
 
 
-@pytest.mark.parametrize("n_classes", [0, 2, 5])
+@pytest.mark.parametrize("n_classes", [0, 2, 5, 20])
 def test_a_ratio_and_a_wait_between_dates_are_found_first(n_classes):
     assert set(derived_in(support.invoices(n_classes))[:2]) == {"billed / paid", "sent - settled"}
 
@@ -137,8 +137,20 @@ def test_the_means_are_those_of_pandas_but_give_no_rare_level_away(rent_model):
     (relative,) = (f for f in schema.generated if f.name == "rent - its mean by town")
     rent, town = (schema.columns[schema.names.index(name)] for name in relative.columns)
     found = dict(zip(town.levels, np.add(relative.means[2:], rent.origin), strict=True))
-    expected = frame.groupby("town")["rent"].mean().to_dict() | {"hamlet": frame["rent"].mean()}
-    assert found == pytest.approx(expected, rel=1e-5)
+
+    def middle(rents):
+        n_trimmed = -(-len(rents) // 10)
+        return rents.sort_values()[n_trimmed:-n_trimmed].mean()
+
+    expected = frame.groupby("town")["rent"].agg(middle).to_dict()
+    assert found == pytest.approx(expected | {"hamlet": middle(frame["rent"])}, rel=1e-5)
+
+
+def test_a_few_outliers_do_not_spoil_the_means():
+    table, new = rents(), rents(seed=1)[3:]
+    table = support.with_column(table, "rent", np.where(np.arange(3_000) % 50, table["rent"], 1e6))
+    predictor = support.predictor_of(support.train(table, categorical=["town"]))
+    assert roc_auc_score(new["y"], predictor.predict_proba(new)[:, 1]) > 0.95
 
 
 def test_an_update_with_a_new_level_keeps_the_means(rent_model, tmp_path):

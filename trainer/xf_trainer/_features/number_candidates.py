@@ -7,7 +7,7 @@ from itertools import combinations, product
 
 import numpy as np
 
-from xf_runtime._base import Doubles, Encoded
+from xf_runtime._base import Codes, Doubles, Encoded, Floats, Integers
 from xf_runtime._cells import Column
 from xf_runtime._features import OPERATIONS, Derived, Generated, Relative
 from xf_trainer._dataset import Dataset
@@ -18,6 +18,7 @@ _MOST_IN_OTHERS = 12  # numbers, or categories, for the other kinds of candidate
 _FEWEST_VALUES = 11  # the network can combine columns with fewer values by itself
 _MOST_LEVELS = 10_000  # each has its mean in the card
 _MOST_ROWS_FOR_MEANS = 200_000
+_TRIMMED = 10  # one value in so many is left out of a mean, at each end
 
 
 @dataclass(frozen=True)
@@ -78,10 +79,20 @@ class NumberCandidates:
         is_usable = abs(values) < 1e30
         values, codes = values[is_usable], codes[is_usable]
         counts = np.bincount(codes, minlength=schema.column_encoders[category.name].n_codes)
-        sums = np.bincount(codes, values, len(counts))
-        overall = sums.sum() / max(len(values), 1)
-        means = np.where(counts >= FEWEST_ROWS, sums / counts.clip(1), overall)
+        (overall,) = _middle_means(values, np.zeros_like(codes), np.array([len(codes)]))
+        means = np.where(counts >= FEWEST_ROWS, _middle_means(values, codes, counts), overall)
         return Relative(names, tuple(means.astype(np.float32).tolist()))
+
+
+def _middle_means(values: Floats, codes: Codes, counts: Integers) -> Doubles:
+    """Return each level's mean without its lowest and highest tenth, where outliers lie."""
+    order = np.lexsort([values, codes])
+    values, codes = values[order], codes[order]
+    ranks = np.arange(len(codes)) - (counts.cumsum() - counts)[codes]
+    n_trimmed = (counts + _TRIMMED - 1) // _TRIMMED * (counts >= 2 * FEWEST_ROWS)
+    is_kept = (ranks >= n_trimmed[codes]) & (ranks < (counts - n_trimmed)[codes])
+    sums = np.bincount(codes[is_kept], values[is_kept], len(counts))
+    return np.asarray(sums / (counts - 2 * n_trimmed).clip(1))
 
 
 def _operations(first: Column, second: Column) -> list[str]:
