@@ -40,11 +40,15 @@ class Ranks:
         """Draw a sample of `rows` whose targets have at most `most_cells` values in all."""
         width = min(dataset.as_regression(rows[:1]).size, _MOST_OUTPUTS)
         rows = np.random.default_rng(seed).permutation(rows)[: most_cells // width]
-        y = dataset.as_regression(rows).T
-        y = standardised(rankdata(y[np.argsort(-y.var(axis=1), kind="stable")[:width]], axis=1))
         categories = TargetEncoding.fit(dataset, rows, seed).summaries()[rows]
         x = np.hstack([dataset.rows.numbers[rows], categories])
-        return cls(rows, np.nan_to_num(rankdata(x, axis=0, nan_policy="omit")), y)
+        x = np.nan_to_num(rankdata(x, axis=0, nan_policy="omit"))
+        y = dataset.as_regression(rows).T
+        y = y[np.argsort(-y.var(axis=1), kind="stable")[:width]]
+        if dataset.n_classes > _MOST_OUTPUTS:  # a few single classes say little of the rest
+            scores = _class_scores(x, dataset.strata(rows))[: width // 2]
+            y = np.vstack([scores, y])[:width]
+        return cls(rows, x, standardised(rankdata(y, axis=1)))
 
     def residuals(self, features: Integers, folds: Integers, effort: Effort, seed: int) -> Doubles:
         """Return the out-of-fold residuals of trees on `features`, [outputs, rows]."""
@@ -64,6 +68,15 @@ class Ranks:
                 fitted = (trees.fit(x[~is_held], y[~is_held]) for y in self.y)
                 residuals[:, is_held] -= [model.predict(x[is_held]) for model in fitted]
         return residuals
+
+
+def _class_scores(x: Doubles, classes: Integers) -> Doubles:
+    """Return each row's class as a place on the axes along which the classes' means differ most."""
+    _, classes, counts = np.unique(classes, return_inverse=True, return_counts=True)
+    sums = np.zeros((len(counts), x.shape[1]))
+    np.add.at(sums, classes, x - x.mean(axis=0))
+    axes = np.linalg.svd(sums / np.sqrt(counts)[:, None], full_matrices=False)[0]
+    return np.asarray((axes / np.sqrt(counts)[:, None])[classes].T)
 
 
 def standardised(values: Doubles) -> Doubles:
