@@ -23,6 +23,7 @@ from xf_trainer._settings import room_for_generated
 
 _FEWEST_ROWS = 200
 _N_EXTENDED = 12  # of the best pairs, which are tried with a third column
+_OVER_ITS_PAIR = 2  # the factor by which a third column must raise the gain: luck gives a little
 _N_FINALISTS = 300
 _N_BINS = 16
 _ROWS_FOR_CUTS = 1_024
@@ -60,7 +61,9 @@ class Derive(Generation):
         gains = {number: residuals.gain(bins_of(number, residuals.n_choosing)) for number in pairs}
         best_pairs = [n for n in sorted(gains, key=lambda n: -gains[n]) if isinstance(n, Derived)]
         for number in candidates.triples(best_pairs[:_N_EXTENDED]):
-            gains[number] = residuals.gain(bins_of(number, residuals.n_choosing))
+            gain = residuals.gain(bins_of(number, residuals.n_choosing))
+            if gain > _OVER_ITS_PAIR * gains[Derived(number.columns[:2], number.operation[0])]:
+                gains[number] = gain
         shortlist = sorted((n for n in gains if gains[n] > _LEAST_GAIN), key=lambda n: -gains[n])
         finalists = {number: bins_of(number) for number in shortlist[:_N_FINALISTS]}
         room = room_for_generated(settings, len(table.information))
