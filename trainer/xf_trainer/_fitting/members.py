@@ -148,6 +148,9 @@ class _Learner:
         sample_logits = predict(network, self._problem.sample(self._examples))
         last_logits = predict(self._last_network, self._held_out)
         split = self.plan.split
+        factor = self._training_set.size / len(split[0])  # to the recipe's epochs, of real rows
+        epochs = [factor * epoch for epoch in history.epochs]
+        history = replace(history, epochs=epochs, best_epoch=factor * history.best_epoch)
         return Member(network, history, split, held_out, logits, last_logits, sample_logits)
 
 
