@@ -112,7 +112,14 @@ class Chooser:
             candidates += [(c | to_the_end, o.last_logits) for c, o in pairs if o.is_complete]
         prior = np.pad(is_kept, (0, len(candidates) - len(is_kept))).astype(np.float64)
         shares = evidence.weights([logits for _, logits in candidates], prior)
-        return Choice(recipe, [candidates[i][0] for i in allot(shares, recipe.n_networks)])
+        chosen = [candidates[i][0] for i in allot(shares, recipe.n_networks)]
+        logger.info(
+            "Trials chose a head of width %d, and %d recipe(s). Trees guide %d of the networks.",
+            recipe.d_hidden,
+            len(set(map(repr, chosen))),
+            sum("tree_share" in each for each in chosen),
+        )
+        return Choice(recipe, chosen)
 
     def _best_head(self, stage: Stage) -> Recipe:
         """Return the usual recipe, unless another head is clearly better on held-out rows."""
