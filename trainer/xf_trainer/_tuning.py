@@ -21,6 +21,7 @@ from xf_trainer._fitting import (
     Problem,
     Stage,
     TreeGuidance,
+    can_learn_from_trees,
     train_members,
     watching,
 )
@@ -86,6 +87,8 @@ def tune(
 ) -> Recipe:
     """Return the recipe with the lowest validation error. The first trial is `recipe` itself."""
     mix, full = _spaces(settings)
+    if not can_learn_from_trees(problem):
+        full.pop("tree_share", None)
     n_mix_trials = settings.trials if settings.tune == "mix" else -(-settings.trials // 3)
     trials = [Trial(**fields) for fields in json.loads(stage.progress.read(_FILE) or "[]")]
     # The wider search starts from the portfolio, for up to half of its trials.

@@ -3,6 +3,7 @@ import pyarrow as pa
 import pytest
 
 from tests import support
+from xf_runtime import InputError
 
 
 def rules(n_rows=700, seed=0):
@@ -40,8 +41,16 @@ def test_the_trees_never_see_the_held_out_labels():
     )
 
 
-@pytest.mark.parametrize("kind", [*support.TASKS, *support.JOBS])
-def test_every_task_can_be_asked_to_learn_from_trees(kind):
+@pytest.mark.parametrize("kind", [*support.TASKS, "claims", "decisions"])
+def test_every_task_but_quantiles_can_be_asked_to_learn_from_trees(kind):
     facts = support.trained_for(kind, tree_share=0.5).graph.card.training
-    name = next(n for n in ("log_loss", "deviance", "pinball", "rmse") if n in facts["metrics"])
+    name = next(n for n in ("log_loss", "deviance", "rmse") if n in facts["metrics"])
     assert facts["metrics"][name] < 0.8 * facts["baseline"][name]
+    assert facts["epochs_run"][0] > 2  # of eight, counted in real rows
+
+
+@pytest.mark.parametrize("settings", [{"quantiles": [0.5]}, {"task": "multiclass"}])
+def test_trees_are_refused_where_they_would_be_ignored(settings):
+    table = pa.table({"x": np.arange(240) / 7, "y": np.arange(240) % 12})
+    with pytest.raises(InputError, match="tree_share"):
+        support.load(table, tree_share=0.5, **settings)

@@ -14,8 +14,8 @@ from xf_trainer._fitting.curriculum import Curriculum, FirstRun, TrainingSet
 from xf_trainer._fitting.loop import Stage
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._model import Examples, ExcelFormer
+from xf_trainer._settings import MOST_CLASSES_FOR_TREES
 
-_MOST_CLASSES = 10  # each takes trees of its own
 _MOST_CELLS = 1_000_000  # that the trees learn from, and that they label
 _MOST_SYNTHETIC, _SYNTHETIC_PER_REAL = 30_000, 10
 _MOST_SWAPPED = 0.4
@@ -26,7 +26,8 @@ def can_learn_from_trees(problem: Problem) -> bool:
     """Return whether trees can give a target for each of a network's outputs."""
     dataset = problem.dataset
     is_guided = dataset.soft_targets is not None or problem.memory is not None
-    return not (is_guided or dataset.schema.task.quantiles or dataset.n_classes > _MOST_CLASSES)
+    is_too_wide = dataset.schema.task.quantiles or dataset.n_classes > MOST_CLASSES_FOR_TREES
+    return not (is_guided or is_too_wide)
 
 
 class TreeGuidance(Curriculum):

@@ -10,7 +10,13 @@ from xf_runtime._base import Doubles, InputError, Option, opt, quoted
 from xf_runtime._monitoring import Evaluation
 from xf_runtime._tasks import Task
 from xf_trainer._dataset import Dataset, is_additive
-from xf_trainer._settings import BALANCED, METRICS, Settings, read_class_weights
+from xf_trainer._settings import (
+    BALANCED,
+    METRICS,
+    MOST_CLASSES_FOR_TREES,
+    Settings,
+    read_class_weights,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +37,8 @@ def check_task_settings(task: Task, settings: Settings) -> None:
                 f"{Option(name)} is for a value or two classes, and {target}. If it is a "
                 f"quantity, use {opt.task('regression')}."
             )
+    if settings.recipe.get("tree_share") and len(task.classes) > MOST_CLASSES_FOR_TREES:
+        raise InputError(f"tree_share is for up to {MOST_CLASSES_FOR_TREES} classes, and {target}.")
     offered = _metrics_of(task)
     if settings.metric not in (None, *offered):
         raise InputError(

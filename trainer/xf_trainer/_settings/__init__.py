@@ -13,6 +13,7 @@ from xf_trainer._settings.losses import LOSSES, LossEntry, loss_names, loss_of
 from xf_trainer._settings.portfolio import (
     FROM_TREES,
     HEADS,
+    MOST_CLASSES_FOR_TREES,
     Changes,
     all_changes,
     allowed,

@@ -13,6 +13,7 @@ Changes = dict[str, Any]
 """Fields of a `Recipe`, with their new values."""
 
 FROM_TREES: Changes = {"tree_share": 0.5}
+MOST_CLASSES_FOR_TREES = 10  # each takes trees of its own
 HEADS: list[Changes] = [
     {"d_hidden": 64, "n_blocks": 1},
     {"d_hidden": 128, "n_blocks": 1},

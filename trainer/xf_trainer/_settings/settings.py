@@ -228,6 +228,11 @@ class Settings:
             "row.",
         )
         yield (
+            self.recipe.get("tree_share")
+            and (self.quantiles or has_teacher or self.teacher_column or is_update),
+            f"tree_share cannot go with {opt.quantiles}, a teacher or {opt.init_model}.",
+        )
+        yield (
             self.quantiles and self.recipe.get("refit") and not self.split_time,
             f"{opt.quantiles} are calibrated on rows that were not learned from, so refit cannot "
             "be on.",
