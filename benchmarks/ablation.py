@@ -15,7 +15,7 @@ from benchmarks.harness import Result, data_argument, heading, remembered, row, 
 from xf_trainer._settings import Recipe
 
 _N_FOLDS = 3
-_VARIED = ("scaling", "lookup", "mix", "adaptive", "feature_dropout", "learning_rate")
+_VARIED = ("scaling", "lookup", "mix", "feature_dropout", "learning_rate")
 _NO_TRIALS = "no trials"
 CHANGES: dict[str, dict[str, Any]] = {
     "no generated features": {"crosses": False},

@@ -26,11 +26,12 @@ def usual_changes(recipe: Recipe, settings: Settings) -> list[Changes]:
     """Return the changes that members take in turn, unless trials choose others."""
     if not recipe.lookup:  # only looked-up embeddings can differ in their scaling
         return [{}]
+    rate = recipe.learning_rate
     changes: list[Changes] = [
         {},
+        {"scaling": "quantile", "mix": "swap", "feature_dropout": 0.1, "learning_rate": 2 * rate},
         {"scaling": "quantile", "lookup": recipe.lookup / 3},
-        {"mix": "none", "adaptive": False, "feature_dropout": 0.1},
-        {"learning_rate": 3 * recipe.learning_rate},
+        {"learning_rate": 3 * rate},
     ]
     return [allowed(each, settings) for each in changes]
 
@@ -39,11 +40,10 @@ def all_changes(recipe: Recipe, settings: Settings) -> list[Changes]:
     """Return all the changes that `best` tries. The first is no change."""
     others: list[Changes] = [
         {"muon_rate": recipe.muon_rate / 4},
-        {"scaling": "quantile", "mix": "swap", "learning_rate": 2 * recipe.learning_rate},
+        {"mix": "none", "adaptive": False, "feature_dropout": 0.1},
         {"weight_decay": 1.0},
         FROM_TREES,
     ]
-    others = others if recipe.lookup else [each for each in others if "scaling" not in each]
     return distinct([*usual_changes(recipe, settings), *(allowed(c, settings) for c in others)])
 
 
