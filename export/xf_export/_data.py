@@ -32,7 +32,7 @@ def sample_rows(
     """
     encoder = Encoder(schema, on_bad_value)
     random = np.random.default_rng(0)
-    request = Request([*schema.names, schema.task.target] if with_target else list(schema.names))
+    request = Request([*schema.names, *(schema.task.target_columns if with_target else ())])
     kept: Sequence[np.ndarray] = []
     for batch in read_files(find_files([data]), request, reading):
         rows = encoder.encode(batch)[0]

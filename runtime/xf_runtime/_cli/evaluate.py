@@ -38,6 +38,7 @@ Exit status: 0 done; 2 bad usage, input or model; 3 the gate failed; 1 anything 
     help="Rows with their target.",
 )
 @click.option("--target", metavar="COL", help="Default: the first model's.")
+@click.option("--rank-within", metavar="COL", help="Judge the order within these queries.")
 @click.option("--weight", metavar="COL", help="Each row's weight. Default: the model's column.")
 @click.option("--positive", metavar="CLASS", help="Of two classes. Default: the first model's.")
 @click.option("--against", metavar="COL", multiple=True, help="Compare with these predictions too.")

@@ -1,6 +1,6 @@
 """Metrics with their uncertainty, and paired differences between models.
 
-Rows are split at random into at most a thousand blocks, and the blocks are resampled with
+Rows, or whole queries, are split at random into at most a thousand blocks, which are resampled with
 replacement. That has the variance of resampling the rows, at a cost that does not grow with them.
 """
 
@@ -14,11 +14,10 @@ from numpy.typing import NDArray
 
 from xf_runtime._base import Doubles, Integers
 from xf_runtime._tasks import (
-    HIGHER_IS_BETTER,
-    LOWER_IS_BETTER,
     N_RANKS,
     Task,
     as_error,
+    direction_of,
     format_number,
     ranking_metrics,
 )
@@ -68,8 +67,7 @@ class BootstrapMetrics:
         Return None if the difference has no interval, or the metric has no better direction.
         """
         difference = self.less(other, metric)
-        has_direction = metric in HIGHER_IS_BETTER + LOWER_IS_BETTER
-        if difference.low is None or difference.high is None or not has_direction:
+        if difference.low is None or difference.high is None or not direction_of(metric):
             return None
         if difference.low <= 0 <= difference.high:
             return "within noise"
@@ -82,12 +80,15 @@ class BootstrapMetrics:
 class Bootstrap:
     """One set of resamples, shared by every model so that the models' differences are paired."""
 
-    def __init__(self, y_true: Doubles, weights: NDArray[Any]) -> None:
+    def __init__(self, task: Task, y_true: Doubles, weights: NDArray[Any]) -> None:
         random = np.random.default_rng(0)
-        self._n_blocks = min(len(y_true), _MAX_BLOCKS)
+        queries = task.queries(y_true)
+        units = np.arange(len(y_true)) if queries is None else queries
+        n_units = int(units.max(initial=0)) + 1
+        self._n_blocks = min(n_units, _MAX_BLOCKS)
         self._y_true = y_true
         self._weights = weights.astype(np.float64)
-        self._blocks = random.permutation(len(y_true)) % self._n_blocks
+        self._blocks = random.permutation(n_units)[units] % self._n_blocks
         chances = np.full(self._n_blocks, 1 / self._n_blocks)
         self._counts = random.multinomial(self._n_blocks, chances, _N_DRAWS).astype(np.float64)
 

@@ -1,4 +1,4 @@
-"""Metrics gathered batch by batch, in constant memory."""
+"""Metrics gathered batch by batch, in constant memory unless the rows are ranked in queries."""
 
 import math
 from typing import Any
@@ -16,6 +16,7 @@ class Evaluation:
         self._weight = self._centre = 0.0
         self._sums: dict[str, float] = {}
         self._ranked: Doubles | None = None
+        self._waiting: list[tuple[Doubles, Doubles, Doubles]] = []
 
     def add(
         self, y_true: Doubles, outputs: NDArray[Any], weights: NDArray[Any] | None = None
@@ -25,6 +26,12 @@ class Evaluation:
             return
         weights = np.ones(len(y_true)) if weights is None else weights.astype(np.float64)
         y_true, outputs = y_true.astype(np.float64), outputs.astype(np.float64)
+        if self._task.queries(y_true[:1]) is None:
+            self._count(y_true, outputs, weights)
+        else:  # a query's other rows may be in any later batch
+            self._waiting.append((y_true, outputs, weights))
+
+    def _count(self, y_true: Doubles, outputs: Doubles, weights: Doubles) -> None:
         if not self._sums:
             self._centre = float(y_true.mean())
         self._weight += float(weights.sum())
@@ -37,6 +44,9 @@ class Evaluation:
 
     def metrics(self) -> Metrics:
         """Return the metrics of all the rows so far, the headline one first."""
+        if self._waiting:
+            self._weight, self._sums = 0.0, {}
+            self._count(*map(np.concatenate, zip(*self._waiting, strict=True)))
         if not self._weight:
             return {}
         means = {name: total / self._weight for name, total in self._sums.items()}

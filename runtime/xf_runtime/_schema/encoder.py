@@ -122,9 +122,9 @@ class Encoder:
     def read_targets(self, batch: Batch) -> Doubles:
         """Return `y_true`, [rows, k], with NaN where a row has no target."""
         if self._schema.periods_as_text:
-            name = self._schema.task.target
-            index = batch.table.schema.get_field_index(name)
-            cells = pandas_types_as_text(batch.table.select([name]))[0]
-            batch = replace(batch, table=batch.table.set_column(index, name, cells))
+            for name in self._schema.task.target_columns:
+                index = batch.table.schema.get_field_index(name)
+                cells = pandas_types_as_text(batch.table.select([name]))[0]
+                batch = replace(batch, table=batch.table.set_column(index, name, cells))
         numbers = [encoder.column for encoder in self._numeric if encoder.has_decimal_mark]
         return self._schema.task.read_targets(batch, numbers)

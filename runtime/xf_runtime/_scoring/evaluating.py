@@ -39,9 +39,9 @@ from xf_runtime._scoring.options import ScoringOptions
 from xf_runtime._scoring.predictor import Predictor
 from xf_runtime._tables import Batch, Request, find_files, read_files
 from xf_runtime._tasks import (
-    HIGHER_IS_BETTER,
-    LOWER_IS_BETTER,
     ONE_CLASS_METRICS,
+    Ranking,
+    direction_of,
     format_number,
     is_labelled,
 )
@@ -54,6 +54,7 @@ class EvaluationJob:
     models: Sequence[Path]
     data: Sequence[Place]
     target: str | None = None
+    rank_within: str | None = None
     weight: str | None = None
     against: Sequence[str] = ()
     by: str | None = None
@@ -98,6 +99,7 @@ def _predict(
 ) -> tuple[list[Contender], _Rows]:
     schema = predictors[0]._schema
     task = replace(schema.task, target=job.target or schema.task.target)
+    task = (Ranking.of(task, job.rank_within) if job.rank_within else task).measuring(job.metric)
     encoder = Encoder(replace(schema, task=task))
     contenders = [
         model_contender(str(m), p, task) for m, p in zip(job.models, predictors, strict=True)
@@ -105,7 +107,7 @@ def _predict(
     others = [name for predictor in predictors[1:] for name in predictor.columns]
     others += filter(None, [*job.against, job.by, job.weight])
     stored = [p._bundle.graph.card.provenance.weight for p in predictors if not job.weight]
-    request = Request.keeping([*schema.names, task.target], others)
+    request = Request.keeping([*schema.names, *task.target_columns], others)
     request = replace(request, optional=list(filter(None, stored)))
     parts: list[list[NDArray[Any]]] = []
     keys: list[Batch] = []
@@ -151,7 +153,7 @@ def _multipliers(encoder: Encoder, schema: Schema, batch: Batch) -> NDArray[Any]
 def _findings(job: EvaluationJob, contenders: list[Contender], rows: _Rows) -> dict[str, Any]:
     judged = _judged(contenders, rows, slice(None))
     shared = [name for name in judged[0].values if all(name in other.values for other in judged)]
-    offered = [name for name in shared if name in HIGHER_IS_BETTER + LOWER_IS_BETTER]
+    offered = [name for name in shared if direction_of(name)]
     task = contenders[0].task
     metric = job.metric or (task.loss_metric if task.loss_metric in offered else offered[0])
     require_choice("--metric", metric, offered)
@@ -193,7 +195,7 @@ def _findings(job: EvaluationJob, contenders: list[Contender], rows: _Rows) -> d
 def _judged(
     contenders: list[Contender], rows: _Rows, among: slice | Integers
 ) -> list[BootstrapMetrics]:
-    bootstrap = Bootstrap(rows.y_true[among], rows.weights[among])
+    bootstrap = Bootstrap(contenders[0].task, rows.y_true[among], rows.weights[among])
     judged = []
     for contender, outputs in zip(contenders, rows.outputs, strict=True):
         metrics = bootstrap.judge(contender.task, outputs[among])

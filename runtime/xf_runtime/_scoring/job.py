@@ -180,7 +180,7 @@ def _score(
     schema = predictor._schema
     task = schema.task
     is_csv = output_format(job.destination) == "csv"
-    names = [*schema.names, task.target] if job.evaluate else schema.names
+    names = [*schema.names, *task.target_columns] if job.evaluate else schema.names
     weight = predictor._bundle.graph.card.provenance.weight if job.evaluate else None
     request = replace(Request.keeping(names, keep), optional=[weight] if weight else [])
     evaluation = Evaluation(task)

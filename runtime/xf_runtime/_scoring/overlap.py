@@ -21,7 +21,9 @@ class Overlap:
     """
 
     def __init__(self, card: Card, target: str) -> None:
-        self._schema = replace(card.schema, task=replace(card.task, target=target))
+        self._schema = replace(
+            card.schema, task=replace(card.task.without_queries(), target=target)
+        )
         self._sketch, self._encoder = card.provenance.sketch, Encoder(self._schema)
         self._counts, self._n_rows = np.zeros(N_BUCKETS), 0
 

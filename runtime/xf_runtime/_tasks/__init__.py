@@ -2,17 +2,18 @@
 
 from xf_runtime._tasks.classes import Classes
 from xf_runtime._tasks.metrics import (
-    HIGHER_IS_BETTER,
-    LOWER_IS_BETTER,
     N_RANKS,
     ONE_CLASS_METRICS,
     Metrics,
     as_error,
+    cutoff_of,
+    direction_of,
     format_number,
     ranking_metrics,
 )
 from xf_runtime._tasks.polarity import infer_positive_index
 from xf_runtime._tasks.quantiles import Quantiles
+from xf_runtime._tasks.ranking import Ranking
 from xf_runtime._tasks.table import TASKS
 from xf_runtime._tasks.task import Label, ReadOutputs, Task, is_labelled
 from xf_runtime._tasks.two_classes import TwoClasses

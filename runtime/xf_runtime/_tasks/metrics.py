@@ -1,6 +1,7 @@
 """The metrics' names, and the metrics that are computed from the rows' ranks."""
 
 import math
+import re
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,8 @@ RowTerms = dict[str, NDArray[Any]]
 """For each name, a term for each row. Metrics are made of the terms' weighted means, so that they
 can be gathered batch by batch, and resampled with other weights."""
 
-HIGHER_IS_BETTER = ("auc", "average_precision", "accuracy", "precision", "recall", "f1", "r2")
-LOWER_IS_BETTER = ("log_loss", "brier", "rmse", "mae", "huber", "deviance", "pinball")
+_HIGHER_IS_BETTER = ("auc", "average_precision", "accuracy", "precision", "recall", "f1", "r2")
+_LOWER_IS_BETTER = ("log_loss", "brier", "rmse", "mae", "huber", "deviance", "pinball")
 ONE_CLASS_METRICS = (
     *("average_precision", "precision", "recall", "f1"),
     *("mean_prediction", "mean_actual"),
@@ -37,11 +38,22 @@ def ranking_metrics(negatives: Doubles, positives: Doubles) -> Metrics:
     }
 
 
+def cutoff_of(name: str | None) -> int | None:
+    """Return the K of a metric that is named ndcg@K, or else None."""
+    found = re.fullmatch(r"ndcg@([1-9]\d{0,8})", name or "")
+    return int(found[1]) if found else None
+
+
+def direction_of(name: str) -> int:
+    """Return 1 if a higher value of the metric is better, -1 if a lower one is, or else 0."""
+    return int(name in _HIGHER_IS_BETTER or bool(cutoff_of(name))) - (name in _LOWER_IS_BETTER)
+
+
 def as_error(name: str, value: float | None) -> float:
     """Return a metric's value with the sign that makes lower better, or infinity for None."""
     if value is None:
         return math.inf
-    return -value if name in HIGHER_IS_BETTER else value
+    return -value if direction_of(name) > 0 else value
 
 
 def format_number(value: float | None) -> str:

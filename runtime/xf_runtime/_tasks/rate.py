@@ -23,6 +23,7 @@ class Rate(Value):
     """
 
     kind = "rate"
+    may_have_origin = False
 
     @property
     def link(self) -> str:

@@ -51,6 +51,9 @@ class Task(ABC):
     """The index of the positive one of two classes, or None if nothing has settled it."""
     is_never_negative: bool = False
     """For quantiles: whether no training row was below zero, so that no quantile may be."""
+    query: str = ""
+    cutoff: int = 10
+    """For ranking: the column that names each row's query, and the K of NDCG@K."""
 
     kind: ClassVar[str]
     """The task's key in `TASKS`."""
@@ -61,6 +64,7 @@ class Task(ABC):
     """The name of the graph's output."""
     dtype: ClassVar[type[np.floating]]
     """The type of the results. Results in float64 have the origin added."""
+    may_have_origin: ClassVar[bool] = False
     spread: ClassVar[tuple[float, ...]] = (1.0,)
     """The factors that expand each logit into several values, one for each, before the link."""
 
@@ -120,6 +124,19 @@ class Task(ABC):
 
     # Targets
 
+    @property
+    def target_columns(self) -> list[str]:
+        """The names of the columns that `y_true` is read from."""
+        return [self.target]
+
+    def queries(self, y_true: Doubles) -> Integers | None:
+        """Return each row's query, numbered from 0, if rows can be measured only in such sets."""
+        return None
+
+    def without_queries(self) -> "Task":
+        """Return a task that reads the same targets, and nothing beside them."""
+        return self
+
     @abstractmethod
     def read_targets(self, batch: Batch, numbers: Sequence[Column] = ()) -> Doubles:
         """Return `y_true`, with NaN for a missing target.
@@ -178,6 +195,10 @@ class Task(ABC):
     @abstractmethod
     def loss_metric(self) -> str:
         """The metric by which two models are compared."""
+
+    def measuring(self, metric: str | None) -> "Task":
+        """Return this task with `metric` among its metrics, if that takes a change."""
+        return self
 
     @abstractmethod
     def terms(self, y_true: Doubles, outputs: Doubles, centre: float = 0.0) -> RowTerms:

@@ -31,6 +31,7 @@ class Value(Task):
     usual_loss = "squared"
     output_name = "values"
     dtype = np.float64
+    may_have_origin = True
 
     @property
     def link(self) -> str:

@@ -70,7 +70,8 @@ def test_intervals_are_as_wide_as_those_of_drawing_the_rows(n_rows):
         (random.random(n_rows) < scores).astype(float),
         (scores + 0.05 * random.random(n_rows)).clip(0, 1),
     )
-    bootstrap, target = Bootstrap(truth[:, None], np.ones(n_rows)), TwoClasses("y", (0, 1))
+    target = TwoClasses("y", (0, 1))
+    bootstrap = Bootstrap(target, truth[:, None], np.ones(n_rows))
     first, second = (bootstrap.judge(target, np.c_[1 - p, p]) for p in (scores, other))
     draws = random.integers(0, n_rows, (120, n_rows))
     for name, measure in (
