@@ -19,7 +19,6 @@ from xf_runtime._schema import ON_BAD_VALUE
 from xf_trainer._job import TrainingJob, run_training
 from xf_trainer._settings import (
     DEVICES,
-    METRICS,
     MIXES,
     PRESETS,
     TASK_CHOICES,
@@ -60,6 +59,7 @@ Examples:
 @click.option("--offset", metavar="COL", help="Add this column before the link.")
 @click.option("--loss", type=click.Choice(loss_names()), help="For a regression. Default: squared.")
 @click.option("--exposure", metavar="COL", help="Predict a rate, times this column.")
+@click.option("--rank-within", metavar="COL", help="Learn to order the rows of each such query.")
 @click.option("--quantiles", metavar="Q,Q,...", help="Predict these, such as 0.05,0.5,0.95.")
 @click.option(
     "--threshold",
@@ -68,7 +68,9 @@ Examples:
 )
 @click.option("--positive", metavar="CLASS", help="Of two classes, the one that is looked for.")
 @click.option("--class-weight", metavar="balanced|LABEL=W,...", help="Weigh classes in the loss.")
-@click.option("--metric", type=click.Choice(METRICS), help="What stopping and tuning watch.")
+@click.option(
+    "--metric", metavar="NAME", help="What stopping and tuning watch, such as auc or ndcg@5."
+)
 @click.option("--split-time", metavar="COL", help="Hold out the latest rows by this column.")
 @click.option("--split-group", metavar="COL", help="Keep this column's groups whole in splits.")
 @click.option("--from", "init_model", metavar="MODEL", type=PATH, help="Update this model.")

@@ -25,7 +25,7 @@ class Dataset:
 
     schema: Schema
     rows: Encoded
-    y: Doubles  # [rows, k]: class indices, or values less the origin, for a unit of exposure
+    y: Doubles  # [rows, k]: the task's `y_true`, with values for a unit of exposure
     weights: Floats  # [rows], in the loss, with a mean of 1 among the main rows
     n_validation_rows: int = 0
     """The number of rows, at the end, that came from the user's validation table."""
@@ -61,10 +61,10 @@ class Dataset:
     def residuals(self) -> Doubles:
         """What the features have to explain: the targets, less what any linear path predicts."""
         if not self.schema.linear:
-            return self.y
+            return self.y[:, :1]
         path = self.schema.linear_path(self.rows)
         _, means = fit_glm(self.schema.task, path[:, :0], self.y[:, 0], self.weights, path[:, 0])
-        return self.y - means[:, None]
+        return self.y[:, :1] - means[:, None]
 
     @cached_property
     def y_clipped(self) -> Doubles:

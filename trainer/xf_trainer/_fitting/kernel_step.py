@@ -27,8 +27,8 @@ class KernelStepper(Stepper):
         training: tuple[Examples, Integers],
         seed: int,
     ) -> None:
-        examples, rows = training
-        super().__init__(problem, network, recipe, rows, seed)
+        super().__init__(problem, network, recipe, training, seed)
+        examples = self._examples
         self._packed = PackedNetwork(network).shared()
         averages = PackedNetwork(self.average).shared()
         self._pass = self._packed.batch_pass(self._size, self._draw_noise(0, 0).packed().shape[1])

@@ -12,7 +12,7 @@ from torch import Generator, Tensor
 
 from xf_runtime._base import Integers
 from xf_trainer._fitting.problem import Problem
-from xf_trainer._model import MIXUPS, ExcelFormer, Mix, Noise, dropout
+from xf_trainer._model import MIXUPS, Examples, ExcelFormer, Mix, Noise, dropout
 from xf_trainer._settings import Recipe
 
 T = TypeVar("T")
@@ -40,8 +40,14 @@ class Stepper(ABC):
     """The optimisers' tensors, changed only in place so that a snapshot can be copied in."""
 
     def __init__(
-        self, problem: Problem, network: ExcelFormer, recipe: Recipe, rows: Integers, seed: int
+        self,
+        problem: Problem,
+        network: ExcelFormer,
+        recipe: Recipe,
+        training: tuple[Examples, Integers],
+        seed: int,
     ) -> None:
+        self._examples, rows = training
         self.network, self.average = network, copy.deepcopy(network)
         self.random = Generator(problem.positions.device)
         self._problem, self._recipe, self._rows, self._seed = problem, recipe, rows, seed
@@ -69,7 +75,8 @@ class Stepper(ABC):
         n_batches = len(self._rows) // self._size
         first_epoch, skipped = divmod(first_step, n_batches)
         for epoch in count(first_epoch):
-            shuffled = np.random.default_rng([self._seed, epoch]).permutation(self._rows)
+            random = np.random.default_rng([self._seed, epoch])
+            shuffled = self._problem.loss.shuffled(self._rows, self._examples.targets, random)
             yield from convert(shuffled[: n_batches * self._size].reshape(n_batches, -1)[skipped:])
             skipped = 0
 

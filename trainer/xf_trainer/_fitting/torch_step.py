@@ -30,8 +30,7 @@ class TorchStepper(Stepper):
         training: tuple[Examples, Integers],
         seed: int,
     ) -> None:
-        self._examples, rows = training
-        super().__init__(problem, network, recipe, rows, seed)
+        super().__init__(problem, network, recipe, training, seed)
         self._optimisers = make_optimisers(network, recipe)
         self.state = [tensor for optimiser in self._optimisers for tensor in optimiser.state]
         self._tensors = dict(network.named_parameters()) | dict(network.named_buffers())
@@ -87,7 +86,8 @@ def _losses(steppers: Sequence[TorchStepper], batches: Sequence[Batch]) -> Tenso
     """Return each network's loss. A GPU passes over them all in about the time of one."""
     first, recipe = steppers[0], steppers[0].network.recipe
     has_dropout = recipe.attention_dropout or recipe.residual_dropout
-    if len(steppers) == 1 or has_dropout or len({batch[2].shape for batch in batches}) > 1:
+    is_ragged = first._problem.loss.compares_rows or len({batch[2].shape for batch in batches}) > 1
+    if len(steppers) == 1 or has_dropout or is_ragged:
         pairs = zip(steppers, batches, strict=True)
         return torch.stack([stepper._loss(None, batch) for stepper, batch in pairs])
     tensors = {name: _stacked([s._tensors[name] for s in steppers]) for name in first._tensors}

@@ -38,6 +38,8 @@ class Loss(ABC):
     title: ClassVar[str]
     bias_rows: ClassVar[str] = "a sample"
     """The rows that the last `shift` fits: "a sample" of the training rows, "all", "held out"."""
+    compares_rows: ClassVar[bool] = False
+    """Whether a row's loss depends on other rows of the batch."""
 
     @classmethod
     def fit(cls, task: Task, y: Doubles, weights: Floats) -> Self:
@@ -45,6 +47,10 @@ class Loss(ABC):
 
     def targets(self, y: Doubles) -> NDArray[Any]:
         return ((y - self.centre) / self.task.scale).astype(np.float32)
+
+    def shuffled(self, rows: Integers, targets: Tensor, random: np.random.Generator) -> Integers:
+        """Return `rows`, which are indices into `targets`, in the order of one epoch."""
+        return random.permutation(rows)
 
     def dense_targets(self, targets: Tensor) -> Tensor:
         """Return the targets in a form whose weighted mean is a valid target, such as one-hot."""

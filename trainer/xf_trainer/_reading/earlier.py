@@ -61,6 +61,7 @@ class EarlierModel:
             provenance.weight,
             provenance.split_time,
             provenance.split_group,
+            self.card.task.query,
             *provenance.teacher_columns,
         )
         return Request([*asked.names, *self.card.schema.names], optional=list(filter(None, roles)))
@@ -85,6 +86,7 @@ class EarlierModel:
                         f"lacks. Add it, or name another with {Option(role)}."
                     )
                 kept[role] = name
+        kept["rank_within"] = settings.rank_within or self.card.task.query or None
         # A teacher's columns are optional in an update, because they only guide training.
         if not settings.teacher_column and set(provenance.teacher_columns) <= set(header):
             kept["teacher_column"] = tuple(provenance.teacher_columns)
@@ -126,6 +128,7 @@ class EarlierModel:
             settings.task in ("auto", task.family, "multiclass" if task.classes else ""),
         )
         yield opt.loss, settings.loss in (None, task.loss or task.usual_loss)
+        yield opt.rank_within, bool(settings.rank_within) == bool(task.query)
         yield opt.quantiles, settings.quantiles in ((), task.quantiles)
         for name in filter(None, (entry.setting for entry in LOSSES.values())):
             yield name, getattr(settings, name) in (None, task.loss_parameter)

@@ -86,7 +86,7 @@ def gather(
     y = np.concatenate([part.y for part in parts])
     is_used = np.concatenate([part.is_used for part in parts])
     which = " with a target" + (" and a weight above zero" if roles.one(Role.WEIGHT) else "")
-    if len(y) and y.min() == y.max() and not is_update:  # an update may have just one value
+    if len(y) and not np.ptp(y[:, 0]) and not is_update:  # an update may have just one value
         raise InputError(
             f"The target {quoted(schema.task.target)} has only one class or value among the rows"
             f"{which}. There is nothing to learn."
@@ -112,7 +112,24 @@ def gather(
     if dataset.soft_targets is not None:
         schema.task.check_direction(teacher_columns[0], dataset.y, dataset.soft_targets)
     words = {name: pa.concat_arrays([p.words[name] for p in parts]) for name in parts[0].words}
-    return dataset.as_rates(), words
+    return _with_whole_queries(dataset).as_rates(), words
+
+
+def _with_whole_queries(dataset: Dataset) -> Dataset:
+    """Return the dataset with one group, and one time, for all the rows of each query."""
+    queries = dataset.schema.task.queries(dataset.y[dataset.main_rows])
+    if queries is None:
+        return dataset
+    if not queries.any():
+        raise InputError(f"{opt.rank_within} needs rows from two queries at least.")
+    times, groups = dataset.times, queries
+    if dataset.groups is not None:
+        groups = dataset.groups[np.unique(queries, return_index=True)[1]][queries]
+    if times is not None:
+        latest = np.full(queries.max() + 1, -np.inf)
+        np.maximum.at(latest, queries, times)
+        times = latest[queries]
+    return replace(dataset, groups=groups, times=times)
 
 
 def _encode(batch: Batch, encoder: Encoder, schema: Schema, roles: Roles) -> _Part:

@@ -8,7 +8,7 @@ import numpy as np
 
 from xf_runtime._base import Doubles, InputError, Option, opt, quoted
 from xf_runtime._monitoring import Evaluation
-from xf_runtime._tasks import Task
+from xf_runtime._tasks import Task, cutoff_of
 from xf_trainer._dataset import Dataset, is_additive
 from xf_trainer._settings import (
     BALANCED,
@@ -49,8 +49,8 @@ def check_task_settings(task: Task, settings: Settings) -> None:
 
 def _metrics_of(task: Task) -> list[str]:
     evaluation = Evaluation(task)
-    evaluation.add(np.ones((1, 1)), np.ones((1, task.width)))
-    return [name for name in evaluation.metrics() if name in METRICS]
+    evaluation.add(np.ones((1, len(task.target_columns))), np.ones((1, task.width)))
+    return [name for name in evaluation.metrics() if name in METRICS or cutoff_of(name)]
 
 
 def check_offsets(dataset: Dataset) -> None:

@@ -117,6 +117,7 @@ def read_table(
         schema, verdicts = _new_schema(batches, roles, settings, classes)
     check_features(schema, verdicts, where, settings)
     task = with_decision_rule(schema.task, settings, earlier.card if earlier else None)
+    task = replace(task, query=roles.one(Role.QUERY) or "").measuring(settings.metric)
     check_task_settings(task, settings)
     schema = replace(schema, task=task)
     if not earlier:

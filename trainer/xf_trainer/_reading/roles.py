@@ -14,6 +14,7 @@ class Role(Enum):
 
     TARGET = "target"
     TEACHER = "teacher_column"
+    QUERY = "rank_within"
     DROP = "drop"
     CATEGORICAL = "categorical"
     NUMERIC = "numeric"
@@ -40,7 +41,7 @@ FORCED_KINDS = {
     Role.OFFSET: "offset",
 }
 DIRECTIONS = {Role.INCREASING: 1, Role.DECREASING: -1}
-NO_FEATURES = (Role.TARGET, Role.WEIGHT, Role.TEACHER)
+NO_FEATURES = (Role.TARGET, Role.WEIGHT, Role.TEACHER, Role.QUERY)
 SLOPES = {Role.OFFSET: 1.0, Role.TREND: 0.0}
 """The slope of a column's linear path. A trend's is fitted once the rows have been split."""
 MUST_BE_FEATURES = (*DIRECTIONS, *SLOPES, Role.EXPOSURE)

@@ -28,7 +28,16 @@ from xf_runtime._cells import (
 )
 from xf_runtime._monitoring import is_sum
 from xf_runtime._tables import Batch
-from xf_runtime._tasks import TASKS, Classes, Label, Task, TwoClasses, Value, infer_positive_index
+from xf_runtime._tasks import (
+    TASKS,
+    Classes,
+    Label,
+    Ranking,
+    Task,
+    TwoClasses,
+    Value,
+    infer_positive_index,
+)
 from xf_trainer._settings import LOSSES, LossEntry, Settings, loss_of
 
 logger = logging.getLogger(__name__)
@@ -149,11 +158,12 @@ def _regression(name: str, values: Doubles, settings: Settings) -> Task:
     if values.std() < 1e-30:
         raise InputError(f"The target {quoted(name)} varies by less than 1e-30. Scale it up.")
     loss = "pinball" if settings.quantiles else settings.loss or Value.usual_loss
+    loss = Ranking.usual_loss if settings.rank_within else loss
     entry = LOSSES[loss]
     mean, scale = _mean_and_scale(values, entry)
     kind = TASKS[entry.task]
     # With an origin, the values are too far from zero for a prediction to reach it.
-    origin = mean if abs(mean) > _LARGE_OFFSET * scale and kind(name).link != "log" else 0.0
+    origin = mean if abs(mean) > _LARGE_OFFSET * scale and kind.may_have_origin else 0.0
     return kind(
         name,
         origin=origin,

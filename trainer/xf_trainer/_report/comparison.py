@@ -25,13 +25,13 @@ class Comparison:
 def compare(task: Task, findings: Findings) -> Comparison:
     y_true, weights, outputs = findings.truth, findings.weights, findings.outputs
     compared = findings.compared
-    bootstrap = Bootstrap(y_true, weights)
+    bootstrap = Bootstrap(task, y_true, weights)
     ours, constant = (bootstrap.judge(task, found) for found in (outputs, findings.constant))
     deadline = Deadline.after(findings.seconds_left)
     rates = findings.baseline.outputs(deadline) if findings.baseline else None
     trees = beside = None
     if findings.baseline and rates is not None:
-        paired = Bootstrap(y_true[compared], weights[compared])
+        paired = Bootstrap(task, y_true[compared], weights[compared])
         totals = findings.baseline.validation.totals(rates, np.arange(len(compared)))
         trees = paired.judge(task, totals)
         beside = ours if len(compared) == len(y_true) else paired.judge(task, outputs[compared])

@@ -6,7 +6,7 @@ import jinja2
 
 from xf_runtime._base import as_flag, printable, worded
 from xf_runtime._format import GraphFile
-from xf_runtime._tasks import format_number
+from xf_runtime._tasks import cutoff_of, format_number
 from xf_trainer._report.comparison import compare
 from xf_trainer._report.effects import measure_effects
 from xf_trainer._report.findings import Findings, Predict
@@ -19,6 +19,12 @@ _TITLES = {
     "f1": "F1",
     "brier": "Brier score",
 }
+
+
+def _heading(name: str) -> str:
+    return _TITLES.get(
+        name, name.upper() if cutoff_of(name) else name.replace("_", " ").capitalize()
+    )
 
 
 def render(graph: GraphFile, run: Predict, findings: Findings) -> str:
@@ -40,7 +46,7 @@ def render(graph: GraphFile, run: Predict, findings: Findings) -> str:
         "printable": printable,
         "worded": partial(worded, wording=as_flag),
         "count": "{:,}".format,
-        "heading": lambda name: _TITLES.get(name, name.replace("_", " ").capitalize()),
+        "heading": _heading,
     }
     return environment.get_template("report.html.jinja").render(
         task=task,

@@ -31,6 +31,7 @@ LOSSES = {
     "gamma": LossEntry(f"{_IN}.deviance:Deviance", "rate", False, lambda s: 2.0),
     "tweedie": LossEntry(f"{_IN}.deviance:Deviance", "rate", False, lambda s: 1.5, "tweedie_power"),
     "pinball": LossEntry(f"{_IN}.values:PinballLoss", "quantiles", True),
+    "listwise": LossEntry(f"{_IN}.listwise:ListwiseLoss", "ranking"),
 }
 
 

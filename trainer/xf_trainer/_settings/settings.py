@@ -9,9 +9,18 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from xf_runtime._base import MAX_FEATURES, InputError, opt, quoted, read_bytes, require_choice
+from xf_runtime._base import (
+    MAX_FEATURES,
+    InputError,
+    Option,
+    opt,
+    quoted,
+    read_bytes,
+    require_choice,
+)
 from xf_runtime._format import Architecture
 from xf_runtime._schema import ON_BAD_VALUE
+from xf_runtime._tasks import cutoff_of
 from xf_trainer._settings.aims import (
     BALANCED,
     METRICS,
@@ -38,7 +47,7 @@ COLUMN_LISTS = (
     "decreasing",
     "trend",
 )
-SINGLE_COLUMNS = ("weight", "exposure", "offset", "split_time", "split_group")
+SINGLE_COLUMNS = ("weight", "exposure", "offset", "rank_within", "split_time", "split_group")
 KEPT_BY_UPDATES = ("threshold", "class_weight", "metric")
 """The settings that an update takes over, unless it is given others."""
 _MOST_POOLS = 8
@@ -140,11 +149,12 @@ class Settings:
     huber_delta: float | None = _setting(None, (float, 1e-30, 1e30))
     tweedie_power: float | None = _setting(None, (float, 1.01, 1.99))
     exposure: str | None = None
+    rank_within: str | None = None
     quantiles: Any = ()
     threshold: Any = None
     class_weight: Any = None
     """`aims.py` gives the forms that `quantiles`, `threshold` and `class_weight` may take."""
-    metric: str | None = _setting(None, METRICS)
+    metric: str | None = None
     positive: Any = None
     """The label of the class that a threshold, a constraint, reasons and metrics are about."""
     split_time: str | None = None
@@ -173,6 +183,8 @@ class Settings:
         _check_fields(self)
         if self.loss is not None:
             require_choice("loss", self.loss, loss_names())
+        if self.metric is not None and not cutoff_of(str(self.metric)):
+            require_choice("metric", self.metric, [*METRICS, "ndcg@10"])
         for name in COLUMN_LISTS:
             names = getattr(self, name)
             if not isinstance(names, list | tuple) or not all(isinstance(n, str) for n in names):
@@ -209,14 +221,20 @@ class Settings:
         )
         yield (
             self.is_for_values and (for_classes or self.task in ("binary", "multiclass")),
-            f"{opt.loss}, {opt.exposure} and {opt.quantiles} are for a regression, so they cannot "
-            f"go with classes, {opt.threshold}, {opt.class_weight} or {opt.positive}.",
+            f"{opt.loss}, {opt.exposure}, {opt.quantiles} and {opt.rank_within} are for a "
+            f"regression, so they cannot go with classes, {opt.threshold}, {opt.class_weight} or "
+            f"{opt.positive}.",
         )
         yield (
             for_classes and self.task == "regression",
             f"{opt.threshold}, {opt.class_weight} and {opt.positive} are for classes, not for a "
             "regression.",
         )
+        for name in ("loss", "exposure", "quantiles", "teacher_column"):
+            yield (
+                self.rank_within and getattr(self, name),
+                f"{opt.rank_within} has a loss of its own, so it cannot go with {Option(name)}.",
+            )
         yield (
             self.quantiles and (self.loss or self.exposure),
             f"{opt.quantiles} have a loss of their own, so they cannot go with {opt.loss} or "
@@ -264,7 +282,7 @@ class Settings:
     @property
     def is_for_values(self) -> bool:
         """Whether only a regression could be meant."""
-        return bool(self.loss or self.exposure or self.quantiles)
+        return bool(self.loss or self.exposure or self.quantiles or self.rank_within)
 
     @property
     def is_for_classes(self) -> bool:

@@ -90,6 +90,7 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         offset: the column of X that is added before the link, such as an older model's log-odds.
         loss: "squared", "absolute", "huber", "poisson", "gamma" or "tweedie".
         exposure: for the last three losses, the column of X that a prediction is proportional to.
+        rank_within: for a regressor, the column of X that names the query whose rows are ranked.
         quantiles: the levels that `predict_quantiles` gives. `predict` then gives the median.
         threshold: a probability, "f1", "balanced-accuracy", "precision=0.8" or "recall=0.9".
         positive: of two classes, the one that a threshold, a constraint and metrics are about.
@@ -150,6 +151,7 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         offset: str | int | None = None,
         loss: str | None = None,
         exposure: str | int | None = None,
+        rank_within: str | int | None = None,
         quantiles: Sequence[float] | str | None = None,
         threshold: float | str | None = None,
         positive: Label | None = None,
@@ -195,6 +197,7 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         self.offset = offset
         self.loss = loss
         self.exposure = exposure
+        self.rank_within = rank_within
         self.quantiles = quantiles
         self.threshold = threshold
         self.positive = positive

@@ -65,7 +65,8 @@ def measure_model(fitted: Fitted, table: Table, device: str) -> tuple[dict[str, 
     for name, (task, outputs) in fitted.comparisons.items():
         found = replace(loss, task=task).metrics(dataset, ensemble.held_out, outputs)
         facts[name] = {"metrics": loss.task.main_metrics(found, settings.metric)}
-    hashes = hash_rows(dataset.schema, dataset.rows, dataset.observed(np.arange(len(dataset)))[0])
+    y_true, _ = dataset.observed(np.arange(len(dataset)))
+    hashes = hash_rows(dataset.schema, dataset.rows, y_true[:, :1])
     return facts, Provenance(
         n_rows=facts["rows"],
         metrics=facts["metrics"],
@@ -123,6 +124,8 @@ def _describe_split(dataset: Dataset, settings: Settings) -> str:
         ways.append(f'the latest by "{settings.split_time}"')
     if settings.split_group:
         ways.append(f'whole groups of "{settings.split_group}"')
+    elif settings.rank_within:
+        ways.append(f'whole queries of "{settings.rank_within}"')
     elif dataset.groups is not None:
         ways.append("drawn at random, each with its copies")
     return " and ".join(ways) or "drawn at random"

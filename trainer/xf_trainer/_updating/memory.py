@@ -16,6 +16,7 @@ from xf_runtime._base import FIRST_LEVEL_CODE, Doubles, Encoded, Floats
 from xf_runtime._features import count_numbers
 from xf_runtime._format import Reference
 from xf_runtime._monitoring import count_predictions
+from xf_runtime._tasks import direction_of
 from xf_trainer._dataset import Dataset
 from xf_trainer._settings import loss_of
 from xf_trainer._updating.rehearsal import draw_old_rows
@@ -155,9 +156,10 @@ def _loss_increase(warm_start: WarmStart, rates: Callable[[Encoded], Doubles], s
     task = dataset.schema.task
     outputs = rates(dataset.rows[rows])
     y_true, weights = dataset.observed(rows)
-    losses = task.terms(y_true, dataset.totals(outputs, rows))[task.loss_metric]
-    before = provenance.metrics.get(task.loss_metric) or np.inf
-    if task.loss_metric == "rmse":
+    metric = task.loss_metric if direction_of(task.loss_metric) < 0 else "rmse"
+    losses = task.terms(y_true, dataset.totals(outputs, rows))[metric]
+    before = provenance.metrics.get(metric) or np.inf
+    if metric == "rmse":
         before **= 2
     mean, error = _mean_and_error(losses, weights, _HELD_SHARE * provenance.n_rows)
     rise = (mean - _STANDARD_ERRORS * error) / max(before, 1e-300) - 1
@@ -168,7 +170,7 @@ def _bias(dataset: Dataset, rows: np.ndarray, outputs: Doubles, n_old_rows: int)
     """Return the share of the squared error that is a clear shift in the mean."""
     if loss_of(dataset.schema.task).is_robust:  # a robust loss does not predict the mean
         return 0.0
-    y_true = dataset.y[rows]
+    y_true = dataset.y[rows, :1]
     residuals = outputs - (y_true == np.arange(dataset.n_classes) if dataset.n_classes else y_true)
     # An absent class has residuals with no spread, so the predicted variance sets a floor.
     floors = (outputs * (1 - outputs)).mean(axis=0) / len(rows) if dataset.n_classes else [0.0]
