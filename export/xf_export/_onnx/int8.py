@@ -19,7 +19,7 @@ from xf_runtime._base import (
 )
 from xf_runtime._format import Bundle, GraphFile, Probes
 from xf_runtime._monitoring import Evaluation
-from xf_runtime._tasks import Metrics, is_labelled
+from xf_runtime._tasks import Metrics, as_error, is_labelled
 
 logger = logging.getLogger(__name__)
 
@@ -48,16 +48,16 @@ def export_int8(
 
     metrics = {g.precision: _evaluate(g, rows, y_true) for g in (fp32_graph, graph)}
     name = card.task.loss_metric
-    before, after = (values[name] or 0.0 for values in metrics.values())
-    growth = after / max(before, 1e-30) - 1
+    before, after = (as_error(name, values[name] or 0.0) for values in metrics.values())
+    growth = (after - before) / max(abs(before), 1e-30)
     table = format_table(
         [(precision, card.task.describe_metrics(values)) for precision, values in metrics.items()]
     )
-    message = "On %s rows of %s, %s changes by %+.2f%%:\n%s"
+    message = "On %s rows of %s, %s worsens by %+.2f%%:\n%s"
     logger.info(message, f"{len(rows):,}", data, name, 100 * growth, table)
     if not growth <= _MOST_GROWTH:
         raise ModelError(
-            f"Nothing was written: in int8, {name} on {data} grows by {growth:.1%}, "
+            f"Nothing was written: in int8, {name} on {data} worsens by {growth:.1%}, "
             f"and the limit is {_MOST_GROWTH:.0%}. Keep this model in fp32; xf-train --distill is "
             "another way to speed."
         )
