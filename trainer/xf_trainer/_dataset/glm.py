@@ -19,7 +19,7 @@ _RIDGE = 1e-6  # which keeps the coefficients finite where two classes are separ
 
 
 def _exp(x: Doubles) -> Doubles:
-    return np.exp(x.clip(max=LARGEST_LOG))
+    return np.asarray(np.exp(x.clip(max=LARGEST_LOG)))
 
 
 # For each link that is not linear: its inverse, and the integral of that.

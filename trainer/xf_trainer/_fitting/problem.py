@@ -153,9 +153,8 @@ class Problem:
         places = rows.codes + tables.code_starts
         statistics = tables.category_values[places]
         profiles = tables.category_profiles[places[:, tables.profiled]]
-        return Inputs(
-            *map(self.tensor, (positions, rows.codes, statistics, profiles)), self.offsets(rows)
-        )
+        embedded = map(self.tensor, (positions, rows.codes, statistics, profiles))
+        return Inputs(*[*embedded, self.offsets(rows)])
 
     def offsets(self, rows: Encoded) -> Tensor:
         """Return what the linear path adds to the rows' logits. No temperature applies to it."""

@@ -1,7 +1,7 @@
 """A listwise loss for ranking (ListNet: Cao et al., 2007), beside a little squared error."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from xf_runtime._base import Doubles, Floats, Integers
+from xf_runtime._tasks import Ranking
 from xf_trainer._dataset import Dataset
 from xf_trainer._losses.values import SquaredLoss
 
@@ -28,7 +29,8 @@ class ListwiseLoss(SquaredLoss):
     compares_rows = True
 
     def targets(self, y: Doubles) -> NDArray[Any]:
-        return np.column_stack([super().targets(y[:, 0]), self.task.queries(y)]).astype(np.float32)
+        queries = cast(Ranking, self.task).queries(y)
+        return np.column_stack([super().targets(y[:, 0]), queries]).astype(np.float32)
 
     def soft_targets(self, outputs: Doubles) -> NDArray[Any]:
         return np.pad(super().targets(outputs), ((0, 0), (0, 1)), constant_values=_NO_QUERY)
@@ -40,7 +42,7 @@ class ListwiseLoss(SquaredLoss):
         rows, queries = rows[order], queries[order]
         places = np.arange(len(rows)) - queries.searchsorted(queries)
         lists = ((places % _LONGEST_LIST == 0) | (queries == _NO_QUERY)).cumsum()
-        return rows[random.random(lists[-1] + 1)[lists].argsort(kind="stable")]
+        return np.asarray(rows[random.random(lists[-1] + 1)[lists].argsort(kind="stable")])
 
     @property
     def _unit(self) -> float:
@@ -64,7 +66,9 @@ class ListwiseLoss(SquaredLoss):
         _, lists, sizes = np.unique(targets[:, 1], return_inverse=True, return_counts=True)
         found, wanted = (_softmax(x[:, 0] * self._unit, lists) for x in (logits, targets))
         listwise = _POINTWISE * errors + 2 * sizes[lists] * (found - wanted) / self._unit
-        return np.where(targets[:, 1] == _NO_QUERY, errors, listwise).astype(np.float32)[:, None]
+        return np.asarray(
+            np.where(targets[:, 1] == _NO_QUERY, errors, listwise)[:, None], np.float32
+        )
 
     def mean_loss(self, dataset: Dataset, rows: Integers, outputs: NDArray[Any]) -> float:
         """Return the training loss, because NDCG is noisy and is higher for a better model."""
