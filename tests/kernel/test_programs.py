@@ -81,7 +81,9 @@ def test_every_wrong_size_or_index_is_refused(sanitised):
 
     wrong = [({name: value}, BAD_NETWORK) for name in packed.sizes for value in (-2, 2**40, 2**62)]
     wrong += [({name: right[name] + 64}, BAD_NETWORK) for name in packed.sizes]
-    wrong += [({name: right[name][:end]}, BAD_NETWORK) for name in packed.arrays for end in (0, -1)]
+    for name, array in packed.arrays.items():
+        others = [array[:0], array[:-1]] if array.size else [np.zeros(1, array.dtype)]
+        wrong += [({name: other}, BAD_NETWORK) for other in others]
     wrong += [(changed("order", 3, index), BAD_NETWORK) for index in (-1, len(right["order"]))]
     for place in (0, 1, -2, -1):
         wrong += [(changed("starts", place, i), BAD_NETWORK) for i in (-1, 2**31 - 1, -(2**31))]

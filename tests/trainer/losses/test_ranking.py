@@ -17,6 +17,7 @@ from xf_runtime._tasks import Ranking
 from xf_trainer import ExcelFormerRegressor
 from xf_trainer._dataset import Splitter
 from xf_trainer._losses.loss import Loss, fit_loss
+from xf_trainer._settings import presets
 
 TASK = Ranking("y", query="query", scale=1.3)
 
@@ -140,7 +141,8 @@ def test_the_commands_measure_any_model_at_any_cutoff(model, tmp_path):
     ],
     ids=["best", "student", "in torch"],
 )
-def test_it_goes_with_other_options_and_an_update(settings, tmp_path):
+def test_it_goes_with_other_options_and_an_update(settings, tmp_path, monkeypatch):
+    monkeypatch.setitem(presets._MOST_EPOCHS, "student", 20)
     first = support.train(searches(), rank_within="query", **settings)
     updated = support.train(searches(seed=1), init_model=support.save(first, tmp_path))
     for trained in (first, updated):

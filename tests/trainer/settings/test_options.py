@@ -113,10 +113,11 @@ def test_the_manuals_examples_run(tmp_path, monkeypatch):
             {"y": "defaulted", "age": "months_overdue", "price": "income", "size": "customer"},
         ),
         ("reviews", "binary", {"y": "returned", "note": "review"}),
+        ("results", "regression", {"years": "relevance", "size": "search"}),
     ):
-        pyarrow.csv.write_csv(
-            support.with_extras(support.orders(task, 200)).rename_columns(names), f"{file}.csv"
-        )
+        table = support.with_extras(support.orders(task, 200)).rename_columns(names)
+        table = table.append_column("old_log_odds", [np.linspace(-1, 1, 200) ** 3])
+        pyarrow.csv.write_csv(table, f"{file}.csv")
     pages = (support.ROOT / "docs" / f"{name}.md" for name in ("problems", "explaining"))
     lines = [line for page in pages for line in re.findall(r"^    (xf-.*)", page.read_text(), re.M)]
     assert len(lines) >= 10
