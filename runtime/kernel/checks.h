@@ -52,7 +52,7 @@ inline bool has_valid_sizes(const XfNetwork& network) {
            network.d_model % network.n_heads == 0 && has_valid_head(network) &&
            within(network.n_outputs, 1, kMostWidth) &&
            within(network.precision, XF_FP32, XF_INT16) &&
-           within(network.link, XF_IDENTITY, XF_ORDERED_FROM_ZERO) &&
+           within(network.link, XF_IDENTITY, XF_EACH) &&
            within(network.n_monotone, 0, network.n_numbers) &&
            within(network.n_linear, 0, network.n_numbers) &&
            within(network.exposure, -1, network.n_numbers - 1) &&
@@ -86,6 +86,8 @@ inline bool is_valid(const XfNetwork& network) {
     return has_valid_sizes(network) && has_valid_indices(network) &&
            holds_indices(network.linear, network.n_linear, 0, network.n_numbers - 1) &&
            holds_exactly(network.slopes, network.n_linear) &&
+           holds_indices(network.links, network.link == XF_EACH ? network.n_outputs : 1,
+                         XF_IDENTITY, XF_ORDERED_FROM_ZERO) &&
            holds_exactly(network.knots, network.n_numbers * kKnotsSize) &&
            holds_exactly(network.weights, network.n_members * lay_out(network).member_size);
 }

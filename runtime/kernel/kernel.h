@@ -12,7 +12,14 @@ extern "C" {
 enum XfStatus : uint8_t { XF_OK, XF_BAD_VARIANT, XF_BAD_NETWORK, XF_BAD_ROWS, XF_BAD_SCRATCH };
 enum XfPrecision : uint8_t { XF_FP32, XF_BF16, XF_INT16 };
 enum XfMethod : uint8_t { XF_ADAMW, XF_SHARED_ADAM, XF_MUON };
-enum XfLink : uint8_t { XF_IDENTITY, XF_SOFTMAX, XF_LOG, XF_ORDERED, XF_ORDERED_FROM_ZERO };
+enum XfLink : uint8_t {
+    XF_IDENTITY,
+    XF_SOFTMAX,
+    XF_LOG,
+    XF_ORDERED,
+    XF_ORDERED_FROM_ZERO,
+    XF_EACH
+};
 
 struct XfArray {
     void* data;
@@ -42,6 +49,7 @@ struct XfNetwork {
     XfArray weights;  // float, for each member: see layout.h
     XfArray linear;   // int32 [n_linear]: which numbers those are
     XfArray slopes;   // float [n_linear]
+    XfArray links;    // int32: each target's link. Under XF_EACH, every output is a target.
 };
 
 struct XfRows {

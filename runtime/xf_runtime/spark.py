@@ -6,7 +6,7 @@ import re
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
@@ -48,9 +48,9 @@ def score(
     on_bad_value: str = "error",
     date_format: str | None = None,
     decimal: str | None = None,
-    threshold: float | None = None,
+    threshold: float | Mapping[str, float] | None = None,
     time_zone: str | None = None,
-    positive: Label | None = None,
+    positive: Label | Mapping[str, Label] | None = None,
     **explaining: Any,
 ) -> Any:
     """Return a lazy dataframe with the columns that `Predictor.score` gives.

@@ -52,14 +52,15 @@ void answer_call(int64_t variant) {
     network.weights = read_array();
     network.linear = read_array();
     network.slopes = read_array();
+    network.links = read_array();
     const XfRows rows{read_number(), read_matrix(), read_matrix(), allocate(read_number())};
     const XfArray scratch = allocate(xf_scratch_size(variant, &network) - read_number());
     const int64_t status = xf_predict(variant, &network, &rows, &scratch);
     if (fwrite(&status, sizeof status, 1, stdout) != 1) abort();
     if (status == XF_OK) write_array(rows.outputs);
-    const XfArray arrays[] = {network.order,  network.starts, network.knots,      network.weights,
-                              network.linear, network.slopes, rows.numbers.array, rows.codes.array,
-                              rows.outputs,   scratch};
+    const XfArray arrays[] = {network.order,    network.starts, network.knots, network.weights,
+                              network.linear,   network.slopes, network.links, rows.numbers.array,
+                              rows.codes.array, rows.outputs,   scratch};
     for (const XfArray& array : arrays) free(array.data);
 }
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from xf_runtime._base import Doubles, Encoded, Floats, Integers
 from xf_runtime._format import Card
@@ -17,8 +17,8 @@ class Linear:
     weight: Doubles  # [d_in, d_out]
     bias: Doubles  # [d_out]
 
-    def times(self, factor: float | tuple[float, ...]) -> "Linear":
-        return Linear(self.weight * factor, self.bias * factor)
+    def times(self, factor: ArrayLike) -> "Linear":
+        return Linear(np.multiply(self.weight, factor), np.multiply(self.bias, factor))
 
 
 @dataclass(frozen=True)
@@ -95,8 +95,9 @@ class Checkpoint:
     card: Card
     slots: Slots
     members: list[Member]
-    output_bias: float
-    output_scale: float
+    output_bias: Doubles
+    output_scale: Doubles
+    """The bias and the scale before the link: a scalar each or, with several targets, a vector."""
     background: Encoded | None = None
 
 

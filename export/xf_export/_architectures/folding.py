@@ -19,7 +19,7 @@ from xf_export._architectures.checkpoint import (
     Slots,
     Tensors,
 )
-from xf_runtime._base import Encoded, Floats
+from xf_runtime._base import Doubles, Encoded, Floats
 from xf_runtime._format import N_RAMPS, Card
 
 
@@ -37,17 +37,17 @@ def fold_tensors(card: Card, tensors: Tensors) -> Checkpoint:
     n_members = card.architecture.n_members
     sizes = [knots.shape[1] + 1] * len(knots) + card.schema.code_counts
     slots = Slots(knots, np.cumsum([0, *sizes]))
-    share = 1 / (n_members * float(tensors["temperature"][0]))
+    share = 1 / (n_members * tensors["temperature"].astype(np.float64))
     members = [
         _member(
             card, slots, tensors["number_values"], _with_prefix(f"members.{i}.", tensors), share
         )
         for i in range(n_members)
     ]
-    bias = float(tensors["target_mean"][0]) - card.task.origin
+    bias = (tensors["target_mean"] - card.task.origins).squeeze()
     stored = _with_prefix("background.", tensors)
     background = Encoded(stored["numbers"].astype(np.float32), stored["codes"]) if stored else None
-    return Checkpoint(card, slots, members, bias, card.task.logit_scale, background)
+    return Checkpoint(card, slots, members, bias, card.task.logit_scales.squeeze(), background)
 
 
 def _with_prefix(prefix: str, tensors: Tensors) -> Tensors:
@@ -59,7 +59,7 @@ def _with_prefix(prefix: str, tensors: Tensors) -> Tensors:
     }
 
 
-def _member(card: Card, slots: Slots, values: Floats, tensors: Tensors, share: float) -> Member:
+def _member(card: Card, slots: Slots, values: Floats, tensors: Tensors, share: Doubles) -> Member:
     net = card.architecture
     embedding = _with_prefix("embedding.", tensors)
     table = np.concatenate([values.ravel(), embedding["category_values"]])[:, None]
@@ -97,7 +97,7 @@ def _member(card: Card, slots: Slots, values: Floats, tensors: Tensors, share: f
     return Member(embedding["gated"][:, card.order], table, layers, head, ramps)
 
 
-def _ramps(tensors: Tensors, share: float) -> Ramps:
+def _ramps(tensors: Tensors, share: Doubles) -> Ramps:
     # On this grid float32 subtracts exactly, so that interpolation cannot overshoot the next knot.
     step = float(np.spacing(np.float32(2 * abs(tensors["table"]).max() + 1e-9)))
     table = np.round(tensors["table"].reshape(-1, N_RAMPS) / step) * step

@@ -21,6 +21,7 @@ from xf_runtime._format import (
     GraphFile,
     Launch,
     network_sizes,
+    target_links,
 )
 
 MAX_LEADING = 128
@@ -60,10 +61,10 @@ class Packed:
 
 
 def require_supported(card: Card) -> None:
-    net, n_classes = card.architecture, len(card.task.classes)
+    net, width = card.architecture, card.task.width
     rules = {
         f"an n_leading of at most {MAX_LEADING}, not {net.n_leading}": net.n_leading <= MAX_LEADING,
-        f"at most {MAX_CLASSES} classes, not {n_classes}": n_classes <= MAX_CLASSES,
+        f"at most {MAX_CLASSES} classes or targets, not {width}": width <= MAX_CLASSES,
         f"d = 16, 32 or 64, not {net.d_model}": net.d_model in _WIDTHS,
         f"heads {HEAD_WIDTH} wide, not {net.d_head}": net.d_head == HEAD_WIDTH,
         "the pooled head, the mask and looked-up embeddings": net.suits_kernels,
@@ -125,13 +126,21 @@ def pack_fused(checkpoint: Checkpoint) -> Packed:
     is_narrow = k <= 16 and net.d_model <= 32 and h <= 128 and c <= 32
 
     ends = _padded(slots.knots[:, [0, -1]], len(order), 2)[order].T
-    scalars = [checkpoint.output_scale, checkpoint.output_bias]
-    scalars += [member.head.slope for member in checkpoint.members]
-    scalars += [slope / checkpoint.output_scale for slope in card.schema.linear.values()]
+    links, *affine = (
+        np.resize(values, c)
+        for values in (target_links(card.schema), checkpoint.output_scale, checkpoint.output_bias)
+    )
+    scalars = [member.head.slope for member in checkpoint.members]
+    scalars += [slope / card.task.logit_scale for slope in card.schema.linear.values()]
     ramps = [member.ramps.table for member in checkpoint.members if member.ramps]
     parts: dict[str, list[Any]] = {
-        "integers": [_padded(order, f), _padded(slots.starts[order], f), list(card.schema.linear)],
-        "floats": [_padded(ends, 2, f), *search_tables(slots), scalars, *ramps],
+        "integers": [
+            _padded(order, f),
+            _padded(slots.starts[order], f),
+            links,
+            list(card.schema.linear),
+        ],
+        "floats": [_padded(ends, 2, f), *search_tables(slots), *affine, scalars, *ramps],
         "halves": [part for m in checkpoint.members for part in _member(card, m, f, p, h, c)],
     }
     types = {"integers": np.int32, "floats": np.float32, "halves": np.float16}

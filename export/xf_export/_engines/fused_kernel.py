@@ -20,7 +20,7 @@ D_HEAD = tl.constexpr(16)
 RAMPS = tl.constexpr(N_RAMPS)
 LARGEST = tl.constexpr(LARGEST_LOG)
 LARGEST_NUMBER = tl.constexpr(LARGEST_TERM)
-SOFTMAX, LOG, ORDERED, FROM_ZERO = map(tl.constexpr, (1, 2, 3, 4))  # as `LINKS` lists them
+SOFTMAX, LOG, ORDERED, FROM_ZERO, EACH = map(tl.constexpr, range(1, 6))  # as `LINKS` lists them
 Block: TypeAlias = tl.tensor
 Pointer: TypeAlias = tl.tensor
 
@@ -173,19 +173,32 @@ def _larger(a: Block, b: Block) -> Block:
 
 
 @triton.jit
-def _link(logits: Block, scalars: Pointer, is_output: Block, LINK: tl.constexpr) -> Block:
+def _link(
+    logits: Block,
+    affine: Pointer,
+    links: Pointer,
+    N_OUTPUTS: tl.constexpr,
+    C: tl.constexpr,
+    LINK: tl.constexpr,
+) -> Block:
+    output = tl.arange(0, C)[None, :]
     if LINK == SOFTMAX:
-        logits = tl.where(is_output, logits, float("-inf"))
+        logits = tl.where(output < N_OUTPUTS, logits, float("-inf"))
         results = tl.exp(logits - tl.max(logits, 1)[:, None])
         results /= tl.sum(results, 1)[:, None]
     else:
-        results = logits * tl.load(scalars) + tl.load(scalars + 1)
+        results = logits * tl.load(affine + output) + tl.load(affine + C + output)
     # Adding zero times the logits keeps a NaN, which a minimum or a maximum would drop.
+    powers = tl.exp(tl.minimum(tl.maximum(results, -LARGEST), LARGEST)) + 0 * logits
     if LINK == LOG:
-        results = tl.exp(tl.minimum(tl.maximum(results, -LARGEST), LARGEST)) + 0 * logits
+        results = powers
+    if LINK == EACH:
+        link = tl.load(links + output)
+        results = tl.where(link == LOG, powers, results)
+        results = tl.where(link == SOFTMAX, powers / (1 + powers), results)
     if LINK == FROM_ZERO:
         results = tl.maximum(results, 0.0)
-    if LINK >= ORDERED:
+    if LINK >= ORDERED and LINK != EACH:
         results = tl.associative_scan(results, 1, _larger) + 0 * logits
     return results
 
@@ -236,8 +249,9 @@ def excelformer(
         + HEAD
         + min(N_MONOTONE, 1) * (2 * H + 2 + C) * RAMPS
     )
-    scalars = floats + 2 * F + 2 * N_NUMBERS * (N_KNOTS + 1)  # the scale and the bias
-    slopes = scalars + 2 + N_MEMBERS  # of the linear path, after that of each member's PReLU
+    affine = floats + 2 * F + 2 * N_NUMBERS * (N_KNOTS + 1)  # the outputs' scales and biases
+    prelus = affine + 2 * C  # each member's slope
+    slopes = prelus + N_MEMBERS  # of the linear path
     first_row = tl.program_id(0) * ROWS
     block_rows = first_row + tl.arange(0, ROWS)
     in_pools = tl.arange(0, P)[None, :, None] * D + tl.arange(0, D)[None, None, :]
@@ -281,7 +295,7 @@ def excelformer(
         hidden = _linear(pooled.to(tl.float16), head, P * D, H) if HAS_HIDDEN_LAYER else pooled
         for block in tl.range(N_BLOCKS, disable_licm=True):
             hidden = _block(hidden, head + HIDDEN + block * BLOCK, D_HIDDEN, U)
-        hidden = tl.where(hidden < 0, hidden * tl.load(scalars + 2 + member), hidden)
+        hidden = tl.where(hidden < 0, hidden * tl.load(prelus + member), hidden)
         logits += _linear(hidden.to(tl.float16), head + HIDDEN + N_BLOCKS * BLOCK, H, C)
         if N_MONOTONE > 0:
             ramps = slopes + N_LINEAR + member * (N_MONOTONE * (N_KNOTS + 1) + 1) * RAMPS
@@ -300,11 +314,11 @@ def excelformer(
 
     rows, output = block_rows[:, None], tl.arange(0, C)[None, :]
     for term in range(N_LINEAR):
-        terms = numbers + rows * N_NUMBERS + tl.load(integers + 2 * F + term)
+        terms = numbers + rows * N_NUMBERS + tl.load(integers + 2 * F + C + term)
         x = tl.load(terms, mask=rows < n_rows, other=0.0)
         x = tl.minimum(tl.maximum(tl.where(x == x, x, 0.0), -LARGEST_NUMBER), LARGEST_NUMBER)
         logits += tl.where(output >= (1 if LINK == SOFTMAX else 0), x * tl.load(slopes + term), 0.0)
-    results = _link(logits, scalars, output < N_OUTPUTS, LINK)
+    results = _link(logits, affine, integers + 2 * F, N_OUTPUTS, C, LINK)
     if EXPOSURE >= 0:
         results *= tl.load(numbers + rows * N_NUMBERS + EXPOSURE, mask=rows < n_rows, other=0.0)
     is_wanted = (rows < n_rows) & (output < N_OUTPUTS)

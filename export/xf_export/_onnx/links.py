@@ -36,12 +36,23 @@ def _ordered_from_zero(g: Builder, logits: Value, checkpoint: Checkpoint) -> Val
     return g.op("Max", _ordered(g, logits, checkpoint), g.constant(0, np.float32))
 
 
+def _each(g: Builder, logits: Value, checkpoint: Checkpoint) -> Value:
+    """Give each output its target's link. onnxruntime's Sigmoid is too coarse in the tails."""
+    links = np.array([part.link for part in checkpoint.card.task.parts])
+    values, powers = _rescaled(g, logits, checkpoint), _exponential(g, logits, checkpoint)
+    shares = g.op("Div", powers, g.op("Add", powers, g.constant(1, np.float32)))
+    for link, linked in (("log", powers), ("softmax", shares)):
+        values = g.op("Where", g.constant(links == link, np.bool_), linked, values)
+    return values
+
+
 LINK_LOWERINGS = {
     "identity": _rescaled,
     "softmax": _softmax,
     "log": _exponential,
     "ordered": _ordered,
     "ordered from zero": _ordered_from_zero,
+    "each": _each,
 }
 
 

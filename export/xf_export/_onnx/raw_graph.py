@@ -25,7 +25,7 @@ def predict_raw(g: Builder, checkpoint: Checkpoint, source: Callable[[Column], V
     outputs = predict(g, Network(g, checkpoint, "fp32"), encode_raw(g, schema, source))
     if schema.task.dtype is np.float32:
         return outputs
-    return g.op("Add", g.cast(outputs, np.float64), g.constant(schema.task.origin, np.float64))
+    return g.op("Add", g.cast(outputs, np.float64), g.constant(schema.task.origins, np.float64))
 
 
 def build_raw_graph(checkpoint: Checkpoint) -> ir.Model:
@@ -50,7 +50,7 @@ def export_raw_graph(checkpoint: Checkpoint, fp32_graph: GraphFile) -> dict[str,
     feeds, rows = raw_rows(card.schema, card.probes.rows)
     outputs = evaluator(content)(feeds)
     expected = evaluator(fp32_graph.content)(rows.inputs())
-    error = task.error(outputs - task.origin, expected)
+    error = task.error(outputs - task.origins, expected)
     if not error <= TOLERANCES["fp32"]:
         raise ModelError(
             f"Nothing was written: {RAW_GRAPH_FILE} is off by {error:.2g} on the probes."

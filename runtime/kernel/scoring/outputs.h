@@ -76,15 +76,20 @@ inline void softmax(Group* logits, int64_t n, int64_t block) {
 inline void apply_link(const XfNetwork& network, Group* logits, int64_t block) {
     constexpr float kLargestLog = 75;
     if (network.link == XF_SOFTMAX) softmax(logits, network.n_outputs, block);
+    const auto* links = static_cast<const int32_t*>(network.links.data);
+    const bool is_each = network.link == XF_EACH;
     for (int64_t i = 0; i < network.n_outputs; ++i) {
         Floats& x = logits[i].token[block];
         const Floats if_not_finite = x * 0;
-        if (network.link == XF_LOG) {
+        const int64_t link = is_each ? links[i] : network.link;
+        const bool is_sigmoid = is_each && link == XF_SOFTMAX;
+        if (link == XF_LOG || is_sigmoid) {
             x = minimum(maximum(x, splat(-kLargestLog)), splat(kLargestLog));
             x = exp2(x * kLog2E) + if_not_finite;
-        } else if (network.link == XF_ORDERED_FROM_ZERO && i == 0) {
+            if (is_sigmoid) x /= 1 + x;
+        } else if (link == XF_ORDERED_FROM_ZERO && i == 0) {
             x = maximum(x, Floats{}) + if_not_finite;
-        } else if (network.link >= XF_ORDERED && i > 0) {
+        } else if (link >= XF_ORDERED && i > 0) {
             x = maximum(x, logits[i - 1].token[block]) + if_not_finite;
         }
     }

@@ -43,6 +43,7 @@ from xf_runtime._base.limits import (
     MAX_FEATURES,
     MAX_LEVELS,
     MAX_ROW_BYTES,
+    MAX_TARGETS,
     MAX_TITLE_ROWS,
     MAX_TOTAL_LEVELS,
     MIN_TRAINING_ROWS,

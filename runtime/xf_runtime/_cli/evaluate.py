@@ -37,10 +37,15 @@ Exit status: 0 done; 2 bad usage, input or model; 3 the gate failed; 1 anything 
     required=True,
     help="Rows with their target.",
 )
-@click.option("--target", metavar="COL", help="Default: the first model's.")
+@click.option("--target", metavar="COL", help="Default: the first model's, or all of them.")
 @click.option("--rank-within", metavar="COL", help="Judge the order within these queries.")
 @click.option("--weight", metavar="COL", help="Each row's weight. Default: the model's column.")
-@click.option("--positive", metavar="CLASS", help="Of two classes. Default: the first model's.")
+@click.option(
+    "--positive",
+    metavar="[TARGET=]CLASS",
+    multiple=True,
+    help="Of two classes. Default: the first model's.",
+)
 @click.option("--against", metavar="COL", multiple=True, help="Compare with these predictions too.")
 @click.option("--by", metavar="COL", help="Break the metrics down by group or period.")
 @click.option("--metric", metavar="NAME", help="For --by and --no-worse. Default: the loss.")
@@ -78,7 +83,7 @@ def _sections(findings: dict[str, Any]) -> Iterator[str]:
 
 def _by_group(findings: dict[str, Any], i: int) -> str:
     model, metric = findings["models"][i], findings["metric"]
-    means = [name for name in model["metrics"] if name.startswith("mean_")]
+    means = [name for name in model["metrics"] if name in ("mean_prediction", "mean_actual")]
     lines = [(findings["by"], "rows", *means, metric, "less the first's" if i else "", "")]
     for group in findings["groups"]:
         entry = group["models"][i]
@@ -89,7 +94,7 @@ def _by_group(findings: dict[str, Any], i: int) -> str:
 
 def _cells(model: dict[str, Any], metric: str) -> tuple[str, str, str]:
     value = describe_estimate(Estimate(**model["metrics"][metric]))
-    if metric == "mean_actual" or metric not in model["differences"]:
+    if metric.startswith("mean_actual") or metric not in model["differences"]:
         return value, "", ""
     difference = dict(model["differences"][metric])
     verdict = difference.pop("verdict")

@@ -54,12 +54,12 @@ def _describe(task: Task, facts: dict[str, Any]) -> str:
         ("target", task.describe()),
         (
             "network",
-            f"{network['n_members']} x ExcelFormer with {network['n_layers']} layers, "
-            f"d = {network['d_model']}, {network['n_heads']} heads, "
-            f"{network['n_leading']} leading tokens, {network['n_blocks']} blocks",
+            f"{network['n_members']} x ExcelFormer with layers = {network['n_layers']}, "
+            f"d = {network['d_model']}, heads = {network['n_heads']}, "
+            f"leading tokens = {network['n_leading']}, blocks = {network['n_blocks']}",
         ),
         ("training", f"{training['rows']:,} rows, preset {training['preset']}"),
-        (training["measured_on"], task.describe_metrics(training["metrics"])),
+        *task.metric_lines(training["measured_on"], training["metrics"]),
         ("constant baseline", task.describe_metrics(training["baseline"])),
         *(
             ("graph", f"{g['file']} ({g['precision']}, {g['sha256'][:12]})")

@@ -10,7 +10,6 @@ from xf_runtime._base import format_table, progress_bar, thread_count
 from xf_runtime._cli.common import (
     PATH,
     TABLE,
-    Amount,
     Command,
     pop_fields,
     pop_read_options,
@@ -44,13 +43,15 @@ Exit status: 0 done; 2 bad usage, input or model; 3 a gate failed; 1 anything el
 @click.option("--keep", metavar="COL", multiple=True, help="Copy this column to the output.")
 @click.option(
     "--threshold",
-    type=Amount(0, 1),
-    metavar="NUMBER",
+    metavar="[TARGET=]NUMBER",
+    multiple=True,
     help="Predict the positive class from this probability up. Default: the model's.",
 )
 @click.option("--explain", is_flag=True, help="Add each column's contribution to the score.")
 @click.option("--reasons", default=0, metavar="K", help="Add the K columns that raised it most.")
-@click.option("--label", metavar="CLASS", help="The class to explain, or that a threshold is for.")
+@click.option(
+    "--label", metavar="CLASS|TARGET", help="What to explain, or the class of a threshold."
+)
 @click.option("--effort", default=1.0, metavar="FACTOR", help="On the work of explaining.")
 @scoring_options
 @click.option("--report", type=PATH, help="Write counts, drift and speed to this JSON file.")
@@ -76,7 +77,7 @@ def main(**options: Any) -> None:
     The output has the kept columns, the prediction, and any probabilities or quantiles.
     """
     label = options["label"]
-    if not (options["explain"] or options["reasons"]) and options["threshold"] is not None:
+    if not (options["explain"] or options["reasons"]) and options["threshold"]:
         options["label"] = None  # --label then names only the threshold's class
     options |= {
         "explaining": pop_fields(ExplainOptions, options),

@@ -40,6 +40,7 @@ from xf_runtime._format.network import (
     N_KNOTS,
     N_RAMPS,
     network_sizes,
+    target_links,
 )
 from xf_runtime._format.probes import TOLERANCES, Probes
 from xf_runtime._format.provenance import (

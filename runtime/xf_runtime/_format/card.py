@@ -39,6 +39,7 @@ class Reference:
     code_counts: Sequence[list[int]]
     prediction_edges: Sequence[float]
     prediction_counts: Sequence[int]
+    """The edges and the counts of each target's predictions, end to end."""
     unseen_shares: Sequence[float] = ()
     """For each feature, the share of held-out rows in which the feature's value was unseen."""
 
@@ -123,12 +124,17 @@ class Card:
         return content
 
 
+def _task_to_json(task: Task) -> dict[str, Any]:
+    values = asdict(task)
+    if "targets" in values:
+        values["targets"] = list(map(_task_to_json, task.parts))
+    return {"name": values.pop("target"), "task": task.family, "kind": task.kind} | values
+
+
 def _schema_to_json(schema: Schema) -> dict[str, Any]:
-    task = schema.task
-    target = asdict(task)
     return {
         "columns": list(map(asdict, schema.columns)),
-        "target": {"name": target.pop("target"), "task": task.family, "kind": task.kind} | target,
+        "target": _task_to_json(schema.task),
         "table_columns": schema.table_columns,
         "periods_as_text": schema.periods_as_text,
         **{
@@ -151,13 +157,17 @@ def _read(card: dict[str, Any], where: object) -> Card:
             **{k: tuple(v) if isinstance(v, list) else v for k, v in values.items()} | parts
         )
 
+    def build_task(values: dict[str, Any]) -> Task:
+        kind = values.pop("kind")
+        require_known("task", [kind], TASKS)
+        require_known("task", [values.pop("task")], [TASKS[kind].family])
+        if "targets" in values:
+            values["targets"] = list(map(build_task, values["targets"]))
+        return build(TASKS[kind], values, target=values.pop("name"))
+
     schema, provenance = card["schema"], card["provenance"]
-    target = schema.pop("target")
-    kind = target.pop("kind")
-    require_known("task", [kind], TASKS)
-    require_known("task", [target.pop("task")], [TASKS[kind].family])
+    schema["task"] = build_task(schema.pop("target"))
     require_known("kind of column", (column["kind"] for column in schema["columns"]), KINDS)
-    schema["task"] = build(TASKS[kind], target, target=target.pop("name"))
     schema["columns"] = [build(Column, column) for column in schema["columns"]]
     schema["generated"] = [
         build(kind, feature) for key, kind in GENERATED.items() for feature in schema.pop(key, ())

@@ -10,10 +10,17 @@ N_RAMPS = 16
 HEAD_WIDTH = 16
 """The width of an attention head that tensor cores take whole, and that the presets choose."""
 LAYER_NORM_EPSILON = 1e-5
-LINKS = ("identity", "softmax", "log", "ordered", "ordered from zero")
-"""The functions from logits to outputs, in the order in which the kernels number them."""
+LINKS = ("identity", "softmax", "log", "ordered", "ordered from zero", "each")
+"""The functions from logits to outputs, in the order in which the kernels number them.
+
+"each" gives every output the link of its target, where "softmax" is the sigmoid of one logit.
+"""
 LARGEST_LOG = 75.0
 """The log link clamps its input to this size, so that a prediction is positive and finite."""
+
+
+def target_links(schema: Schema) -> list[int]:
+    return [LINKS.index(part.link) for part in schema.task.parts]
 
 
 def network_sizes(schema: Schema, net: Architecture) -> dict[str, int]:

@@ -121,6 +121,8 @@ class Provenance:
     class_weight: str | Mapping[str, float] | None = None
     metric: str | None = None
     """`threshold`, `class_weight` and `metric` are the options as the user gave them."""
+    thresholds: Sequence[str | None] = ()
+    """With several targets, the `threshold` of each."""
     class_totals: Sequence[float] = ()
     """Each class's weight, in rows, before `class_weight` is applied."""
     sketch: Sketch | None = None

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from xf_runtime._base import Doubles, Integers
 from xf_runtime._tasks import (
     N_RANKS,
+    Labelled,
     Task,
     as_error,
     direction_of,
@@ -93,11 +94,20 @@ class Bootstrap:
         self._counts = random.multinomial(self._n_blocks, chances, _N_DRAWS).astype(np.float64)
 
     def judge(self, task: Task, outputs: NDArray[Any]) -> BootstrapMetrics:
-        outputs = outputs.astype(np.float64)
-        centre = float(self._y_true.mean())
-        terms = task.terms(self._y_true, outputs, centre)
-        weighted = (self._weights * term for term in (np.ones(1), *terms.values()))
-        sums = np.array([np.bincount(self._blocks, term, self._n_blocks) for term in weighted])
+        targets = task.by_target(self._y_true, outputs.astype(np.float64))
+        series = task.combined([self._series(t) if len(t.y_true) else {} for t in targets])
+        return BootstrapMetrics(
+            {k: float(v[0]) for k, v in series.items()}, {k: v[1:] for k, v in series.items()}
+        )
+
+    def _series(self, labelled: Labelled) -> dict[str, Doubles]:
+        """Return each of one target's metrics: its value, followed by its value in each draw."""
+        task, rows, y_true, outputs = labelled
+        weights, blocks = self._weights[rows], self._blocks[rows]
+        centre = float(y_true.mean())
+        terms = task.terms(y_true, outputs, centre)
+        weighted = (weights * term for term in (np.ones(1), *terms.values()))
+        sums = np.array([np.bincount(blocks, term, self._n_blocks) for term in weighted])
         with np.errstate(all="ignore"):
             totals = np.vstack([sums.sum(axis=1), self._counts @ sums.T])
             means = totals[:, 1:] / totals[:, :1]
@@ -105,30 +115,31 @@ class Bootstrap:
             task.metrics(dict(zip(terms, draw, strict=True)), centre) for draw in means.tolist()
         ]
         series = {name: np.array([draw[name] for draw in draws], np.float64) for name in draws[0]}
-        if ranks := task.ranks(self._y_true, outputs):
-            series = self._ranking(*ranks) | series
-        factor = 1 if self._n_blocks >= _MIN_ROWS else np.nan
-        return BootstrapMetrics(
-            {k: float(v[0]) for k, v in series.items()},
-            {k: v[1:] * factor for k, v in series.items()},
-        )
+        if ranks := task.ranks(y_true, outputs):
+            series = self._ranking(*ranks, weights, blocks) | series
+        if np.count_nonzero(np.bincount(blocks)) < _MIN_ROWS:
+            for values in series.values():
+                values[1:] = np.nan
+        return series
 
-    def _ranking(self, classes: Integers, ranks: Integers) -> dict[str, Doubles]:
+    def _ranking(
+        self, classes: Integers, ranks: Integers, weights: Doubles, blocks: Integers
+    ) -> dict[str, Doubles]:
         """Return each ranking metric's exact value, followed by its value in each draw.
 
         The draws use binned ranks, and are shifted to centre on the exact value.
         """
         shares = np.linspace(0, 1, _N_RANK_QUANTILES)
         exact = ranking_metrics(
-            *np.bincount(classes * N_RANKS + ranks, self._weights, 2 * N_RANKS).reshape(2, -1)
+            *np.bincount(classes * N_RANKS + ranks, weights, 2 * N_RANKS).reshape(2, -1)
         )
         subsets = (subset for subset in (ranks, ranks[classes > 0]) if len(subset))
         edges = np.unique([np.quantile(subset, shares, method="lower") for subset in subsets])
         # Each edge is a bin by itself, since many rows may be tied there.
         bins = edges.searchsorted(ranks) + edges.searchsorted(ranks, "right")
         n_bins = 2 * len(edges) + 1
-        cells = (self._blocks * 2 + classes) * n_bins + bins
-        sums = np.bincount(cells, self._weights, self._n_blocks * 2 * n_bins)
+        cells = (blocks * 2 + classes) * n_bins + bins
+        sums = np.bincount(cells, weights, self._n_blocks * 2 * n_bins)
         sums = sums.reshape(self._n_blocks, -1)
         totals = np.vstack([sums.sum(axis=0), self._counts @ sums]).reshape(-1, 2, n_bins)
         draws = [ranking_metrics(*histograms) for histograms in totals]

@@ -10,10 +10,10 @@ _ROWS_PER_PASS = 2**16
 _MAX_SHARE_NEAR_EDGE = 0.03
 
 
-def fit_reference(rows: Encoded, outputs: Floats) -> Reference:
+def fit_reference(rows: Encoded, outputs: Floats, n_targets: int = 1) -> Reference:
     deciles = [decile_edges(column) for column in rows.numbers.T]
     edges = np.array(deciles, np.float32).reshape(-1, 11)
-    prediction_edges = _stable_edges(outputs[:, -1])
+    prediction_edges = np.concatenate(list(map(_stable_edges, outputs.T[-n_targets:])))
     number_counts = sum(
         count_numbers(rows.numbers[start : start + _ROWS_PER_PASS], edges)
         for start in range(0, len(rows), _ROWS_PER_PASS)
@@ -41,10 +41,12 @@ def _stable_edges(predictions: Floats) -> Floats:
 
 
 def count_predictions(outputs: Floats, edges: Floats) -> Integers:
-    """Return a histogram of the value, or of the second class's probability.
+    """Return a histogram of the value, or of the second class's probability, for each target.
 
-    With more than two outputs, count how often each class is the likeliest.
+    The histograms lie end to end, as their edges do. Of more than two classes, count how often each
+    is the likeliest.
     """
-    if outputs.shape[1] > 2:
+    edges = edges.reshape(-1, 11)
+    if outputs.shape[1] > max(len(edges), 2):
         return np.bincount(outputs.argmax(axis=1), minlength=outputs.shape[1])
-    return fold_tails(count_numbers(outputs[:, -1:], edges[None])[0])
+    return np.concatenate(list(map(fold_tails, count_numbers(outputs[:, -len(edges) :], edges))))

@@ -111,13 +111,18 @@ class Monitor:
     def report(self) -> dict[str, Any]:
         with self.lock:
             self._count_waiting()
-            n_rows = int(self._predictions.sum())
+            names = [part.target for part in self._schema.task.parts]
+            scored = self._predictions.reshape(len(names), -1)
+            trained = np.reshape(self._reference.prediction_counts, scored.shape)
+            drifts = dict(zip(names, map(psi, trained, scored), strict=True))
+            n_rows = int(scored[0].sum())
             return {
                 "rows": n_rows,
                 "seconds": self._seconds,
                 "rows_per_second": n_rows / self._seconds if self._seconds else 0.0,
                 "columns": self._columns(),
-                "prediction_drift": psi(self._reference.prediction_counts, self._predictions),
+                "prediction_drift": max(drifts.values()),
+                "prediction_drift_by_target": drifts,
             }
 
     def _columns(self) -> dict[str, dict[str, Any]]:

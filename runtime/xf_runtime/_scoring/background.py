@@ -84,12 +84,13 @@ def _effects(
 ) -> Doubles:
     """Return each row's mean output when its cells of the group are put into the `contexts`.
 
-    Among several classes, the output is that of the class that these cells move most.
+    Among several classes or targets, the output is that of the one that these cells move most.
     """
     task = schema.task
     outputs = run(
         schema.spliced(is_in_group, Encoded(rows.numbers[:, None], rows.codes[:, None]), contexts)
     )
-    moved = outputs.reshape(len(rows), len(contexts), -1).std(axis=0).sum(axis=0).argmax()
-    classes = np.full(len(outputs), moved if task.width > 2 else task.width - 1)
+    spreads = outputs.reshape(len(rows), len(contexts), -1).std(axis=0).sum(axis=0)
+    moved = (spreads / [part.scale for part in task.parts]).argmax()
+    classes = np.full(len(outputs), moved if task.n_logits > 1 else task.width - 1)
     return np.asarray(task.explained(outputs, classes).reshape(len(rows), -1).mean(axis=1))

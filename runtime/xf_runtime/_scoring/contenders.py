@@ -1,14 +1,15 @@
 """The predictions that `xf-evaluate` compares, each put in the first model's terms."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import starmap
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from xf_runtime._base import Flags, InputError
+from xf_runtime._base import Flags, Floats, InputError, opt
 from xf_runtime._cells import learn_column_mark
 from xf_runtime._scoring.overlap import Overlap
 from xf_runtime._scoring.predictor import Predictor
@@ -38,6 +39,10 @@ class Contender:
 
 def model_contender(name: str, predictor: Predictor, first: Task) -> Contender:
     task = predictor._schema.task
+    select: Callable[[Floats], Floats] = np.asarray
+    if len(first.parts) == 1:  # so a model of several targets is measured on one of them
+        index = task.index_of(first.target, opt.target)
+        task, select = task.parts[index], partial(task.outputs_of, index)
     comparable = first.comparable(task)
     if comparable is None:
         raise InputError(
@@ -52,7 +57,7 @@ def model_contender(name: str, predictor: Predictor, first: Task) -> Contender:
         ends = np.cumsum([len(piece.rows) for piece in pieces])
         for piece, is_counted in zip(pieces, np.split(is_used, ends[:-1]), strict=True):
             overlap.add(piece.batch, piece.rows, is_counted)
-        return convert(np.concatenate([piece.outputs for piece in pieces])[is_used])
+        return convert(select(np.concatenate([piece.outputs for piece in pieces])[is_used]))
 
     return Contender(name, measured_as, outputs, overlap)
 

@@ -98,7 +98,9 @@ def _predict(
     job: EvaluationJob, predictors: list[Predictor], files: list[Place], options: ScoringOptions
 ) -> tuple[list[Contender], _Rows]:
     schema = predictors[0]._schema
-    task = replace(schema.task, target=job.target or schema.task.target)
+    task = schema.task.for_column(job.target) if job.target else schema.task
+    if job.rank_within:
+        task.require_one_target(opt.rank_within, opt.target)
     task = (Ranking.of(task, job.rank_within) if job.rank_within else task).measuring(job.metric)
     encoder = Encoder(replace(schema, task=task))
     contenders = [
@@ -108,7 +110,8 @@ def _predict(
     others += filter(None, [*job.against, job.by, job.weight])
     stored = [p._bundle.graph.card.provenance.weight for p in predictors if not job.weight]
     request = Request.keeping([*schema.names, *task.target_columns], others)
-    request = replace(request, optional=list(filter(None, stored)))
+    targets = [n for p in predictors if len(p.targets) > 1 for n in p.targets]  # for `Overlap`
+    request = replace(request, optional=[*filter(None, stored), *targets])
     parts: list[list[NDArray[Any]]] = []
     keys: list[Batch] = []
     weight_names = set[str | None]()

@@ -82,8 +82,10 @@ class Explainer:
             )
         if asked.label is not None:
             self._class = schema.task.class_index(asked.label, opt.label)
-        elif asked.reasons:
-            schema.task.require_positive(opt.reasons, opt.label)
+        else:
+            schema.task.require_one_target("An explanation", opt.label)
+            if asked.reasons:
+                schema.task.require_positive(opt.reasons, opt.label)
         self.asked, self._task = asked, schema.task
         self._shapley = Shapley(schema, background, run, asked.effort)
         self.runs_per_row = self._shapley.runs_per_row

@@ -116,7 +116,9 @@ class ModelGates:
             (subject, counts.get("gap_drift", counts["drift"]), self.drift.on(columns))
             for subject, columns, counts in subjects
         ]
-        drifts.append(("the predictions", report["prediction_drift"], self.drift.on([""])))
+        for target, drift in (targets := report["prediction_drift_by_target"]).items():
+            which = f" of {quoted(target)}" if len(targets) > 1 else ""
+            drifts.append((f"the predictions{which}", drift, self.drift.on([""])))
         return messages + [
             f"{subject}: drift (PSI) is {drift:.3g}, past --max-drift {limit:g}"
             for subject, drift, limit in drifts

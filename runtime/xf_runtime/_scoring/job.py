@@ -185,7 +185,7 @@ def _score(
     request = replace(Request.keeping(names, keep), optional=[weight] if weight else [])
     evaluation = Evaluation(task)
     n_evaluated = 0
-    decisions = np.zeros(1)
+    decisions = task.count_decisions(np.zeros((0, task.width), np.float32))
     # Reading and writing get more threads only with a GPU, since scoring then leaves cores idle.
     is_parallel = predictor._runner.device == "gpu" and predictor._threads > 1
     reading = replace(predictor._options.reading, is_parallel=is_parallel)
@@ -218,9 +218,10 @@ def _score(
     report = predictor.report()
     if job.evaluate:
         metrics = task.main_metrics(evaluation.metrics())
+        (_, overall), *by_target = task.metric_lines("", metrics)
         report |= {
             "evaluated_rows": n_evaluated,
             "metrics": metrics,
-            "metrics_text": task.describe_metrics(metrics),
+            "metrics_text": "\n".join([overall, *map(": ".join, by_target)]),
         }
     return report

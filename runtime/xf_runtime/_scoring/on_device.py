@@ -61,7 +61,7 @@ def _with_derived(schema: Schema, table: Any) -> Any:
 def _require_no_host_work(schema: Schema, *, outputs_stay_on_gpu: bool) -> None:
     """Refuse a model whose encoder has work to do, since the encoder runs on the host."""
     needs = list(filter(None, (encoder.host_work for encoder, _ in schema.encoders)))
-    if outputs_stay_on_gpu and schema.task.origin:
+    if outputs_stay_on_gpu and schema.task.origins.any():
         needs.append("the target's large offset")
     if needs:
         raise InputError(

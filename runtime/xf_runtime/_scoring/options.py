@@ -1,7 +1,7 @@
 """The scoring options that `Predictor`, `xf-score` and Spark share, and the result columns."""
 
-import numbers
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from xf_runtime._base import Doubles, Floats, InputError, Option, opt, quoted, r
 from xf_runtime._schema import ON_BAD_VALUE, Schema
 from xf_runtime._scoring.explaining import ExplainOptions
 from xf_runtime._tables import ReadOptions
-from xf_runtime._tasks import Label
+from xf_runtime._tasks import PerTarget, as_items
 
 # The arguments of `Predictor.load` that a server may be given as text, with their types.
 TEXT_OPTIONS: dict[str, Callable[[str], Any]] = {
@@ -21,7 +21,7 @@ TEXT_OPTIONS: dict[str, Callable[[str], Any]] = {
     "time_zone": str,
     "positive": str,
     "threads": int,
-    "threshold": float,
+    "threshold": str,
 }
 
 
@@ -34,8 +34,9 @@ class ScoringOptions:
     use_gpu: bool = True
     """Whether the backend "auto" may choose a GPU."""
     on_bad_value: str = "error"
-    threshold: float | None = None
-    positive: Label | None = None
+    threshold: Any = None
+    positive: Any = None
+    """`threshold` and `positive` are each a value, a list of [TARGET=]VALUE, or a mapping."""
     reading: ReadOptions = field(default_factory=ReadOptions)
 
     def __post_init__(self) -> None:
@@ -44,12 +45,8 @@ class ScoringOptions:
         require_choice("on_bad_value", self.on_bad_value, ON_BAD_VALUE)
         if self.precision is not None:
             require_choice("precision", self.precision, SCORING_PRECISIONS)
-        if self.threshold is not None and not (
-            isinstance(self.threshold, numbers.Real) and 0 <= self.threshold <= 1
-        ):
-            raise InputError(
-                f"{opt.threshold} must be a number from 0 to 1; got {self.threshold!r}."
-            )
+        for name in ("threshold", "positive"):
+            object.__setattr__(self, name, as_items(getattr(self, name)) or None)
 
     def applied_to(self, schema: Schema, option: Option = opt.positive) -> Schema:
         """Return the model's schema with this positive class and threshold in place of its own.
@@ -57,17 +54,34 @@ class ScoringOptions:
         Args:
             option: the option with which the caller named the class, for error messages.
         """
-        task = schema.task
-        if self.positive is not None:
-            task = task.with_positive(self.positive, option)
-        if self.threshold is not None:
-            task = task.with_threshold(self.threshold, option)
-        return schema if task is schema.task else replace(schema, task=task)
+        if not (self.positive or self.threshold):
+            return schema
+        parts = list(schema.task.parts)
+        names = [part.target for part in parts]
+        positives = PerTarget.read(option, self.positive, names)
+        thresholds = PerTarget.read(opt.threshold, self.threshold, names)
+        has_classes = any(part.classes for part in parts)
+        for i, part in enumerate(parts):
+            takes_shared = bool(part.classes) or not has_classes  # if none does, the first refuses
+            if (label := positives.of(i, takes_shared=takes_shared)) is not None:
+                parts[i] = part.with_positive(label, option)
+            if (threshold := thresholds.of(i, takes_shared=takes_shared)) is not None:
+                parts[i] = parts[i].with_threshold(_probability(threshold), option)
+        return replace(schema, task=schema.task.with_parts(parts))
 
     @classmethod
     def from_plain(cls, values: dict[str, Any]) -> "ScoringOptions":
         """Rebuild the options from the dict that `dataclasses.asdict` made of them."""
         return replace(cls(**values), reading=ReadOptions(**values["reading"]))
+
+
+def _probability(given: Any) -> float:
+    with suppress(TypeError, ValueError):
+        if 0 <= (value := float(given)) <= 1:
+            return value
+    raise InputError(
+        f"{opt.threshold} must be a number from 0 to 1, or TARGET=NUMBER; got {given!r}."
+    )
 
 
 def check_keep(keep: Sequence[str], schema: Schema, explaining: ExplainOptions) -> list[str]:

@@ -28,7 +28,7 @@ class Overlap:
         self._counts, self._n_rows = np.zeros(N_BUCKETS), 0
 
     def add(self, batch: Batch, rows: Encoded, is_counted: Flags) -> None:
-        if self._sketch:
+        if self._sketch and set(self._schema.task.target_columns) <= set(batch.table.column_names):
             y_true = self._encoder.read_targets(batch)
             self._counts += signed_counts(hash_rows(self._schema, rows, y_true)[is_counted])
             self._n_rows += int(is_counted.sum())

@@ -3,7 +3,7 @@
 import copy
 import threading
 import time
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict
 from os import PathLike
@@ -18,7 +18,6 @@ from xf_runtime._base import (
     Doubles,
     Encoded,
     Floats,
-    InputError,
     fork_gate,
     overlapped,
     thread_count,
@@ -123,9 +122,9 @@ class Predictor:
         on_bad_value: str = "error",
         date_format: str | None = None,
         decimal: str | None = None,
-        threshold: float | None = None,
+        threshold: float | Mapping[str, float] | None = None,
         time_zone: str | None = None,
-        positive: Label | None = None,
+        positive: Label | Mapping[str, Label] | None = None,
     ) -> Self:
         """Load a model's folder or one `.onnx` file, here or in a store, and check its probes.
 
@@ -139,7 +138,7 @@ class Predictor:
             date_format: a strptime pattern for dates that are text, such as "%d/%m/%Y".
             decimal: "." or ",", for numbers that are text. By default, the training file's.
             threshold: the probability from which the positive one of two classes is predicted. By
-                default, the model's own.
+                default, the model's own. Like `positive`, it may be a mapping from target to value.
             time_zone: where the times that state no zone are, such as "Europe/Oslo". It is needed
                 if the table's times have a zone and training's had none, or the other way round.
             positive: the class that the threshold and explanations are about. By default, the
@@ -164,12 +163,17 @@ class Predictor:
 
     @property
     def task(self) -> str:
-        """The kind of task: "binary", "multiclass" or "regression"."""
+        """The kind of task: "binary", "multiclass", "regression" or "multioutput"."""
         return self._schema.task.family
 
     @property
+    def targets(self) -> list[str]:
+        """The names of the targets, in the order of `predict`'s columns."""
+        return [part.target for part in self._schema.task.parts]
+
+    @property
     def classes(self) -> list[Any]:
-        """The labels, in the order of `predict_proba`'s columns. Empty for a regression."""
+        """The labels, in the order of `predict_proba`'s columns, of a lone target of classes."""
         return list(self._schema.task.classes)
 
     @property
@@ -188,7 +192,7 @@ class Predictor:
         return str(self._setup["backend"])
 
     def predict(self, table: Any) -> NDArray[Any]:
-        """Return each row's predicted label or value, [rows].
+        """Return each row's predicted label or value: [rows], or [rows, targets].
 
         Args:
             table: the rows, in any of the forms that `Predictor` lists.
@@ -202,6 +206,8 @@ class Predictor:
     def predict_proba(self, table: Any) -> Floats:
         """Return the probabilities of the `classes`, [rows, classes].
 
+        With several targets, there is a column for each yes/no one: that of its positive class.
+
         Args:
             table: the rows, in any of the forms that `Predictor` lists.
 
@@ -209,9 +215,7 @@ class Predictor:
             >>> predictor.predict_proba(table).shape
             (600, 2)
         """
-        if not self.classes:
-            raise InputError("This model is a regression, with no probabilities. Use predict.")
-        return self._outputs(table)
+        return self._schema.task.probabilities(self._outputs(table))
 
     def predict_quantiles(self, table: Any) -> Doubles:
         """Return the predicted `quantiles`, [rows, quantiles], which never cross.
@@ -255,6 +259,7 @@ class Predictor:
         Args:
             table: the rows, in any of the forms that `Predictor` lists.
             label: the class to explain. By default the positive one of two, else the predicted one.
+                With several targets, it is the name of the one to explain.
             effort: a factor on the work of sampling. Four times as much halves the error.
 
         Example:

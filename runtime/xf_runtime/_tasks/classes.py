@@ -64,6 +64,9 @@ class Classes(Task):
     def predictions(self, outputs: Floats) -> NDArray[Any]:
         return np.asarray(np.array(self.classes).take(self.decide(outputs)))
 
+    def probabilities(self, outputs: Floats) -> Floats:
+        return outputs
+
     def arrays(self, outputs: Floats, *, labels_as_text: bool = False) -> list[pa.Array]:
         # In a CSV, Arrow would write the label 1.0 as 1.
         labels = pa.array(list(map(str, self.classes)) if labels_as_text else self.classes)

@@ -16,7 +16,10 @@ RowTerms = dict[str, NDArray[Any]]
 can be gathered batch by batch, and resampled with other weights."""
 
 _HIGHER_IS_BETTER = ("auc", "average_precision", "accuracy", "precision", "recall", "f1", "r2")
-_LOWER_IS_BETTER = ("log_loss", "brier", "rmse", "mae", "huber", "deviance", "pinball")
+MEAN_LOSS = "loss"
+"""The mean of several targets' losses, each in its `loss_unit`."""
+_LOWER_IS_BETTER = ("log_loss", "brier", "rmse", "mae", "huber", "deviance", "pinball", MEAN_LOSS)
+UNITLESS_METRICS = (*_HIGHER_IS_BETTER, "log_loss", "brier")
 ONE_CLASS_METRICS = (
     *("average_precision", "precision", "recall", "f1"),
     *("mean_prediction", "mean_actual"),
@@ -46,6 +49,7 @@ def cutoff_of(name: str | None) -> int | None:
 
 def direction_of(name: str) -> int:
     """Return 1 if a higher value of the metric is better, -1 if a lower one is, or else 0."""
+    name = name.partition("/")[0]  # without the target's name
     return int(name in _HIGHER_IS_BETTER or bool(cutoff_of(name))) - (name in _LOWER_IS_BETTER)
 
 

@@ -53,6 +53,10 @@ class Rate(Value):
     def loss_metric(self) -> str:
         return "deviance"
 
+    @property
+    def loss_unit(self) -> float:
+        return float(self.scale ** (2 - self.loss_parameter))
+
     def _loss_terms(self, y: Doubles, outputs: Doubles) -> RowTerms:
         p = self.loss_parameter
         mean = np.maximum(outputs[:, 0], 1e-300)

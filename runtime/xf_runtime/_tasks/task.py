@@ -1,9 +1,9 @@
 """What a model predicts, and all that depends on that."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,15 @@ from xf_runtime._tasks.metrics import ONE_CLASS_METRICS, Metrics, RowTerms, form
 Label = str | int | float | bool
 ReadOutputs = Callable[[Batch, Flags], NDArray[Any]]
 """A function that reads another model's outputs from the flagged rows of a batch."""
+
+
+class Labelled(NamedTuple):
+    """One target's task, and its targets and outputs in the rows where it is known."""
+
+    task: "Task"
+    rows: Flags | slice
+    y_true: Doubles
+    outputs: NDArray[Any]
 
 
 @dataclass(frozen=True)
@@ -58,7 +67,7 @@ class Task(ABC):
     kind: ClassVar[str]
     """The task's key in `TASKS`."""
     family: ClassVar[str]
-    """The name that users know: "binary", "multiclass" or "regression"."""
+    """The name that users know: "binary", "multiclass", "regression" or "multioutput"."""
     usual_loss: ClassVar[str]
     output_name: ClassVar[str]
     """The name of the graph's output."""
@@ -67,6 +76,44 @@ class Task(ABC):
     may_have_origin: ClassVar[bool] = False
     spread: ClassVar[tuple[float, ...]] = (1.0,)
     """The factors that expand each logit into several values, one for each, before the link."""
+
+    # One target at a time
+
+    @property
+    def parts(self) -> tuple["Task", ...]:
+        """The task of each target."""
+        return (self,)
+
+    def with_parts(self, parts: Sequence["Task"]) -> "Task":
+        return parts[0]
+
+    def outputs_of(self, index: int, outputs: NDArray[Any]) -> NDArray[Any]:
+        """Return the outputs of one of the `parts`, as a model of that target alone gives them."""
+        return outputs
+
+    def joined(self, outputs: Sequence[NDArray[Any]]) -> NDArray[Any]:
+        """Return the outputs, given those of each part. It is the inverse of `outputs_of`."""
+        return outputs[0]
+
+    def by_target(self, y_true: Doubles, outputs: NDArray[Any]) -> Iterator[Labelled]:
+        """Yield each of the `parts` with its share of some labelled rows."""
+        yield Labelled(self, slice(None), y_true, outputs)
+
+    def index_of(self, target: object, option: object) -> int:
+        """Return the index of the part that an option names. A lone target may have any name."""
+        return 0
+
+    def require_one_target(self, purpose: object, option: object) -> None:
+        """Refuse to guess which of several targets `purpose` is about. `option` would settle it."""
+        return
+
+    @property
+    def origins(self) -> Doubles:
+        return np.array([part.origin for part in self.parts])
+
+    @property
+    def logit_scales(self) -> Doubles:
+        return np.array([part.logit_scale for part in self.parts])
 
     # From logits to results
 
@@ -101,6 +148,9 @@ class Task(ABC):
         """Return an array for each of `columns`."""
         return [pa.array(self.predictions(outputs))]
 
+    def probabilities(self, outputs: Floats) -> Floats:
+        raise InputError("This model is a regression, with no probabilities. Use predict.")
+
     def quantile_values(self, outputs: Floats) -> Doubles:
         raise InputError(f"This model has no quantiles. Train it with {opt.quantiles}.")
 
@@ -128,6 +178,10 @@ class Task(ABC):
     def target_columns(self) -> list[str]:
         """The names of the columns that `y_true` is read from."""
         return [self.target]
+
+    def for_column(self, name: str) -> "Task":
+        """Return the task that measures the model against one column of targets."""
+        return replace(self, target=name)
 
     def queries(self, y_true: Doubles) -> Integers | None:
         """Return each row's query, numbered from 0, if rows can be measured only in such sets."""
@@ -196,17 +250,22 @@ class Task(ABC):
     def loss_metric(self) -> str:
         """The metric by which two models are compared."""
 
+    @property
+    def loss_unit(self) -> float:
+        """What `loss_metric` is divided by, so that it does not depend on the target's unit."""
+        return 1.0
+
     def measuring(self, metric: str | None) -> "Task":
         """Return this task with `metric` among its metrics, if that takes a change."""
         return self
 
-    @abstractmethod
     def terms(self, y_true: Doubles, outputs: Doubles, centre: float = 0.0) -> RowTerms:
-        """Return the terms whose weighted means make the metrics.
+        """Return the terms whose weighted means make one target's metrics.
 
         Args:
             centre: any typical target. Sums of squares about it keep their digits.
         """
+        return {}
 
     def metrics(self, means: dict[str, float], centre: float = 0.0) -> Metrics:
         """Return the metrics from the terms' means, the headline one first."""
@@ -215,6 +274,14 @@ class Task(ABC):
     def ranks(self, y_true: Doubles, outputs: Doubles) -> tuple[Integers, Integers] | None:
         """Return what `ranking_metrics` counts, if it applies: each row's 0 or 1, and its rank."""
         return None
+
+    def combined(self, metrics: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+        """Return the metrics, given those of each part: numbers or arrays, NaN if undefined."""
+        return dict(metrics[0])
+
+    def metrics_of(self, index: int, metrics: Mapping[str, float | None]) -> Metrics:
+        """Return one part's metrics, out of the `combined` ones."""
+        return dict(metrics)
 
     def tables(
         self, y_true: Doubles, outputs: NDArray[Any], weights: Doubles
@@ -236,6 +303,10 @@ class Task(ABC):
 
     def describe_metrics(self, metrics: Metrics) -> str:
         return ", ".join(f"{self.metric_title(k)} {format_number(v)}" for k, v in metrics.items())
+
+    def metric_lines(self, title: str, metrics: Metrics) -> list[tuple[str, str]]:
+        """Return the rows of a summary's table, which has one more for each of several targets."""
+        return [(title, self.describe_metrics(metrics))]
 
     # Other models' predictions
 

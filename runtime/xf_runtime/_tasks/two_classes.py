@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -86,12 +87,16 @@ class TwoClasses(Classes):
         expected = [shares.sum() for shares in outputs.T]
         return np.array([np.bincount(self.decide(outputs), minlength=2), expected], np.float64)
 
-    def warn_of_decisions(self, counts: Doubles, rows: str) -> None:
+    def never_predicted(self, counts: Doubles) -> list[Label]:
         predicted, expected = counts
-        for i in np.flatnonzero((predicted == 0) & (expected >= _FEWEST_EXPECTED)):
+        is_missed = (predicted == 0) & (expected >= _FEWEST_EXPECTED)
+        return list(compress(self.classes, is_missed))
+
+    def warn_of_decisions(self, counts: Doubles, rows: str) -> None:
+        for label in self.never_predicted(counts):
             warning = (
-                f"The class {quoted(self.classes[i])} is never predicted: in none of the "
-                f"{predicted.sum():,.0f} {rows} does its probability pass the threshold. Use the "
+                f"The class {quoted(label)} is never predicted: in none of the "
+                f"{counts[0].sum():,.0f} {rows} does its probability pass the threshold. Use the "
                 f"probabilities, or choose a {opt.threshold} that suits."
             )
             logger.warning("%s", worded(warning))

@@ -59,6 +59,10 @@ class Value(Task):
     def loss_metric(self) -> str:
         return _LOSS_METRICS.get(self.loss, "rmse")
 
+    @property
+    def loss_unit(self) -> float:
+        return self.scale**2 if self.loss == "huber" else self.scale
+
     def terms(self, y_true: Doubles, outputs: Doubles, centre: float = 0.0) -> RowTerms:
         y = y_true[:, 0]
         error = self.central(outputs)[:, 0] - y

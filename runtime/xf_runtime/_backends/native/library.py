@@ -24,7 +24,7 @@ SIZES = (
     *("n_pools", "has_hidden_layer", "d_hidden", "n_blocks", "n_outputs", "precision", "link"),
     *("looks_up_first_layer", "n_monotone", "n_linear", "exposure"),
 )
-ARRAYS = ("order", "starts", "knots", "weights", "linear", "slopes")
+ARRAYS = ("order", "starts", "knots", "weights", "linear", "slopes", "links")
 METHODS = ("adamw", "shared adam", "muon")  # of XfMethod
 _MEMBER_SIZES = (
     *("n_numbers", "n_categories", "n_leading", "n_layers", "n_heads", "d_model", "n_pools"),

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from xf_runtime._backends.native.library import NATIVE_PRECISIONS, aligned_zeros
 from xf_runtime._base import Doubles, Floats, Integers
-from xf_runtime._format import N_KNOTS, N_RAMPS, Architecture, network_sizes
+from xf_runtime._format import N_KNOTS, N_RAMPS, Architecture, network_sizes, target_links
 from xf_runtime._schema import Schema
 
 Tensors = Mapping[str, NDArray[Any]]
@@ -77,6 +77,7 @@ def pack_network(
         "weights": _joined([part for i in range(net.n_members) for part in packer.member(i)]),
         "linear": np.array(list(schema.linear), np.int32),
         "slopes": np.array(list(schema.linear.values()), np.float32),
+        "links": np.array(target_links(schema), np.int32),
     }
     return Packed(sizes, arrays)
 
@@ -122,7 +123,7 @@ class _Packer:
         if self.schema.monotone:
             yield tensors[f"{name}.ramps.table"]
             weights = tensors[f"{name}.ramps.weight"].reshape(N_RAMPS, -1)
-            yield (weights * tensors["output_scale"].item() * self.schema.task.spread).T
+            yield (weights * tensors["output_scale"].ravel() * self.schema.task.spread).T
 
     def _leading_table(self, embeddings: NDArray[Any], first_layer: str) -> NDArray[Any]:
         parts = [np.pad(embeddings, ((0, 1), (0, 0)))]
@@ -163,10 +164,10 @@ class _Packer:
 
     def _output(self, name: str) -> _Linear:
         task = self.schema.task
-        scale, bias = (self.tensors[f"output_{part}"].item() for part in ("scale", "bias"))
-        logits = self._linear(name, self.d_hidden, task.n_logits, scale)
-        member_bias = logits.bias * task.spread + bias / self.net.n_members
-        return _Linear(logits.weight * task.spread, member_bias)
+        scale, bias = (self.tensors[f"output_{part}"].ravel() for part in ("scale", "bias"))
+        logits = self._linear(name, self.d_hidden, task.n_logits)
+        factors = scale * np.array(task.spread)
+        return _Linear(logits.weight * factors, logits.bias * factors + bias / self.net.n_members)
 
 
 def _padded(array: NDArray[Any], step: int) -> NDArray[Any]:
