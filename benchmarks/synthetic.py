@@ -61,7 +61,7 @@ class TorchModel(nn.Module):
     def __init__(self, ensemble: Ensemble) -> None:
         super().__init__()
         self.members = nn.ModuleList(member.network for member in ensemble.members)
-        self.temperature = ensemble.temperature
+        self.temperature = ensemble.temperature.item()
 
     def forward(self, positions: Tensor) -> Tensor:
         inputs = Inputs(positions, *[positions[:, :0]] * 3, offsets=positions.new_zeros(1))
@@ -97,7 +97,7 @@ def operations_per_row(net: Architecture, n_features: int) -> int:
 
 def dataset(rows: pa.Table) -> Dataset:
     return read_table(
-        lambda r: split_table(memory.to_table(rows, r), Source("table")), None, "y", Settings()
+        lambda r: split_table(memory.to_table(rows, r), Source("table")), None, ["y"], Settings()
     ).dataset
 
 

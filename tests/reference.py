@@ -111,6 +111,12 @@ def linear_path(card, numbers):
     return total
 
 
+def one_of_several(target, logit, mean):
+    if target["task"] == "binary":
+        return 1 / (1 + np.exp(-logit))
+    return np.exp(logit + mean) if target["kind"] == "rate" else logit * target["scale"] + mean
+
+
 def predict(card, tensors, numbers, codes):
     """Probabilities or values for encoded rows, from `model.json` and the stored tensors."""
     tensors = {name: tensor.astype(np.float64) for name, tensor in tensors.items()}
@@ -120,7 +126,10 @@ def predict(card, tensors, numbers, codes):
         mean = np.mean([logits(card, tensors, member, *row) for member in members], axis=0)
         mean /= tensors["temperature"]
         path = linear_path(card, row[0])
-        if target.get("loss") in ("poisson", "gamma", "tweedie"):
+        if "targets" in target:
+            columns = zip(target["targets"], mean, tensors["target_mean"], strict=True)
+            results.append([one_of_several(*column) for column in columns])
+        elif target.get("loss") in ("poisson", "gamma", "tweedie"):
             exposure = row[0][numbers_where(card, lambda c: c["kind"] == "exposure")].prod()
             results.append(np.exp(mean + path + tensors["target_mean"]) * exposure)
         elif target["task"] == "regression":

@@ -16,7 +16,7 @@ from xf_runtime._tables.batch import Batch, Source, split_table
 
 ROOT = Path(__file__).parent.parent
 TASKS = ("binary", "multiclass", "regression")
-JOBS = {
+ONE_TARGET_JOBS = {
     "claims": {
         "loss": "tweedie",
         "exposure": "years",
@@ -35,6 +35,9 @@ JOBS = {
         "text": ["note"],
         "trend": ["age"],
     },
+}
+JOBS = ONE_TARGET_JOBS | {
+    "several": {"targets": ["y", "member", "years"], "loss": {"years": "gamma"}}
 }
 QUICK = {"preset": "fast", "epochs": 8, "threads": 1, "device": "cpu"}
 
@@ -168,12 +171,12 @@ def listings(n_rows=4_000, seed=0):
     return pa.table({name: [f"{name} {i}" for i in c] for name, c in codes.items()} | {"y": y})
 
 
-def read(table, validation=None, **settings):
+def read(table, validation=None, targets=("y",), **settings):
     from xf_trainer._reading.loading import read_table
     from xf_trainer._settings.settings import Settings
 
     held = None if validation is None else reader(validation)
-    return read_table(reader(table), held, "y", Settings.of(settings))
+    return read_table(reader(table), held, targets, Settings.of(settings, targets))
 
 
 def prepared(table, *more_steps, split=None):
@@ -221,6 +224,8 @@ def predictor_of(trained):
 
 def outputs(predictor, table):
     """Probabilities, quantiles or values, [rows, n]."""
+    if len(predictor.targets) > 1:
+        return predictor._outputs(table) + predictor._schema.task.origins
     if predictor.quantiles:
         return predictor.predict_quantiles(table)
     return (

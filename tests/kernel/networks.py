@@ -20,11 +20,12 @@ from xf_runtime._schema.schema import Schema
 from xf_runtime._tasks.classes import Classes
 from xf_runtime._tasks.quantiles import Quantiles
 from xf_runtime._tasks.rate import Rate
+from xf_runtime._tasks.several import Several
 from xf_runtime._tasks.two_classes import TwoClasses
 from xf_runtime._tasks.value import Value
 
-SEEDS = range(32)
-_FIRST_WITH_A_JOB = 24
+SEEDS = range(34)
+_FIRST_WITH_A_JOB, _FIRST_WITH_SEVERAL_TARGETS = 24, 32
 # Of the largest output, or of 1.
 TOLERANCES = {"fp32": 5e-6, "int16": 1e-3, "bf16": 2e-2}
 
@@ -60,7 +61,10 @@ def network(seed):
     kind = {0: Value, 2: TwoClasses}.get(n_classes, Classes)
     target = kind("y", tuple(range(n_classes)), scale=1 if n_classes else 2.5)
     schema = Schema(tuple(columns), target)
-    if seed >= _FIRST_WITH_A_JOB:
+    if seed >= _FIRST_WITH_SEVERAL_TARGETS:
+        parts = [Value("a", scale=2.5), TwoClasses("b", (0, 1)), Rate("c", loss="poisson")]
+        schema = replace(schema, task=Several.of(parts * (1 + seed % 2 * 3)))
+    elif seed >= _FIRST_WITH_A_JOB:
         schema = _with_a_job(schema, seed)
 
     tensors = _tensors(random, schema, net, d_hidden)
@@ -142,8 +146,8 @@ def _tensors(random, schema, net, d_hidden):
     tensors = {
         "number_knots": knots,
         "number_values": normal(n_numbers, 65),
-        "temperature": np.array([1.3]),
-        "target_mean": np.array([0.7]),
+        "temperature": np.linspace(1.3, 3, len(schema.task.parts)),
+        "target_mean": np.array([0.7 * (not part.classes) for part in schema.task.parts]),
     }
     for i in range(net.n_members):
         own = {

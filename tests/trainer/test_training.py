@@ -202,7 +202,7 @@ def test_calibration_finds_the_true_temperature():
     target = Classes("y", ("a", "b", "c"))
     weights, offsets = torch.ones(20_000), torch.zeros(1)
     _, temperature = CrossEntropy(target).calibrate(2.5 * logits, classes, weights, offsets)
-    assert temperature == pytest.approx(2.5, rel=0.03)
+    assert temperature.item() == pytest.approx(2.5, rel=0.03)
 
 
 def test_muon_steps_along_the_gradients_polar_factor():

@@ -40,7 +40,14 @@ Examples:
 
 @click.command("xf-train", cls=Command, epilog=_EXAMPLES)
 @click.argument("inputs", metavar="DATA...", type=TABLE, nargs=-1, required=True)
-@click.option("--target", metavar="COL", required=True, help="The column to predict.")
+@click.option(
+    "--target",
+    "targets",
+    metavar="COL",
+    multiple=True,
+    required=True,
+    help="The column to predict. Repeat it for several.",
+)
 @click.option("--out", metavar="DIR", type=PATH, required=True, help="The model's folder.")
 @click.option("--overwrite", is_flag=True, help="Replace the model that is in DIR.")
 @click.option(
@@ -57,16 +64,27 @@ Examples:
 @click.option("--decreasing", metavar="COL", multiple=True, help="Never predict more for more.")
 @click.option("--trend", metavar="COL", multiple=True, help="Extrapolate along this column.")
 @click.option("--offset", metavar="COL", help="Add this column before the link.")
-@click.option("--loss", type=click.Choice(loss_names()), help="For a regression. Default: squared.")
+@click.option(
+    "--loss",
+    metavar="[TARGET=]LOSS",
+    multiple=True,
+    help=f"For a regression: {', '.join(loss_names())}. Default: squared.",
+)
 @click.option("--exposure", metavar="COL", help="Predict a rate, times this column.")
 @click.option("--rank-within", metavar="COL", help="Learn to order the rows of each such query.")
 @click.option("--quantiles", metavar="Q,Q,...", help="Predict these, such as 0.05,0.5,0.95.")
 @click.option(
     "--threshold",
-    metavar="NUMBER|RULE",
+    metavar="[TARGET=]NUMBER|RULE",
+    multiple=True,
     help="For two classes: a probability, f1, balanced-accuracy, precision=P or recall=R.",
 )
-@click.option("--positive", metavar="CLASS", help="Of two classes, the one that is looked for.")
+@click.option(
+    "--positive",
+    metavar="[TARGET=]CLASS",
+    multiple=True,
+    help="Of two classes, the one that is looked for.",
+)
 @click.option("--class-weight", metavar="balanced|LABEL=W,...", help="Weigh classes in the loss.")
 @click.option(
     "--metric", metavar="NAME", help="What stopping and tuning watch, such as auc or ndcg@5."
@@ -106,7 +124,7 @@ def main(config: Path | None, **options: Any) -> None:
     DATA is a file, a folder or a glob: CSV, Parquet, Arrow, JSON Lines, xlsx or Delta, here or in
     an object store. It may also be - for CSV on standard input, or a database's URI with --query.
     """
-    names = ("inputs", "target", "out", "valid", "overwrite", "resume")
+    names = ("inputs", "targets", "out", "valid", "overwrite", "resume")
     job = TrainingJob(
         reading=pop_read_options(options), **{name: options.pop(name) for name in names}
     )
@@ -114,5 +132,5 @@ def main(config: Path | None, **options: Any) -> None:
     values |= {name: value for name, value in options.items() if value not in (None, ())}
     if "trials" in values and "tune" not in values:
         raise click.UsageError("--trials is for a search. Add --tune mix or --tune full.")
-    run_training(job, Settings.of(values))
+    run_training(job, Settings.of(values, job.targets))
     logger.info("Wrote %s, with a report in %s.", job.out, job.out / "report.html")

@@ -8,29 +8,39 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xf_runtime._base import Doubles, Floats, InputError, opt, quoted
-from xf_runtime._format import Card
-from xf_runtime._tasks import ONE_CLASS_METRICS, Task, TwoClasses
+from xf_runtime._format import Card, Provenance
+from xf_runtime._tasks import ONE_CLASS_METRICS, Labelled, Task, TwoClasses
 from xf_trainer._settings import Settings, ThresholdRule, read_threshold
 
 logger = logging.getLogger(__name__)
 
 
-def with_decision_rule(task: Task, settings: Settings, earlier: Card | None) -> Task:
-    """Return the task with its positive class, and with its threshold if that needs no fitting.
+def with_decision_rules(task: Task, settings: Settings, earlier: Card | None) -> Task:
+    """Return the task with its positive classes, and with each threshold that needs no fitting.
 
     Args:
         earlier: in an update, the card of the model that `task` comes from.
     """
+    past = earlier.provenance if earlier else Provenance()
+    rules = past.thresholds or [past.threshold] * len(task.parts)
+    return task.with_parts(
+        [
+            _with_rule(part, settings.of_target(i, has_classes=bool(part.classes)), rules[i])
+            for i, part in enumerate(task.parts)
+        ]
+    )
+
+
+def _with_rule(task: Task, settings: Settings, earlier_rule: str | None) -> Task:
+    earlier_class = task.measured_class
     rule = None if settings.threshold is None else read_threshold(settings.threshold)
     if rule:
         replace(task, positive=1).with_threshold(0.5, opt.positive)  # raises unless binary
     if settings.positive is not None:
         task = task.with_positive(settings.positive, opt.positive)
-    if earlier:
-        earlier_rule = earlier.provenance.threshold
-        is_flipped = _positive_class_changed(earlier, task)
-        if rule and (earlier_rule is None or is_flipped or read_threshold(earlier_rule) != rule):
-            task = replace(task, threshold=None)  # the stored one was for another rule or class
+    is_flipped = task.measured_class != earlier_class
+    if rule and (earlier_rule is None or is_flipped or read_threshold(earlier_rule) != rule):
+        task = replace(task, threshold=None)  # any stored one was for another rule or class
     for purpose, is_asked in (
         (opt.threshold, rule),
         (opt.increasing, settings.increasing),
@@ -46,9 +56,8 @@ def with_decision_rule(task: Task, settings: Settings, earlier: Card | None) -> 
 def check_positive_class(earlier: Card, settings: Settings) -> None:
     """Refuse to change the positive class if constraints or a threshold depend on it."""
     task = earlier.task
-    if settings.positive is None or not _positive_class_changed(
-        earlier, task.with_positive(settings.positive, opt.positive)
-    ):
+    label = settings.positive
+    if label is None or task.with_positive(label, opt.positive).positive == task.measured_class:
         return
     if earlier.schema.monotone or any(c.kind == "offset" for c in earlier.schema.columns):
         what = "monotone constraints" if earlier.schema.monotone else "offsets"
@@ -65,11 +74,7 @@ def check_positive_class(earlier: Card, settings: Settings) -> None:
         )
 
 
-def _positive_class_changed(earlier: Card, task: Task) -> bool:
-    return task.measured_class != earlier.task.measured_class
-
-
-def fit_decision_rule(
+def fit_decision_rules(
     task: Task,
     settings: Settings,
     y_true: Doubles,
@@ -77,27 +82,37 @@ def fit_decision_rule(
     weights: NDArray[Any],
     new_share: float,
 ) -> Task:
-    """Return the task with the threshold that the settings' rule gives on these held-out rows.
+    """Return the task with the thresholds that the settings' rules give on these held-out rows.
 
     Args:
-        new_share: in an update, how far to move from the earlier threshold toward the new one.
+        new_share: in an update, how far to move from an earlier threshold toward the new one.
     """
+    parts = []
+    for i, held in enumerate(task.by_target(y_true, outputs)):
+        asked = settings.of_target(i, has_classes=bool(held.task.classes))
+        parts.append(_fit_rule(held, asked, weights[held.rows], new_share))
+    return task.with_parts(parts)
+
+
+def _fit_rule(held: Labelled, settings: Settings, weights: NDArray[Any], new_share: float) -> Task:
+    task, _, y_true, outputs = held
     if settings.threshold is None or (rule := read_threshold(settings.threshold)).name == "fixed":
         return task
     y, outputs = cast(TwoClasses, task).oriented(y_true, outputs)
     earlier = task.threshold  # None, except in an update with the same rule
-    if y.min() < y.max():
+    if len(np.unique(y)) > 1:
         threshold = choose_threshold(rule, y, outputs[:, 1], weights)
     elif earlier is None:
         raise InputError(
-            "The held-out rows are all of one class, so no threshold can be fitted to them. Give "
-            f"{opt.threshold} as a number, or pass rows of both classes as {opt.valid}."
+            f"The held-out rows are all of one class of {quoted(task.target)}, so no threshold can "
+            f"be fitted to them. Give {opt.threshold} as a number, or pass rows of both classes as "
+            f"{opt.valid}."
         )
     else:
         threshold = earlier
     if earlier is not None:
         threshold = earlier + new_share * (threshold - earlier)
-    label = quoted(task.measured_label)
+    label = f"{quoted(task.target)}: {quoted(task.measured_label)}"
     logger.info(
         "%s is predicted from a probability of %.4g up, for its %s.", label, threshold, rule.name
     )

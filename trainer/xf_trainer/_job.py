@@ -17,7 +17,7 @@ _M_TRIM, _M_MMAP = -1, -3  # the parameters of glibc's mallopt
 @dataclass(frozen=True, kw_only=True)
 class TrainingJob:
     inputs: Sequence[Place]
-    target: str
+    targets: Sequence[str]
     out: Path
     valid: Path | None = None
     overwrite: bool = False
@@ -40,7 +40,7 @@ def run_training(job: TrainingJob, settings: Settings) -> None:
         logging_run(settings) as log,
         open_workspace(job.out, overwrite=job.overwrite, resume=job.resume) as workspace,
     ):
-        table = read_table(training, validation, job.target, settings)
+        table = read_table(training, validation, job.targets, settings)
         # OpenMP's threads spin for a long time between operations, which starves a busy machine.
         os.environ.setdefault("GOMP_SPINCOUNT", "10000")
         from xf_trainer._training import train

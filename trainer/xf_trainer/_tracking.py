@@ -1,5 +1,6 @@
 """Logging a run's settings, curves, metrics and model to MLflow, for `--mlflow`."""
 
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -40,6 +41,12 @@ def logging_run(settings: Settings) -> Iterator[Log]:
         raise kind(f"MLflow failed: {redacted(error, mlflow.get_tracking_uri())}") from None
 
 
+def _metric_key(name: str) -> str:
+    """Return a metric's name in the characters that MLflow allows."""
+    parts = name.replace("@", "_at_").split("/", 1)
+    return "/".join(re.sub(r"[^\w\- ]", "_", part) for part in parts)
+
+
 def _log(trained: "Trained", files: dict[str, bytes]) -> None:
     import mlflow
     from mlflow.entities import Metric
@@ -68,7 +75,9 @@ def _log(trained: "Trained", files: dict[str, bytes]) -> None:
         for step, loss in enumerate(losses)
     ]
     points += [
-        Metric(name, value, now, 0) for name, value in facts["metrics"].items() if value is not None
+        Metric(_metric_key(name), value, now, 0)
+        for name, value in facts["metrics"].items()
+        if value is not None
     ]
     mlflow.MlflowClient().log_batch(run_id, points)
     if files:

@@ -31,7 +31,7 @@ def matrix(table):
     return np.array(table.columns).T
 
 
-@pytest.mark.parametrize("kind", [*support.TASKS, *support.JOBS])
+@pytest.mark.parametrize("kind", [*support.TASKS, *support.ONE_TARGET_JOBS])
 def test_they_add_up_to_the_output_whatever_the_batch_or_backend(models, kind):
     predictor, table = Predictor.load(models(kind)), rows()
     explained = predictor.explain(table)

@@ -171,7 +171,7 @@ def test_a_header_that_was_repeated_before_conversion(tmp_path):
 def test_pandas_index_is_no_feature(tmp_path, index):
     frame = TABLE.to_pandas().set_index(pd.Index([1, 2] * 20, name=index))
     frame.to_parquet(path := tmp_path / "table.parquet")
-    *_, verdict = read_table(file_reader([path], ReadOptions()), None, "y", Settings()).verdicts
+    *_, verdict = read_table(file_reader([path], ReadOptions()), None, ["y"], Settings()).verdicts
     assert (verdict.name, verdict.kind) == (index or "__index_level_0__", "left out")
 
 

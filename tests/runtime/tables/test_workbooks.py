@@ -87,7 +87,7 @@ def test_percent_cells_are_their_csv(path):
     for (cell,) in book.active["A2:A41"]:
         cell.number_format = "0.0%"
     sheet, csv = read(book, path), pa.table({"x": [f"{r:.1%}" for r in rates], "y": rates**2})
-    from_sheet = read_table(file_reader([path], ReadOptions()), None, "y", Settings())
+    from_sheet = read_table(file_reader([path], ReadOptions()), None, ["y"], Settings())
     for loaded, expected in ((from_sheet, rates), (support.load(csv), 100 * rates)):
         for batch in (sheet, Batch(csv, Source("csv"))):
             found = Encoder(loaded.dataset.schema).encode(batch)[0].numbers[:, 0]

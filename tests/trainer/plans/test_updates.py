@@ -38,7 +38,7 @@ def test_a_released_model_is_continued_from_where_it_was(path):
     assert_continued(path.parent, table)
 
 
-@pytest.mark.parametrize("job", support.JOBS)
+@pytest.mark.parametrize("job", support.ONE_TARGET_JOBS)
 def test_every_kind_of_model_is_continued(models, job):
     table = support.with_extras(support.orders(Card.read(models(job)).schema.task.family, 100, 2))
     facts = assert_continued(models(job), table).training

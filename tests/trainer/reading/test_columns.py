@@ -221,7 +221,7 @@ def test_files_with_a_preamble_a_pandas_index_and_packed_dates(tmp_path):
     (tmp_path / "a.csv").write_text("Target,y,,,\n" + frame.to_csv())
     frame.to_csv(tmp_path / "b.csv")
     read = loading.file_reader(sorted(tmp_path.iterdir()), ReadOptions(date_format="%Y%m%d"))
-    loaded = support.prepared(loading.read_table(read, None, "y", Settings()))
+    loaded = support.prepared(loading.read_table(read, None, ["y"], Settings()))
     assert [verdict.kind for verdict in loaded.verdicts] == [
         "left out",
         "number",

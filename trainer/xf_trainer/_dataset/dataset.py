@@ -59,7 +59,14 @@ class Dataset:
 
     @cached_property
     def residuals(self) -> Doubles:
-        """What the features have to explain: the targets, less what any linear path predicts."""
+        """What the features have to explain: the targets, less what any linear path predicts.
+
+        Several targets are each centred and scaled, and a gap is zero.
+        """
+        if (n_targets := len(self.schema.task.parts)) > 1:
+            targets = map(self.of_target, range(n_targets))
+            scaled = np.hstack([target.y_clipped / target.y_scale for target in targets])
+            return np.where(np.isnan(self.y), 0, scaled - scaled[self.main_rows].mean(axis=0))
         if not self.schema.linear:
             return self.y[:, :1]
         path = self.schema.linear_path(self.rows)
@@ -74,6 +81,15 @@ class Dataset:
         median = np.median(self.residuals[self.main_rows], axis=0)
         radius = _CLIP * self.y_scale
         return np.asarray(self.residuals.clip(median - radius, median + radius))
+
+    def of_target(self, index: int) -> "Dataset":
+        """Return the dataset with one target. Its other values fill its gaps, to be ignored."""
+        if len(parts := self.schema.task.parts) == 1:
+            return self
+        y = self.y[:, [index]]
+        is_gap = np.isnan(y)
+        y[is_gap] = np.resize(y[~is_gap], is_gap.sum())
+        return replace(self.with_task(parts[index]), y=y)
 
     def reweighted(self, factors: Doubles) -> "Dataset":
         """Return the dataset with each row's weight in the loss multiplied by a factor."""
@@ -108,7 +124,8 @@ class Dataset:
         """Return any target as numbers of about unit size, [rows, width]."""
         if self.n_classes > 2:
             return class_directions(self.n_classes)[self.strata(rows)]
-        return self.y_clipped[rows] / (1 if self.n_classes else self.y_scale)
+        y = self.y_clipped[rows] / (1 if self.n_classes else self.y_scale)
+        return y if y.shape[1] <= _MOST_DIRECTIONS else y @ class_directions(y.shape[1])
 
     def with_task(self, task: Task) -> "Dataset":
         return replace(self, schema=replace(self.schema, task=task))

@@ -2,7 +2,7 @@
 
 A level's statistic is its mean target. Each level of a many-level column also has a profile. That
 tells how common the level is, and so how far to trust its statistic. One number cannot sum up
-several classes, so with those the profile also has the level's mean of the classes' directions.
+several classes or targets, so with those the profile also has the level's mean of each.
 """
 
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xf_runtime._base import UNSEEN_CODE, Codes, Doubles, Floats, Integers
-from xf_trainer._dataset.dataset import Dataset, class_directions
+from xf_trainer._dataset.dataset import Dataset
 from xf_trainer._dataset.splitter import Splitter
 
 Halves = NDArray[np.float16]
@@ -43,9 +43,9 @@ class TargetEncoding:
         folds = np.full(len(dataset), n_folds)
         folds[rows] = inner.numbers
         y, weights = dataset.y_clipped[rows, 0], dataset.weights[rows].astype(np.float64)
-        n_classes = dataset.n_classes
         profiled = np.flatnonzero([size > FEW_CODES for size in sizes])
-        directions = class_directions(n_classes).T if n_classes > 2 else np.zeros((0, 0))
+        is_wide = len(profiled) and dataset.as_regression(rows[:1]).size > 1
+        directions = dataset.as_regression(rows).T if is_wide else np.zeros((0, 0))
         width = len(_COUNT_SCALES) + len(directions) if len(profiled) else 0
 
         def means(i: int, terms: Doubles) -> tuple[Doubles, Doubles]:
@@ -78,7 +78,7 @@ class TargetEncoding:
                 fitted.profiles[spans[i], k] = table[-1]
                 fitted.profiles_of_rows[:, j, k] = table[folds, codes[:, i]]
         for k, direction in enumerate(directions, len(_COUNT_SCALES)):
-            terms = weights * direction[y.astype(np.int64)]
+            terms = weights * direction
             for j, i in enumerate(profiled.tolist()):
                 of_codes, row_values = means(i, terms)
                 fitted.profiles[spans[i], k], fitted.profiles_of_rows[:, j, k] = (

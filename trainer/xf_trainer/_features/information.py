@@ -32,23 +32,26 @@ def mutual_information(dataset: Dataset, rows: Integers, seed: int) -> Doubles:
     """Return each feature's mutual information with the target, in nats and in input order.
 
     Values are binned by quantile, with a bin for missing, and what chance alone would give is
-    subtracted. A category with many levels is binned by its out-of-fold statistic.
+    subtracted. A category with many levels is binned by its out-of-fold statistic. Several
+    targets give their mean.
     """
     rows = np.sort(np.random.default_rng(seed).permutation(rows)[:_MOST_ROWS])
     n_bins = int(np.clip(np.sqrt(len(rows) / 10), 3, 32))
-    y, weights = dataset.residuals[rows, 0], dataset.weights[rows]
-    target = dataset.strata(rows) if dataset.n_classes else quantile_bins(y, n_bins // 2 + 1)
-    found = [
-        _discrete_information(quantile_bins(column[rows], n_bins), target, weights)
-        for column in dataset.rows.numbers.T
-    ]
+    weights = dataset.weights[rows]
+    binned = (quantile_bins(y, n_bins // 2 + 1) for y in dataset.residuals[rows].T)
+    targets = [dataset.strata(rows)] if dataset.n_classes else list(binned)
+
+    def information(bins: Integers) -> float:
+        return float(np.mean([_discrete_information(bins, target, weights) for target in targets]))
+
+    found = [information(quantile_bins(column[rows], n_bins)) for column in dataset.rows.numbers.T]
     statistics = TargetEncoding.fit(dataset, rows, seed).summaries()
     for n_codes, codes, statistic in zip(
         dataset.schema.code_counts, dataset.rows.codes.T, statistics.T, strict=True
     ):
         has_few = n_codes - FIRST_LEVEL_CODE <= 2 * n_bins
         bins = codes[rows] if has_few else quantile_bins(statistic[rows], n_bins)
-        found.append(_discrete_information(bins.astype(np.int64), target, weights))
+        found.append(information(bins.astype(np.int64)))
     return np.array(found)
 
 

@@ -48,7 +48,11 @@ def warn_of_leaks(dataset: Dataset, split: Split, information: Doubles, seed: in
         x = np.nan_to_num(rankdata(features[i], nan_policy="omit"))[:, None]
         tree = DecisionTreeRegressor(max_leaf_nodes=64, min_samples_leaf=3, random_state=0)
         predicted = tree.fit(x[: len(training)], y_train).predict(x[len(training) :])
-        r2 = r2_score(y_val, predicted, multioutput="variance_weighted")
+        # Many classes are one target, but a leak of any one of several targets counts.
+        pooling = "variance_weighted" if dataset.n_classes else "raw_values"
+        r2 = np.max(
+            r2_score(y_val, predicted, multioutput=pooling) * np.ptp(y_val, axis=0).astype(bool)
+        )
         if r2 >= min_r2:
             explained[int(i)] = r2
     reported = list[set[str]]()

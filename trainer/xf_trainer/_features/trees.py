@@ -44,6 +44,8 @@ class Ranks:
         x = np.hstack([dataset.rows.numbers[rows], categories])
         x = np.nan_to_num(rankdata(x, axis=0, nan_policy="omit"))
         y = dataset.as_regression(rows).T
+        if not dataset.n_classes and len(y) > width:  # the targets' main components
+            y = np.linalg.svd(y.T - y.mean(axis=1), full_matrices=False)[2][:width] @ y
         y = y[np.argsort(-y.var(axis=1), kind="stable")[:width]]
         if dataset.n_classes > _MOST_OUTPUTS:  # a few single classes say little of the rest
             scores = _class_scores(x, dataset.strata(rows))[: width // 2]

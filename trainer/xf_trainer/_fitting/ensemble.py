@@ -50,7 +50,7 @@ class Ensemble:
     held_out: Integers
     held_out_logits: Tensor
     """For each held-out row, the mean over the members that did not train on it."""
-    temperature: float
+    temperature: Tensor  # [n_targets]
     bias: Tensor  # [n_logits]
     held_out_bias: Tensor
     """The bias of the members as they were before any refit."""
@@ -161,7 +161,7 @@ class Ensemble:
         """Return the ensemble's logits for some rows, given each member's."""
         mean = torch.stack(list(logits)).mean(0)
         offsets = self.problem.offsets(rows).to(mean)
-        return (mean - offsets) / self.temperature + self.bias.to(mean.device) + offsets
+        return (mean - offsets) / self.temperature.to(mean) + self.bias.to(mean) + offsets
 
     def logits(self, rows: Encoded) -> Tensor:
         logits = [predict(m.network, self.problem.inputs(m.network, rows)) for m in self.members]

@@ -55,8 +55,8 @@ class Problem:
             inherited = memory.warm_start
             scalings = dict.fromkeys(SCALINGS, inherited.scaling)
             order = inherited.order
-            centre = float(inherited.earlier.tensors["target_mean"][0]) - task.origin
-            loss = replace(loss, centre=centre)
+            centres = inherited.earlier.tensors["target_mean"] - task.origins
+            loss = loss.with_centres(centres.tolist())
         else:
             scalings = {kind: Scaling.fit(dataset.rows.numbers, rows, kind) for kind in SCALINGS}
             order = _order(dataset.schema, table.information, recipe, settings.seed)

@@ -27,7 +27,7 @@ def can_learn_from_trees(problem: Problem) -> bool:
     dataset = problem.dataset
     is_guided = dataset.soft_targets is not None or problem.memory is not None
     is_too_wide = dataset.schema.task.quantiles or dataset.n_classes > MOST_CLASSES_FOR_TREES
-    return not (is_guided or is_too_wide)
+    return not (is_guided or is_too_wide or len(problem.loss.parts) > 1)
 
 
 class TreeGuidance(Curriculum):

@@ -50,7 +50,7 @@ class Validation:
             return loss, loss
         calibrated = criterion.tempered(logits, offsets, temperature)
         metrics = criterion.metrics(self.problem.dataset, self.rows, criterion.outputs(calibrated))
-        error = as_error(metric, metrics[metric])
+        error = as_error(metric, metrics.get(metric))
         if not math.isfinite(error):
             return loss, loss
         return loss, error + _TIE_BREAK * abs(error or 1) * loss

@@ -3,8 +3,8 @@
 import math
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -44,6 +44,14 @@ class Loss(ABC):
     @classmethod
     def fit(cls, task: Task, y: Doubles, weights: Floats) -> Self:
         return cls(task)
+
+    @property
+    def parts(self) -> tuple["Loss", ...]:
+        """The loss of each target."""
+        return (self,)
+
+    def with_centres(self, centres: Sequence[float]) -> Self:
+        return replace(self, centre=centres[0])
 
     def targets(self, y: Doubles) -> NDArray[Any]:
         return ((y - self.centre) / self.task.scale).astype(np.float32)
@@ -98,14 +106,15 @@ class Loss(ABC):
     def trees(self, **settings: Any) -> list[Any]:
         """Return scikit-learn's boosted trees for this loss, as a baseline: one per quantile."""
 
-    def tempered(self, logits: Tensor, offsets: Tensor, temperature: float) -> Tensor:
+    def tempered(self, logits: Tensor, offsets: Tensor, temperature: Tensor) -> Tensor:
         """Return the logits with their distance from the prior and the offsets divided."""
-        return (logits.new_tensor(self.prior) + offsets.to(logits)).lerp(logits, 1 / temperature)
+        prior = logits.new_tensor(self.prior) + offsets.to(logits)
+        return prior.lerp(logits, 1 / temperature.to(logits))
 
     def calibrate(
         self, logits: Tensor, targets: Tensor, weights: Tensor, offsets: Tensor
-    ) -> tuple[float, float]:
-        """Return the mean loss on held-out rows at the best temperature, and that temperature."""
+    ) -> tuple[float, Tensor]:
+        """Return the mean loss on held-out rows at each target's best temperature, and those."""
         logits, weights = logits.cpu().double(), weights.cpu().double()
         targets = targets.cpu().double() if targets.is_floating_point() else targets.cpu()
         prior = logits.new_tensor(self.prior) + offsets.to(logits)
@@ -115,7 +124,7 @@ class Loss(ABC):
             return float(self.losses(scaled, targets) @ weights / weights.sum())
 
         best = self._log_temperature(loss_at, len(logits)) if logits.isfinite().all() else 0.0
-        return loss_at(best), math.exp(best)
+        return loss_at(best), torch.tensor([math.exp(best)])
 
     def shift(self, logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
         """Return the offset to the logits, [n_logits], that minimises the loss on these rows.
@@ -149,12 +158,17 @@ class Loss(ABC):
 
     def mean_loss(self, dataset: Dataset, rows: Integers, outputs: NDArray[Any]) -> float:
         """Return the loss in the metrics' unit, but weighted as in training."""
-        terms = self.task.terms(dataset.y[rows], outputs.astype(np.float64))
-        means = {k: float(np.average(v, weights=dataset.weights[rows])) for k, v in terms.items()}
-        return self.task.metrics(means)[self.task.loss_metric] or 0.0
+        evaluation = Evaluation(self.task, with_ranks=False)
+        evaluation.add(dataset.y[rows], outputs, dataset.weights[rows])
+        loss = evaluation.metrics()[self.task.loss_metric]
+        return math.nan if loss is None else loss
+
+
+def loss_class(task: Task) -> type[Loss]:
+    kind: type[Loss] = pkgutil.resolve_name(loss_of(task).implementation)
+    return kind
 
 
 def fit_loss(task: Task, y: Doubles, weights: Floats) -> Loss:
     """Return the task's loss, centred on these training targets."""
-    kind: type[Loss] = pkgutil.resolve_name(loss_of(task).implementation)
-    return kind.fit(task, y, weights)
+    return loss_class(task).fit(task, y, weights)

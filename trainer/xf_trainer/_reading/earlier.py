@@ -15,6 +15,7 @@ from xf_runtime._features import Verdict
 from xf_runtime._format import CARD_FILE, WEIGHTS_FILE, Card, NetworkSettings, model_path
 from xf_runtime._schema import Encoder, Schema
 from xf_runtime._tables import Batch, Request
+from xf_runtime._tasks import PerTarget, Task
 from xf_trainer._decisions import check_positive_class
 from xf_trainer._reading.roles import (
     DIRECTIONS,
@@ -111,6 +112,10 @@ class EarlierModel:
             for name in KEPT_BY_UPDATES
             if getattr(settings, name) is None
         }
+        if provenance.thresholds:
+            asked = _thresholds(settings, self.card.task)
+            rules = (new or old for new, old in zip(asked, provenance.thresholds, strict=True))
+            kept["per_target"] = {**settings.per_target, "threshold": PerTarget(None, tuple(rules))}
         return replace(
             settings,
             preset=provenance.preset if settings.preset == Settings.preset else settings.preset,
@@ -123,18 +128,22 @@ class EarlierModel:
         """Yield each option that could change the model, and whether it agrees with the model."""
         schema, task = self.card.schema, self.card.task
         columns = {column.name: column for column in schema.columns}
-        yield (
-            "another task",
-            settings.task in ("auto", task.family, "multiclass" if task.classes else ""),
-        )
-        yield opt.loss, settings.loss in (None, task.loss or task.usual_loss)
+        is_renamed = len(roles.targets) == len(task.parts) == 1
+        yield opt.target, is_renamed or roles.targets == [part.target for part in task.parts]
+        for i, part in enumerate(task.parts):
+            families = ("auto", part.family, "multiclass" if part.classes else "")
+            yield "another task", settings.task in families
+            asked = settings.of_target(i, has_classes=bool(part.classes))
+            yield opt.loss, asked.loss in (None, part.loss or part.usual_loss)
+            for name in filter(None, (entry.setting for entry in LOSSES.values())):
+                yield name, getattr(asked, name) in (None, part.loss_parameter)
+            if settings.per_target and asked.positive is not None:
+                yield opt.positive, part.class_index(asked.positive, opt.positive) == part.positive
         yield opt.rank_within, bool(settings.rank_within) == bool(task.query)
         yield opt.quantiles, settings.quantiles in ((), task.quantiles)
-        for name in filter(None, (entry.setting for entry in LOSSES.values())):
-            yield name, getattr(settings, name) in (None, task.loss_parameter)
         yield opt.max_features, (settings.max_features or MAX_FEATURES) >= len(columns)
         sentinels = {
-            *task.missing,
+            *(value for part in task.parts for value in part.missing),
             *(value for column in schema.columns for value in column.missing),
         }
         yield (
@@ -157,7 +166,7 @@ class EarlierModel:
                 else:
                     yield role.option, role not in (Role.DROP, *NO_FEATURES)
 
-    def grown(self, batches: list[Batch], target: str) -> tuple[Schema, list[Verdict]]:
+    def grown(self, batches: list[Batch], targets: list[str]) -> tuple[Schema, list[Verdict]]:
         """Return the schema with what the new rows add to its columns, such as levels."""
         schema = self.card.schema
         prepared = list(map(Encoder(schema).prepared, batches))
@@ -168,15 +177,19 @@ class EarlierModel:
             for name, encoder in schema.column_encoders.items()
         ]
         columns = tuple(verdict.column for verdict in verdicts if verdict.column)
-        return replace(schema, columns=columns, task=replace(schema.task, target=target)), verdicts
+        parts = [
+            replace(p, target=name) for p, name in zip(schema.task.parts, targets, strict=True)
+        ]
+        return replace(schema, columns=columns, task=schema.task.with_parts(parts)), verdicts
 
 
-def settings_to_keep(settings: Settings, recipe: Recipe) -> dict[str, Any]:
+def settings_to_keep(settings: Settings, recipe: Recipe, task: Task) -> dict[str, Any]:
     """Return the fields of `Provenance` from which a later update takes its settings."""
     kept = {name: getattr(settings, name) for name in KEPT_BY_UPDATES}
     kept = {name: value if value is None else _as_json(value) for name, value in kept.items()}
     network = {entry.name: getattr(recipe, entry.name) for entry in fields(NetworkSettings)}
     return kept | {
+        "thresholds": _thresholds(settings, task) if settings.per_target else (),
         "preset": settings.preset,
         "network": NetworkSettings(**network),
         "is_weighted": settings.weight is not None,
@@ -185,6 +198,12 @@ def settings_to_keep(settings: Settings, recipe: Recipe) -> dict[str, Any]:
         "split_time": settings.split_time,
         "split_group": settings.split_group,
     }
+
+
+def _thresholds(settings: Settings, task: Task) -> tuple[str | None, ...]:
+    """Return each target's threshold, as the user gave it."""
+    asked = (settings.of_target(i, has_classes=bool(p.classes)) for i, p in enumerate(task.parts))
+    return tuple(None if each.threshold is None else str(each.threshold) for each in asked)
 
 
 def _as_json(value: Any) -> str | dict[str, float]:

@@ -86,11 +86,8 @@ def gather(
     y = np.concatenate([part.y for part in parts])
     is_used = np.concatenate([part.is_used for part in parts])
     which = " with a target" + (" and a weight above zero" if roles.one(Role.WEIGHT) else "")
-    if len(y) and not np.ptp(y[:, 0]) and not is_update:  # an update may have just one value
-        raise InputError(
-            f"The target {quoted(schema.task.target)} has only one class or value among the rows"
-            f"{which}. There is nothing to learn."
-        )
+    if len(y) and not is_update:  # an update may have just one value
+        _require_variety(schema.task, y, where, which)
     require_rows(n_main, where, which)
     if validation:
         where = validation[0].source.name
@@ -113,6 +110,18 @@ def gather(
         schema.task.check_direction(teacher_columns[0], dataset.y, dataset.soft_targets)
     words = {name: pa.concat_arrays([p.words[name] for p in parts]) for name in parts[0].words}
     return _with_whole_queries(dataset).as_rates(), words
+
+
+def _require_variety(task: Task, y: Doubles, where: str, which: str) -> None:
+    for part, column in zip(task.parts, y.T, strict=False):
+        values = column[~np.isnan(column)]
+        if len(values) and not np.ptp(values):
+            raise InputError(
+                f"The target {quoted(part.target)} has only one class or value among the rows"
+                f"{which}. There is nothing to learn."
+            )
+        if len(values) < len(y):
+            require_rows(len(values), where, f" with a value of {quoted(part.target)}")
 
 
 def _with_whole_queries(dataset: Dataset) -> Dataset:

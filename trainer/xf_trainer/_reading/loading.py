@@ -23,7 +23,7 @@ from xf_runtime._tables import (
 )
 from xf_runtime._tasks import Label, infer_positive_index
 from xf_trainer._dataset import Dataset
-from xf_trainer._decisions import with_decision_rule
+from xf_trainer._decisions import with_decision_rules
 from xf_trainer._reading.copies import with_copies_grouped
 from xf_trainer._reading.earlier import EarlierModel
 from xf_trainer._reading.gathering import gather, require_rows
@@ -35,6 +35,7 @@ from xf_trainer._reading.goals import (
 )
 from xf_trainer._reading.judging import check_features, judge_columns
 from xf_trainer._reading.roles import NO_FEATURES, Role, Roles
+from xf_trainer._reading.several import infer_several
 from xf_trainer._reading.target import infer_task
 from xf_trainer._settings import Settings
 
@@ -88,7 +89,7 @@ def file_reader(inputs: Sequence[Place], options: ReadOptions) -> Reader:
 def read_table(
     training: Reader,
     validation: Reader | None,
-    target: str,
+    targets: Sequence[str],
     settings: Settings,
     classes: tuple[Label, ...] = (),
     *,
@@ -101,22 +102,22 @@ def read_table(
         keeps_counters: whether a running number that helps to predict is kept without asking.
     """
     earlier = None if settings.init_model is None else EarlierModel.read(settings.init_model)
-    roles = Roles.asked(target, settings)
+    roles = Roles.asked(targets, settings)
     request = Request(roles.named(*Role), with_others=True)
     batches = list(_in_long_batches(training(earlier.request(request) if earlier else request)))
     header, where = batches[0].table.column_names, batches[0].source.name
     if earlier:
         settings = earlier.with_roles(settings, header, where)
-    roles = Roles.asked(target, settings).found_in(header, where)
+    roles = Roles.asked(targets, settings).found_in(header, where)
     require_rows(sum(len(batch.table) for batch in batches), where)
     batches = [batch for batch in batches if len(batch.table)]
     if earlier:
         settings = earlier.continued(settings, roles)
-        schema, verdicts = earlier.grown(batches, roles.target)
+        schema, verdicts = earlier.grown(batches, roles.targets)
     else:
         schema, verdicts = _new_schema(batches, roles, settings, classes)
     check_features(schema, verdicts, where, settings)
-    task = with_decision_rule(schema.task, settings, earlier.card if earlier else None)
+    task = with_decision_rules(schema.task, settings, earlier.card if earlier else None)
     task = replace(task, query=roles.one(Role.QUERY) or "").measuring(settings.metric)
     check_task_settings(task, settings)
     schema = replace(schema, task=task)
@@ -162,7 +163,7 @@ def _new_schema(
     """
     header, where = batches[0].table.column_names, batches[0].source.name
     used = [name for name in header if roles.of(name) != [Role.DROP]]
-    exempt = set(roles.named(*NO_FEATURES)) - {roles.target}
+    exempt = set(roles.named(*NO_FEATURES)) - set(roles.targets)
     sentinels = _sentinels(settings, header, where, [n for n in used if n not in exempt])
     batches[:] = [
         without_sentinels(
@@ -173,8 +174,11 @@ def _new_schema(
     for _, source_batches in groupby(batches, lambda batch: id(batch.source)):
         learn_marks(list(source_batches), used)
 
-    task = infer_task(roles.target, batches, settings, roles.one(Role.WEIGHT))
-    task = replace(task, missing=sentinels[roles.target])
+    if settings.per_target:
+        task = infer_several(roles.targets, batches, settings, roles.one(Role.WEIGHT))
+    else:
+        task = infer_task(roles.targets[0], batches, settings, roles.one(Role.WEIGHT))
+    task = task.with_parts([replace(part, missing=sentinels[part.target]) for part in task.parts])
     if len(classes) == len(task.classes):
         task = replace(
             task,

@@ -1,5 +1,6 @@
 """The roles that the user gives to columns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 from itertools import combinations, product
@@ -59,8 +60,8 @@ class Roles:
     columns: dict[Role, list[str]]
 
     @classmethod
-    def asked(cls, target: str, settings: Settings) -> "Roles":
-        given = {role: getattr(settings, role.value, target) for role in Role}
+    def asked(cls, targets: Sequence[str], settings: Settings) -> "Roles":
+        given = {role: getattr(settings, role.value, targets) for role in Role}
         return cls({r: [v] if isinstance(v, str) else list(v or ()) for r, v in given.items()})
 
     def found_in(self, header: list[str], where: str) -> "Roles":
@@ -72,6 +73,8 @@ class Roles:
             }
         )
         for name in found.named(*Role):
+            if found.targets.count(name) > 1:
+                raise InputError(f"{Role.TARGET.option} names column {quoted(name)} twice.")
             for first, second in combinations(found.of(name), 2):
                 is_split = (first in _SPLITS) != (second in _SPLITS) and first != Role.TARGET
                 if not is_split and (first, second) not in _COMPATIBLE:
@@ -91,5 +94,5 @@ class Roles:
         return [role for role, names in self.columns.items() if name in names]
 
     @property
-    def target(self) -> str:
-        return self.columns[Role.TARGET][0]
+    def targets(self) -> list[str]:
+        return self.columns[Role.TARGET]

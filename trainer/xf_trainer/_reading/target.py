@@ -46,7 +46,14 @@ _LARGE_OFFSET = 30  # standard deviations, past which float32 predictions would 
 _LEAST_LEFT = 1e-3  # of the scale, which float32 can still resolve beside a linear path
 
 
-def infer_task(name: str, batches: Sequence[Batch], settings: Settings, weight: str | None) -> Task:
+def infer_task(
+    name: str,
+    batches: Sequence[Batch],
+    settings: Settings,
+    weight: str | None,
+    *,
+    is_one_of_several: bool = False,
+) -> Task:
     task = "regression" if settings.is_for_values else settings.task
     if any(pa.types.is_temporal(batch.table[name].type) for batch in batches):
         raise InputError(f"The target {quoted(name)} holds dates or times. Make it a number.")
@@ -87,8 +94,9 @@ def infer_task(name: str, batches: Sequence[Batch], settings: Settings, weight: 
             f"use {opt.task('multiclass')}."
         )
     if task == "binary" and len(classes) > 2:
+        subject = "Among several targets, a label" if is_one_of_several else opt.task("binary")
         raise InputError(
-            f"{opt.task('binary')} needs two classes, but {quoted(name)} has {len(classes)}: "
+            f"{subject} needs two classes, but {quoted(name)} has {len(classes)}: "
             f"{', '.join(map(quoted, classes[:10]))}."
         )
     if len(classes) > 2:

@@ -14,7 +14,7 @@ from xf_trainer._losses import Loss
 from xf_trainer._settings import Deadline
 
 _MOST_CELLS = 2_000_000
-_MOST_CLASSES = 30
+_MOST_OUTPUTS = 30
 _MOST_QUANTILES = 5
 _N_BINS = 255
 _SHAPES = (
@@ -37,12 +37,11 @@ class Baseline:
     @classmethod
     def of(cls, problem: Problem, split: Split, seed: int) -> "Baseline | None":
         dataset, schema = problem.dataset, problem.dataset.schema
-        n_rows = _MOST_CELLS // len(schema.features) // max(dataset.n_classes - 1, 1)
+        n_outputs = max(dataset.n_classes - 1, len(schema.task.parts))
+        n_rows = _MOST_CELLS // len(schema.features) // n_outputs
         rows = np.random.default_rng(seed).permutation(split[0])[:n_rows]
-        is_too_wide = (
-            dataset.n_classes > _MOST_CLASSES or len(schema.task.quantiles) > _MOST_QUANTILES
-        )
-        if is_too_wide or not len(split[1]) or not np.ptp(dataset.y[rows]):
+        is_too_wide = n_outputs >= _MOST_OUTPUTS or len(schema.task.quantiles) > _MOST_QUANTILES
+        if is_too_wide or not len(split[1]):
             return None
         statistics = TargetEncoding.fit(dataset, split[0], seed)
         of_columns = slice(len(schema.categorical))
@@ -64,18 +63,27 @@ class Baseline:
 
         The same rows stop both sizes of tree early, and choose between either size and their mean.
         """
-        candidates = []
+        candidates, n_targets = [], len(self.loss.parts)
         with warnings.catch_warnings(action="ignore"):
             for shape in _SHAPES:
-                if deadline.seconds_left and (found := self._fitted(shape)) is not None:
-                    candidates.append(found)
+                found = (self._fitted(i, shape) for i in range(n_targets) if deadline.seconds_left)
+                if len(fitted := [part for part in found if part is not None]) == n_targets:
+                    candidates.append(self.loss.task.joined(fitted))
         mean_loss = partial(self.loss.mean_loss, self.validation, np.arange(len(self.validation)))
         return (
             min([*candidates, np.mean(candidates, axis=0)], key=mean_loss) if candidates else None
         )
 
-    def _fitted(self, shape: dict[str, Any]) -> Doubles | None:
-        training, validation = self.training, self.validation
+    def _fitted(self, target: int, shape: dict[str, Any]) -> Doubles | None:
+        is_labelled = ~np.isnan(self.training.y[:, target])
+        training = self.training.of_target(target)
+        training = Dataset(
+            training.schema,
+            training.rows[is_labelled],
+            training.y[is_labelled],
+            training.weights[is_labelled],
+        )
+        validation = self.validation.of_target(target)
         x, x_val = (
             np.hstack([d.rows.numbers, d.rows.codes], dtype=np.float32)
             for d in (training, validation)
@@ -84,10 +92,11 @@ class Baseline:
         is_known = np.isin(
             validation.strata(np.arange(len(validation))), training.strata(np.arange(len(x)))
         )
-        if not is_filled.any() or not is_known.any():
+        is_known &= ~np.isnan(self.validation.y[:, target])
+        if not is_filled.any() or not is_known.any() or not np.ptp(training.y[:, 0]):
             return None
         is_category = np.arange(x.shape[1]) >= training.rows.numbers.shape[1]
-        models = self.loss.trees(
+        models = self.loss.parts[target].trees(
             categorical_features=is_category[is_filled],
             max_iter=400,
             early_stopping=True,

@@ -71,7 +71,7 @@ def _contributions(
             effects.contributions[:, place], y, 5, colours, alpha=0.6, linewidths=0, rasterized=True
         )
     axes.axvline(0, linestyle=":", color=FAINT)
-    axes.set(xlabel="to the log-odds" if schema.task.classes else "to the prediction")
+    axes.set(xlabel="to the log-odds" if schema.task.parts[0].classes else "to the prediction")
     _name_rows(axes, names)
 
 

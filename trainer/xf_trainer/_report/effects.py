@@ -38,10 +38,14 @@ class Effects:
 
 
 def measure_effects(graph: GraphFile, run: Predict, findings: Findings) -> Effects:
-    card, schema, task = graph.card, graph.card.schema, graph.card.task
+    """Measure the columns' effects on the target or, of several, on the first."""
+    card, schema, task = graph.card, graph.card.schema, graph.card.task.parts[0]
+    label = task.target if len(card.task.parts) > 1 else None
     rows = findings.sample
     n_runs = _OPERATIONS / card.architecture.products(len(card.order))
-    explainer = Explainer(graph, schema, ExplainOptions(explain=True, effort=0.25), run)
+    explainer = Explainer(
+        graph, schema, ExplainOptions(explain=True, label=label, effort=0.25), run
+    )
     n_rows = min(int(n_runs / explainer.runs_per_row), _MOST_ROWS) if findings.seconds_left else 0
     explained = rows[: n_rows if n_rows >= 10 else 0]
     contributions = explainer(explained, run(rows[: max(n_rows, 1)])[: len(explained)])[:, 1:]
@@ -62,7 +66,7 @@ def measure_effects(graph: GraphFile, run: Predict, findings: Findings) -> Effec
             cells[:, place] = grid.repeat(len(contexts))
             numbers, codes = np.hsplit(cells, [schema.n_numbers])
             varied = Encoded(numbers.astype(np.float32), codes.astype(np.int32))
-            outputs = run(schema.completed(varied))
+            outputs = card.task.outputs_of(0, run(schema.completed(varied)))
             curves = outputs[:, classes] if task.classes else task.predictions(outputs)
             means = curves.reshape(len(grid), len(contexts), -1).mean(axis=1)
             leading.append(Effect(column, schema.features[place], grid, means))

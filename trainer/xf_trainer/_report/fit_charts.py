@@ -16,10 +16,25 @@ from xf_trainer._report.drawing import ACCENT, FAINT, INK, Panel, shortened
 from xf_trainer._report.findings import Findings
 
 _MOST_CLASSES = 10
+_MOST_TARGETS = 17
 _MOST_POINTS = 20_000
 
 
 def fit_panels(findings: Findings, task: Task) -> list[Panel]:
+    """Return the learning curves, after a target's charts or the first chart of each of several."""
+    curves = Panel("Learning curves", partial(_learning_curves, findings, task))
+    if len(task.parts) == 1:
+        return [*_target_panels(findings, task), curves]
+    panels: list[Panel] = []
+    for part, rows, y_true, outputs in task.by_target(findings.truth, findings.outputs):
+        if len(y_true) and len(panels) < _MOST_TARGETS:
+            known = replace(findings, truth=y_true, outputs=outputs, weights=findings.weights[rows])
+            first = _target_panels(known, part)[0]
+            panels.append(replace(first, title=f"{first.title} of {shortened(part.target)}"))
+    return [*panels, curves]
+
+
+def _target_panels(findings: Findings, task: Task) -> list[Panel]:
     """Return the charts that suit the task.
 
     Each chart takes one target for each row and, of two classes, treats the second as positive.
@@ -41,7 +56,6 @@ def fit_panels(findings: Findings, task: Task) -> list[Panel]:
             "Residuals": _residuals,
         },
     }.get(task.kind, {"Calibration": _calibration, "Residuals": _residuals})
-    charts["Learning curves"] = _learning_curves
     findings = replace(findings, truth=y_true, outputs=outputs)
     return [Panel(title, partial(draw, findings, task)) for title, draw in charts.items()]
 

@@ -21,10 +21,10 @@ _TITLES = {
 }
 
 
-def _heading(name: str) -> str:
-    return _TITLES.get(
-        name, name.upper() if cutoff_of(name) else name.replace("_", " ").capitalize()
-    )
+def _heading(metric: str) -> str:
+    name, _, target = metric.partition("/")
+    title = name.upper() if cutoff_of(name) else name.replace("_", " ").capitalize()
+    return _TITLES.get(name, title) + (f" of {printable(target)}" if target else "")
 
 
 def render(graph: GraphFile, run: Predict, findings: Findings) -> str:
@@ -58,5 +58,6 @@ def render(graph: GraphFile, run: Predict, findings: Findings) -> str:
         fit=fit_panels(findings, task),
         reliance=reliance_panels(card, findings, effects),
         n_explained=len(effects.contributions),
-        effects=effect_panels(task, effects),
+        effects=effect_panels(task.parts[0], effects),
+        has_threshold=any(part.threshold is not None for part in task.parts),
     )

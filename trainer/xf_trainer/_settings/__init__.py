@@ -35,6 +35,7 @@ from xf_trainer._settings.settings import (
     DEVICES,
     KEPT_BY_UPDATES,
     MIXES,
+    PER_TARGET,
     PRESETS,
     SCALINGS,
     SINGLE_COLUMNS,

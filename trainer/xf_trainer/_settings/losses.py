@@ -32,6 +32,7 @@ LOSSES = {
     "tweedie": LossEntry(f"{_IN}.deviance:Deviance", "rate", False, lambda s: 1.5, "tweedie_power"),
     "pinball": LossEntry(f"{_IN}.values:PinballLoss", "quantiles", True),
     "listwise": LossEntry(f"{_IN}.listwise:ListwiseLoss", "ranking"),
+    "mean of the targets' losses": LossEntry(f"{_IN}.several:SeveralLoss", "several"),
 }
 
 

@@ -5,12 +5,13 @@ import math
 import numbers
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
 from xf_runtime._base import (
     MAX_FEATURES,
+    MAX_TARGETS,
     InputError,
     Option,
     opt,
@@ -20,7 +21,7 @@ from xf_runtime._base import (
 )
 from xf_runtime._format import Architecture
 from xf_runtime._schema import ON_BAD_VALUE
-from xf_runtime._tasks import cutoff_of
+from xf_runtime._tasks import PerTarget, cutoff_of
 from xf_trainer._settings.aims import (
     BALANCED,
     METRICS,
@@ -50,6 +51,12 @@ COLUMN_LISTS = (
 SINGLE_COLUMNS = ("weight", "exposure", "offset", "rank_within", "split_time", "split_group")
 KEPT_BY_UPDATES = ("threshold", "class_weight", "metric")
 """The settings that an update takes over, unless it is given others."""
+PER_TARGET = {"loss": False, "threshold": True, "positive": True}
+"""The settings that take [TARGET=]VALUE, and whether each is for classes or for numbers."""
+_FOR_ONE_TARGET = (
+    *("quantiles", "exposure", "rank_within", "offset", "trend", "increasing", "decreasing"),
+    *("class_weight", "teacher_column"),
+)
 _MOST_POOLS = 8
 
 
@@ -178,11 +185,13 @@ class Settings:
     threads: int | None = _setting(None, (int, 1, 4096))
     recipe: Mapping[str, Any] = field(default_factory=dict)
     """Fields of `Recipe` that replace the preset's."""
+    per_target: Mapping[str, PerTarget] = field(default_factory=dict)
+    """With several targets, the settings of `PER_TARGET`, whose fields above are then None."""
 
     def __post_init__(self) -> None:
         _check_fields(self)
-        if self.loss is not None:
-            require_choice("loss", self.loss, loss_names())
+        for loss in self._values_of("loss"):
+            require_choice("loss", loss, loss_names())
         if self.metric is not None and not cutoff_of(str(self.metric)):
             require_choice("metric", self.metric, [*METRICS, "ndcg@10"])
         for name in COLUMN_LISTS:
@@ -202,19 +211,44 @@ class Settings:
         for name, value in self.recipe.items():
             _check(name, value, rules[name])
         object.__setattr__(self, "quantiles", read_quantiles(self.quantiles))
-        if self.threshold is not None:
-            read_threshold(self.threshold)
+        for threshold in self._values_of("threshold"):
+            read_threshold(threshold)
         if self.class_weight not in (None, BALANCED):
             read_class_weights(self.class_weight)
         for is_wrong, complaint in self._conflicts():
             if is_wrong:
                 raise InputError(complaint)
 
+    def _values_of(self, name: str) -> list[Any]:
+        """Return what one of `PER_TARGET` is set to, for any target."""
+        given = self.per_target.get(name) or PerTarget(getattr(self, name), ())
+        return [value for value in (given.shared, *given.named) if value is not None]
+
+    def of_target(self, index: int, *, has_classes: bool) -> "Settings":
+        """Return the settings of one target, as if there were no other."""
+        if not self.per_target:
+            return self
+        values: dict[str, Any] = {
+            name: given.of(index, takes_shared=PER_TARGET[name] == has_classes)
+            for name, given in self.per_target.items()
+        }
+        values |= {e.setting: None for k, e in LOSSES.items() if e.setting and k != values["loss"]}
+        task = "binary" if has_classes else "regression"
+        return replace(self, per_target={}, task=task, **values)
+
     def _conflicts(self) -> Iterator[tuple[object, str]]:
         """Yield, for each rule between settings, whether it is broken and the error message."""
         has_teacher = self.teacher is not None
         is_update = self.init_model is not None
         for_classes = self.is_for_classes
+        uses = {name: getattr(self, name) for name in _FOR_ONE_TARGET}
+        uses |= {"teacher": has_teacher, "tree_share": self.recipe.get("tree_share")}
+        for name, is_used in uses.items():
+            yield (
+                is_used and self.per_target,
+                f"{name if name == 'tree_share' else Option(name)} is for one target. Leave it "
+                "out, or train a model for each target.",
+            )
         yield (
             has_teacher and (self.teacher_column or self.tune),
             f"{opt.teacher} cannot be combined with {opt.teacher_column} or {opt.tune}.",
@@ -262,7 +296,8 @@ class Settings:
         )
         for loss, entry in LOSSES.items():
             is_set = entry.setting and getattr(self, entry.setting)
-            yield is_set and self.loss != loss, f"{entry.setting} is for {opt.loss(loss)}."
+            is_unused = loss not in self._values_of("loss")
+            yield is_set and is_unused, f"{entry.setting} is for {opt.loss(loss)}."
         head = self.recipe.get("head", "paper" if self.preset == "paper" else "pooled")
         yield (
             (self.increasing or self.decreasing) and head == "paper",
@@ -297,12 +332,12 @@ class Settings:
         return self.distill or self.teacher is not None
 
     @classmethod
-    def of(cls, values: Mapping[str, Any]) -> "Settings":
+    def of(cls, values: Mapping[str, Any], targets: Sequence[str] = ("",)) -> "Settings":
         """Return settings from a flat mapping of this class's fields and `Recipe`'s.
 
-        A value of None means the default.
+        A value of None means the default. `targets` has the names that [TARGET=]VALUE may use.
         """
-        top_level = {entry.name for entry in fields(cls)} - {"recipe"}
+        top_level = {entry.name for entry in fields(cls)} - {"recipe", "per_target"}
         known = top_level | {entry.name for entry in fields(Recipe)}
         for name in values.keys() - known:
             nearest = difflib.get_close_matches(name, known, n=1)
@@ -318,7 +353,19 @@ class Settings:
             if value is not None
         }
         recipe = {name: given.pop(name) for name in sorted(given.keys() - top_level)}
-        return cls(**given, recipe=recipe)
+        return cls(**given | _by_target(given, targets), recipe=recipe)
+
+
+def _by_target(values: Mapping[str, Any], targets: Sequence[str]) -> dict[str, Any]:
+    """Return the fields that take the place of the settings of `PER_TARGET`, as they were given."""
+    if len(targets) > MAX_TARGETS:
+        raise InputError(f"There are {len(targets):,} targets, and the limit is {MAX_TARGETS}.")
+    if list(map(str.lower, targets)) in (["precision"], ["recall"]):
+        targets = [""]  # recall=0.9 is then a threshold's rule
+    found = {name: PerTarget.read(Option(name), values.get(name), targets) for name in PER_TARGET}
+    if len(targets) == 1:
+        return {name: given.of(0) for name, given in found.items()}
+    return dict.fromkeys(found) | {"per_target": found}
 
 
 class _Unmerged(Settings):
@@ -332,7 +379,7 @@ def read_config(path: Path) -> dict[str, Any]:
     """Return the settings in a TOML file, each checked by itself."""
     try:
         values = tomllib.loads(read_bytes(path).decode("utf-8-sig"))
-        _Unmerged.of(values)
+        _Unmerged.of({k: v for k, v in values.items() if k not in PER_TARGET})
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from error
     except InputError as error:

@@ -40,7 +40,7 @@ from xf_trainer._settings import (
     Shape,
     choose_recipe,
 )
-from xf_trainer._sklearn.frames import Frame, unused_name
+from xf_trainer._sklearn.frames import Frame, several_targets, unused_name
 from xf_trainer._sklearn.notices import warn_of_columns
 from xf_trainer._sklearn.parameters import as_parameter, to_settings
 from xf_trainer._tracking import logging_run
@@ -48,6 +48,8 @@ from xf_trainer._training import Trained, train
 from xf_trainer._workspace import Progress, open_workspace
 
 Columns = Sequence[str | int] | str | int | slice | Callable[[Any], Any] | None
+Targets = dict[str, NDArray[Any]]
+ByTarget = Mapping[str, Any] | Sequence[str] | None
 _PRIVATE_STATE = ("_predictor", "_frame", "_weights", "_files")
 
 
@@ -94,6 +96,7 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         quantiles: the levels that `predict_quantiles` gives. `predict` then gives the median.
         threshold: a probability, "f1", "balanced-accuracy", "precision=0.8" or "recall=0.9".
         positive: of two classes, the one that a threshold, a constraint and metrics are about.
+            Like `loss` and `threshold`, it may be a mapping from target to value.
         class_weight: "balanced", or a weight for each label.
         metric: what stopping and tuning watch, such as "auc". By default, the loss.
         split_time, split_group: the column of X whose latest rows are held out, or whose groups
@@ -109,6 +112,7 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
     """
 
     _task: str
+    _task_of_several: str
     _y_type: type | None = None
     _predictor: Predictor
     _files: Callable[[], dict[str, bytes]]
@@ -149,12 +153,12 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         decreasing: Columns = None,
         trend: Columns = None,
         offset: str | int | None = None,
-        loss: str | None = None,
+        loss: str | ByTarget = None,
         exposure: str | int | None = None,
         rank_within: str | int | None = None,
         quantiles: Sequence[float] | str | None = None,
-        threshold: float | str | None = None,
-        positive: Label | None = None,
+        threshold: float | str | ByTarget = None,
+        positive: Label | ByTarget = None,
         class_weight: Mapping[Any, float] | str | None = None,
         metric: str | None = None,
         split_time: str | int | None = None,
@@ -252,7 +256,7 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.target_tags.multi_output = True
         return tags
 
     @speaking(as_parameter)
@@ -270,7 +274,7 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
 
         Args:
             X: the features, [rows, columns], in any form that the class's docstring lists.
-            y: each row's label or value, [rows].
+            y: each row's label or value, [rows]; or [rows, targets], which may have gaps.
             sample_weight: each row's weight in the loss and the metrics, [rows].
             X_val: validation rows, for early stopping. By default, a fifth of X is held out.
             y_val: the labels or values of `X_val`.
@@ -279,18 +283,19 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         if (X_val is None) != (y_val is None):
             raise InputError("Give X_val and y_val together.")
         frame, table = Frame.of(X, min_rows=MIN_TRAINING_ROWS)
-        target = unused_name(getattr(y, "name", None), "target", frame.names)
+        targets = self._targets(y, frame)
         is_weighted = sample_weight is not None or sample_weight_val is not None
-        weight = unused_name(None, "sample_weight", [*frame.names, target]) if is_weighted else None
-        y = self._check_y(y)
-        settings = self._settings(X, frame, weight)
+        weight = (
+            unused_name(None, "sample_weight", [*frame.names, *targets]) if is_weighted else None
+        )
+        settings = self._settings(X, frame, weight, list(targets))
         reading = self._reading()
         recipe = choose_recipe(settings, Shape(max(len(table), 1), len(frame.names)))
         if why_no_kernel() or not (settings.has_student or recipe.architecture(1).suits_kernels):
             require_extra("cpu", "onnxruntime", purpose="Predicting with this network")
 
-        def reader(name: str, table: pa.Table, y: NDArray[Any], weights: Any) -> Reader:
-            extra = {target: y}
+        def reader(name: str, table: pa.Table, y: Targets, weights: Any) -> Reader:
+            extra = dict(y)
             if weight:
                 extra[weight] = np.ones(len(table)) if weights is None else np.asarray(weights)
             for column, values in extra.items():
@@ -306,15 +311,22 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         validation = None
         if X_val is not None:
             held = to_table(frame.match(X_val, self), Request([], with_others=True))
-            validation = reader("X_val", held, self._check_y(y_val), sample_weight_val)
+            validation = reader(
+                "X_val", held, self._targets_like(targets, y_val, frame), sample_weight_val
+            )
         deadline = Deadline.after(settings.time_limit)
-        training = reader("X", table, y, sample_weight)
+        training = reader("X", table, targets, sample_weight)
         read = read_table(
-            training, validation, target, settings, self._labels(y), keeps_counters=True
+            training,
+            validation,
+            list(targets),
+            settings,
+            self._labels(targets),
+            keeps_counters=True,
         )
         with logging_run(settings) as log:
             trained = train(read, Progress(), deadline)
-            self._set_fitted(trained, frame, y, settings)
+            self._set_fitted(trained, frame, targets, settings)
             log(trained, {})
         warn_of_columns(trained.findings.verdicts, settings)
         return self
@@ -347,6 +359,7 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         Args:
             X: the rows to explain, with the columns that `fit` was given.
             label: the class to explain. By default the positive one of two, else the predicted one.
+                With several targets, it is the name of the one to explain.
             effort: a factor on the work of sampling. Four times as much halves the error.
 
         Example:
@@ -359,6 +372,23 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         table = self._matched(X)
         return self._predictor.explain(table, label, effort)
 
+    def _targets(self, y: Any, frame: Frame) -> Targets:
+        """Return each column of y, under a name that X does not have."""
+        if (table := several_targets(y)) is None:
+            return {unused_name(getattr(y, "name", None), "target", frame.names): self._check_y(y)}
+        targets: Targets = {}
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            targets[unused_name(name, "target", [*frame.names, *targets])] = column.to_numpy()
+        return targets
+
+    def _targets_like(self, targets: Targets, y_val: Any, frame: Frame) -> Targets:
+        """Return the columns of `y_val` as those of y: by name if they have them, else in order."""
+        found = self._targets(y_val, frame)
+        if len(found) != len(targets):
+            raise InputError(f"y has {len(targets)} column(s), but y_val has {len(found)}.")
+        is_named = found.keys() == targets.keys()
+        return found if is_named else dict(zip(targets, found.values(), strict=True))
+
     def _check_y(self, y: Any) -> NDArray[Any]:
         if y is None:
             raise InputError(
@@ -369,7 +399,7 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         checked = check_array(y, dtype=self._y_type, ensure_2d=False, input_name="y")
         return np.asarray(column_or_1d(checked, warn=True))
 
-    def _labels(self, y: NDArray[Any]) -> tuple[Label, ...]:
+    def _labels(self, targets: Targets) -> tuple[Label, ...]:
         return ()
 
     def _reading(self) -> ReadOptions:
@@ -377,18 +407,19 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
             decimal=self.decimal, date_format=self.date_format, time_zone=self.time_zone
         )
 
-    def _settings(self, X: Any, frame: Frame, weight: str | None) -> Settings:
+    def _settings(self, X: Any, frame: Frame, weight: str | None, targets: list[str]) -> Settings:
         values = self.get_params(deep=False)
         earlier = values["init_model"]
         if isinstance(earlier, _ExcelFormer):
             check_is_fitted(earlier)
             card = earlier._predictor._bundle.graph.card.to_text().encode()
             values["init_model"] = {CARD_FILE: card, WEIGHTS_FILE: earlier._weights}
-        fixed = {"task": self._task, "weight": weight} if weight else {"task": self._task}
-        return to_settings(values, type(self)().get_params(deep=False), fixed, frame, X)
+        fixed = {"task": self._task if len(targets) == 1 else self._task_of_several}
+        fixed |= {"weight": weight} if weight else {}
+        return to_settings(values, type(self)().get_params(deep=False), fixed, frame, X, targets)
 
     def _set_fitted(
-        self, trained: Trained, frame: Frame, y: NDArray[Any], settings: Settings
+        self, trained: Trained, frame: Frame, targets: Targets, settings: Settings
     ) -> None:
         options = ScoringOptions(
             use_gpu=False,

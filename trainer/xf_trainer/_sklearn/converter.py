@@ -34,12 +34,19 @@ def _labels(estimator: Any) -> np.ndarray:
 def _shape(operator: Any) -> None:
     estimator = operator.raw_operator
     n_rows = operator.inputs[0].get_first_dimension()
+    n_targets = len(estimator._predictor.targets)
     if hasattr(estimator, "classes_"):
+        if n_targets > 1:
+            raise InputError(
+                "skl2onnx has no outputs for a classifier of several targets. Convert an "
+                "ExcelFormerRegressor, which gives their probabilities, or use xf-export "
+                "--raw-inputs."
+            )
         label_type = StringTensorType if _labels(estimator).dtype == object else Int64TensorType
         operator.outputs[0].type = label_type([n_rows])
         operator.outputs[1].type = FloatTensorType([n_rows, len(estimator.classes_)])
     else:
-        operator.outputs[0].type.shape = [n_rows, 1]
+        operator.outputs[0].type.shape = [n_rows, n_targets]
 
 
 def _dtype(variable: Any) -> np.dtype:

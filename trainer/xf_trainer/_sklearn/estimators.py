@@ -1,6 +1,8 @@
 """scikit-learn estimators that train as `xf-train` does, and score as `xf-score` does."""
 
 from contextlib import suppress
+from dataclasses import replace
+from itertools import count
 from typing import Any, cast
 
 import numpy as np
@@ -13,7 +15,7 @@ from xf_runtime._base import (
     Doubles,
     InputError,
 )
-from xf_runtime._schema import Encoder
+from xf_runtime._schema import Encoder, Schema
 from xf_runtime._tables import (
     Batch,
     Source,
@@ -23,13 +25,15 @@ from xf_runtime._tasks import Classes, Label
 from xf_trainer._settings import (
     Settings,
 )
-from xf_trainer._sklearn.base import _ExcelFormer
+from xf_trainer._sklearn.base import Targets, _ExcelFormer
 from xf_trainer._sklearn.frames import Frame
 from xf_trainer._training import Trained
 
+_TINY = 1e-15  # scikit-learn wants a label's probability to be neither 0 nor 1
+
 
 class ExcelFormerClassifier(ClassifierMixin, _ExcelFormer):  # type: ignore[misc]
-    __doc__ = f"""ExcelFormer for two or more classes.
+    __doc__ = f"""ExcelFormer for two or more classes, or for several yes/no targets.
     {_ExcelFormer.__doc__}
     Example:
         >>> from xf_trainer import ExcelFormerClassifier
@@ -40,59 +44,96 @@ class ExcelFormerClassifier(ClassifierMixin, _ExcelFormer):  # type: ignore[misc
         ['left', 'stayed']
     """
     __module__ = "xf_trainer"  # the name that pickles store, which must outlive any move
-    _task = "multiclass"  # two classes make it binary
+    _task = _task_of_several = "multiclass"  # two classes make it binary
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
 
     def predict_proba(self, X: Any) -> Doubles:
         """Return the probability of each class, [rows, classes], in the order of `classes_`.
 
+        With several targets, return that of each one's positive class, [rows, targets].
+
         Args:
             X: the rows to score, with the columns that `fit` was given.
         """
         table = self._matched(X)
-        probabilities = self._predictor.predict_proba(table)[:, self._columns].astype(np.float64)
+        probabilities = self._predictor.predict_proba(table).astype(np.float64)
+        if len(self._predictor.targets) > 1:
+            return np.asarray(probabilities.clip(_TINY, 1 - _TINY))
+        probabilities = probabilities[:, self._columns]
         return np.asarray(probabilities / probabilities.sum(axis=1, keepdims=True))
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """Return the label that the model's decision rule chooses for each row, [rows].
+        """Return the label that the model's decision rule chooses for each row and target.
 
         Args:
             X: the rows to score, with the columns that `fit` was given.
         """
         table = self._matched(X)
-        task = cast(Classes, self._predictor._schema.task)
-        winners = task.decide(self._predictor.predict_proba(table))
-        return np.asarray(self.classes_[np.argsort(self._columns)[winners]])
+        task, outputs = self._predictor._schema.task, self._predictor._outputs(table)
+
+        def labels(i: int, classes: NDArray[Any], columns: list[int]) -> NDArray[Any]:
+            winners = cast(Classes, task.parts[i]).decide(task.outputs_of(i, outputs))
+            return np.asarray(classes[np.argsort(columns)[winners]])
+
+        if len(task.parts) == 1:
+            return labels(0, self.classes_, self._columns)
+        return np.column_stack(list(map(labels, count(), self.classes_, self._columns)))
 
     def _check_y(self, y: Any) -> NDArray[Any]:
         checked = super()._check_y(y)
         check_classification_targets(checked)
         return checked
 
-    def _labels(self, y: NDArray[Any]) -> tuple[Label, ...]:
-        labels = tuple(np.array(np.unique(y).tolist()).tolist())  # as Python's own types
+    def _labels(self, targets: Targets) -> tuple[Label, ...]:
+        y, *others = targets.values()
+        labels = () if others else tuple(np.array(np.unique(y).tolist()).tolist())  # Python's types
         return labels if all(isinstance(label, Label) for label in labels) else ()
 
     def _set_fitted(
-        self, trained: Trained, frame: Frame, y: NDArray[Any], settings: Settings
+        self, trained: Trained, frame: Frame, targets: Targets, settings: Settings
     ) -> None:
-        classes = np.unique(y)
-        schema = trained.graph.card.schema
-        if settings.init_model is not None and len(classes) < len(schema.task.classes):
-            classes = np.sort(schema.task.classes)  # the new rows need not have them all
-        labels = Batch(pa.table({schema.task.target: to_column(classes)}), Source("y"))
-        columns = Encoder(schema).read_targets(labels)[:, 0]
-        is_missing = np.isnan(columns)
-        if is_missing.any() and schema.task.missing:
-            classes, columns = classes[~is_missing], columns[~is_missing]
-        if sorted(columns.tolist()) != list(range(len(classes))):
-            raise InputError('y has a blank label, or two that are one, such as "7" and " 7.0".')
-        super()._set_fitted(trained, frame, y, settings)
-        self.classes_ = classes
-        self._columns = columns.astype(np.int64).tolist()
+        schema, is_update = trained.graph.card.schema, settings.init_model is not None
+        found = [
+            _match_classes(replace(schema, task=part), y, is_update=is_update)
+            for part, y in zip(schema.task.parts, targets.values(), strict=True)
+        ]
+        super()._set_fitted(trained, frame, targets, settings)
+        self.classes_: Any
+        self._columns: Any
+        self.classes_, self._columns = (
+            found[0] if len(found) == 1 else map(list, zip(*found, strict=True))
+        )
+
+
+def _match_classes(
+    schema: Schema, y: NDArray[Any], *, is_update: bool
+) -> tuple[NDArray[Any], list[int]]:
+    """Return the sorted labels of y, and the index of each among the model's classes."""
+    task = schema.task
+    is_gap = (
+        (y != y) | np.equal(y, cast(Any, None))
+        if y.dtype.kind in "fO"
+        else np.zeros(len(y), np.bool_)
+    )
+    classes = np.unique(y[~is_gap])
+    if is_update and len(classes) < len(task.classes):
+        classes = np.sort(task.classes)  # the new rows need not have them all
+    labels = Batch(pa.table({task.target: to_column(classes)}), Source("y"))
+    columns = Encoder(schema).read_targets(labels)[:, 0]
+    is_missing = np.isnan(columns)
+    if is_missing.any() and task.missing:
+        classes, columns = classes[~is_missing], columns[~is_missing]
+    if sorted(columns.tolist()) != list(range(len(classes))):
+        raise InputError('y has a blank label, or two that are one, such as "7" and " 7.0".')
+    return classes, columns.astype(np.int64).tolist()
 
 
 class ExcelFormerRegressor(RegressorMixin, _ExcelFormer):  # type: ignore[misc]
-    __doc__ = f"""ExcelFormer for a numeric target.
+    __doc__ = f"""ExcelFormer for a numeric target, or for several targets of any kind.
     {_ExcelFormer.__doc__}
     Example:
         >>> from xf_trainer import ExcelFormerRegressor
@@ -102,16 +143,22 @@ class ExcelFormerRegressor(RegressorMixin, _ExcelFormer):  # type: ignore[misc]
         True
     """
     __module__ = "xf_trainer"
-    _task = "regression"
+    _task, _task_of_several = "regression", "auto"
     _y_type = np.float64
 
     def predict(self, X: Any) -> Doubles:
         """Return each row's predicted value, [rows]. A model of quantiles returns the median.
 
+        With several targets it is [rows, targets], and a yes/no target's value is its probability.
+
         Args:
             X: the rows to score, with the columns that `fit` was given.
         """
         table = self._matched(X)
+        if len(self._predictor.targets) > 1:
+            return np.asarray(
+                self._predictor._outputs(table) + self._predictor._schema.task.origins
+            )
         return self._predictor.predict(table)
 
     def predict_quantiles(self, X: Any) -> Doubles:

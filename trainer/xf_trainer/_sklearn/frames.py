@@ -103,6 +103,18 @@ class Frame:
         return self.names[start : stop : columns.step]
 
 
+def several_targets(y: Any) -> pa.Table | None:
+    """Return y as a table if it has several columns. Those with no names are y0, y1 and so on."""
+    if not _is_table(y):
+        y = y.toarray() if hasattr(y, "nnz") else y if np.ma.is_masked(y) else np.asarray(y)
+    if (len(_labels(y)) if _is_table(y) else y.shape[1] if y.ndim == 2 else 1) < 2:
+        return None
+    if _names(y) is not None:
+        return to_table(y, _EVERY_COLUMN)
+    table = _by_position(y, min_rows=1)
+    return table.rename_columns([f"y{i}" for i in range(table.num_columns)])
+
+
 def unused_name(preferred: object, fallback: str, taken: Sequence[str]) -> str:
     name = tidy_name(preferred) if isinstance(preferred, str) and tidy_name(preferred) else fallback
     while name in taken:

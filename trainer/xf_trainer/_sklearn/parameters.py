@@ -25,7 +25,12 @@ def as_parameter(option: Option) -> str:
 
 
 def to_settings(
-    values: dict[str, Any], defaults: dict[str, Any], fixed: dict[str, str], frame: Frame, data: Any
+    values: dict[str, Any],
+    defaults: dict[str, Any],
+    fixed: dict[str, str],
+    frame: Frame,
+    data: Any,
+    targets: list[str],
 ) -> Settings:
     """Return the settings of a fit. `config` fills in each parameter that is at its default.
 
@@ -35,6 +40,7 @@ def to_settings(
         fixed: the settings that are not parameters, such as the task.
         frame: the columns of `data`.
         data: the X of `fit`, on which a callable choice of columns is called.
+        targets: the names of the columns of y.
     """
     config = dict(values.pop("config") or {})
     del values["date_format"], values["decimal"], values["time_zone"]  # options of reading
@@ -61,4 +67,4 @@ def to_settings(
         if config[name] != given[name]:
             overruled = f"{name}={config[name]!r} in config gives way to {given[name]!r}."
             warnings.warn(overruled, stacklevel=4)
-    return Settings.of(config | given)
+    return Settings.of(config | given, targets)

@@ -59,7 +59,7 @@ def log_results(facts: dict[str, Any], ensemble: Ensemble, seconds: float) -> No
         facts["measured_on"],
         f"{facts['measured_rows']:,}",
         printable(facts["split"]),
-        format_table([(name, task.describe_metrics(metrics)) for name, metrics in lines]),
+        format_table([row for line in lines for row in task.metric_lines(*line)]),
     )
     if facts["recipe"]["refit"]:
         logger.info(

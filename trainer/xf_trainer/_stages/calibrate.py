@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from xf_trainer._decisions import fit_decision_rule
+from xf_trainer._decisions import fit_decision_rules
 from xf_trainer._fitting import Ensemble
 from xf_trainer._stages.setup import Fitted, Layout, Setup
 
@@ -16,7 +16,7 @@ def calibrate_members(setup: Setup, ensemble: Ensemble, layout: Layout) -> Fitte
     y_true, weights = problem.dataset.observed(ensemble.held_out)
     outputs = ensemble.held_out_outputs()
     settings = setup.table.settings
-    task = fit_decision_rule(
+    task = fit_decision_rules(
         problem.loss.task, settings, y_true, outputs, weights, problem.new_share
     )
     if layout.had_trials:  # which saw the labels of all the other rows

@@ -35,7 +35,7 @@ def measure_model(fitted: Fitted, table: Table, device: str) -> tuple[dict[str, 
     dataset, rows, loss = ensemble.problem.dataset, fitted.layout.rows, ensemble.problem.loss
     histories = [member.history for member in ensemble.members]
     pace = _pace(fitted)
-    kept = settings_to_keep(settings, recipe)
+    kept = settings_to_keep(settings, recipe, loss.task)
     earlier = table.earlier and table.earlier.card
     past = earlier.provenance if earlier else Provenance()
     asked = {
@@ -60,13 +60,13 @@ def measure_model(fitted: Fitted, table: Table, device: str) -> tuple[dict[str, 
         "measured_rows": len(ensemble.held_out),
         "metrics": ensemble.metrics(ensemble.held_out_outputs()),
         "baseline": ensemble.metrics(ensemble.constant_outputs()),
-        "temperature": ensemble.temperature,
+        "temperature": ensemble.temperature.squeeze().tolist(),
     }
     for name, (task, outputs) in fitted.comparisons.items():
         found = replace(loss, task=task).metrics(dataset, ensemble.held_out, outputs)
         facts[name] = {"metrics": loss.task.main_metrics(found, settings.metric)}
     y_true, _ = dataset.observed(np.arange(len(dataset)))
-    hashes = hash_rows(dataset.schema, dataset.rows, y_true[:, :1])
+    hashes = hash_rows(dataset.schema, dataset.rows, y_true[:, : len(loss.parts)])
     return facts, Provenance(
         n_rows=facts["rows"],
         metrics=facts["metrics"],

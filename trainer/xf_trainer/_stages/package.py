@@ -55,7 +55,7 @@ def package_model(
 
     background = make_background(schema, net, training_rows, predict)
     outputs = ensemble.sample_outputs()
-    reference = fit_reference(training_rows, outputs)
+    reference = fit_reference(training_rows, outputs, len(schema.task.parts))
     if memory := problem.memory:
         background = memory.background(background)
         unseen = memory.unseen_shares()
@@ -95,8 +95,8 @@ def _weights(
     tensors = {
         "number_knots": problem.scaling.knots,
         "number_values": problem.scaling.values,
-        "temperature": np.array([ensemble.temperature]),
-        "target_mean": np.array([problem.loss.centre + problem.dataset.schema.task.origin]),
+        "temperature": ensemble.temperature.double().numpy(),
+        "target_mean": [part.centre for part in problem.loss.parts] + problem.loss.task.origins,
     }
     if background is not None:
         tensors |= {f"background.{k}": np.ascontiguousarray(v) for k, v in vars(background).items()}

@@ -12,9 +12,9 @@ from functools import partial
 
 import numpy as np
 
-from xf_runtime._base import FIRST_LEVEL_CODE, Doubles, Encoded, Floats
+from xf_runtime._base import FIRST_LEVEL_CODE, Doubles, Encoded, Floats, Integers
 from xf_runtime._features import count_numbers
-from xf_runtime._format import Reference
+from xf_runtime._format import Provenance, Reference
 from xf_runtime._monitoring import count_predictions
 from xf_runtime._tasks import direction_of
 from xf_trainer._dataset import Dataset
@@ -150,11 +150,29 @@ def _new_rows_are_separable(warm_start: WarmStart) -> bool:
 
 
 def _loss_increase(warm_start: WarmStart, rates: Callable[[Encoded], Doubles], seed: int) -> float:
-    """Return the share by which the earlier model's loss has risen, beyond what chance explains."""
+    """Return the share by which the earlier model's loss has risen, beyond what chance explains.
+
+    Of several targets, the one whose loss has risen most counts.
+    """
     dataset, provenance = warm_start.dataset, warm_start.earlier.card.provenance
     rows = np.random.default_rng(seed).permutation(dataset.main_rows)[:_MOST_SCORED]
+    task, outputs = dataset.schema.task, rates(dataset.rows[rows])
+    return max(
+        _increase_in(
+            dataset.of_target(i),
+            rows[known.rows],
+            known.outputs,
+            replace(provenance, metrics=task.metrics_of(i, provenance.metrics)),
+        )
+        for i, known in enumerate(task.by_target(dataset.y[rows], outputs))
+        if len(known.y_true)
+    )
+
+
+def _increase_in(
+    dataset: Dataset, rows: Integers, outputs: Doubles, provenance: Provenance
+) -> float:
     task = dataset.schema.task
-    outputs = rates(dataset.rows[rows])
     y_true, weights = dataset.observed(rows)
     metric = task.loss_metric if direction_of(task.loss_metric) < 0 else "rmse"
     losses = task.terms(y_true, dataset.totals(outputs, rows))[metric]

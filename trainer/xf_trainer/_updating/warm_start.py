@@ -116,7 +116,10 @@ class WarmStart:
         if "ramps.table" in tensors:
             tensors["ramps.table"] = self._ramps(tensors["ramps.table"])
         for name in tensors.keys() & {"head.output.weight", "head.output.bias", "ramps.weight"}:
-            tensors[name] = (tensors[name] / stored["temperature"][0]).astype(np.float32)
+            shape = (-1, 1) if name == "head.output.weight" else -1
+            tensors[name] = (tensors[name] / stored["temperature"].reshape(shape)).astype(
+                np.float32
+            )
         return tensors | self._with_new_features(tensors, np.random.default_rng(index))
 
     def _knots(self, number: int) -> tuple[Floats, Floats]:
