@@ -17,7 +17,7 @@ from xf_runtime._base import InputError, ModelError, OldPybind
 from xf_runtime._format import Card
 from xf_runtime._schema import Encoder
 from xf_runtime._scoring import TEXT_OPTIONS, ExplainOptions, Predictor, result_arrays
-from xf_runtime._tables import TABLE_NAME, Batch, Request, Source, to_table
+from xf_runtime._tables import TABLE_NAME, Batch, Request, Source, to_column, to_table
 
 __all__ = ["Decoding", "Encoding", "Scoring"]
 
@@ -172,7 +172,9 @@ class Decoding(_Model):
 def _as_table(tensors: Tensors) -> pa.Table:
     return pa.table(
         {
-            name: pa.array(a[:, 0], pa.binary() if a.dtype == object else None)
+            name: to_column(a)
+            if a.shape[1] > 1
+            else pa.array(a[:, 0], pa.binary() if a.dtype == object else None)
             for name, a in tensors.items()
         }
     )

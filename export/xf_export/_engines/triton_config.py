@@ -44,7 +44,12 @@ def interface(schema: Schema) -> Message:
     """Return a model's input and output tensors. A number with a unit is text, as in a file."""
     encoders = schema.column_encoders.values()
     return {
-        "input": [_tensor(e.name, "FP64" if e.is_plain_number else "STRING") for e in encoders],
+        "input": [
+            _tensor(e.name, "FP32", e.column.length)
+            if e.column.length
+            else _tensor(e.name, "FP64" if e.is_plain_number else "STRING")
+            for e in encoders
+        ],
         "output": [
             _tensor(field.name, _TYPES[str(field.type)])
             for field in result_fields(schema, ExplainOptions())

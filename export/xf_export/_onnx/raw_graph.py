@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx_ir as ir
@@ -33,7 +33,7 @@ def build_raw_graph(checkpoint: Checkpoint) -> ir.Model:
     task = schema.task
     g = Builder(reserved=tuple(schema.names))
     outputs = predict_raw(
-        g, checkpoint, lambda c: g.input(c.name, np.str_ if c.levels else np.float64, 1)
+        g, checkpoint, lambda c: g.input(c.name, np.str_ if c.levels else np.float64, c.length or 1)
     )
     name = task.output_name
     while name in schema.names:
@@ -56,7 +56,10 @@ def export_raw_graph(checkpoint: Checkpoint, fp32_graph: GraphFile) -> dict[str,
             f"Nothing was written: {RAW_GRAPH_FILE} is off by {error:.2g} on the probes."
         )
     sample = {
-        "inputs": {name: _plain(cells[:, 0]) for name, cells in feeds.items()},
+        "inputs": {
+            name: _plain(cells if cells.shape[1] > 1 else cells[:, 0])
+            for name, cells in feeds.items()
+        },
         "outputs": outputs.tolist(),
         "tolerance": TOLERANCES["fp32"] * max(task.scale, float(abs(expected).max())),
     }
@@ -65,4 +68,4 @@ def export_raw_graph(checkpoint: Checkpoint, fp32_graph: GraphFile) -> dict[str,
 
 def _plain(cells: NDArray[Any]) -> list[Any]:
     """Return cells as a list for JSON, which has no NaN, so that a missing number is null."""
-    return [None if cell != cell else cell for cell in cells.tolist()]
+    return list(np.where(cells != cells, cast(Any, None), cells).tolist())

@@ -21,7 +21,16 @@ from xf_runtime._base import (
     quoted,
 )
 from xf_runtime._cells import MISSING_SPELLINGS, Column, Vocabulary
-from xf_runtime._features import RADIX, RADIXES, ColumnEncoder, Cross, Derived, Generated, Relative
+from xf_runtime._features import (
+    RADIX,
+    RADIXES,
+    ColumnEncoder,
+    Cross,
+    Derived,
+    Generated,
+    Relative,
+    VectorEncoder,
+)
 from xf_runtime._schema import Schema
 
 _DAY = 86_400
@@ -30,7 +39,10 @@ _UNSEEN = "(no such level)"
 
 
 def encode_raw(g: Builder, schema: Schema, source: Callable[[Column], Value]) -> dict[str, Value]:
-    """Return `numbers` and `codes`, from each column as [batch, 1] strings or float64."""
+    """Return `numbers` and `codes`, from each column as [batch, 1] strings or float64.
+
+    A vector is [batch, length].
+    """
     features = {
         name: _COLUMN_LOWERINGS.get(encoder.kind, _number)(g, encoder, source(encoder.column))
         for name, encoder in schema.column_encoders.items()
@@ -64,6 +76,11 @@ def _text(g: Builder, encoder: ColumnEncoder, cells: Value) -> list[Value]:
         f"Column {quoted(encoder.name)} is text, which standard ONNX operators cannot split "
         "into terms. Score this model with xf-score or Predictor."
     )
+
+
+def _vector(g: Builder, encoder: VectorEncoder, cells: Value) -> list[Value]:
+    weights, bias = (g.constant(array, np.float64) for array in encoder.projection)
+    return [g.cast(g.op("Add", g.op("MatMul", cells, weights), bias), np.float32)]
 
 
 def _without_sentinels(g: Builder, x: Value, encoder: ColumnEncoder) -> Value:
@@ -170,7 +187,12 @@ def _date_parts(g: Builder, seconds: Value, parts: tuple[str, ...]) -> list[Valu
     return [values[part] for part in parts]
 
 
-_COLUMN_LOWERINGS = {"category": _category, "date": _date, "text": _text}
+_COLUMN_LOWERINGS: dict[str, Callable[[Builder, Any, Value], list[Value]]] = {
+    "category": _category,
+    "date": _date,
+    "text": _text,
+    "vector": _vector,
+}
 GENERATED_LOWERINGS: dict[str, Callable[[Builder, Any, list[Value]], Value]] = {
     "derived": _derived,
     "relative": _relative,
@@ -191,8 +213,11 @@ def raw_rows(schema: Schema, rows: Encoded) -> tuple[dict[str, NDArray[Any]], En
         if column.parts:
             values = values.clip(-1e10, 1e10)
         raw = values + column.origin
-        feeds[column.name] = raw[:, None]
-        parts = schema.column_encoders[column.name].features(raw) if column.parts else [values]
+        if isinstance(encoder := schema.column_encoders[column.name], VectorEncoder):
+            weights, bias = encoder.projection
+            raw = (numbers[:, span].clip(-1e6, 1e6) - bias) @ np.linalg.pinv(weights, 1e-4)
+        feeds[column.name] = raw.reshape(len(raw), -1)
+        parts = encoder.features(raw) if column.parts else [values]
         numbers[:, span] = np.stack(parts, axis=1)
     for column, codes in zip(schema.categorical, rows.codes.T, strict=False):
         feeds[column.name] = np.array(["", _UNSEEN, *column.levels], object)[codes][:, None]

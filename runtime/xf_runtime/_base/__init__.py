@@ -46,6 +46,7 @@ from xf_runtime._base.limits import (
     MAX_TARGETS,
     MAX_TITLE_ROWS,
     MAX_TOTAL_LEVELS,
+    MAX_VECTOR_LENGTH,
     MIN_TRAINING_ROWS,
     Timeouts,
 )

@@ -4,6 +4,7 @@ MAX_COLUMNS = 20_000
 MAX_FEATURES = 1_000
 MAX_CLASSES = 1_000
 MAX_TARGETS = 500
+MAX_VECTOR_LENGTH = 8_192
 MAX_LEVELS = 200_000
 MAX_TOTAL_LEVELS = 400_000  # each is a row of every member's table, and a graph must fit in 2 GB
 MAX_CELL_BYTES = 2**20

@@ -20,7 +20,7 @@ class Column:
     levels: tuple[str, ...] = ()
     """A category's levels, most frequent first."""
     parts: tuple[str, ...] = ()
-    """The names of the numeric features that a date or a text is split into."""
+    """The names of the numeric features that a date, a text or a vector is split into."""
     date_format: str | None = None
     day_first: bool | None = None
     """How the training file spelled dates such as 01/02/2024, if it had any."""
@@ -39,7 +39,7 @@ class Column:
     direction: int = 0
     """1 if the prediction may only rise with this number, and -1 if it may only fall."""
     projection: str = field(default="", repr=False)
-    """A text's terms and their weights, packed as docs/format.md describes."""
+    """The weights that make a text's or a vector's parts, packed as docs/format.md describes."""
     time_zone: str | None = None
     """The time zone in which the column's times are expressed, if training was given one."""
     spellings: tuple[str, ...] = ()
@@ -48,6 +48,8 @@ class Column:
     """Whether the user named the column as a category, and so allowed levels of a few rows."""
     slope: float | None = None
     """For an offset or a trend, what each unit past the origin adds before the link."""
+    length: int = 0
+    """The count of the numbers in a vector."""
 
     @property
     def decimal(self) -> str:

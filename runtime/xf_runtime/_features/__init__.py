@@ -15,3 +15,4 @@ from xf_runtime._features.histograms import (
 from xf_runtime._features.relative import Relative
 from xf_runtime._features.table import GENERATED, KINDS, judge
 from xf_runtime._features.text import LENGTH, Projection, is_mostly_unknown
+from xf_runtime._features.vector import MOST_KEPT_WHOLE, VectorEncoder, with_projection

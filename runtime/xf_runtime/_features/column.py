@@ -107,6 +107,10 @@ class ColumnEncoder(FeatureEncoder):
     def encode(self, batch: Batch, repairs: Repairs, *, strict: bool) -> Sequence[NDArray[Any]]:
         """Return an array for each feature. Unless `strict`, a bad cell counts as missing."""
 
+    def raw_cells(self, batch: Batch) -> pa.Array | None:
+        """Return the cells from which training fits the column's projection, if it has one."""
+        return None
+
     def features(self, values: Doubles) -> list[Doubles]:
         """Return a numeric column's features, from its parsed values."""
         return [values - self.column.origin]

@@ -16,6 +16,7 @@ from xf_runtime._features.relative import Relative
 from xf_runtime._features.required import ExposureEncoder, OffsetEncoder
 from xf_runtime._features.text import TextEncoder
 from xf_runtime._features.time_of_day import TimeEncoder
+from xf_runtime._features.vector import VectorEncoder
 from xf_runtime._tables import Batch
 
 # A column is of the last kind that is declared, or else of the first that is apparent.
@@ -23,7 +24,7 @@ KINDS: dict[str, type[ColumnEncoder]] = {
     encoder.kind: encoder
     for encoder in (
         *(NumberEncoder, TimeEncoder, DurationEncoder, DateEncoder, CategoryEncoder),
-        *(TextEncoder, ExposureEncoder, OffsetEncoder),
+        *(TextEncoder, ExposureEncoder, OffsetEncoder, VectorEncoder),
     )
 }
 # The kinds of generated feature in their order, by the key of their list in a card's schema.
@@ -38,7 +39,8 @@ def judge(name: str, batches: Sequence[Batch], forced: str | None, *, strict: bo
     """Decide how to encode a column, from all its cells. A `forced` kind is always used."""
     if forced is not None:
         return KINDS[forced].judge(name, batches, is_forced=True, strict=strict)
-    if any(is_opaque(batch.table[name]) for batch in batches):
+    is_nested = any(is_opaque(batch.table[name]) for batch in batches)
+    if is_nested and not VectorEncoder.is_declared(name, batches):
         return Verdict(name, None, "holds lists, records or bytes")
     declared = (kind for kind in reversed(KINDS.values()) if kind.is_declared(name, batches))
     apparent = (kind for kind in KINDS.values() if kind.is_apparent(name, batches))

@@ -113,6 +113,9 @@ class TextEncoder(ColumnEncoder):
             return Verdict(name, None, "empty")
         return Verdict(name, Column(name, cls.kind, parts=(LENGTH,)), "", missing_share)
 
+    def raw_cells(self, batch: Batch) -> pa.Array:
+        return as_words(column_array(batch, self.name)).cast(pa.large_string())
+
     def encode(self, batch: Batch, repairs: Repairs, *, strict: bool) -> Sequence[NDArray[Any]]:
         words = as_words(column_array(batch, self.column.name))
         lengths = to_numpy(pc.utf8_length(words)) - 2.0

@@ -38,7 +38,7 @@ def to_table(data: Any, request: Request, layouts: Sequence[Sequence[str]] = ())
         table = table if isinstance(table, pa.Table) else pa.Table.from_batches([table])
         return table if table.schema.names == list(chosen) else table.rename_columns(list(chosen))
     given = {name: columns(position) for name, position in chosen.items()}
-    if isinstance(data, Mapping) and all(map(_is_cell, given.values())):  # one row
+    if isinstance(data, Mapping) and any(map(_is_cell, given.values())):  # one row
         given = {name: [value] for name, value in given.items()}
     if (table := _from_short_lists(given)) is not None:
         return table
@@ -160,7 +160,9 @@ def to_column(values: Any) -> pa.Array | pa.ChunkedArray:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     if isinstance(values, str | bytes) or not hasattr(values, "__len__"):
-        raise InputError(f"{TABLE_NAME}: each column must be a sequence, unless none of them is.")
+        raise InputError(f"{TABLE_NAME}: each column must be a sequence.")
+    if isinstance(values, np.ndarray) and values.ndim == 2 and values.shape[1] > 1:  # vectors
+        return pa.FixedSizeListArray.from_arrays(to_column(values.ravel()), values.shape[1])
     if getattr(values, "ndim", 1) != 1:
         raise InputError(f"{TABLE_NAME}: each column must have one dimension; got {values.shape}.")
     try:

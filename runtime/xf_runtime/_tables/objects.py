@@ -76,5 +76,6 @@ def _with_no_mark(value: Any) -> Any:
 def _text(value: Any) -> str | None:
     if value is None or value is np.ma.masked or (isinstance(value, float) and math.isnan(value)):
         return None
+    value = value.tolist() if isinstance(value, np.ndarray) else value  # `str` would abridge it
     text = json.dumps(value, default=str) if isinstance(value, list | dict) else str(value)
     return text.encode(errors="backslashreplace").decode()  # half an emoji is not UTF-8
