@@ -146,8 +146,8 @@ def _identity(table: Table, device: torch.device) -> dict[str, Any]:
     ):
         if isinstance(array, np.ndarray):
             digest.update(np.ascontiguousarray(array).view(np.uint8).reshape(-1).data)
-    for words in table.words.values():
-        digest.update(words.buffers()[2] or b"")
+    for cells in table.raw_cells.values():
+        digest.update(cells.buffers()[-1] or b"")
     settings = replace(table.settings, init_model=earlier and earlier.card.weights_sha256)
     fixed = {k: v for k, v in asdict(settings).items() if k not in _FREE_TO_CHANGE_ON_RESUME}
     return fixed | {"data": digest.hexdigest(), "device": device.type}

@@ -6,7 +6,10 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Self
 
-from xf_runtime._base import MAX_FEATURES, Flags, Integers
+import numpy as np
+
+from xf_runtime._base import MAX_FEATURES, Doubles, Encoded, Flags, Integers
+from xf_runtime._cells import Column
 from xf_runtime._features import Generated, Verdict
 from xf_trainer._dataset import Split
 from xf_trainer._reading import Table
@@ -34,6 +37,18 @@ class FeatureStep(ABC):
 
     @abstractmethod
     def transform(self, table: Table) -> Table: ...
+
+
+def with_column_features(table: Table, column: Column, features: Doubles) -> Table:
+    """Return the table with a column's final format and features, [n_parts, rows]."""
+    dataset, schema = table.dataset, table.dataset.schema
+    span = schema.spans[column.name]
+    before, _, after = np.hsplit(dataset.rows.numbers, [span.start, span.stop])
+    rows = Encoded(np.hstack([before, features.T, after], dtype=np.float32), dataset.rows.codes)
+    columns = tuple(column if c.name == column.name else c for c in schema.columns)
+    dataset = replace(dataset, schema=replace(schema, columns=columns), rows=rows)
+    raw_cells = {name: cells for name, cells in table.raw_cells.items() if name != column.name}
+    return replace(table, dataset=dataset, raw_cells=raw_cells)
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,13 @@ from xf_trainer._features.rare_levels import PoolRareLevels
 from xf_trainer._features.selection import Screen
 from xf_trainer._features.step import Context, FeatureStep
 from xf_trainer._features.text import ProjectTexts
+from xf_trainer._features.vectors import ProjectVectors
 from xf_trainer._reading import Table
 
 FRESH_STEPS: list[type[FeatureStep]] = [
     PoolRareLevels,
     ProjectTexts,
+    ProjectVectors,
     DropCounters,
     MeasureInformation,
     FitLinearPath,

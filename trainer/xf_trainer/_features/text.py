@@ -14,12 +14,12 @@ from scipy import sparse
 from sklearn.linear_model import Ridge
 from sklearn.utils.extmath import randomized_svd
 
-from xf_runtime._base import Doubles, Encoded, Flags, Floats
+from xf_runtime._base import Doubles, Flags, Floats
 from xf_runtime._cells import TERM_BITS, flags, terms_of
 from xf_runtime._features import LENGTH, Projection, is_mostly_unknown
 from xf_trainer._dataset import Dataset, Splitter
 from xf_trainer._features.rare_levels import FEWEST_ROWS
-from xf_trainer._features.step import Context, FeatureStep
+from xf_trainer._features.step import Context, FeatureStep, with_column_features
 from xf_trainer._reading import Table
 
 _MOST_TERMS = 100_000
@@ -39,28 +39,22 @@ class ProjectTexts(FeatureStep):
 
     @classmethod
     def fit(cls, table: Table, context: Context) -> Self | None:
-        fits = {
-            n: _fit(table.dataset, words, table.settings.seed) for n, words in table.words.items()
-        }
+        encoders = table.dataset.schema.column_encoders
+        texts = {n: words for n, words in table.raw_cells.items() if encoders[n].kind == "text"}
+        fits = {n: _fit(table.dataset, words, table.settings.seed) for n, words in texts.items()}
         return cls({name: found for name, found in fits.items() if found}) if fits else None
 
     def transform(self, table: Table) -> Table:
-        schema, numbers = table.dataset.schema, table.dataset.rows.numbers
         for name, (projection, features, _) in self.fitted.items():
-            before, after = np.hsplit(numbers, [schema.spans[name].stop])
-            features[:, np.isnan(before[:, -1])] = np.nan
-            numbers = np.hstack([before, features.T, after], dtype=np.float32)
+            schema = table.dataset.schema
+            (lengths,) = schema.inputs_of([name], table.dataset.rows)
+            features[:, np.isnan(lengths)] = np.nan
             parts = (LENGTH, *(str(i + 1) for i in range(len(features))))
-            packed = projection.packed()
-            columns = (
-                replace(c, parts=parts, projection=packed) if c.name == name else c
-                for c in schema.columns
-            )
-            schema = replace(schema, columns=tuple(columns))
-        rows = Encoded(numbers, table.dataset.rows.codes)
+            column = schema.column_encoders[name].column
+            column = replace(column, parts=parts, projection=projection.packed())
+            table = with_column_features(table, column, np.vstack([lengths, features]))
         unseen = {name: share for name, (_, _, share) in self.fitted.items()}
-        dataset = replace(table.dataset, schema=schema, rows=rows, unseen_texts=unseen)
-        return replace(table, dataset=dataset, words={})
+        return replace(table, dataset=replace(table.dataset, unseen_texts=unseen))
 
 
 def _fit(dataset: Dataset, words: pa.Array, seed: int) -> tuple[Projection, Doubles, float] | None:

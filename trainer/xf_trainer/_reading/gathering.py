@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from xf_runtime._base import MIN_TRAINING_ROWS, Doubles, Encoded, Flags, InputError, opt, quoted
-from xf_runtime._cells import as_words, column_array, stored_weights
+from xf_runtime._cells import stored_weights
 from xf_runtime._schema import Encoder, Schema
 from xf_runtime._tables import Batch
 from xf_runtime._tasks import Task, is_labelled
@@ -37,7 +37,7 @@ class _Part:
     y: Doubles
     weights: Doubles
     soft_targets: Doubles | None
-    words: dict[str, pa.Array]
+    raw_cells: dict[str, pa.Array]
     notes: Counter[str]
 
 
@@ -50,7 +50,7 @@ def gather(
     *,
     is_update: bool,
 ) -> tuple[Dataset, dict[str, pa.Array]]:
-    """Return the encoded rows, and the words of each text column that has no projection yet.
+    """Return the encoded rows, and the `raw_cells` of each column that needs a projection.
 
     Both lists of batches are emptied on the way, so that the raw table and its encoding are never
     both whole in memory.
@@ -70,7 +70,7 @@ def gather(
         where = batches[0].source.name
         notes = Counter[str]()
         while batches:
-            part = _encode(batches.pop(0), encoder, schema, roles)
+            part = _encode(batches.pop(0), encoder, schema, roles, is_update)
             span = slice(end, end + len(part.y))
             end = span.stop
             numbers[span], codes[span] = part.rows.numbers, part.rows.codes
@@ -108,8 +108,8 @@ def gather(
     )
     if dataset.soft_targets is not None:
         schema.task.check_direction(teacher_columns[0], dataset.y, dataset.soft_targets)
-    words = {name: pa.concat_arrays([p.words[name] for p in parts]) for name in parts[0].words}
-    return _with_whole_queries(dataset).as_rates(), words
+    cells = {n: pa.concat_arrays([p.raw_cells[n] for p in parts]) for n in parts[0].raw_cells}
+    return _with_whole_queries(dataset).as_rates(), cells
 
 
 def _require_variety(task: Task, y: Doubles, where: str, which: str) -> None:
@@ -141,7 +141,7 @@ def _with_whole_queries(dataset: Dataset) -> Dataset:
     return replace(dataset, groups=groups, times=times)
 
 
-def _encode(batch: Batch, encoder: Encoder, schema: Schema, roles: Roles) -> _Part:
+def _encode(batch: Batch, encoder: Encoder, schema: Schema, roles: Roles, is_update: bool) -> _Part:
     rows, repairs = encoder.encode(batch)
     y = encoder.read_targets(batch)
     has_target = is_labelled(y)
@@ -152,13 +152,9 @@ def _encode(batch: Batch, encoder: Encoder, schema: Schema, roles: Roles) -> _Pa
     is_used = has_weight & (multipliers[:, 0] > 0)
     teacher_columns = roles.named(Role.TEACHER)
     soft = schema.task.read_outputs(teacher_columns, batch, is_used) if teacher_columns else None
-    words = {
-        name: as_words(column_array(encoder.prepared(batch), name).filter(is_used)).cast(
-            pa.large_string()
-        )
-        for name in roles.named(Role.TEXT)
-        if name in schema.spans and not schema.column_encoders[name].column.projection
-    }
+    prepared = encoder.prepared(batch)
+    cells = {n: e.raw_cells(prepared) for n, e in schema.column_encoders.items() if not is_update}
+    raw_cells = {name: found.filter(is_used) for name, found in cells.items() if found is not None}
     notes = {
         "rows with no target were left out": (~has_target).sum(),
         "rows of weight 0 were left out": (has_target & ~has_weight).sum(),
@@ -167,7 +163,9 @@ def _encode(batch: Batch, encoder: Encoder, schema: Schema, roles: Roles) -> _Pa
             repairs[n, "unparsable"] for n in schema.names
         ),
     }
-    return _Part(is_used, rows[is_used], y[is_used], weights[is_used], soft, words, Counter(notes))
+    return _Part(
+        is_used, rows[is_used], y[is_used], weights[is_used], soft, raw_cells, Counter(notes)
+    )
 
 
 def _check_teacher_columns(task: Task, names: list[str]) -> None:

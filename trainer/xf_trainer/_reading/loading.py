@@ -58,8 +58,8 @@ class Table:
     """The user's settings, completed in an update by the earlier model's."""
     earlier: EarlierModel | None = None
     class_totals: Sequence[float] = ()
-    words: Mapping[str, pa.Array] = field(default_factory=dict)
-    """The words of each text column that has no projection yet."""
+    raw_cells: Mapping[str, pa.Array] = field(default_factory=dict)
+    """The cells of each text or vector column that has no projection yet."""
     keeps_counters: bool = False
     """Whether a running number that helps to predict is kept without asking."""
     information: Doubles = field(default_factory=lambda: np.zeros(0))
@@ -126,7 +126,7 @@ def read_table(
 
     request = Request([*schema.names, *roles.named(*NO_FEATURES)])
     validation_batches = list(validation(request)) if validation else []
-    dataset, words = gather(
+    dataset, raw_cells = gather(
         schema, batches, validation_batches, roles, settings.on_bad_value, is_update=bool(earlier)
     )
     check_offsets(dataset)
@@ -136,7 +136,7 @@ def read_table(
     totals = class_totals(dataset, earlier.card.provenance.class_totals if earlier else ())
     dataset = weigh_classes(dataset, settings.class_weight, totals)
     return Table(
-        where, dataset, verdicts, settings, earlier, totals.tolist(), words, keeps_counters
+        where, dataset, verdicts, settings, earlier, totals.tolist(), raw_cells, keeps_counters
     )
 
 

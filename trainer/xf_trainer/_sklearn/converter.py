@@ -95,6 +95,11 @@ def _source(g: Builder, operator: Any, outer: dict[Value, str]) -> Callable[[Col
         by_name = dict(zip(names, places, strict=True))
 
     def source(column: Column) -> Value:
+        if column.length:
+            raise InputError(
+                f"Column {quoted(column.name)} is a vector, for which skl2onnx has no type of "
+                "column. Save the model, and use xf-export --raw-inputs."
+            )
         variable, matrix, offset = by_name[column.name]
         cells = g.op("Gather", matrix, g.constant([offset], np.int64), axis=1)
         if column.levels:
