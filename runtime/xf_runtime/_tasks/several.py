@@ -1,6 +1,5 @@
 """Predicting several targets at once: numbers, yes/no labels, or both."""
 
-import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,14 +9,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from xf_runtime._base import Doubles, Flags, Floats, InputError, Integers, opt, quoted, worded
+from xf_runtime._base import Doubles, Flags, Floats, InputError, Integers, opt, quoted
 from xf_runtime._cells import Column
 from xf_runtime._tables import Batch, tidy_name
 from xf_runtime._tasks.metrics import MEAN_LOSS, UNITLESS_METRICS, Metrics
 from xf_runtime._tasks.task import Labelled, ReadOutputs, Task
-from xf_runtime._tasks.two_classes import TwoClasses
-
-logger = logging.getLogger(__name__)
+from xf_runtime._tasks.two_classes import TwoClasses, warn_of_unused_class
 
 _MOST_NAMED = 6
 
@@ -169,11 +166,14 @@ class Several(Task):
         parts = (part for part in self.parts if isinstance(part, TwoClasses))
         pairs = zip(parts, counts, strict=True)
         if names := [part.target for part, found in pairs if part.never_predicted(found)]:
-            warning = (
-                f"One class is predicted in all the {rows} for {_listed(names, quoted)}. Use the "
-                f"probabilities, or choose a {opt.threshold} that suits."
+            warn_of_unused_class(
+                f"One class is predicted in all the {rows} for {_listed(names, quoted)}."
             )
-            logger.warning("%s", worded(warning))
+
+    @property
+    def tuned_metrics(self) -> set[str]:
+        tuned = [(name, part.target) for part in self.parts for name in part.tuned_metrics]
+        return {name for name, _ in tuned} | set(map("/".join, tuned))
 
     # Metrics
 

@@ -231,6 +231,11 @@ class Task(ABC):
         """Return this task with the class that an option names as positive, deciding as before."""
         raise InputError(f"{option} is for two classes, and the target is {self.describe()}.")
 
+    @property
+    def tuned_metrics(self) -> set[str]:
+        """The metrics that depend on a decision rule that was chosen for this model's outputs."""
+        return set()
+
     def with_threshold(self, threshold: float, positive_option: object) -> Self:
         raise InputError(
             f"{opt.threshold} is for two classes, and the target is {self.describe()}."

@@ -94,12 +94,14 @@ class TwoClasses(Classes):
 
     def warn_of_decisions(self, counts: Doubles, rows: str) -> None:
         for label in self.never_predicted(counts):
-            warning = (
+            warn_of_unused_class(
                 f"The class {quoted(label)} is never predicted: in none of the "
-                f"{counts[0].sum():,.0f} {rows} does its probability pass the threshold. Use the "
-                f"probabilities, or choose a {opt.threshold} that suits."
+                f"{counts[0].sum():,.0f} {rows} does its probability pass the threshold."
             )
-            logger.warning("%s", worded(warning))
+
+    @property
+    def tuned_metrics(self) -> set[str]:
+        return set() if self.threshold is None else {"accuracy", "precision", "recall", "f1"}
 
     def terms(self, y_true: Doubles, outputs: Doubles, centre: float = 0.0) -> RowTerms:
         is_predicted = self.decide(outputs) == self.measured_class
@@ -210,3 +212,8 @@ def _decision_metrics(true_positives: float, predicted: float, actual: float) ->
 def _rounded(cut: float) -> float:
     """Round to two digits, counted from whichever of 0 and 1 is nearer."""
     return round(cut, 1 - math.floor(math.log10(max(min(cut, 1 - cut), 1e-5))))
+
+
+def warn_of_unused_class(finding: str) -> None:
+    advice = f"Use the probabilities, or choose a {opt.threshold} that suits."
+    logger.warning("%s %s", finding, worded(advice))

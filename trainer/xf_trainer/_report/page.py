@@ -59,5 +59,4 @@ def render(graph: GraphFile, run: Predict, findings: Findings) -> str:
         reliance=reliance_panels(card, findings, effects),
         n_explained=len(effects.contributions),
         effects=effect_panels(task.parts[0], effects),
-        has_threshold=any(part.threshold is not None for part in task.parts),
     )
