@@ -7,6 +7,7 @@ from xf_runtime._base import opt, quoted, worded
 from xf_runtime._features import Verdict
 from xf_trainer._settings import Settings
 
+_MOST_NAMED = 20
 _KEPT_COUNTER = f"Kept, though a running number ({opt.drop} leaves it out)"
 
 
@@ -22,7 +23,12 @@ def warn_of_columns(verdicts: list[Verdict], settings: Settings) -> None:
         elif verdict.is_counter:
             by_reason[_KEPT_COUNTER].append(quoted(verdict.name))
     if by_reason:
-        notes = (f"{worded(reason)}: {', '.join(names)}." for reason, names in by_reason.items())
+        notes = (f"{worded(reason)}: {_listed(names)}." for reason, names in by_reason.items())
         warnings.warn(
-            f"Some columns of X need a look. {' '.join(notes)}", UserWarning, stacklevel=3
+            f"Some columns of X need a look. {' '.join(notes)}", UserWarning, stacklevel=4
         )
+
+
+def _listed(names: list[str]) -> str:
+    n_more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {n_more:,} more" if n_more > 0 else "")
