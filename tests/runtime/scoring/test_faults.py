@@ -91,7 +91,10 @@ main()
     assert_untouched(out)
 
 
-def test_ctrl_c_cancels_the_helpers_before_it_waits_for_them():
+def test_ctrl_c_cancels_the_helpers_before_it_waits_for_them(request):
+    # A shell's background job starts with SIGINT ignored.
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
     cancelled, main, answers = threading.Event(), threading.get_ident(), []
     both = threading.Barrier(2)
 
