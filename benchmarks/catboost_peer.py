@@ -1,7 +1,9 @@
 """CatBoost at its defaults beside `default`, on raw CSVs."""
 
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import catboost
 import click
@@ -12,6 +14,14 @@ from sklearn.model_selection import StratifiedKFold, train_test_split
 from benchmarks.harness import Result, data_argument, heading, remembered, row, run, work_option
 from benchmarks.tables import error, manifest, scored_error
 from xf_trainer import ExcelFormerClassifier
+
+QUIET = {"verbose": 0, "thread_count": 1, "allow_writing_files": False}
+
+
+def pool(x: pd.DataFrame, y: Any = None, text: Sequence[str] = (), **more: Any) -> catboost.Pool:
+    words = [name for name in x.select_dtypes(exclude="number") if name not in text]
+    filled = x.astype(dict.fromkeys(words, str)).fillna(dict.fromkeys(words, ""))
+    return catboost.Pool(filled, y, cat_features=words, text_features=list(text), **more)
 
 
 def fit(task: str, x: pd.DataFrame, y: pd.Series, **options: object) -> catboost.CatBoost:

@@ -1,7 +1,7 @@
-"""Losses, quantiles, monotone columns, text and updates on public tables, beside CatBoost."""
+"""Each kind of problem on public tables, beside CatBoost. Without MORE, some are left out."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,13 @@ import pandas as pd
 from catboost import CatBoost, CatBoostClassifier, CatBoostRegressor, Pool
 from sklearn import metrics
 
+from benchmarks import structure, vectors
+from benchmarks.catboost_peer import QUIET, pool
 from benchmarks.harness import Result, data_argument, heading, remembered, row, work_option
 from xf_trainer import ExcelFormerClassifier, ExcelFormerRegressor
 
 _LEVELS = [0.05, 0.5, 0.95]
 _POWERS = {"poisson": 1, "tweedie": 1.5, "gamma": 2}
-_QUIET = {"verbose": 0, "thread_count": 1, "allow_writing_files": False}
 
 
 def halves(frame: pd.DataFrame, target: str) -> list[tuple[pd.DataFrame, pd.Series]]:
@@ -25,12 +26,6 @@ def halves(frame: pd.DataFrame, target: str) -> list[tuple[pd.DataFrame, pd.Seri
     frame = frame.sample(frac=1, random_state=0, ignore_index=True)
     parts = frame[: 3 * len(frame) // 4], frame[3 * len(frame) // 4 :]
     return [(part.drop(columns=target), part[target]) for part in parts]
-
-
-def pool(x: pd.DataFrame, y: Any = None, text: Sequence[str] = (), **more: Any) -> Pool:
-    words = [name for name in x.select_dtypes(exclude="number") if name not in text]
-    filled = x.astype(dict.fromkeys(words, str)).fillna(dict.fromkeys(words, ""))
-    return Pool(filled, y, cat_features=words, text_features=list(text), **more)
 
 
 def stopped(model: CatBoost, rows: Pool) -> CatBoost:
@@ -47,7 +42,7 @@ def deviance(frame: pd.DataFrame, target: str, loss: str, exposure: str | None =
     power, mean, others = _POWERS[loss], y.sum() / years.sum(), x.columns.difference([exposure])
     name = "Poisson" if power == 1 else f"Tweedie:variance_power={min(power, 1.99)}"
     trees = stopped(
-        CatBoostRegressor(loss_function=name, **_QUIET),
+        CatBoostRegressor(loss_function=name, **QUIET),
         pool(x[others], y / years / mean, weight=years),
     )
     total = ours.predict(x).sum() / y.sum()
@@ -63,7 +58,7 @@ def quantiles(frame: pd.DataFrame, target: str) -> Result:
     (x, y), (new, truth) = halves(frame, target)
     ours = ExcelFormerRegressor(quantiles=_LEVELS, threads=1).fit(x, y).predict_quantiles(new)
     name = f"MultiQuantile:alpha={','.join(map(str, _LEVELS))}"
-    trees = CatBoostRegressor(loss_function=name, **_QUIET).fit(pool(x, y)).predict(pool(new))
+    trees = CatBoostRegressor(loss_function=name, **QUIET).fit(pool(x, y)).predict(pool(new))
     losses, covered = {}, []
     for who, found in {"ours": ours, "peer": trees}.items():
         pairs = zip(found.T, _LEVELS, strict=True)
@@ -92,7 +87,7 @@ def monotone(frame: pd.DataFrame, target: str, **directions: list[str]) -> Resul
 
 def text(frame: pd.DataFrame, target: str) -> Result:
     (x, y), (new, truth) = halves(frame, target)
-    trees = CatBoostClassifier(**_QUIET).fit(pool(x, y, ["review"]))
+    trees = CatBoostClassifier(**QUIET).fit(pool(x, y, ["review"]))
     return {
         "ours": error_of(estimator(y, text=["review"]).fit(x, y), new, truth),
         "peer": error_of(trees, pool(new, text=["review"]), truth),
@@ -156,12 +151,15 @@ def jobs(data: Path, more: Path) -> dict[str, Callable[[], Result]]:
 
 @click.command(help=__doc__)
 @data_argument
-@click.argument("more", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument(
+    "more", required=False, type=click.Path(exists=True, file_okay=False, path_type=Path)
+)
 @click.option("--only", default="", help="The jobs whose name has this in it.")
 @work_option
-def main(data: Path, more: Path, only: str, work: Path) -> None:
+def main(data: Path, more: Path | None, only: str, work: Path) -> None:
     heading("Job", "Ours", "Peer", "Ratio", "Notes")
-    for name, measure in jobs(data, more).items():
+    offered = structure.jobs(data) | vectors.JOBS | (jobs(data, more) if more else {})
+    for name, measure in offered.items():
         if only in name:
             found = remembered(work / "jobs" / f"{name}.json", measure)
             ours, peer = found["ours"], found["peer"]
