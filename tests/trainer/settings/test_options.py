@@ -38,7 +38,7 @@ from xf_trainer._settings import presets
         ("--class-weight maybe=2", '"maybe"'),
         ("--metric rmse", "Use auc"),
         ("--positive maybe", '"maybe"'),
-        ("--target age", "--target takes one value"),
+        ("--out elsewhere", "--out takes one value"),
         ("--split-group y", "both --target and --split-group"),
         ("--increasing age --decreasing age", "both --increasing and --decreasing"),
         ("--increasing age --preset paper", "pooled head"),
@@ -114,9 +114,14 @@ def test_the_manuals_examples_run(tmp_path, monkeypatch):
         ),
         ("reviews", "binary", {"y": "returned", "note": "review"}),
         ("results", "regression", {"years": "relevance", "size": "search"}),
+        ("parcels", "binary", {"y": "late", "years": "cost"}),
+        ("photos", "binary", {"y": "damaged"}),
     ):
         table = support.with_extras(support.orders(task, 200)).rename_columns(names)
         table = table.append_column("old_log_odds", [np.linspace(-1, 1, 200) ** 3])
+        if file == "photos":
+            vectors = np.random.default_rng(0).random((200, 30)).round(2).tolist()
+            table = table.append_column("embedding", [list(map(str, vectors))])
         pyarrow.csv.write_csv(table, f"{file}.csv")
     pages = (support.ROOT / "docs" / f"{name}.md" for name in ("problems", "explaining"))
     lines = [line for page in pages for line in re.findall(r"^    (xf-.*)", page.read_text(), re.M)]
