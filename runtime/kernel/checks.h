@@ -92,11 +92,27 @@ inline bool is_valid(const XfNetwork& network) {
            holds_exactly(network.weights, network.n_members * lay_out(network).member_size);
 }
 
-inline bool is_valid(const XfRows& rows, const XfNetwork& network) {
+inline bool has_valid_inputs(const XfRows& rows, const XfNetwork& network) {
     return within(rows.n_rows, 0, kMostRows) &&
            holds(rows.numbers, rows.n_rows, network.n_numbers) &&
-           holds(rows.codes, rows.n_rows, network.n_categories) &&
+           holds(rows.codes, rows.n_rows, network.n_categories);
+}
+
+inline bool is_valid(const XfRows& rows, const XfNetwork& network) {
+    return has_valid_inputs(rows, network) &&
            holds_exactly(rows.outputs, rows.n_rows * network.n_outputs);
+}
+
+inline bool is_valid(const XfWalk& walk, const XfRows& rows, const XfNetwork& network) {
+    const int64_t n_changes = walk.tokens.size;
+    const int64_t n_points = walk.ends.size;
+    return has_valid_inputs(rows, network) && within(walk.n_sources, 1, kMostSources) &&
+           rows.n_rows % walk.n_sources == 0 && within(n_changes, 0, kMostStep) &&
+           within(n_points, 1, kMostRows) &&
+           holds_indices(walk.tokens, n_changes, 0, network.order.size - 1) &&
+           holds_indices(walk.sources, n_changes, 0, walk.n_sources - 1) &&
+           holds_indices(walk.ends, n_points, 0, n_changes) &&
+           holds_exactly(rows.outputs, rows.n_rows / walk.n_sources * n_points * network.n_outputs);
 }
 
 inline bool has_valid_sizes(const XfMember& member) {

@@ -31,6 +31,11 @@ constexpr Entry kVariants[] = {
 };
 constexpr int64_t kVariantCount = sizeof(kVariants) / sizeof(Entry);
 
+XfStatus check(int64_t variant, const XfNetwork& network) {
+    if (!is_valid(network)) return XF_BAD_NETWORK;
+    return (xf_variant_precisions(variant) >> network.precision & 1) == 0 ? XF_BAD_VARIANT : XF_OK;
+}
+
 XfStatus check(int64_t variant, const XfMember& member, const XfBatch& batch) {
     if (xf_variant_precisions(variant) == 0) return XF_BAD_VARIANT;
     if (!is_valid(member)) return XF_BAD_NETWORK;
@@ -62,12 +67,26 @@ int64_t xf_scratch_size(int64_t variant, const XfNetwork* network) {
 
 int64_t xf_predict(int64_t variant, const XfNetwork* network, const XfRows* rows,
                    const XfArray* scratch) {
-    if (!is_valid(*network)) return XF_BAD_NETWORK;
-    if ((xf_variant_precisions(variant) >> network->precision & 1) == 0) return XF_BAD_VARIANT;
+    if (const XfStatus status = check(variant, *network)) return status;
     if (!is_valid(*rows, *network)) return XF_BAD_ROWS;
     const XfVariant& chosen = *kVariants[variant].variant;
     if (!holds(*scratch, chosen.scratch_size(*network))) return XF_BAD_SCRATCH;
     chosen.predict(*network, *rows, static_cast<float*>(scratch->data));
+    return XF_OK;
+}
+
+int64_t xf_walk_scratch_size(int64_t variant, const XfNetwork* network) {
+    if (check(variant, *network) != XF_OK) return -1;
+    return kVariants[variant].variant->walk_scratch_size(*network);
+}
+
+int64_t xf_walk(int64_t variant, const XfNetwork* network, const XfRows* rows, const XfWalk* walk,
+                const XfArray* scratch) {
+    if (const XfStatus status = check(variant, *network)) return status;
+    if (!is_valid(*walk, *rows, *network)) return XF_BAD_ROWS;
+    const XfVariant& chosen = *kVariants[variant].variant;
+    if (!holds(*scratch, chosen.walk_scratch_size(*network))) return XF_BAD_SCRATCH;
+    chosen.walk(*network, *rows, *walk, static_cast<float*>(scratch->data));
     return XF_OK;
 }
 

@@ -59,6 +59,15 @@ struct XfRows {
     XfArray outputs;   // float [n_rows, n_outputs]
 };
 
+// A path through points that are spliced from a group of rows, its sources. It starts from the
+// first source, and each point takes a few tokens from others. It is taken once for each group of
+// XfRows, whose outputs are then [n_rows / n_sources, n_points, n_outputs].
+struct XfWalk {
+    int64_t n_sources;        // up to 256
+    XfArray tokens, sources;  // int32 [n_changes]: a token, and the source that it now comes from
+    XfArray ends;             // int32 [n_points]: how many changes have been made at each point
+};
+
 // One member in training. d_hidden and a head's width must be multiples of 16.
 struct XfMember {
     int64_t n_numbers, n_categories, n_leading, n_layers, n_heads, d_model, n_pools;
@@ -128,6 +137,10 @@ XF_EXPORT int64_t xf_scratch_size(int64_t variant, const XfNetwork* network);
 // Returns an XfStatus. Threads may call it at once, each with its own scratch space.
 XF_EXPORT int64_t xf_predict(int64_t variant, const XfNetwork* network, const XfRows* rows,
                              const XfArray* scratch);
+// The same two, for a walk.
+XF_EXPORT int64_t xf_walk_scratch_size(int64_t variant, const XfNetwork* network);
+XF_EXPORT int64_t xf_walk(int64_t variant, const XfNetwork* network, const XfRows* rows,
+                          const XfWalk* walk, const XfArray* scratch);
 
 // How many floats of space a batch needs, or -1 if it does not hold together.
 XF_EXPORT int64_t xf_space_size(int64_t variant, const XfMember* member, const XfBatch* batch);

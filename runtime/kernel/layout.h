@@ -33,6 +33,7 @@ constexpr int64_t kKnots = 64;
 constexpr int64_t kKnotsSize = 2 * (kKnots + 1) + 1;
 constexpr int32_t kUnseenCode = 1;
 constexpr int64_t kRamps = 16;
+constexpr int64_t kMostSources = 256;
 constexpr int kPanel = 8;
 constexpr int kPanelHeader = 2 * kPanel;
 constexpr int64_t kCacheLine = 16;  // floats. Every part is padded to it, and no vector is wider.

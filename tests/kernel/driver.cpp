@@ -54,13 +54,18 @@ void answer_call(int64_t variant) {
     network.slopes = read_array();
     network.links = read_array();
     const XfRows rows{read_number(), read_matrix(), read_matrix(), allocate(read_number())};
-    const XfArray scratch = allocate(xf_scratch_size(variant, &network) - read_number());
-    const int64_t status = xf_predict(variant, &network, &rows, &scratch);
+    const XfWalk walk{read_number(), read_array(), read_array(), read_array()};
+    const bool is_walk = read_number() != 0;
+    const int64_t size = (is_walk ? xf_walk_scratch_size : xf_scratch_size)(variant, &network);
+    const XfArray scratch = allocate(size - read_number());
+    const int64_t status = is_walk ? xf_walk(variant, &network, &rows, &walk, &scratch)
+                                   : xf_predict(variant, &network, &rows, &scratch);
     if (fwrite(&status, sizeof status, 1, stdout) != 1) abort();
     if (status == XF_OK) write_array(rows.outputs);
     const XfArray arrays[] = {network.order,    network.starts, network.knots, network.weights,
                               network.linear,   network.slopes, network.links, rows.numbers.array,
-                              rows.codes.array, rows.outputs,   scratch};
+                              rows.codes.array, rows.outputs,   scratch,       walk.tokens,
+                              walk.sources,     walk.ends};
     for (const XfArray& array : arrays) free(array.data);
 }
 

@@ -10,6 +10,7 @@ from xf_export._architectures.checkpoint import Checkpoint
 from xf_export._architectures.folding import fold_tensors
 from xf_export._architectures.native import kernel_tensors
 from xf_runtime._backends.native import packing
+from xf_runtime._backends.native.backend import Walk
 from xf_runtime._backends.native.packing import pack_network
 from xf_runtime._base.arrays import Encoded
 from xf_runtime._cells.column import Column
@@ -41,6 +42,23 @@ class Network:
         card, tensors = self.checkpoint.card, kernel_tensors(self.checkpoint)
         most = packing.MOST_LOOKED_UP_BYTES * self.looks_up_first_layer
         return pack_network(card.schema, card.architecture, card.order, tensors, precision, most)
+
+    def walk(self, n_points):
+        """Two groups of sources, a walk that sometimes stands still, and its points as rows."""
+        random, order = np.random.default_rng(n_points), self.packed().arrays["order"]
+        sources = self.rows[random.integers(len(self.rows), size=2 * 19)]
+        picks = np.empty((n_points, len(order)), int)
+        for i in range(n_points):
+            is_new = random.random(len(order)) < (1.5 / len(order) if i else 0.9)
+            picks[i] = np.where(
+                is_new, random.integers(19, size=len(order)), picks[i - 1] * (i > 0)
+            )
+        rows = np.vstack([picks, picks + 19])[:, order.argsort()]
+        parts = zip(
+            vars(sources).values(), np.hsplit(rows, [sources.numbers.shape[1]]), strict=True
+        )
+        points = Encoded(*(np.take_along_axis(cells, chosen, 0) for cells, chosen in parts))
+        return sources, Walk.through(picks, 19), points
 
     def check(self, found, precision="fp32"):
         tolerance = TOLERANCES[precision] * max(abs(self.expected).max(), 1)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from xf_runtime._backends.native.backend import Walk
 from xf_runtime._backends.native.library import ARRAYS, METHODS, SIZES, Array, Rule
 from xf_runtime._backends.native.packing import Packed
 from xf_runtime._backends.native.training import WeightUpdate
@@ -24,6 +25,7 @@ class Call:
     by_column: bool = True
     changes: dict = field(default_factory=dict)
     """Arguments to give in place of the right ones."""
+    walk: Walk | None = None
 
     def arguments(self):
         arguments = {name: self.packed.sizes[name] for name in SIZES}
@@ -33,7 +35,10 @@ class Call:
             arguments[name] = cells.ravel("F" if self.by_column else "C")
             steps = (1, n_rows) if self.by_column else (cells.shape[1], 1)
             arguments[f"{name}_row_step"], arguments[f"{name}_column_step"] = steps
-        arguments["outputs_size"] = n_rows * self.packed.sizes["n_outputs"]
+        walk = self.walk or Walk(1, *np.zeros((3, 1), np.int32))
+        n_points = n_rows // walk.n_sources * len(walk.ends)
+        arguments["outputs_size"] = n_points * self.packed.sizes["n_outputs"]
+        arguments |= walk._asdict() | {"is_walk": self.walk is not None}
         return arguments | {"scratch_shortfall": 0} | self.changes
 
 

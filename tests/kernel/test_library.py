@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.kernel.networks import SEEDS, network
+from tests.kernel.networks import SEEDS, TOLERANCES, network
 from xf_runtime._backends.native import library
 from xf_runtime._backends.native.backend import Kernel
 from xf_runtime._base.arrays import UNSEEN_CODE, Encoded
@@ -42,6 +42,15 @@ def test_a_row_gets_the_same_bits_in_any_place_and_any_company(precision):
         by_column = Encoded(np.asfortranarray(rows.numbers), np.asfortranarray(rows.codes))
         np.testing.assert_array_equal(run(by_column[3::2]), expected[3::2])
         np.testing.assert_array_equal(run(by_column[1:]), expected[1:])
+
+
+def test_a_walk_scores_its_points_as_rows(precision):
+    for example in map(network, SEEDS):
+        kernel, (sources, walk, points) = Kernel(example.packed(precision)), example.walk(600)
+        expected = kernel.run(points)
+        kernel.walk(sources, walk, found := np.empty_like(expected))
+        tolerance = 4 * TOLERANCES[precision] * abs(expected).max()
+        np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance)
 
 
 def test_a_code_out_of_range_is_unseen(precision):

@@ -12,6 +12,7 @@ from tests.kernel.members import random_case
 from tests.kernel.networks import SEEDS, network
 from tests.kernel.programs import BAD_NETWORK, BAD_ROWS, BAD_SCRATCH, BAD_VARIANT, DRIVER, Call
 from tests.support import ROOT
+from xf_runtime._backends.native.backend import Kernel
 from xf_runtime._backends.native.library import NATIVE_PRECISIONS
 
 SOURCES = ROOT / "runtime" / "kernel"
@@ -65,6 +66,33 @@ def check_random_networks(command, precision, seeds=SEEDS):
 @pytest.mark.parametrize("precision", NATIVE_PRECISIONS)
 def test_random_networks_under_the_sanitisers(sanitised, precision):
     check_random_networks(sanitised, precision, SEEDS if precision == "fp32" else SEEDS[:10])
+
+
+def check_walks(command):
+    for seed, n_points in ((0, 600), *((seed, 40) for seed in SEEDS[1:12])):
+        packed, (sources, walk, points) = network(seed).packed(), network(seed).walk(n_points)
+        expected = Kernel(packed).run(points)
+        (found,) = programs.run(command, [Call(packed, sources, walk=walk)])
+        np.testing.assert_allclose(found, expected, rtol=0, atol=2e-5 * abs(expected).max())
+
+
+def test_walks_under_the_sanitisers(sanitised):
+    check_walks(sanitised)
+
+
+def test_walks_on_arm(arm):
+    check_walks(arm("cortex-a53", "neon"))
+
+
+def test_a_wrong_walk_is_refused(sanitised):
+    packed, (sources, walk, _) = network(7).packed(), network(7).walk(5)
+    wrong = [{"n_sources": value} for value in (-1, 0, 20, 38, 2**62)]
+    for name, cells in list(walk._asdict().items())[1:]:
+        wrong += [{name: other} for other in (cells[:-1], cells + 1_000, -1 - cells)]
+    calls = [
+        Call(packed, sources, walk=walk, changes=c) for c in (*wrong, {"scratch_shortfall": 1})
+    ]
+    assert programs.run(sanitised, calls) == [BAD_ROWS] * len(wrong) + [BAD_SCRATCH]
 
 
 def test_every_wrong_size_or_index_is_refused(sanitised):

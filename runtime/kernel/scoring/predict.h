@@ -10,19 +10,25 @@
 
 namespace {
 
+// Takes the pooled sums of `n_rows` rows of the strip, from `first`, and adds to their logits.
+template <typename Precision>
+void finish_member(const Pass& pass, int64_t first, int64_t n_rows) {
+    const Place* places = pass.scratch.places + first / kLanes * pass.at.n_features;
+    Group* logits = pass.scratch.logits + first / kGroupRows * pass.network.n_outputs;
+    with_count(round_up(n_rows, kLanes) / kLanes, [&](auto blocks) {
+        run_head<Precision, decltype(blocks)::kCount>(pass, places, logits);
+    });
+}
+
 // Adds the member's share to the strip's logits.
 template <typename Precision>
 void run_member(const Pass& pass, int64_t n_rows) {
     sum_trailing(pass, n_rows);
     for (int64_t first = 0; first < n_rows; first += kGroupRows) {
         const int64_t n = smaller(n_rows - first, kGroupRows);
-        const Place* places = pass.scratch.places + first / kLanes * pass.at.n_features;
-        Group* logits = pass.scratch.logits + first / kGroupRows * pass.network.n_outputs;
         start_pools(pass, first, n);
-        add_leading<Precision>(pass, places, n);
-        with_count(round_up(n, kLanes) / kLanes, [&](auto blocks) {
-            run_head<Precision, decltype(blocks)::kCount>(pass, places, logits);
-        });
+        add_leading<Precision>(pass, pass.scratch.places + first / kLanes * pass.at.n_features, n);
+        finish_member<Precision>(pass, first, n);
     }
 }
 
@@ -38,14 +44,16 @@ constexpr bool kHasInt16 = true;
 constexpr bool kHasInt16 = false;
 #endif
 
-inline void run_in_precision(const Pass& pass, int64_t n_rows) {
+// Calls `work` with a value of the network's precision.
+template <typename Work>
+void with_precision(const XfNetwork& network, Work work) {
     if constexpr (kHasBf16) {
-        if (pass.network.precision == XF_BF16) return run_member<Bf16>(pass, n_rows);
+        if (network.precision == XF_BF16) return work(Bf16{});
     }
     if constexpr (kHasInt16) {
-        if (pass.network.precision == XF_INT16) return run_member<Int16>(pass, n_rows);
+        if (network.precision == XF_INT16) return work(Int16{});
     }
-    run_member<Fp32>(pass, n_rows);
+    work(Fp32{});
 }
 
 // Writes the outputs of the block that starts at row `first`, and is block `b` of its group.
@@ -64,22 +72,32 @@ inline void finish_block(const XfNetwork& network, const XfRows& rows, int64_t f
     }
 }
 
+inline void clear_logits(const XfNetwork& network, const Scratch& scratch, int64_t n_rows) {
+    const int64_t n_groups = round_up(n_rows, kGroupRows) / kGroupRows;
+    for (int64_t i = 0; i < n_groups * network.n_outputs; ++i) scratch.logits[i] = {};
+}
+
+inline void finish_strip(const XfNetwork& network, const XfRows& rows, int64_t first,
+                         int64_t n_rows, const Scratch& scratch) {
+    for (int64_t b = 0; b * kLanes < n_rows; ++b) {
+        Group* logits = scratch.logits + b / kGroup * network.n_outputs;
+        finish_block(network, rows, first + b * kLanes, logits, b % kGroup);
+    }
+}
+
 inline void predict(const XfNetwork& network, const XfRows& rows, float* space) {
     const Layout at = lay_out(network);
-    const Scratch scratch = share_out(network, at, space);
+    const auto scratch = share_out<Scratch>(network, at, space);
     const auto* weights = static_cast<const float*>(network.weights.data);
     for (int64_t first = 0; first < rows.n_rows; first += kStripRows) {
         const int64_t n_rows = smaller(rows.n_rows - first, kStripRows);
-        const int64_t n_groups = round_up(n_rows, kGroupRows) / kGroupRows;
         locate(network, rows, first, n_rows, scratch.places);
-        for (int64_t i = 0; i < n_groups * network.n_outputs; ++i) scratch.logits[i] = {};
+        clear_logits(network, scratch, n_rows);
         for (int64_t member = 0; member < network.n_members; ++member) {
-            run_in_precision({network, at, scratch, weights + member * at.member_size}, n_rows);
+            const Pass pass{network, at, scratch, weights + member * at.member_size};
+            with_precision(network, [&](auto kind) { run_member<decltype(kind)>(pass, n_rows); });
         }
-        for (int64_t b = 0; b * kLanes < n_rows; ++b) {
-            Group* logits = scratch.logits + b / kGroup * network.n_outputs;
-            finish_block(network, rows, first + b * kLanes, logits, b % kGroup);
-        }
+        finish_strip(network, rows, first, n_rows, scratch);
     }
 }
 

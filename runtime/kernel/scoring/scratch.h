@@ -55,22 +55,25 @@ int64_t floats_in(const Element* /*part*/, int64_t length) {
     return round_up(length * int64_t{sizeof(Element)} / int64_t{sizeof(float)}, kCacheLine);
 }
 
-inline int64_t scratch_size(const XfNetwork& network) {
-    Scratch scratch{};
+// `Parts` is Scratch, or any other structure that has a for_each_part.
+template <typename Parts>
+int64_t size_of(const XfNetwork& network) {
+    Parts parts{};
     int64_t size = kCacheLine;  // the most that aligning it can skip
-    for_each_part(network, lay_out(network), scratch,
+    for_each_part(network, lay_out(network), parts,
                   [&](const auto* part, int64_t length) { size += floats_in(part, length); });
     return size;
 }
 
-inline Scratch share_out(const XfNetwork& network, const Layout& at, float* space) {
-    Scratch scratch{};
+template <typename Parts>
+Parts share_out(const XfNetwork& network, const Layout& at, float* space) {
+    Parts parts{};
     space += kCacheLine - reinterpret_cast<uintptr_t>(space) / sizeof(float) % kCacheLine;
-    for_each_part(network, at, scratch, [&](auto*& part, int64_t length) {
+    for_each_part(network, at, parts, [&](auto*& part, int64_t length) {
         part = reinterpret_cast<decltype(+part)>(space);
         space += floats_in(part, length);
     });
-    return scratch;
+    return parts;
 }
 
 // One member's work.

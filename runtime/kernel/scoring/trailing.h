@@ -110,14 +110,10 @@ inline void sum_trailing(const Pass& pass, int64_t n_rows) {
     }
 }
 
-// Starts the pooled sums of `n_rows` rows of the strip, from `first`, as their trailing tokens'.
-inline void start_pools(const Pass& pass, int64_t first, int64_t n_rows) {
+// Transposes the sums of `n_rows` rows of the strip, from `first`, into the pooled sums.
+inline void load_pools(const Pass& pass, int64_t first, int64_t n_rows) {
     const auto& [network, at, scratch, weights] = pass;
     const int64_t d = network.d_model;
-    if (network.n_leading == at.n_features) {
-        for (int64_t i = 0; i < network.n_pools * d; ++i) scratch.pooled[i] = {};
-        return;
-    }
     const int64_t step = network.n_pools * at.d_embedding;
     for (int64_t row = 0; row < n_rows; row += kLanes) {
         // A pool's padding runs into the next pool's place, and is then written over.
@@ -136,6 +132,13 @@ inline void start_pools(const Pass& pass, int64_t first, int64_t n_rows) {
             }
         }
     }
+}
+
+// Starts those rows' pooled sums as their trailing tokens'.
+inline void start_pools(const Pass& pass, int64_t first, int64_t n_rows) {
+    const auto& [network, at, scratch, weights] = pass;
+    if (network.n_leading < at.n_features) return load_pools(pass, first, n_rows);
+    for (int64_t i = 0; i < network.n_pools * network.d_model; ++i) scratch.pooled[i] = {};
 }
 
 }  // namespace

@@ -16,6 +16,7 @@ from xf_runtime._backends.native import (
     Kernel,
     NativeBackend,
     Rule,
+    Walk,
     WeightUpdate,
     aligned_zeros,
     choose_variant,

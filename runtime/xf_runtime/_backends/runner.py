@@ -12,6 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from xf_runtime._backends.gpu import query_driver
+from xf_runtime._backends.native import Kernel, NativeBackend
 from xf_runtime._backends.table import BACKENDS, Backend
 from xf_runtime._base import (
     BackendError,
@@ -92,6 +93,12 @@ class Runner:
         return self._run(
             backends, self._run_on_idle_gpu if len(backends) > 1 else backends[0].run, rows
         )
+
+    @property
+    def kernel(self) -> Kernel | None:
+        """The native kernel, if that is the backend."""
+        backend = self.backends.get(0)
+        return backend.kernel if isinstance(backend, NativeBackend) else None
 
     def checked(self, outputs: Floats) -> Floats:
         if not np.isfinite(outputs).all():

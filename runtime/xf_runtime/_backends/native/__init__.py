@@ -1,6 +1,6 @@
 """The whole network in one CPU kernel, whose source is runtime/kernel."""
 
-from xf_runtime._backends.native.backend import Kernel, NativeBackend, why_no_kernel
+from xf_runtime._backends.native.backend import Kernel, NativeBackend, Walk, why_no_kernel
 from xf_runtime._backends.native.library import (
     METHODS,
     NATIVE_PRECISIONS,

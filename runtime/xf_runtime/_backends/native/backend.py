@@ -1,11 +1,21 @@
 """The `native` backend: the whole network in one CPU kernel, whose source is runtime/kernel."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
+from numpy.typing import NDArray
 
 from xf_runtime._backends.native import library
-from xf_runtime._backends.native.library import NATIVE_PRECISIONS, Array, Matrix, Network, Rows
+from xf_runtime._backends.native.library import (
+    NATIVE_PRECISIONS,
+    Array,
+    Changes,
+    Matrix,
+    Network,
+    Rows,
+)
 from xf_runtime._backends.native.packing import Packed, pack_network
-from xf_runtime._base import BackendError, Encoded, Floats, damaged
+from xf_runtime._base import BackendError, Codes, Encoded, Floats, damaged
 from xf_runtime._format import Bundle
 
 # About two milliseconds: long beside a call's overhead, and short enough to share out evenly.
@@ -22,6 +32,22 @@ def why_no_kernel(precision: str = "fp32") -> str | None:
     return None
 
 
+class Walk(NamedTuple):
+    """A path through rows that are spliced from a few sources, as kernel.h describes."""
+
+    n_sources: int
+    tokens: Codes
+    sources: Codes
+    ends: Codes
+
+    @classmethod
+    def through(cls, picks: NDArray[Any], n_sources: int) -> "Walk":
+        """Return the walk whose points take each token from these sources, [points, tokens]."""
+        is_changed = picks != np.vstack([np.zeros_like(picks[:1]), picks[:-1]])
+        changes = is_changed.nonzero()[1], picks[is_changed], is_changed.sum(axis=1).cumsum()
+        return cls(n_sources, *(array.astype(np.int32) for array in changes))
+
+
 class Kernel:
     """A packed network, ready to run on this processor."""
 
@@ -34,19 +60,43 @@ class Kernel:
         if self._scratch_size < 0:
             raise ValueError("the sizes and the arrays do not agree")
 
+    @property
+    def order(self) -> Codes:
+        """The feature that each token comes from."""
+        return self._packed.arrays["order"]
+
+    def members(self) -> list["Kernel"]:
+        """Return a kernel for each member. Their logits add up to this one's."""
+        sizes, arrays = self._packed.sizes, self._packed.arrays
+        shared = arrays | {"slopes": arrays["slopes"] / sizes["n_members"]}
+        return [
+            Kernel(Packed(sizes | {"n_members": 1}, shared | {"weights": weights}))
+            for weights in np.split(arrays["weights"], sizes["n_members"])
+        ]
+
     def run(self, rows: Encoded) -> Floats:
+        outputs = np.empty((len(rows), self._network.n_outputs), np.float32)
+        self._call(library.load().xf_predict, rows, outputs, self._scratch_size)
+        return outputs
+
+    def walk(self, sources: Encoded, walk: Walk, outputs: Floats) -> None:
+        """Take the walk for each group of sources, into contiguous [groups, points, n_outputs]."""
+        changes = Changes(walk.n_sources, *map(Array.of, walk[1:]))
+        size = library.load().xf_walk_scratch_size(self.variant.index, self._network)
+        self._call(library.load().xf_walk, sources, outputs, size, changes)
+
+    def _call(
+        self, function: Any, rows: Encoded, outputs: Floats, scratch_size: int, *others: Any
+    ) -> None:
         numbers, codes = np.asarray(rows.numbers, np.float32), np.asarray(rows.codes, np.int32)
         network = self._network
         codes_shape = (len(rows), network.n_categories)
         if numbers.shape[1] != network.n_numbers or codes.shape != codes_shape:
             raise BackendError("The native kernel was given the rows of another model.")
-        outputs = np.empty((len(rows), network.n_outputs), np.float32)
-        scratch = np.empty(self._scratch_size, np.float32)
+        scratch = np.empty(scratch_size, np.float32)
         batch = Rows(len(rows), Matrix.of(numbers), Matrix.of(codes), Array.of(outputs))
-        status = library.load().xf_predict(self.variant.index, network, batch, Array.of(scratch))
-        if status:
+        if status := function(self.variant.index, network, batch, *others, Array.of(scratch)):
             raise BackendError(f"The native kernel refused its arguments, with status {status}.")
-        return outputs
 
 
 class NativeBackend:
@@ -55,13 +105,13 @@ class NativeBackend:
         precision = bundle.precision_on("native")
         try:
             tensors = graph.kernel_tensors()
-            self._kernel = Kernel(
+            self.kernel = Kernel(
                 pack_network(card.schema, card.architecture, card.order, tensors, precision)
             )
         except (LookupError, ValueError, TypeError, AttributeError) as error:
             why = f"its tensors are not those of the network in its card ({error})"
             raise damaged(graph.name, why, "Run xf-export on the model's folder.") from error
-        self.hardware = self._kernel.variant.name
+        self.hardware = self.kernel.variant.name
         products = card.architecture.products(len(card.order))
         self.chunk_rows = _WIDEST_BLOCK * max(_PRODUCTS_PER_CHUNK // products // _WIDEST_BLOCK, 1)
         self.concurrency = n_threads
@@ -80,7 +130,7 @@ class NativeBackend:
         return why_no_kernel(bundle.precision or "fp32")
 
     def run(self, rows: Encoded) -> Floats:
-        return self._kernel.run(rows)
+        return self.kernel.run(rows)
 
     def close(self) -> None:
         """The weights are freed with this object."""

@@ -83,6 +83,12 @@ class Rows(ctypes.Structure):
     )
 
 
+class Changes(ctypes.Structure):
+    """An `XfWalk`."""
+
+    _fields_ = (("n_sources", ctypes.c_int64), *_fields(Array, "tokens", "sources", "ends"))
+
+
 class Member(ctypes.Structure):
     _fields_ = (*_fields(ctypes.c_int64, *_MEMBER_SIZES), *_fields(Array, *_MEMBER_ARRAYS))
 
@@ -140,6 +146,8 @@ def load() -> ctypes.CDLL:
         (library.xf_variant_precisions, index, ()),
         (library.xf_scratch_size, index, (Network,)),
         (library.xf_predict, index, (Network, Rows, Array)),
+        (library.xf_walk_scratch_size, index, (Network,)),
+        (library.xf_walk, index, (Network, Rows, Changes, Array)),
         (library.xf_space_size, index, (Member, TrainingRows)),
         (library.xf_forward, index, (Member, TrainingRows, Array)),
         (library.xf_backward, index, (Member, TrainingRows, Array, Gradients)),
