@@ -72,6 +72,11 @@ class Schema:
         return {e.name: span for e, span in self.encoders if isinstance(e, ColumnEncoder)}
 
     @cached_property
+    def generated_indices(self) -> list[tuple[Generated, int]]:
+        """Each generated feature, with its index in `features`."""
+        return [(e, span.start) for e, span in self.encoders if isinstance(e, Generated)]
+
+    @cached_property
     def n_numbers(self) -> int:
         return len(self.features) - self.n_categories
 

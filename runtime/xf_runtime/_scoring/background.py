@@ -14,7 +14,8 @@ import numpy as np
 from xf_runtime._base import Doubles, Encoded, Flags
 from xf_runtime._format import Architecture
 from xf_runtime._schema import Schema
-from xf_runtime._scoring.shapley import Run, background_size
+from xf_runtime._scoring.coalitions import Run
+from xf_runtime._scoring.shapley import background_size
 
 _MOST_CELLS_TRIED, _N_CONTEXTS = 96, 2
 _MOST_ROWS = 20_000

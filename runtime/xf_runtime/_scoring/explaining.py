@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from xf_runtime._backends import Kernel
 from xf_runtime._base import Doubles, Encoded, Floats, InputError, ModelError, opt
 from xf_runtime._format import GraphFile
 from xf_runtime._schema import Schema
-from xf_runtime._scoring.shapley import Run, Shapley
+from xf_runtime._scoring.coalitions import Run, WalkedGame
+from xf_runtime._scoring.shapley import Shapley
 from xf_runtime._tasks import Label
 
 _MOST_REASONS = 100
@@ -69,10 +71,19 @@ class ExplainOptions:
 class Explainer:
     """A function from rows and their outputs to explanations, for one model and one request."""
 
-    def __init__(self, graph: GraphFile, schema: Schema, asked: ExplainOptions, run: Run) -> None:
+    def __init__(
+        self,
+        graph: GraphFile,
+        schema: Schema,
+        asked: ExplainOptions,
+        run: Run,
+        kernel: Kernel | None = None,
+        n_threads: int = 1,
+    ) -> None:
         """Check, before any row is read, that the model can give what is asked.
 
-        `schema` is the graph's, with any positive class that the caller has named.
+        `schema` is the graph's, with any positive class that the caller has named. `kernel` is
+        the one behind `run`, if that is native.
         """
         self._class = None
         if (background := graph.background()) is None:
@@ -87,7 +98,11 @@ class Explainer:
             if asked.reasons:
                 schema.task.require_positive(opt.reasons, opt.label)
         self.asked, self._task = asked, schema.task
-        self._shapley = Shapley(schema, background, run, asked.effort)
+        kernels = [kernel] if kernel else []
+        if kernel and schema.task.is_explained_by_logits(self._class):
+            kernels = kernel.members()  # each with permutations of its own, which lowers the error
+        games = [WalkedGame(schema, each, n_threads) for each in kernels]
+        self._shapley = Shapley(schema, background, run, asked.effort, games, asked.reasons)
         self.runs_per_row = self._shapley.runs_per_row
 
     def __call__(self, rows: Encoded, outputs: Floats) -> Doubles:

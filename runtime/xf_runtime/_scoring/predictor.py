@@ -409,6 +409,8 @@ class Predictor:
                 self._schema,
                 asked,
                 lambda rows: runner.checked(runner.run(rows)),
+                runner.kernel,
+                self._threads,
             )
         return last
 

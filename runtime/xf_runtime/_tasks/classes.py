@@ -35,7 +35,7 @@ from xf_runtime._tasks.metrics import RowTerms
 from xf_runtime._tasks.task import ReadOutputs, Task
 
 SMALLEST_PROBABILITY = 1e-15  # in a metric
-_TINY = 1e-36  # about the least probability that every backend can give
+TINY_SHARE = 1e-36  # about the least probability that every backend can give
 _MOST_CLASSES_SHOWN = 10
 
 
@@ -77,7 +77,7 @@ class Classes(Task):
         is_chosen = classes[:, None] == np.arange(self.width)
         chosen = outputs[is_chosen].astype(np.float64)
         others = np.where(is_chosen, 0, outputs).sum(axis=1, dtype=np.float64)
-        return np.asarray(np.log(chosen.clip(_TINY) / others.clip(_TINY)))
+        return np.asarray(np.log(chosen.clip(TINY_SHARE) / others.clip(TINY_SHARE)))
 
     def usual_classes(self, outputs: Floats) -> Integers:
         return self.decide(outputs)

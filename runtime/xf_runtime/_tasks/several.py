@@ -135,6 +135,9 @@ class Several(Task):
             values[classes == i] = part.explained(found, part.usual_classes(found))
         return values
 
+    def is_explained_by_logits(self, index: int | None) -> bool:
+        return index is not None and self.parts[index].is_explained_by_logits(None)
+
     def class_index(self, label: object, option: object) -> int:
         return self.index_of(label, option)
 

@@ -168,6 +168,10 @@ class Task(ABC):
     def explained(self, outputs: Floats, classes: Integers) -> Doubles:
         """Return what a row's contributions add up to, given any class to explain."""
 
+    def is_explained_by_logits(self, index: int | None) -> bool:
+        """Return whether `explained` is linear in the logits, for this class or the usual one."""
+        return self.link == "identity"
+
     def usual_classes(self, outputs: Floats) -> Integers:
         """Return the class that is explained in each row, unless another is asked for."""
         return np.zeros(len(outputs), np.int64)

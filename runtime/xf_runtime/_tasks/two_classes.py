@@ -23,7 +23,7 @@ from xf_runtime._cells import (
     to_numpy,
 )
 from xf_runtime._tables import Batch
-from xf_runtime._tasks.classes import SMALLEST_PROBABILITY, Classes
+from xf_runtime._tasks.classes import SMALLEST_PROBABILITY, TINY_SHARE, Classes
 from xf_runtime._tasks.metrics import N_RANKS, Metrics, RowTerms
 from xf_runtime._tasks.polarity import yes_or_no
 from xf_runtime._tasks.task import Label, ReadOutputs, Task
@@ -50,6 +50,13 @@ class TwoClasses(Classes):
             return super().decide(outputs)
         is_positive = outputs[:, self.measured_class].astype(np.float64) >= self.threshold
         return np.where(is_positive, self.measured_class, 1 - self.measured_class)
+
+    def explained(self, outputs: Floats, classes: Integers) -> Doubles:
+        logs = np.log(outputs.clip(TINY_SHARE), dtype=np.float64)
+        return np.asarray((logs[:, 1] - logs[:, 0]) * (2 * classes - 1))
+
+    def is_explained_by_logits(self, index: int | None) -> bool:
+        return True
 
     def usual_classes(self, outputs: Floats) -> Integers:
         return np.full(len(outputs), self.measured_class)

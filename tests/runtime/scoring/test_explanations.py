@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests import support
+from tests.compatibility.store import table_of
 from tests.support import refusal, succeed
 from xf_export import export_model
 from xf_runtime import InputError, ModelError, Predictor
@@ -53,7 +54,7 @@ def test_they_add_up_to_the_output_whatever_the_batch_or_backend(models, kind):
     np.testing.assert_allclose(matrix(on_cpu), matrix(explained[:2]), atol=1e-3)
 
 
-def toy(n_columns, function, seed=0):
+def toy(n_columns, function, seed=0, n_reasons=0):
     columns = tuple(Column(f"x{i}", "number") for i in range(n_columns))
     cells = np.random.default_rng(seed).normal(size=(7, n_columns)).astype(np.float32)
     every = Encoded(cells, np.zeros((7, 0), np.int32))
@@ -62,7 +63,7 @@ def toy(n_columns, function, seed=0):
         def run(own):
             return function(own.numbers.astype(float))[:, None]
 
-        shapley = Shapley(Schema(columns, Value("y")), every[:4], run, effort)
+        shapley = Shapley(Schema(columns, Value("y")), every[:4], run, effort, n_reasons=n_reasons)
         return shapley(every[4:], run(every[4:]), np.zeros(3, int))[:, 1:]
 
     return explain, cells[4:], cells[:4]
@@ -100,6 +101,56 @@ def test_sampling_is_exact_for_pairs_and_converges_for_more():
     explain, *_ = toy(11, lambda x: np.tanh(x.sum(axis=1)))
     rough, fine = (np.linalg.norm(explain(effort) - explain(10_000)) for effort in (1, 25))
     assert 0 < fine < rough / 2.5
+
+
+@pytest.fixture(scope="module")
+def wide(tmp_path_factory):
+    """Too many columns for exact values, three members, and every kind of generated feature."""
+    table, random = table_of(6_000, seed=0), np.random.default_rng(0)
+    for name in ("u", "v"):
+        table = table.append_column(name, [random.normal(size=len(table))])
+    trained = support.train(table, members=3, epochs=3, trend=["u"], increasing=["v"])
+    generated = trained.graph.card.schema.generated
+    assert {(g.kind, len(g.columns)) for g in generated} >= {("derived", 3), ("relative", 2)}
+    return support.save(trained, tmp_path_factory.mktemp("wide")), table[:30]
+
+
+def test_the_kernels_walks_agree_with_plain_scoring_within_the_error(wide):
+    native, plain = (Predictor.load(wide[0], backend) for backend in ("native", "cpu"))
+    assert len(native.columns) > 8
+    table = wide[1]
+    exact = matrix(plain.explain(table[:3], effort=200))
+    np.testing.assert_allclose(matrix(native.explain(table[:3], effort=200)), exact, atol=1e-3)
+    for effort, tolerance in ((4, 0.06), (0.5, 0.25)):
+        found = matrix(native.explain(table, effort=effort))
+        np.testing.assert_allclose(found.sum(axis=1), native.predict(table), atol=1e-6)
+        assert np.linalg.norm(found[:3] - exact) < tolerance * np.linalg.norm(exact[:, 1:])
+
+
+def test_sampled_reasons_do_not_depend_on_the_batch_or_the_threads(wide):
+    one, two = (Predictor.load(wide[0], threads=n) for n in (1, 2))
+    scores = two.score(wide[1], explain=True, reasons=3)
+    for row in (0, 7, 29):
+        assert one.score(wide[1][row : row + 1], explain=True, reasons=3) == scores[row : row + 1]
+
+
+def test_close_reasons_get_more_work_and_clear_ones_do_not():
+    n_runs = []
+
+    def function(x):
+        n_runs.append(len(x))
+        return np.tanh(x.sum(axis=1) / 2) + lead * (x[:, None, 0] == explained[:, 0]).any(axis=1)
+
+    def cost_and_firsts(n_reasons, effort=1):
+        n_runs.clear()
+        firsts = [toy(10, function, s, n_reasons)[0](effort).argmax(axis=1) for s in range(30)]
+        return sum(n_runs), np.ravel(firsts)
+
+    lead, explained = 0, np.vstack([toy(10, function, seed)[1] for seed in range(30)])
+    (cost, plain), (_, careful), (_, exact) = map(cost_and_firsts, (0, 1, 0), (1, 1, 100))
+    assert (careful != exact).sum() <= (plain != exact).sum() / 2 > 1
+    lead = 50
+    assert cost_and_firsts(1)[0] == cost
 
 
 def test_the_background_is_no_real_row_but_stands_for_them_all(models):
