@@ -105,7 +105,8 @@ def marked_rows(f=5, n_rows=400, d=32):
 
 def mixed_losses(mix, y):
     """Of a loss that is each of the labels' columns in turn."""
-    return torch.stack([mix.losses(lambda t: t, column, torch.ones(len(y))) for column in y.T], 1)
+    ones = torch.ones(len(y))
+    return torch.stack([mix.losses(lambda _, t: t, ones, ones, column, ones) for column in y.T], 1)
 
 
 def test_hidden_mix_takes_the_same_dimensions_of_every_feature():

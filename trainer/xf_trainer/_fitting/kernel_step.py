@@ -2,10 +2,11 @@
 
 from collections import deque
 from collections.abc import Iterator, Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from xf_runtime._backends import Rule, WeightUpdate
 from xf_runtime._base import Floats, Integers
@@ -61,9 +62,9 @@ class KernelStepper(Stepper):
 
     def round_loss(self) -> float:
         all_logits, all_pairs, all_factors = zip(*self._recent_steps, strict=True)
-        logits = torch.from_numpy(np.vstack(all_logits))
+        logits = np.vstack(all_logits)
         total = sum(
-            self._problem.loss.losses(logits, torch.from_numpy(self._targets[rows]))
+            self._problem.loss.losses(*map(torch.from_numpy, self._with_labels(logits, rows)))
             @ torch.from_numpy(factors)
             for rows, factors in zip(np.hstack(all_pairs), np.hstack(all_factors), strict=True)
         )
@@ -85,9 +86,6 @@ class KernelStepper(Stepper):
         run.forward(self._packed_noise[window])
         factors = self._weights.take(pair) * self._shares[:, window]
         logits = run.logits.copy()
-        if self._offsets is not None:
-            shares = self._size * self._shares[:, window, None]
-            logits += (self._offsets.take(pair, 0) * shares).sum(axis=0)
         if self.network.ramps:
             self._backward_with_ramps(logits, pair, factors, window)
         else:
@@ -97,14 +95,21 @@ class KernelStepper(Stepper):
         factor = rate_factor(self._recipe, step.done)
         self._update(step.number + 1, factor, self._averaging(step.number))
 
+    def _with_labels(self, logits: Floats, rows: Integers) -> tuple[Floats, NDArray[Any]]:
+        """Return the logits with these rows' offsets added, and the rows' targets."""
+        if self._offsets is not None:
+            logits = logits + self._offsets.take(rows, 0)
+        return logits, self._targets.take(rows, 0)
+
     def _write_logit_gradients(self, logits: Floats, pair: Integers, factors: Floats) -> None:
         """Give the kernel the gradient of the mixed loss with respect to the logits."""
         gradients = self._problem.loss.gradients
         d_logits = self._pass.d_logits
-        targets = self._targets.take(pair, 0)
-        np.multiply(gradients(logits, targets[0]), factors[0, :, None], out=d_logits)
+        np.multiply(
+            gradients(*self._with_labels(logits, pair[0])), factors[0, :, None], out=d_logits
+        )
         if self._is_mixed:
-            d_logits += gradients(logits, targets[1]) * factors[1, :, None]
+            d_logits += gradients(*self._with_labels(logits, pair[1])) * factors[1, :, None]
 
     def _backward_with_ramps(
         self, logits: Floats, pair: Integers, factors: Floats, window: slice

@@ -1,7 +1,6 @@
 """Training steps in torch, with several networks as one batch. No step waits for the device."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from itertools import islice
 from typing import Any, Self
 
@@ -79,7 +78,9 @@ class TorchStepper(Stepper):
             logits = self.network(inputs, noise, self.random)
         else:
             logits = functional_call(self.network, tensors, (inputs, noise))
-        return noise.mix.losses(partial(self._problem.loss.losses, logits), *batch[2:]).mean()
+        return noise.mix.losses(
+            self._problem.loss.losses, logits, inputs.offsets, *batch[2:]
+        ).mean()
 
 
 def _losses(steppers: Sequence[TorchStepper], batches: Sequence[Batch]) -> Tensor:

@@ -29,14 +29,21 @@ class Mix:
         return values.roll(1, 0).lerp(values, self.label_shares)
 
     def losses(
-        self, loss_of: Callable[[Tensor], Tensor], targets: Tensor, weights: Tensor
+        self,
+        loss_of: Callable[[Tensor, Tensor], Tensor],
+        logits: Tensor,
+        offsets: Tensor,
+        targets: Tensor,
+        weights: Tensor,
     ) -> Tensor:
         """Return a mix of the weighted losses on each row's target and its partner's, [batch].
 
         Most losses are not linear in the target, so mixing the targets would not be equivalent.
+        The logits include each row's offset, and a partner's target is met with the partner's.
         """
-        row_losses = loss_of(targets) * weights
-        partner_losses = loss_of(targets.roll(1, 0)) * weights.roll(1)
+        row_losses = loss_of(logits, targets) * weights
+        partner_logits = logits + (offsets.roll(1, 0) - offsets)
+        partner_losses = loss_of(partner_logits, targets.roll(1, 0)) * weights.roll(1)
         return partner_losses.lerp(row_losses, self.label_shares[:, 0])
 
 

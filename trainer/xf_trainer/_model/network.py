@@ -68,8 +68,7 @@ class ExcelFormer(nn.Module):
         z = torch.cat([leading, trailing]) if len(trailing) else leading
         z = z * noise.token_scales.T[:, :, None] if noise else z
         hidden = self.head(z, noise and noise.unit_scales)
-        offsets = noise.mix.rows(inputs.offsets) if noise else inputs.offsets
-        logits: Tensor = self.head.output(hidden).flatten(1) + offsets
+        logits: Tensor = self.head.output(hidden).flatten(1) + inputs.offsets
         if self.ramps:
             logits = logits + self.ramps(hidden, inputs.positions, noise and noise.mix)
         return logits
