@@ -67,7 +67,7 @@ class NumberEncoder(MeasureEncoder):
 
     def takes_as_is(self, data_type: pa.DataType) -> bool:
         is_number = pa.types.is_integer(data_type) or data_type in (pa.float64(), pa.float32())
-        return is_number and not self.column.unit
+        return is_number and not self.column.unit and self.column.slope is None
 
     def parse(self, array: pa.Array, source: Source) -> tuple[Doubles, Flags | None]:
         return parse_numbers(array, self.column, source)

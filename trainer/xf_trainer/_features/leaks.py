@@ -65,9 +65,10 @@ def warn_of_leaks(dataset: Dataset, split: Split, information: Doubles, seed: in
         reported.append(columns)
         logger.warning(
             worded(
-                "%s alone predicts the target almost perfectly (R² %.3f on held-out rows). If it "
+                "%s alone predicts %s almost perfectly (R² %.3f on held-out rows). If it "
                 f"is not known until the outcome is, it is a leak: leave it out with {opt.drop}."
             ),
             _subject(encoders[place]),
+            "what the offset or trend leaves" if schema.linear else "the target",
             explained[place],
         )

@@ -14,6 +14,7 @@ from xf_trainer._features.trees import Effort, Ranks, standardised
 from xf_trainer._reading import Table, with_scale_of
 
 _MOST_ROWS = 24_000
+_MOST_UNRANKED = 64  # features
 _NEAR_COPY = 0.95  # a rank correlation
 _LEAST_FREE = 0.05  # the share of a trend's variance that the other features must leave unexplained
 
@@ -27,11 +28,7 @@ class FitLinearPath(FeatureStep):
         dataset, rows = table.dataset, context.split[0]
         if not dataset.schema.linear:
             return None
-        for trend in (column for column in dataset.schema.columns if column.slope == 0):
-            slope = _slope(dataset, trend, rows, table.most_informative(), table.settings.seed)
-            fitted = replace(trend, slope=0.0 if slope * trend.direction < 0 else slope)
-            columns = tuple(fitted if c is trend else c for c in dataset.schema.columns)
-            dataset = replace(dataset, schema=replace(dataset.schema, columns=columns))
+        dataset = _with_slopes(table, rows, table.most_informative())
         if is_additive(task := dataset.schema.task):
             dataset = dataset.with_task(
                 with_scale_of(task, dataset.residuals[rows], table.settings)
@@ -42,6 +39,31 @@ class FitLinearPath(FeatureStep):
         """The information is cleared, because it must now be measured on the residuals."""
         dataset = replace(table.dataset, schema=self.schema)
         return replace(table, dataset=dataset, information=np.zeros(0), is_selected_by_labels=True)
+
+
+class Detrend(FitLinearPath):
+    """A first estimate of the slopes, so that texts and vectors are fitted to what they leave."""
+
+    @classmethod
+    def fit(cls, table: Table, context: Context) -> Self | None:
+        schema = table.dataset.schema
+        if not (table.raw_cells and schema.linear):
+            return None
+        features = np.arange(len(schema.features))[:_MOST_UNRANKED]
+        return cls(_with_slopes(table, context.split[0], features).schema)
+
+
+def _with_slopes(table: Table, rows: Integers, features: Integers) -> Dataset:
+    """Return the dataset with what is left of each trend's rise added to its slope."""
+    dataset = table.dataset
+    for trend in dataset.schema.columns:
+        if trend.slope is None or trend.kind == "offset":
+            continue
+        slope = trend.slope + _slope(dataset, trend, rows, features, table.settings.seed)
+        fitted = replace(trend, slope=0.0 if slope * trend.direction < 0 else slope)
+        columns = tuple(fitted if c is trend else c for c in dataset.schema.columns)
+        dataset = replace(dataset, schema=replace(dataset.schema, columns=columns))
+    return dataset
 
 
 def _slope(dataset: Dataset, trend: Column, rows: Integers, features: Integers, seed: int) -> float:

@@ -6,7 +6,7 @@ from xf_trainer._features.counters import DropCounters
 from xf_trainer._features.crossing import CrossLevels, GrowCrosses
 from xf_trainer._features.deriving import Derive
 from xf_trainer._features.information import MeasureInformation
-from xf_trainer._features.linear_path import FitLinearPath
+from xf_trainer._features.linear_path import Detrend, FitLinearPath
 from xf_trainer._features.rare_levels import PoolRareLevels
 from xf_trainer._features.selection import Screen
 from xf_trainer._features.step import Context, FeatureStep
@@ -16,6 +16,7 @@ from xf_trainer._reading import Table
 
 FRESH_STEPS: list[type[FeatureStep]] = [
     PoolRareLevels,
+    Detrend,
     ProjectTexts,
     ProjectVectors,
     DropCounters,
