@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,9 @@ class Ranking(Value):
     @classmethod
     def of(cls, task: Task, query: str) -> "Ranking":
         """Return the task of ranking by another task's target, within the column `query`."""
+        # A positive class of 1 is a relevance as it stands, and higher grades may then join it.
+        if task.measured_label not in (None, 1):
+            return _RankingByClass(task.target, query=query, labels=task)
         spelling = ("unit", "missing", "as_fraction", "decimal_comma", "grouped", "cutoff")
         return cls(task.target, query=query, **{name: getattr(task, name) for name in spelling})
 
@@ -55,7 +58,7 @@ class Ranking(Value):
         return np.unique(y_true[:, 1], return_inverse=True)[1]
 
     def read_targets(self, batch: Batch, numbers: Sequence[Column] = ()) -> Doubles:
-        (relevance,) = super().read_targets(batch, numbers).T
+        (relevance,) = self._relevance(batch, numbers).T
         complaint = f"is not a relevance, which is a number from 0 to {_MOST_RELEVANT}."
         refuse_first(batch, self.target, (relevance < 0) | (relevance > _MOST_RELEVANT), complaint)
         cells = column_array(batch, self.query)
@@ -66,6 +69,9 @@ class Ranking(Value):
         keys = np.array(list(map(_key, encoded.dictionary.to_pylist())), np.float64)
         queries = np.where(np.isnan(relevance), np.nan, keys[to_numpy(encoded.indices)])
         return np.column_stack([relevance, queries])
+
+    def _relevance(self, batch: Batch, numbers: Sequence[Column]) -> Doubles:
+        return super().read_targets(batch, numbers)
 
     @property
     def loss_metric(self) -> str:
@@ -99,6 +105,19 @@ class Ranking(Value):
 
     def facts(self) -> dict[str, Any]:
         return super().facts() | {"rank_within": self.query}
+
+
+@dataclass(frozen=True, kw_only=True)
+class _RankingByClass(Ranking):
+    """The ranking by which a model of two classes is judged: its positive rows are relevant."""
+
+    labels: Task
+
+    def without_queries(self) -> Task:
+        return Value(self.target)
+
+    def _relevance(self, batch: Batch, numbers: Sequence[Column]) -> Doubles:
+        return abs(self.labels.read_targets(batch, numbers) + self.labels.measured_class - 1)
 
 
 def _key(query: str) -> int:

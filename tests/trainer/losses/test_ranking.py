@@ -175,3 +175,16 @@ def test_what_cannot_be_ranked_is_refused(column, cell, settings, message):
     table = support.with_column(table, column, [*cells[:2], cell, *cells[3:]])
     with pytest.raises(InputError, match=message):
         support.load(table, rank_within="query", **settings)
+
+
+def test_a_classifier_of_words_is_judged_as_a_ranker(tmp_path):
+    table, found = searches(), tmp_path / "found.json"
+    is_clicked = table["y"].to_numpy() > 0
+    worded = support.with_column(table, "y", np.where(is_clicked, "clicked", "ignored"))
+    pyarrow.csv.write_csv(worded, rows := tmp_path / "rows.csv")
+    model = support.save(support.train(worded, drop=["query"], positive="clicked"), tmp_path / "m")
+    support.succeed("xf-evaluate", model, "--data", rows, "--rank-within", "query", "--json", found)
+    scores = Predictor.load(model).predict_proba(table)[:, 0]
+    expected = reference_ndcg(table["query"].to_numpy(), is_clicked.astype(int), scores, 10)
+    metrics = json.loads(found.read_text())["models"][0]["metrics"]
+    assert metrics["ndcg@10"]["value"] == pytest.approx(expected, rel=1e-4)
