@@ -122,3 +122,26 @@ def test_a_wild_cell_in_a_trend_is_refused_until_it_is_named_as_missing():
     found = predictor.predict({"x": [-2.0, 0.2, 3.0]})
     np.testing.assert_allclose(found, [-10, 1, 15], atol=0.3)
     assert predictor.report()["columns"]["x"]["clamped"] == 2
+
+
+def test_quantiles_learn_a_small_correction_to_a_large_offset():
+    a, z, noise = np.random.default_rng(0).normal(size=(3, 800))
+    rows = {"a": a, "older": 1_000 + 50 * z}
+    y = rows["older"] + a + noise / 10
+    table = pa.table(rows | {"y": y})
+    trained = support.train(table, offset="older", quantiles=[0.1, 0.9], epochs=30)
+    assert np.std(support.predictor_of(trained).predict(rows) - y) < 0.2
+    assert trained.graph.card.training["linear"]["metrics"]["rmse"] == pytest.approx(1, rel=0.15)
+
+
+def test_a_vector_is_fitted_to_what_a_trend_leaves(caplog):
+    random = np.random.default_rng(0)
+    vectors, time = random.normal(size=(800, 48)), np.arange(800) / 8
+    rows, y = {"v": vectors.tolist(), "time": time}, time + vectors[:, 0]
+    predictor = support.predictor_of(
+        support.train(pa.table(rows | {"y": y}), trend=["time"], epochs=30)
+    )
+    assert np.std(predictor.predict(rows) - y) < 0.25
+    assert "predicts the target" not in caplog.text
+    with pytest.raises(InputError, match='row 1, column "time"'):
+        predictor.predict({"v": vectors[:1], "time": [np.inf]})

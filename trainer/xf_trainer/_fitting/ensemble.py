@@ -180,6 +180,18 @@ class Ensemble:
         constant = self.problem.loss.constant_outputs(dataset.y[rows], dataset.weights[rows])
         return np.broadcast_to(constant, (len(self.held_out), len(constant)))
 
+    def linear_outputs(self) -> Floats:
+        """Return the held-out predictions of the offset and the trends, with the best constant."""
+        problem, rows = self.problem, self.members[0].split[0]
+        rows, weights = _stratified_sample(problem.dataset, rows, _MAX_ROWS_FOR_A_BIAS)
+        fitted, held = (
+            problem.offsets(problem.dataset.rows[part]).cpu().repeat(1, problem.loss.task.n_logits)
+            for part in (rows, self.held_out)
+        )
+        targets = problem.targets()[problem.tensor(rows)]
+        shift = problem.loss.shift(fitted, targets, torch.from_numpy(weights))
+        return problem.loss.outputs(held + shift)
+
     def metrics(self, outputs: NDArray[Any]) -> Metrics:
         """Return the main metrics of `outputs`, which are predictions for the held-out rows."""
         problem = self.problem

@@ -53,6 +53,8 @@ def log_results(facts: dict[str, Any], ensemble: Ensemble, seconds: float) -> No
     for key, name in (("teacher", "teacher"), ("earlier", "before the update")):
         if key in facts:
             lines.insert(0, (name, facts[key]["metrics"]))
+    if "linear" in facts:
+        lines.insert(-1, ("offset or trend alone", facts["linear"]["metrics"]))
     logger.info(
         "Trained in %.0f s. Metrics, %s (%s rows, %s):\n%s",
         seconds,

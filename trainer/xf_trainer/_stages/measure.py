@@ -62,6 +62,8 @@ def measure_model(fitted: Fitted, table: Table, device: str) -> tuple[dict[str, 
         "baseline": ensemble.metrics(ensemble.constant_outputs()),
         "temperature": ensemble.temperature.squeeze().tolist(),
     }
+    if dataset.schema.linear:
+        facts["linear"] = {"metrics": ensemble.metrics(ensemble.linear_outputs())}
     for name, (task, outputs) in fitted.comparisons.items():
         found = replace(loss, task=task).metrics(dataset, ensemble.held_out, outputs)
         facts[name] = {"metrics": loss.task.main_metrics(found, settings.metric)}
