@@ -46,5 +46,5 @@ from xf_runtime._cells.text import (
     trim,
 )
 from xf_runtime._cells.units import units_of
-from xf_runtime._cells.vectors import is_number_list, read_lists
+from xf_runtime._cells.vectors import is_cut_short, is_number_list, read_lists
 from xf_runtime._cells.zones import to_column_zone, with_clock

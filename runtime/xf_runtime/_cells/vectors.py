@@ -18,6 +18,8 @@ _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf|infinity)"
 _ITEMS = rf"\s*(?:{_NUMBER}(?:(?:\s*,\s*|\s+){_NUMBER})*)?\s*"
 # As JSON, Python and NumPy print a list, as Python prints a tuple, and as PostgreSQL does an array.
 _LIST = rf"(?i)^\s*(?:\[{_ITEMS}\]|\({_ITEMS}\)|\{{{_ITEMS}\}})\s*$"
+_CUT_SHORT = rf"^\[{_ITEMS} \.\.\.\s{_ITEMS}\]$"
+_N_CHECKED = 100
 _NUMPY_SCALAR = r"np\.\w+\(([^()]*)\)"
 
 
@@ -35,6 +37,16 @@ def is_number_list(data_type: pa.DataType) -> bool:
     item = getattr(getattr(data_type, "storage_type", data_type), "value_field", None)
     kinds = (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_null)
     return item is not None and any(is_kind(item.type) for is_kind in kinds)
+
+
+def is_cut_short(batch: Batch, name: str) -> bool:
+    """Return whether the first cells are long arrays as NumPy prints them, with no middle."""
+    cells = batch.table[name][:_N_CHECKED]
+    if not (pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type)):
+        return False
+    return bool(
+        pc.all(pc.match_substring_regex(blank_missing(cells.combine_chunks()), _CUT_SHORT)).as_py()
+    )
 
 
 def read_lists(batch: Batch, name: str) -> Lists:

@@ -123,7 +123,12 @@ class ColumnEncoder(FeatureEncoder):
         return {"kind": self.kind, **counts, **unseen, **self.drift(histograms)}
 
     def drift(self, histograms: Sequence[Histogram]) -> dict[str, float]:
-        return {"drift": max(histogram.drift() for histogram in histograms)}
+        drifts = [histogram.drift() for histogram in histograms]
+        if not self.has_joint_parts:
+            return {"drift": max(drifts)}
+        # The largest of many parts' drifts is larger by chance alone, which is taken off.
+        excess = histograms[0].chance_excess(len(drifts))
+        return {"drift": max(max(drifts) - excess, float(np.mean(drifts)))}
 
     def groups(self, batches: Sequence[Batch], labels: pa.Array, most: int) -> Groups:
         """Gather the rows into about `most` readable groups, given each row's text."""
@@ -206,6 +211,9 @@ class MeasureEncoder(ColumnEncoder):
         cells = number_cells(batch, name) if batch.table[name].type == MIXED else array
         with naming_the_cell(batch, name, array):
             values, bad = self.parse(cells, batch.source)
+            if self.column.slope is not None and (is_endless := np.isinf(values)).any():
+                bad = is_endless if bad is None else bad | is_endless  # nothing would clamp it
+                values = np.where(is_endless, np.nan, values)
             if bad is not None and bad.any():
                 if strict:
                     row = int(bad.argmax())

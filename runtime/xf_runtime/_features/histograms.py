@@ -105,6 +105,14 @@ class Histogram:
             counts[UNSEEN_CODE] -= n_moved
         return psi(trained, scored)
 
+    def chance_excess(self, n_features: int) -> float:
+        """Return how far chance may put the largest of so many numbers' drifts above the mean.
+
+        A drift is a scaled chi-squared, and this is Laurent and Massart's bound on its tail.
+        """
+        scale = sum(1 / max(int(counts.sum()), 1) for counts in (self.scored, self.trained))
+        return 2 * scale * (math.sqrt(len(_DECILES) * math.log(n_features)) + math.log(n_features))
+
     def missing_drift(self) -> float:
         """Return the drift in the share of missing cells alone."""
         return psi(*(np.array([c[0], c[1:].sum()]) for c in (self.trained, self.scored)))

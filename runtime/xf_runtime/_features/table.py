@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import chain
 
-from xf_runtime._cells import is_opaque
+from xf_runtime._cells import is_cut_short, is_opaque
 from xf_runtime._features.category import CategoryEncoder
 from xf_runtime._features.column import ColumnEncoder, Verdict
 from xf_runtime._features.cross import Cross
@@ -42,6 +42,8 @@ def judge(name: str, batches: Sequence[Batch], forced: str | None, *, strict: bo
     is_nested = any(is_opaque(batch.table[name]) for batch in batches)
     if is_nested and not VectorEncoder.is_declared(name, batches):
         return Verdict(name, None, "holds lists, records or bytes")
+    if not is_nested and is_cut_short(batches[0], name):
+        return Verdict(name, None, 'vectors that NumPy cut short with "..."; save them as Parquet')
     declared = (kind for kind in reversed(KINDS.values()) if kind.is_declared(name, batches))
     apparent = (kind for kind in KINDS.values() if kind.is_apparent(name, batches))
     return next(chain(declared, apparent)).judge(name, batches, is_forced=False, strict=strict)

@@ -167,3 +167,20 @@ def test_an_estimator_with_other_options_and_an_update(tmp_path):
     assert "vector" in (tmp_path / "model" / "report.html").read_text()
     second = ExcelFormerRegressor(**support.QUICK, init_model=pickle.loads(pickle.dumps(first)))
     assert second.fit(later, y_later).score(new, y_new) > 0.75
+
+
+def test_chance_gives_a_vector_no_more_drift_than_a_number(model):
+    def drifts(seed, shift=0):
+        predictor, columns = Predictor.load(model), documents(100, seed)
+        columns["embedding"][:5] = np.nan
+        predictor.predict(columns | {"embedding": columns["embedding"] + shift})
+        return [predictor.report()["columns"][name]["drift"] for name in ("embedding", "x")]
+
+    of_vector, of_number = np.mean([drifts(seed) for seed in range(1, 9)], axis=0)
+    assert of_vector < 1.5 * of_number
+    assert drifts(1, shift=0.5)[0] > 0.5
+
+
+def test_vectors_that_numpy_cut_short_are_named_as_such():
+    cells = [str(row) for row in np.random.default_rng(0).normal(size=(30, 1_536))]
+    assert "NumPy cut short" in judge("e", [support.batch(e=cells)], None, strict=True).note
