@@ -104,9 +104,9 @@ def _fit_rule(held: Labelled, settings: Settings, weights: NDArray[Any], new_sha
         threshold = choose_threshold(rule, y, outputs[:, 1], weights)
     elif earlier is None:
         raise InputError(
-            f"The held-out rows are all of one class of {quoted(task.target)}, so no threshold can "
-            f"be fitted to them. Give {opt.threshold} as a number, or pass rows of both classes as "
-            f"{opt.valid}."
+            f"The held-out rows do not have both classes of {quoted(task.target)}, so no "
+            f"threshold can be fitted to them. Give {opt.threshold} as a number, or pass rows of "
+            f"both classes as {opt.valid}."
         )
     else:
         threshold = earlier

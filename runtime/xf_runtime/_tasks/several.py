@@ -218,7 +218,10 @@ class Several(Task):
 
     def metric_lines(self, title: str, metrics: Metrics) -> list[tuple[str, str]]:
         return super().metric_lines(title, metrics) + [
-            (f"  {part.target}", part.describe_metrics(self.metrics_of(i, metrics)))
+            (
+                f"  {part.target}",
+                part.describe_metrics(self.metrics_of(i, metrics)) or "no rows have it",
+            )
             for i, part in enumerate(self.parts)
         ]
 
@@ -251,7 +254,7 @@ class Several(Task):
 
     def describe(self) -> str:
         described = [part.describe() for part in self.parts]
-        return f"{len(described)} targets ({_listed(described, str, '; ')})"
+        return f"a set of {len(described)} ({_listed(described, str, '; ')})"
 
     def facts(self) -> dict[str, Any]:
         return super().facts() | {"targets": [part.facts() for part in self.parts]}

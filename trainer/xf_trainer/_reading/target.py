@@ -10,7 +10,7 @@ from itertools import groupby
 import numpy as np
 import pyarrow as pa
 
-from xf_runtime._base import MAX_CLASSES, Doubles, Flags, InputError, opt, quoted
+from xf_runtime._base import MAX_CLASSES, Doubles, Flags, InputError, opt, quoted, worded
 from xf_runtime._cells import (
     as_text,
     blank_missing,
@@ -242,7 +242,7 @@ def _warn_of_suspect_labels(name: str, labels: list[str]) -> None:
     text = pa.array(labels, pa.string())
     for label in text.filter(flags(blank_missing(text).is_null())).to_pylist():
         logger.warning(
-            "%s counts as a class of %s. If it means unknown, empty those cells.",
+            worded(f"%s counts as a class of %s. If it means unknown, name it with {opt.missing}."),
             quoted(label),
             quoted(name),
         )
