@@ -51,9 +51,9 @@ def measure(job: Job) -> Result:
     for name, parameters in _RUNS.items():
         model = ExcelFormerRegressor(**parameters).fit(x[~is_later], y[~is_later])
         found[name] = error(y[is_later], model.predict(x[is_later]))
-    if x["date"].dtype.kind == "M":  # CatBoost takes no dates
-        x = x.assign(date=x["date"].dt.dayofyear, weekday=x["date"].dt.weekday)
-    x = catboost_peer.filled(x)
+    dates = pd.to_datetime(x["date"])  # which CatBoost does not take
+    days = (dates - pd.Timestamp(0)).dt.days
+    x = catboost_peer.filled(x.assign(date=days, weekday=dates.dt.weekday))
     trees = catboost_peer.fit("regression", x[~is_later], y[~is_later])
     return found | {"CatBoost": error(y[is_later], trees.predict(x[is_later]))}
 
