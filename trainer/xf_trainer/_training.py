@@ -35,9 +35,11 @@ from xf_trainer._stages import (
     log_columns,
     log_results,
     log_speeds,
+    make_card,
+    make_graph,
     measure_model,
-    package_model,
     predictor_for,
+    rescuing,
 )
 from xf_trainer._workspace import REPORT_FILE, Progress
 
@@ -114,10 +116,11 @@ def _train(table: Table, progress: Progress, deadline: Deadline) -> Trained:
     facts, provenance = measure_model(fitted, table, device.type)
 
     ensemble, rows = fitted.ensemble.on_cpu(), fitted.layout.rows
-    rescue = progress.folder and progress.folder.with_name("unexported")
-    graph, weights = package_model(ensemble, rows, facts, settings.seed, rescue, provenance)
-    predict = first_member(ensemble.before_refit(), graph.card)
-    findings = collect_findings(ensemble, predict, table.verdicts, settings.seed, deadline)
+    card, weights = make_card(ensemble, rows, facts, settings.seed, provenance)
+    with rescuing(card, weights, progress.folder and progress.folder.with_name("unexported")):
+        predict = first_member(ensemble.before_refit(), card)
+        findings = collect_findings(ensemble, predict, table.verdicts, settings.seed, deadline)
+        graph = make_graph(replace(card, training=facts | findings.facts()), weights)
     log_results(facts, ensemble, time.monotonic() - started)
     if fitted.distilled_from:
         log_speeds(fitted.distilled_from, graph, rows, settings.seed)

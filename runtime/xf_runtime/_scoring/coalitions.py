@@ -42,7 +42,7 @@ class SplicedGame:
             # Where a row and the background agree in a column, a set repeats the one before it.
             cells = np.hstack([mixed.numbers.view(np.int32), mixed.codes])
             is_new = np.append(True, (cells[1:] != cells[:-1]).any(axis=1))
-            return self.run(mixed[is_new]).take(is_new.cumsum() - 1, axis=0)
+            return np.asarray(self.run(mixed[is_new])[is_new.cumsum() - 1])
 
         step = max(_MOST_CELLS // (sets[..., 0].size * len(self.schema.features)), 1)
         return lambda rows: np.concatenate(

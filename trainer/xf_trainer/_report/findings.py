@@ -1,5 +1,6 @@
 """What the report needs of a training run, which is small enough for an estimator to keep."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -7,12 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xf_runtime._base import Doubles, Encoded, Floats, Integers
+from xf_runtime._base import Doubles, Encoded, Floats, Integers, as_keyword, worded
 from xf_runtime._features import Verdict
 from xf_trainer._fitting import Ensemble, History
 from xf_trainer._report.baseline import Baseline
 from xf_trainer._settings import Deadline
 
+HISTORY_KEYS = ("member", "epoch", "training_loss", "validation_loss")
+_MOST_POINTS = 100  # of one member's curve
 _MOST_ROWS = 100_000
 _SAMPLE_CELLS = 100_000
 _MOST_SHUFFLED_ROWS = 2_000
@@ -38,6 +41,36 @@ class Findings:
     importances: dict[str, float]
     """For each column, the rise in the first member's validation loss when it is shuffled."""
     seconds_left: float
+
+    def facts(self) -> dict[str, Any]:
+        """Return what the card keeps of these, for the estimators: the columns and the curves."""
+        columns = [
+            {
+                "name": verdict.name,
+                "kind": verdict.kind,
+                "missing_share": round(verdict.missing_share, 6),
+                "importance": _rounded(self.importances.get(verdict.name, 0)),
+                "note": worded(verdict.note, as_keyword),
+            }
+            for verdict in self.verdicts
+        ]
+        points = [
+            (member, *map(_rounded, point))
+            for member, history in enumerate(self.histories)
+            for point in _thinned(history)
+        ]
+        curves = map(list, zip(*points, strict=True))
+        return {"columns": columns, "history": dict(zip(HISTORY_KEYS, curves, strict=True))}
+
+
+def _thinned(history: History) -> list[tuple[float, float, float]]:
+    losses = history.training_losses, history.validation_losses
+    points = list(zip(history.epochs, *losses, strict=True))
+    return points[:: -math.ceil(len(points) / _MOST_POINTS)][::-1]
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.6g}") if math.isfinite(value) else 0.0
 
 
 def collect_findings(

@@ -2,6 +2,8 @@
 
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -33,18 +35,17 @@ from xf_trainer._stages.probes import probe_rows
 
 
 def package_model(
-    ensemble: Ensemble,
-    rows: Integers,
-    facts: dict[str, Any],
-    seed: int,
-    rescue: Path | None = None,
-    provenance: Provenance | None = None,
+    ensemble: Ensemble, rows: Integers, facts: dict[str, Any], seed: int
 ) -> tuple[GraphFile, bytes]:
-    """Return the graph, which carries the card, and the content of the weights file.
+    """Return the graph, which carries the card, and the content of the weights file."""
+    card, weights = make_card(ensemble, rows, facts, seed, Provenance())
+    return make_graph(card, weights), weights
 
-    The ensemble must be on the CPU. If the graph cannot be made, the card and the weights are kept
-    in `rescue`, or else in a temporary folder.
-    """
+
+def make_card(
+    ensemble: Ensemble, rows: Integers, facts: dict[str, Any], seed: int, provenance: Provenance
+) -> tuple[Card, bytes]:
+    """Return the card and the content of the weights file. The ensemble must be on the CPU."""
     problem, recipe = ensemble.problem, ensemble.members[0].network.recipe
     schema = problem.dataset.schema
     net = recipe.architecture(len(problem.order), len(ensemble.members))
@@ -74,10 +75,20 @@ def package_model(
         probes=Probes(probes, predict(probes)),
         training=facts,
         weights_sha256=sha256(weights),
-        provenance=provenance or Provenance(),
+        provenance=provenance,
     )
+    return card, weights
+
+
+def make_graph(card: Card, weights: bytes) -> GraphFile:
+    return export_graph(fold(card, weights), "fp32")
+
+
+@contextmanager
+def rescuing(card: Card, weights: bytes, rescue: Path | None) -> Iterator[None]:
+    """If the block fails, keep the card and the weights in `rescue`, or in a temporary folder."""
     try:
-        return export_graph(fold(card, weights), "fp32"), weights
+        yield
     except Exception as error:
         rescue = rescue or Path(tempfile.mkdtemp(prefix="xf-train-"))
         write_bytes(rescue / WEIGHTS_FILE, weights)
