@@ -11,7 +11,7 @@ from xf_runtime._base.arrays import (
     Floats,
     Integers,
 )
-from xf_runtime._base.display import format_table, progress_bar
+from xf_runtime._base.display import format_table, progress_bar, showing_progress
 from xf_runtime._base.errors import (
     BackendError,
     DataQualityError,
