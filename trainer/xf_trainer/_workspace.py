@@ -164,6 +164,29 @@ def open_workspace(folder: Path, *, overwrite: bool, resume: bool = False) -> It
             raise
 
 
+@contextmanager
+def kept_progress(folder: Path | None) -> Iterator[Progress]:
+    """Yield an estimator's progress, which is kept under `folder` until the block succeeds."""
+    if folder is None:
+        yield Progress()
+        return
+    progress = _ProgressByRun(folder)
+    yield progress
+    progress.discard()
+
+
+class _ProgressByRun(Progress):
+    """Progress in a subfolder that is named for the run, so that many fits can share a folder."""
+
+    def __init__(self, root: Path) -> None:
+        super().__init__(root / "unnamed")
+        self._root = root
+
+    def check_identity(self, run: dict[str, object]) -> None:
+        self.folder = self._root / sha256(json.dumps(run, sort_keys=True).encode())[:16]
+        super().check_identity(run)
+
+
 def _is_empty(folder: Path) -> bool:
     return folder.is_dir() and not any(folder.iterdir())
 

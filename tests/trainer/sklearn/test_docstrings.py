@@ -9,13 +9,13 @@ import pytest
 from xf_trainer import ExcelFormerClassifier, ExcelFormerRegressor
 
 CLASSES = [ExcelFormerClassifier, ExcelFormerRegressor]
-SCIKIT_LEARNS_METHODS = {"fit", "get_params", "predict", "predict_proba"}
-# What is inherited from scikit-learn, such as `score`, keeps scikit-learn's docstring.
+SCIKIT_LEARNS_METHODS = {"fit", "get_params", "predict", "predict_proba", "score"}
+# What is inherited from scikit-learn keeps scikit-learn's docstring.
 METHODS = {
     method.__qualname__: method
     for kind in CLASSES
-    for name, method in inspect.getmembers(kind, inspect.isfunction)
-    if not name.startswith("_") and method.__module__.startswith("xf_trainer")
+    for name, method in inspect.getmembers(kind, inspect.isroutine)
+    if not name.startswith(("_", "set_")) and method.__module__.startswith("xf_trainer")
 }
 PUBLIC = {kind.__name__: kind for kind in CLASSES} | METHODS
 WITH_EXAMPLES = [name for name in PUBLIC if PUBLIC[name].__name__ not in SCIKIT_LEARNS_METHODS]

@@ -6,25 +6,35 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cache
 from os import PathLike
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
+from sklearn.utils.validation import (
+    check_array,
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+)
 
 from xf_runtime._backends import why_no_kernel
 from xf_runtime._base import (
     MIN_TRAINING_ROWS,
+    Doubles,
+    Floats,
     InputError,
     path_of,
     require_extra,
+    showing_progress,
     speaking,
 )
-from xf_runtime._format import CARD_FILE, WEIGHTS_FILE, Bundle
+from xf_runtime._format import CARD_FILE, WEIGHTS_FILE, Bundle, Card, GraphFile
 from xf_runtime._scoring import Predictor, ScoringOptions
 from xf_runtime._tables import (
+    Batch,
     ReadOptions,
     Request,
     split_table,
@@ -32,20 +42,24 @@ from xf_runtime._tables import (
     to_column,
     to_table,
 )
-from xf_runtime._tasks import Label
+from xf_runtime._tasks import Label, Task
 from xf_trainer._reading import Reader, read_table
+from xf_trainer._report import HISTORY_KEYS
 from xf_trainer._settings import (
     Deadline,
     Settings,
     Shape,
     choose_recipe,
 )
+from xf_trainer._sklearn.display import summary_html
 from xf_trainer._sklearn.frames import Frame, several_targets, unused_name
 from xf_trainer._sklearn.notices import warn_of_columns
 from xf_trainer._sklearn.parameters import as_parameter, to_settings
+from xf_trainer._sklearn.saved import parameters_of, read_folder
+from xf_trainer._sklearn.shap_explanation import as_explanation
 from xf_trainer._tracking import logging_run
-from xf_trainer._training import Trained, train
-from xf_trainer._workspace import Progress, open_workspace
+from xf_trainer._training import train
+from xf_trainer._workspace import REPORT_FILE, kept_progress, open_workspace
 
 Columns = Sequence[str | int] | str | int | slice | Callable[[Any], Any] | None
 Targets = dict[str, NDArray[Any]]
@@ -103,12 +117,16 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
             are kept whole.
         init_model: a model's folder or a fitted estimator, to continue from.
         mlflow: log the settings, curves and metrics to MLflow's active run, or to a new one.
-        config: any other settings, as `xf-train --config` takes them.
+        config: any other settings, as a dict or as the TOML file that `xf-train --config` takes.
+        resume: a folder in which to keep progress. The same fit goes on from there if it was
+            interrupted.
+        verbose: whether to show progress. By default it is shown in a terminal and in Jupyter.
 
     Attributes:
         feature_importances_: each column's share of the rise in validation loss when it is
             shuffled. It is 0 for a column that was left out.
         metrics_: the metrics on the held-out rows.
+        history_: each member's losses by epoch, as a dict of columns for a dataframe.
     """
 
     _task: str
@@ -165,7 +183,9 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         split_group: str | int | None = None,
         init_model: Any = None,
         mlflow: bool | None = None,
-        config: Mapping[str, Any] | None = None,
+        config: Mapping[str, Any] | str | PathLike[str] | None = None,
+        resume: str | PathLike[str] | None = None,
+        verbose: bool | None = None,
     ) -> None:
         self.preset = preset
         self.random_state = random_state
@@ -212,6 +232,8 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         self.init_model = init_model
         self.mlflow = mlflow
         self.config = config
+        self.resume = resume
+        self.verbose = verbose
 
     def __getstate__(self) -> dict[str, Any]:
         """Return only public names, plain values and files, which any later release can load."""
@@ -311,9 +333,8 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         validation = None
         if X_val is not None:
             held = to_table(frame.match(X_val, self), Request([], with_others=True))
-            validation = reader(
-                "X_val", held, self._targets_like(targets, y_val, frame), sample_weight_val
-            )
+            held_targets = self._targets_like(list(targets), y_val, frame, "y_val")
+            validation = reader("X_val", held, held_targets, sample_weight_val)
         deadline = Deadline.after(settings.time_limit)
         training = reader("X", table, targets, sample_weight)
         read = read_table(
@@ -324,12 +345,80 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
             self._labels(targets),
             keeps_counters=True,
         )
-        with logging_run(settings) as log:
-            trained = train(read, Progress(), deadline)
-            self._set_fitted(trained, frame, targets, settings)
+        with (
+            logging_run(settings) as log,
+            showing_progress(self.verbose),
+            kept_progress(None if self.resume is None else Path(self.resume)) as progress,
+        ):
+            trained = train(read, progress, deadline)
+            self._set_model(trained.graph, frame, settings)
+            self._weights, self._files = trained.weights, cache(trained.files)
+            self._set_targets(targets, is_update=settings.init_model is not None)
             log(trained, {})
         warn_of_columns(trained.findings.verdicts, settings)
         return self
+
+    @classmethod
+    @speaking(as_parameter)
+    def load(cls, folder: str | PathLike[str]) -> Self:
+        """Return a fitted estimator from a model's folder, written by `save` or by `xf-train`.
+
+        Its parameters state the model's problem: the preset, the loss and the columns' roles.
+
+        Args:
+            folder: a path, or a URI in an object store.
+
+        Example:
+            >>> from xf_trainer import ExcelFormerRegressor
+            >>> X, y = {"area": [30, 50, 70, 90] * 25}, [150, 250, 350, 450] * 25
+            >>> ExcelFormerRegressor("fast", epochs=5).fit(X, y).save("prices")
+            >>> ExcelFormerRegressor.load("prices").predict({"area": [40, 80]}).shape
+            (2,)
+        """
+        graph, files = read_folder(folder)
+        schema, estimator = graph.card.schema, cls(**parameters_of(graph.card))
+        if not cls._suits(schema.task):
+            other = "Classifier" if schema.task.classes else "Regressor"
+            raise InputError(
+                f"The target of {folder} is {schema.task.describe()}. Load it with "
+                f"ExcelFormer{other}.load."
+            )
+        names = list(schema.table_columns or schema.names)
+        estimator._set_model(graph, Frame(names, names), Settings())
+        estimator._weights, estimator._files = files[WEIGHTS_FILE], files.copy
+        labels = {part.target: np.array(part.classes) for part in schema.task.parts}
+        estimator._set_targets(labels, is_update=False)
+        return estimator
+
+    @property
+    def history_(self) -> dict[str, list[float]]:
+        check_is_fitted(self)
+        stored = self._card.training.get("history", {})  # which an earlier release did not keep
+        return {key: list(stored.get(key, ())) for key in HISTORY_KEYS}
+
+    def html_report(self) -> str:
+        """Return the page that `xf-train` writes as report.html. The first call takes seconds.
+
+        Example:
+            >>> from xf_trainer import ExcelFormerRegressor
+            >>> X, y = {"area": [30, 50, 70, 90] * 25}, [150, 250, 350, 450] * 25
+            >>> ExcelFormerRegressor("fast", epochs=5).fit(X, y).html_report()[:15]
+            '<!doctype html>'
+        """
+        check_is_fitted(self)
+        if REPORT_FILE not in (files := self._files()):
+            raise InputError(f"The folder that this model was loaded from had no {REPORT_FILE}.")
+        return files[REPORT_FILE].decode()
+
+    def _repr_html_inner(self) -> str:
+        diagram: str = super()._repr_html_inner()
+        return diagram + (summary_html(self._card) if hasattr(self, "_predictor") else "")
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        shown: dict[str, str] = super()._repr_mimebundle_(**options)
+        if "text/html" in shown and hasattr(self, "_predictor"):
+            shown["text/html"] += summary_html(self._card)
+        return shown
 
     def save(self, folder: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Write the model's folder, as `xf-train --out` does.
@@ -372,6 +461,43 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         table = self._matched(X)
         return self._predictor.explain(table, label, effort)
 
+    def shap(self, X: Any, label: Any = None, effort: float = 1.0) -> Any:
+        """Return what `explain` does as a `shap.Explanation`, with the cells of X as its data.
+
+        It needs the extra [shap].
+
+        Args:
+            X: the rows to explain, with the columns that `fit` was given.
+            label, effort: as for `explain`.
+
+        Example:
+            >>> import shap  # doctest: +SKIP
+            >>> from xf_trainer import ExcelFormerRegressor
+            >>> X = {"area": [30, 50, 70, 90] * 25, "city": ["Oslo", "Rome"] * 50}
+            >>> model = ExcelFormerRegressor("fast", epochs=5).fit(X, [150, 250, 350, 450] * 25)
+            >>> shap.plots.waterfall(model.shap(X)[0])  # doctest: +SKIP
+        """
+        table = self._matched(X)
+        cells = self._predictor._read(table)
+        return as_explanation(self._predictor.explain(cells, label, effort), cells)
+
+    @property
+    def _card(self) -> Card:
+        return self._predictor._bundle.graph.card
+
+    def _scored(self, X: Any, y: Any, sample_weight: Any) -> tuple[Task, Doubles, Floats, Doubles]:
+        """Return the task, and the rows' targets, outputs and weights, for a `score` of our own."""
+        task, matched = self._card.task, self._matched(X)
+        table = self._predictor._read(matched, [task.query] if task.query else [])
+        names = [part.target for part in task.parts]
+        targets = self._targets_like(names, y, self._frame, "y")
+        columns = {name: to_column(values) for name, values in targets.items()}
+        columns |= {name: table[name] for name in task.target_columns[len(names) :]}
+        y_true = task.read_targets(Batch(pa.table(columns), self._reading().source("y")))
+        weights = np.ones(len(table)) if sample_weight is None else np.asarray(sample_weight, float)
+        check_consistent_length(table, y_true, weights)
+        return task, y_true, self._predictor._outputs(table), weights
+
     def _targets(self, y: Any, frame: Frame) -> Targets:
         """Return each column of y, under a name that X does not have."""
         if (table := several_targets(y)) is None:
@@ -381,13 +507,12 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
             targets[unused_name(name, "target", [*frame.names, *targets])] = column.to_numpy()
         return targets
 
-    def _targets_like(self, targets: Targets, y_val: Any, frame: Frame) -> Targets:
-        """Return the columns of `y_val` as those of y: by name if they have them, else in order."""
-        found = self._targets(y_val, frame)
-        if len(found) != len(targets):
-            raise InputError(f"y has {len(targets)} column(s), but y_val has {len(found)}.")
-        is_named = found.keys() == targets.keys()
-        return found if is_named else dict(zip(targets, found.values(), strict=True))
+    def _targets_like(self, names: list[str], y: Any, frame: Frame, where: str) -> Targets:
+        """Return the columns of `y` as the targets: by name if it has theirs, else in order."""
+        found = self._targets(y, frame)
+        if len(found) != len(names):
+            raise InputError(f"There are {len(names)} target(s), but {where} has {len(found)}.")
+        return found if set(found) == set(names) else dict(zip(names, found.values(), strict=True))
 
     def _check_y(self, y: Any) -> NDArray[Any]:
         if y is None:
@@ -412,15 +537,20 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         earlier = values["init_model"]
         if isinstance(earlier, _ExcelFormer):
             check_is_fitted(earlier)
-            card = earlier._predictor._bundle.graph.card.to_text().encode()
+            card = earlier._card.to_text().encode()
             values["init_model"] = {CARD_FILE: card, WEIGHTS_FILE: earlier._weights}
         fixed = {"task": self._task if len(targets) == 1 else self._task_of_several}
         fixed |= {"weight": weight} if weight else {}
         return to_settings(values, type(self)().get_params(deep=False), fixed, frame, X, targets)
 
-    def _set_fitted(
-        self, trained: Trained, frame: Frame, targets: Targets, settings: Settings
-    ) -> None:
+    @staticmethod
+    def _suits(task: Task) -> bool:
+        raise NotImplementedError
+
+    def _set_targets(self, targets: Targets, *, is_update: bool) -> None:
+        """Set the attributes that describe y, once the model is set."""
+
+    def _set_model(self, graph: GraphFile, frame: Frame, settings: Settings) -> None:
         options = ScoringOptions(
             use_gpu=False,
             threads=settings.threads,
@@ -428,17 +558,17 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
             reading=self._reading(),
         )
         self._frame = frame
-        self._weights = trained.weights
-        self._files = cache(trained.files)
-        self._predictor = Predictor(Bundle(trained.graph), options)
+        self._predictor = Predictor(Bundle(graph), options)
         self.n_features_in_ = len(frame.names)
         if frame.given_names is not None:
             self.feature_names_in_ = np.array(frame.given_names, object)
         elif hasattr(self, "feature_names_in_"):
             del self.feature_names_in_
-        rises = np.maximum([trained.findings.importances.get(name, 0) for name in frame.names], 0)
-        self.feature_importances_ = rises / (rises.sum() or 1)
-        self.metrics_ = dict(trained.graph.card.training["metrics"])
+        facts = graph.card.training
+        self.metrics_ = dict(facts["metrics"])
+        if importances := {c["name"]: c["importance"] for c in facts.get("columns", ())}:
+            rises = np.maximum([importances.get(name, 0) for name in frame.names], 0)
+            self.feature_importances_ = rises / (rises.sum() or 1)
 
     def _matched(self, X: Any) -> Any:
         check_is_fitted(self)

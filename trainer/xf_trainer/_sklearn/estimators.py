@@ -10,6 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted
 
 from xf_runtime._base import (
     Doubles,
@@ -21,13 +22,9 @@ from xf_runtime._tables import (
     Source,
     to_column,
 )
-from xf_runtime._tasks import Classes, Label
-from xf_trainer._settings import (
-    Settings,
-)
+from xf_runtime._tasks import Classes, Label, Task
 from xf_trainer._sklearn.base import Targets, _ExcelFormer
-from xf_trainer._sklearn.frames import Frame
-from xf_trainer._training import Trained
+from xf_trainer._sklearn.scoring import exact_match, mean_r2, ndcg
 
 _TINY = 1e-15  # scikit-learn wants a label's probability to be neither 0 nor 1
 
@@ -83,6 +80,17 @@ class ExcelFormerClassifier(ClassifierMixin, _ExcelFormer):  # type: ignore[misc
             return labels(0, self.classes_, self._columns)
         return np.column_stack(list(map(labels, count(), self.classes_, self._columns)))
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy. With several targets, a row counts if all its known ones are right.
+
+        Args:
+            X, y, sample_weight: as for `fit`.
+        """
+        check_is_fitted(self)
+        if len(self._predictor.targets) > 1:
+            return exact_match(*self._scored(X, y, sample_weight))
+        return float(super().score(X, y, sample_weight))
+
     def _check_y(self, y: Any) -> NDArray[Any]:
         checked = super()._check_y(y)
         check_classification_targets(checked)
@@ -93,20 +101,23 @@ class ExcelFormerClassifier(ClassifierMixin, _ExcelFormer):  # type: ignore[misc
         labels = () if others else tuple(np.array(np.unique(y).tolist()).tolist())  # Python's types
         return labels if all(isinstance(label, Label) for label in labels) else ()
 
-    def _set_fitted(
-        self, trained: Trained, frame: Frame, targets: Targets, settings: Settings
-    ) -> None:
-        schema, is_update = trained.graph.card.schema, settings.init_model is not None
+    @staticmethod
+    def _suits(task: Task) -> bool:
+        return all(part.classes for part in task.parts)
+
+    def _set_targets(self, targets: Targets, *, is_update: bool) -> None:
+        schema = self._card.schema
         found = [
             _match_classes(replace(schema, task=part), y, is_update=is_update)
             for part, y in zip(schema.task.parts, targets.values(), strict=True)
         ]
-        super()._set_fitted(trained, frame, targets, settings)
         self.classes_: Any
         self._columns: Any
-        self.classes_, self._columns = (
-            found[0] if len(found) == 1 else map(list, zip(*found, strict=True))
-        )
+        self.classes_, self._columns = found[0]
+        if len(found) > 1:  # a row of two labels for each target
+            labels, self._columns = map(list, zip(*found, strict=True))
+            is_mixed = len({pair.dtype.kind for pair in labels}) > 1
+            self.classes_ = np.array([pair.astype(object) if is_mixed else pair for pair in labels])
 
 
 def _match_classes(
@@ -160,6 +171,23 @@ class ExcelFormerRegressor(RegressorMixin, _ExcelFormer):  # type: ignore[misc]
                 self._predictor._outputs(table) + self._predictor._schema.task.origins
             )
         return self._predictor.predict(table)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return R², or its mean over several targets, or a ranking's NDCG.
+
+        Args:
+            X, y, sample_weight: as for `fit`.
+        """
+        check_is_fitted(self)
+        if self._card.task.query:
+            return ndcg(*self._scored(X, y, sample_weight))
+        if len(self._predictor.targets) > 1:
+            return mean_r2(*self._scored(X, y, sample_weight))
+        return float(super().score(X, y, sample_weight))
+
+    @staticmethod
+    def _suits(task: Task) -> bool:
+        return not task.classes
 
     def predict_quantiles(self, X: Any) -> Doubles:
         """Return each row's predicted quantiles, [rows, quantiles], from the lowest level up.

@@ -2,12 +2,13 @@
 
 import numbers
 import warnings
+from os import PathLike
 from typing import Any
 
 from sklearn.utils import check_random_state
 
-from xf_runtime._base import InputError, Option, as_keyword, opt
-from xf_trainer._settings import COLUMN_LISTS, SINGLE_COLUMNS, Settings, read_quantiles
+from xf_runtime._base import InputError, Option, as_keyword, opt, path_of
+from xf_trainer._settings import COLUMN_LISTS, SINGLE_COLUMNS, Settings, read_config, read_quantiles
 from xf_trainer._sklearn.frames import Frame
 
 _PARAMETERS = {
@@ -42,7 +43,9 @@ def to_settings(
         data: the X of `fit`, on which a callable choice of columns is called.
         targets: the names of the columns of y.
     """
-    config = dict(values.pop("config") or {})
+    config = values.pop("config") or {}
+    config = read_config(path_of(config)) if isinstance(config, str | PathLike) else dict(config)
+    del values["verbose"], values["resume"]
     del values["date_format"], values["decimal"], values["time_zone"]  # options of reading
     values["seed"] = values.pop("random_state")
     defaults = defaults | {"seed": defaults["random_state"]}
