@@ -16,7 +16,8 @@ from xf_trainer._settings.settings import Recipe, Settings
 # Roughly in seconds of one core, for a table of up to _SMALL_ROWS by _SMALL_FEATURES.
 _BUDGETS = {"fast": 0.7, "default": 8.5, "best": 100.0, "student": 10.0}
 _SMALL_ROWS, _SMALL_FEATURES = 8_000, 20
-_MOST_GROWTH = 100
+_LARGE_GROWTH, _SLOWER = 100, 0.7  # past that factor, the budget grows by this power of the rest
+_ENOUGH_ROWS = 6e6  # for a member to see, in however few epochs
 _MOST_EPOCHS = {"fast": 50, "default": 80, "best": 120, "student": 2_000}
 _SCORING_BUDGET = 5.8
 """The microseconds allowed for scoring a row on a core with AVX2: just under 500 XGBoost trees."""
@@ -58,7 +59,8 @@ def choose_recipe(settings: Settings, shape: Shape) -> Recipe:
     epochs = _affordable_epochs(settings.preset, recipe, shape) / recipe.folds
     if settings.preset == "default" and recipe.folds == 1:
         # Averaging small networks gains more than lengthening one that has had enough epochs.
-        n_members = min(_affordable_members(recipe, shape), max(int(epochs / _FEWEST_EPOCHS), 1))
+        fewest = max(min(_FEWEST_EPOCHS, _ENOUGH_ROWS / shape.n_rows), 1)
+        n_members = min(_affordable_members(recipe, shape), max(int(epochs / fewest), 1))
         recipe = replace(recipe, members=given.get("members", n_members))
     elif settings.preset == "best" and not given.keys() & {"folds", "members"}:
         n_networks = _networks_within(_BEST_SLOWDOWN * _SCORING_BUDGET, recipe, shape)
@@ -210,7 +212,8 @@ def _products(recipe: Recipe, shape: Shape) -> tuple[int, int]:
 def _affordable_epochs(budget: str, recipe: Recipe, shape: Shape) -> float:
     growth = max(shape.n_rows / _SMALL_ROWS, 1) ** 0.72
     growth *= max(shape.n_features / _SMALL_FEATURES, 1) ** 0.3
-    return float(_BUDGETS[budget] * min(growth, _MOST_GROWTH) / _seconds_per_epoch(recipe, shape))
+    growth = min(growth, _LARGE_GROWTH * (growth / _LARGE_GROWTH) ** _SLOWER)
+    return float(_BUDGETS[budget] * growth / _seconds_per_epoch(recipe, shape))
 
 
 def _seconds_per_epoch(recipe: Recipe, shape: Shape) -> float:
