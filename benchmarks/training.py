@@ -20,6 +20,7 @@ from benchmarks import synthetic
 from benchmarks.harness import Result, best_rates, heading, remembered, row, work_option
 from xf_trainer import ExcelFormerClassifier
 from xf_trainer._cli import main as xf_train
+from xf_trainer._fitting.feeds import FromMemory
 from xf_trainer._fitting.kernel_step import KernelStepper
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._fitting.step import Step, Stepper
@@ -61,7 +62,7 @@ def compare_steps() -> None:
         steppers = []
         for kind in (TorchStepper, KernelStepper):
             network, examples = problem.start(recipe, rows, seed=0)
-            steppers.append(kind(problem, network, recipe, (examples, rows), 0))
+            steppers.append(kind(problem, network, recipe, FromMemory(examples, rows), 0))
         work = {own: (trainer(own), _N_STEPS * recipe.batch_size) for own in steppers}
         with torch_threads(1):
             plain, native = best_rates(work, rounds=10).values()

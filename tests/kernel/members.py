@@ -7,6 +7,7 @@ import pyarrow as pa
 import torch
 
 from tests import support
+from xf_trainer._fitting.feeds import FromMemory
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._fitting.torch_step import TorchStepper
 from xf_trainer._model.inputs import Examples
@@ -30,7 +31,7 @@ class Case:
         return self.examples.inputs[: self.n_rows]
 
     def noise(self):
-        training = self.examples, np.arange(len(self.examples))
+        training = FromMemory(self.examples, np.arange(len(self.examples)))
         stepper = TorchStepper(self.problem, self.network, self.network.recipe, training, seed=0)
         noise = stepper._draw_noise(step=0, strength=1)[: self.n_rows]
         noise.known_levels[::3] = 0

@@ -132,5 +132,5 @@ def main(config: Path | None, **options: Any) -> None:
     values |= {name: value for name, value in options.items() if value not in (None, ())}
     if "trials" in values and "tune" not in values:
         raise click.UsageError("--trials is for a search. Add --tune mix or --tune full.")
-    run_training(job, Settings.of(values, job.targets))
-    logger.info("Wrote %s, with a report in %s.", job.out, job.out / "report.html")
+    if run_training(job, Settings.of(values, job.targets)):
+        logger.info("Wrote %s, with a report in %s.", job.out, job.out / "report.html")

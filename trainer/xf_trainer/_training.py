@@ -13,6 +13,7 @@ import torch
 
 from xf_runtime._base import BackendError, GpuMemoryError, gpu_failure, opt, thread_count
 from xf_runtime._format import CARD_FILE, WEIGHTS_FILE, GraphFile
+from xf_trainer._cluster import Cluster
 from xf_trainer._dataset import Splitter
 from xf_trainer._features import (
     FRESH_STEPS,
@@ -22,11 +23,11 @@ from xf_trainer._features import (
     apply_feature_steps,
     warn_of_leaks,
 )
-from xf_trainer._fitting import Stage, on_one_thread
+from xf_trainer._fitting import Stage, on_one_thread, serve_orders
 from xf_trainer._plans import distillation_plan, train_fresh, train_update
-from xf_trainer._reading import Table
+from xf_trainer._reading import Reader, Table
 from xf_trainer._report import Findings, collect_findings, render
-from xf_trainer._settings import Deadline
+from xf_trainer._settings import Deadline, Settings
 from xf_trainer._stages import (
     Fitted,
     Setup,
@@ -45,6 +46,7 @@ from xf_trainer._workspace import REPORT_FILE, Progress
 
 logger = logging.getLogger(__name__)
 
+_ALONE = Cluster()
 _FINISHING_SECONDS = 5
 _FREE_TO_CHANGE_ON_RESUME = ("time_limit", "threads", "mlflow")
 
@@ -72,20 +74,40 @@ class Trained:
         }
 
 
-def choose_device(name: str) -> torch.device:
+def choose_device(name: str, cluster: Cluster = _ALONE) -> torch.device:
     if name == "cuda" and not torch.cuda.is_available():
         raise BackendError(
             f"{opt.device('cuda')} was asked for, but torch finds no GPU. Check the driver with "
             "nvidia-smi, and that torch is a CUDA build."
         )
-    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+    if name == "cpu" or not torch.cuda.is_available():
+        return torch.device("cpu")
+    if cluster.local_size > torch.cuda.device_count():
+        raise BackendError(
+            f"This machine has {cluster.local_size} processes, but {torch.cuda.device_count()} "
+            f"GPU(s). Start one process for each GPU, or pass {opt.device('cpu')}."
+        )
+    return torch.device("cuda", cluster.local_rank) if cluster.size > 1 else torch.device("cuda")
 
 
-def train(table: Table, progress: Progress, deadline: Deadline) -> Trained:
+def _threads(settings: Settings, cluster: Cluster) -> int:
+    return settings.threads or max(thread_count(None) // cluster.local_size, 1)
+
+
+def assist(cluster: Cluster, read: Reader, settings: Settings, progress: Progress) -> None:
+    """Be one of a cluster's other processes, while rank 0 runs `train`."""
+    device = choose_device(settings.device, cluster)
+    with on_one_thread():
+        serve_orders(cluster, read, device, _threads(settings, cluster), progress)
+
+
+def train(
+    table: Table, progress: Progress, deadline: Deadline, cluster: Cluster = _ALONE
+) -> Trained:
     # The long stages share out the threads themselves. The rest is quickest on one.
     with on_one_thread():
         try:
-            return _train(table, progress, deadline)
+            return _train(table, progress, deadline, cluster)
         except RuntimeError as error:  # CUDA's libraries do not raise torch's OutOfMemoryError
             is_cuda = isinstance(gpu_failure(str(error)), GpuMemoryError) and "CU" in str(error)
             if not (is_cuda or isinstance(error, torch.OutOfMemoryError)):
@@ -96,9 +118,9 @@ def train(table: Table, progress: Progress, deadline: Deadline) -> Trained:
             ) from error
 
 
-def _train(table: Table, progress: Progress, deadline: Deadline) -> Trained:
+def _train(table: Table, progress: Progress, deadline: Deadline, cluster: Cluster) -> Trained:
     started, settings = time.monotonic(), table.settings
-    device = choose_device(settings.device)
+    device = choose_device(settings.device, cluster)
     steps, plan = _steps_and_plan(table)
     split = Splitter(table.dataset, settings.seed).hold_out()
     if progress.folder:
@@ -110,8 +132,8 @@ def _train(table: Table, progress: Progress, deadline: Deadline) -> Trained:
 
     time_left = _leaving_time_to_finish(deadline)
     seconds_before = time.monotonic() - deadline.started
-    stage = Stage("network", settings.seed, thread_count(settings.threads), time_left, progress)
-    fitted = plan(Setup(table, split, device, stage))
+    stage = Stage("network", settings.seed, _threads(settings, cluster), time_left, progress)
+    fitted = plan(Setup(table, split, device, stage, cluster))
     check_pace(fitted, seconds_before, progress)
     facts, provenance = measure_model(fitted, table, device.type)
 
@@ -142,7 +164,9 @@ def _leaving_time_to_finish(deadline: Deadline) -> Deadline:
 def _identity(table: Table, device: torch.device) -> dict[str, Any]:
     """Return what a resumed run must have in common with the interrupted one."""
     dataset, earlier = table.dataset, table.earlier
-    digest = hashlib.sha256(repr((dataset.schema, dataset.n_validation_rows)).encode())
+    digest = hashlib.sha256(
+        repr((dataset.schema, dataset.n_validation_rows, dataset.represented)).encode()
+    )
     for array in (
         *vars(dataset.rows).values(),
         *(getattr(dataset, f.name) for f in fields(dataset)),

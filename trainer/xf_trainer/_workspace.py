@@ -92,7 +92,7 @@ class Progress:
 
 class Workspace:
     def __init__(self, out: Path, partial: Path, overwrite: bool) -> None:
-        self._out, self._partial, self._overwrite = out, partial, overwrite
+        self._out, self.folder, self._overwrite = out, partial, overwrite
         self.progress = Progress(partial / "progress")
 
     def publish(self, files: dict[str, bytes]) -> None:
@@ -103,17 +103,17 @@ class Workspace:
             if isinstance(out, StorePath):
                 upload_model(out, files, _MODEL_FILES)
             else:
-                new = self._partial / "model"
+                new = self.folder / "model"
                 shutil.rmtree(new, ignore_errors=True)
                 for name, content in files.items():
                     write_bytes(new / name, content)
-                replace_folder(new, out, self._partial / _ASIDE, _MODEL_FILES)
+                replace_folder(new, out, self.folder / _ASIDE, _MODEL_FILES)
         if dropped:
             logger.warning(
                 "Removed with the old model: %s. Run xf-export to make them for the new one.",
                 ", ".join(dropped),
             )
-        shutil.rmtree(self._partial / "progress", ignore_errors=True)
+        shutil.rmtree(self.folder / "progress", ignore_errors=True)
 
 
 @contextmanager

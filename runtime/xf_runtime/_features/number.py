@@ -89,7 +89,7 @@ class NumberEncoder(MeasureEncoder):
         if is_forced or len(values) < FEWEST_ROWS_FOR_AN_ID or not _are_whole(values):
             return Verdict(name, column, note)
         is_id = _is_named_id(name, values)
-        is_counter = not is_id and _is_counter(values)
+        is_counter = not is_id and _is_counter(values, batches[0].source.sampled_share)
         return Verdict(name, column, note, is_id=is_id, is_counter=is_counter)
 
 
@@ -133,11 +133,13 @@ def _is_named_id(name: str, values: Doubles) -> bool:
     )
 
 
-def _is_counter(values: Doubles) -> bool:
+def _is_counter(values: Doubles, sampled_share: float) -> bool:
     """Return whether whole numbers are a running number, perhaps filtered or shuffled.
 
     Real amounts in so narrow a range would often repeat.
     """
-    is_dense = np.ptp(values) < 2 * len(values) and len(np.unique(values)) > 0.99 * len(values)
+    is_narrow = np.ptp(values) * sampled_share < 2 * len(values)
+    n_repeats = len(values) - len(np.unique(values))
+    is_dense = is_narrow and n_repeats < 0.01 * sampled_share * len(values)
     steps = np.diff(values)
     return bool(is_dense and (len(values) >= _LONG_COUNTER or abs(np.sign(steps).mean()) == 1))

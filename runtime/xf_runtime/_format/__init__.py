@@ -45,6 +45,7 @@ from xf_runtime._format.network import (
 from xf_runtime._format.probes import TOLERANCES, Probes
 from xf_runtime._format.provenance import (
     N_BUCKETS,
+    Hashes,
     NetworkSettings,
     Provenance,
     Sketch,

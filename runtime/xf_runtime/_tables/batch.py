@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from xf_runtime._base import InputError, opt, quoted
+from xf_runtime._base import Flags, InputError, Integers, opt, quoted
 
 CELLS_PER_BATCH = 2**19
 
@@ -110,6 +111,8 @@ class Source:
     """PostgreSQL's types for the columns that come from it as text, such as numeric."""
     semicolons: bool = False
     empty_rows: int = 0
+    sampled_share: float = 1.0
+    """The share of a large training table's rows that its columns are judged by."""
 
     usual_mark: str | None = None
     """The decimal mark that the source's numbers have shown."""
@@ -127,10 +130,21 @@ class Batch:
     first_row: int = 0
     line_of: Callable[[int], int] | None = None
     """A function from a row to the line on which it starts. Slow: for error messages only."""
+    picked: Integers | None = None
+    """In a sample, each row's index in its source."""
+
+    @property
+    def row_numbers(self) -> Integers:
+        return self.first_row + np.arange(len(self.table)) if self.picked is None else self.picked
 
     def place(self, row: int, column: str) -> str:
         line = f" (line {self.line_of(row)})" if self.line_of else ""
-        return f"{self.source.name}, row {self.first_row + row + 1}{line}, column {quoted(column)}"
+        number = self.first_row + row if self.picked is None else self.picked[row]
+        return f"{self.source.name}, row {number + 1}{line}, column {quoted(column)}"
+
+    def filtered(self, is_kept: Flags) -> "Batch":
+        """Return a sample of the rows, which holds on to none of the others."""
+        return Batch(self.table.filter(is_kept), self.source, picked=self.row_numbers[is_kept])
 
     def split(self, size: int) -> Iterator["Batch"]:
         """Yield the rows in batches of `size`: at least one batch, even if it is empty."""

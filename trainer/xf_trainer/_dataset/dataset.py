@@ -37,6 +37,8 @@ class Dataset:
     """The times and groups that splits must respect, for the training table's rows."""
     unseen_texts: Mapping[str, float] = field(default_factory=dict)
     """For each text column, the share of rows that would be unseen, were each held out in turn."""
+    represented: float = 1.0
+    """The mean number of a large table's rows that each main row stands for."""
 
     def __len__(self) -> int:
         return len(self.y)

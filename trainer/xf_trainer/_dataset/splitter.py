@@ -52,7 +52,10 @@ class Splitter:
     @property
     def has_one_split(self) -> bool:
         """Whether only certain rows can be held out."""
-        return bool(self.dataset.n_validation_rows) or self.dataset.times is not None
+        dataset = self.dataset
+        return (
+            bool(dataset.n_validation_rows) or dataset.times is not None or dataset.represented > 1
+        )
 
     def hold_out(self) -> Split:
         """Return the split that holds out the user's validation rows, or else about a fifth.
@@ -143,7 +146,8 @@ class Splitter:
         return [split for split in splits if min(map(len, split)) >= MIN_TRAINING_ROWS]
 
     def inner_folds(self, rows: Integers, n_folds: int) -> Folds:
-        return Folds(self._fold_numbers(rows, n_folds), self._sources(n_folds))
+        order = self.dataset.times is not None, self.dataset.groups is not None
+        return Folds(self._fold_numbers(rows, n_folds), fold_sources(n_folds, *order))
 
     def _fold_numbers(self, rows: Integers, n_folds: int) -> Integers:
         """Return each row's fold, drawn without the labels so that a fold cannot leak them."""
@@ -159,11 +163,12 @@ class Splitter:
             return self._group_folds(self.dataset.groups[rows], 0 * rows, n_folds)
         return np.random.default_rng(self.seed).permutation(len(rows)) % n_folds
 
-    def _sources(self, n_folds: int) -> Doubles:
-        """Return [n_folds, n_folds], with 1 at [i, j] if fold i may learn from fold j."""
-        if self.dataset.times is None:
-            return 1 - np.eye(n_folds)
-        if self.dataset.groups is None:
-            return np.tri(n_folds, k=-1)
-        periods, halves = np.divmod(np.arange(n_folds), 2)
-        return np.asarray((periods[:, None] > periods) & (halves[:, None] != halves), np.float64)
+
+def fold_sources(n_folds: int, has_times: bool, has_groups: bool) -> Doubles:
+    """Return [n_folds, n_folds], with 1 at [i, j] if fold i may learn from fold j."""
+    if not has_times:
+        return 1 - np.eye(n_folds)
+    if not has_groups:
+        return np.tri(n_folds, k=-1)
+    periods, halves = np.divmod(np.arange(n_folds), 2)
+    return np.asarray((periods[:, None] > periods) & (halves[:, None] != halves), np.float64)

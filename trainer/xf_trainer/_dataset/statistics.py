@@ -5,13 +5,17 @@ tells how common the level is, and so how far to trust its statistic. One number
 several classes or targets, so with those the profile also has the level's mean of each.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate, pairwise, starmap
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xf_runtime._base import UNSEEN_CODE, Codes, Doubles, Floats, Integers
 from xf_trainer._dataset.dataset import Dataset
+from xf_trainer._dataset.spill import Spill
 from xf_trainer._dataset.splitter import Splitter
 
 Halves = NDArray[np.float16]
@@ -21,101 +25,140 @@ _FOLD_ROWS = 400  # with much smaller folds, an out-of-fold mean would leak a ro
 _PRIOR_ROWS = 10.0
 _PROFILED_PRIOR_ROWS = 2.0  # small, because the network sees the count and can shrink by itself
 _COUNT_SCALES = np.array([1, 5, 30, 300])  # each h gives a profile count / (count + h)
+_N_USUAL_TERMS = 3
 FEW_CODES = 20
 
 
 @dataclass(frozen=True)
-class TargetEncoding:
-    values: Floats  # [n_codes]: for each column in turn, for each of its codes
-    row_values: Floats  # [rows, n_categories], for every row of the dataset
+class LevelTables:
+    """Each code's statistics: for each fold without that fold's rows, and last with all rows."""
+
+    values: Floats  # [n_folds + 1, n_codes]: for each column in turn, for each of its codes
+    profiles: Halves  # [n_folds + 1, n_codes, width], zero but in the profiled columns
     counts: Integers  # [n_codes]: how many training rows have each code
     profiled: Integers  # [n_profiled]: indices of the categories that have profiles
-    profiles: Halves  # [n_codes, width], zero in the other columns
-    profiles_of_rows: Halves  # [rows, n_profiled, width]
 
     @classmethod
-    def fit(cls, dataset: Dataset, rows: Integers, seed: int) -> "TargetEncoding":
-        """Fit the statistics on `rows` alone, and give those rows out-of-fold values."""
-        sizes, starts = dataset.schema.code_counts, dataset.schema.code_starts
-        codes = dataset.rows.codes
-        n_folds = int(np.clip(len(rows) // _FOLD_ROWS, *_FOLD_COUNTS))
-        inner = Splitter(dataset, seed).inner_folds(rows, n_folds)
-        folds = np.full(len(dataset), n_folds)
-        folds[rows] = inner.numbers
-        y, weights = dataset.y_clipped[rows, 0], dataset.weights[rows].astype(np.float64)
+    def of_sums(
+        cls, sizes: list[int], sources: Doubles, n_terms: int, sums: Callable[[int, int], Doubles]
+    ) -> "LevelTables":
+        """Make the tables from `sums` of a column and one of `_terms`, by fold and code."""
         profiled = np.flatnonzero([size > FEW_CODES for size in sizes])
-        is_wide = len(profiled) and dataset.as_regression(rows[:1]).size > 1
-        directions = dataset.as_regression(rows).T if is_wide else np.zeros((0, 0))
-        width = len(_COUNT_SCALES) + len(directions) if len(profiled) else 0
+        width = len(_COUNT_SCALES) + n_terms - _N_USUAL_TERMS if len(profiled) else 0
+        shape = len(sources) + 1, sum(sizes)
+        values, profiles = np.zeros(shape, np.float32), np.zeros((*shape, width), np.float16)
+        tables = cls(values, profiles, np.zeros(sum(sizes), np.int64), profiled)
 
-        def means(i: int, terms: Doubles) -> tuple[Doubles, Doubles]:
-            """Return the shrunk means of `terms` for each code of column `i`, and for each row."""
-            by_fold = inner.sums(codes[rows, i], sizes[i], terms, weights)
-            prior_rows = _prior_rows(sizes[i])
-            whole = _shrunk(by_fold.sum(axis=1), prior_rows)
-            table = np.vstack([_shrunk(inner.out_of_fold(by_fold), prior_rows), whole])
-            return whole, table[folds, codes[:, i]]
+        def totals(i: int, term: int) -> Doubles:
+            by_fold = sums(i, term)
+            return np.vstack([sources @ by_fold, by_fold.sum(axis=0)])
 
-        fitted = cls(
-            values=np.zeros(sum(sizes), np.float32),
-            row_values=np.zeros(codes.shape, np.float32),
-            counts=np.zeros(sum(sizes), np.int64),
-            profiled=profiled,
-            profiles=np.zeros((sum(sizes), width), np.float16),
-            profiles_of_rows=np.zeros((len(dataset), len(profiled), width), np.float16),
-        )
-        spans = [slice(start, start + size) for start, size in zip(starts, sizes, strict=True)]
-        for i, span in enumerate(spans):
-            fitted.counts[span] = np.bincount(codes[rows, i], minlength=sizes[i])
-            terms = weights * y / dataset.y_scale
-            fitted.values[span], fitted.row_values[:, i] = means(i, terms)
-        for j, i in enumerate(profiled.tolist()):
-            (out_of_fold,) = inner.out_of_fold(inner.sums(codes[rows, i], sizes[i], None))
-            counts = np.vstack([out_of_fold, fitted.counts[spans[i]]])
-            counts *= len(rows) / counts.sum(axis=1, keepdims=True).clip(1)
-            for k, scale in enumerate(_COUNT_SCALES):
-                table = counts / (counts + scale)
-                fitted.profiles[spans[i], k] = table[-1]
-                fitted.profiles_of_rows[:, j, k] = table[folds, codes[:, i]]
-        for k, direction in enumerate(directions, len(_COUNT_SCALES)):
-            terms = weights * direction
-            for j, i in enumerate(profiled.tolist()):
-                of_codes, row_values = means(i, terms)
-                fitted.profiles[spans[i], k], fitted.profiles_of_rows[:, j, k] = (
-                    of_codes,
-                    row_values,
-                )
-        return fitted
+        for i, span in enumerate(starmap(slice, pairwise(accumulate(sizes, initial=0)))):
+            counts, weights, prior_rows = totals(i, 0), totals(i, 1), _prior_rows(sizes[i])
+            tables.counts[span] = counts[-1]
+            values[:, span] = _shrunk(totals(i, 2), weights, prior_rows)
+            if sizes[i] > FEW_CODES:
+                counts *= counts[-1].sum() / counts.sum(axis=1, keepdims=True).clip(1)
+                for k, scale in enumerate(_COUNT_SCALES):
+                    profiles[:, span, k] = counts / (counts + scale)
+                for k, term in enumerate(range(_N_USUAL_TERMS, n_terms), len(_COUNT_SCALES)):
+                    profiles[:, span, k] = _shrunk(totals(i, term), weights, prior_rows)
+        return tables
 
-    def pooled(self, earlier: Floats, n_earlier: Doubles, dataset: Dataset) -> "TargetEncoding":
-        """Return the statistics as if each code had `n_earlier` more rows of value `earlier`."""
-        sizes = dataset.schema.code_counts
+    @classmethod
+    def of_spill(cls, spill: Spill) -> tuple["LevelTables", "LevelTables"]:
+        """Return the tables of the rows that are trained on, and of all the rows."""
+        schema, sources = spill.schema, spill.fold_sources
+        n_codes, found = sum(schema.code_counts), []
+        sums = np.zeros((0, len(sources), n_codes))
+
+        def of_column(i: int, term: int) -> Doubles:
+            return sums[term, :, schema.code_starts[i] :][:, : schema.code_counts[i]]
+
+        for half in (0, 1):
+            for block in np.flatnonzero(spill.sizes[:, half] * n_codes).tolist():
+                dataset, folds = spill.read(block, slice(half, half + 1))
+                terms = _terms(dataset, dataset.main_rows)
+                sums = sums if len(sums) else np.zeros((len(terms), len(sources), n_codes))
+                cells = n_codes * folds + (dataset.rows.codes + schema.code_starts).T
+                for total, term in zip(sums, terms, strict=True):
+                    for column in cells:
+                        np.add.at(total.ravel(), column, term)
+            found.append(cls.of_sums(schema.code_counts, sources, len(sums), of_column))
+        return found[0], found[1]
+
+    def pooled(self, earlier: Floats, n_earlier: Doubles, sizes: list[int]) -> "LevelTables":
+        """Return the tables as if each code had `n_earlier` more rows of value `earlier`."""
         prior_rows = np.repeat(list(map(_prior_rows, sizes)), sizes)
         total = self.counts + n_earlier + prior_rows
         kept = earlier * (n_earlier + prior_rows) / total
         share = (total - n_earlier) / total
-        places = dataset.rows.codes + dataset.schema.code_starts
-        return replace(
-            self,
-            values=(kept + share * self.values).astype(np.float32),
-            row_values=(kept[places] + share[places] * self.row_values).astype(np.float32),
-        )
+        return replace(self, values=(kept + share * self.values).astype(np.float32))
+
+
+@dataclass(frozen=True)
+class TargetEncoding:
+    """The statistics of a dataset's rows."""
+
+    tables: LevelTables
+    dataset: Dataset
+    folds: Integers  # [rows]: the row of the tables that each takes its statistics from
+
+    @classmethod
+    def fit(cls, dataset: Dataset, rows: Integers, seed: int) -> "TargetEncoding":
+        """Fit the statistics on `rows` alone, and give those rows out-of-fold values."""
+        sizes, codes = dataset.schema.code_counts, dataset.rows.codes
+        n_folds = int(np.clip(len(rows) // _FOLD_ROWS, *_FOLD_COUNTS))
+        inner = Splitter(dataset, seed).inner_folds(rows, n_folds)
+        folds = np.full(len(dataset), n_folds)
+        folds[rows] = inner.numbers
+        terms = _terms(dataset, rows)
+
+        def sums(i: int, term: int) -> Doubles:
+            return np.asarray(inner.sums(codes[rows, i], sizes[i], terms[term])[0])
+
+        return cls(LevelTables.of_sums(sizes, inner.sources, len(terms), sums), dataset, folds)
+
+    @property
+    def values(self) -> Floats:
+        return np.asarray(self.tables.values[-1])
+
+    @cached_property
+    def row_values(self) -> Floats:
+        """[rows, n_categories]"""
+        places = self.dataset.rows.codes + self.dataset.schema.code_starts
+        return np.ascontiguousarray(self.tables.values[self.folds[:, None], places])
+
+    @cached_property
+    def profiles_of_rows(self) -> Halves:
+        """[rows, n_profiled, width]"""
+        profiled = self.tables.profiled
+        places = self.dataset.rows.codes[:, profiled] + self.dataset.schema.code_starts[profiled]
+        return np.ascontiguousarray(self.tables.profiles[self.folds[:, None], places])
 
     def summaries(self) -> Floats:
         """Return [rows, n_categories]: the statistic, or a profile's strongest class direction."""
         summaries = self.row_values.copy()
         if (directions := self.profiles_of_rows[:, :, len(_COUNT_SCALES) :]).size:
-            summaries[:, self.profiled] = directions.argmax(axis=2)
+            summaries[:, self.tables.profiled] = directions.argmax(axis=2)
         return summaries
+
+
+def _terms(dataset: Dataset, rows: Integers) -> list[Doubles]:
+    """Return what is summed by level: 1, the weight, the weighted target, and any directions."""
+    weights = dataset.weights[rows].astype(np.float64)
+    terms = [np.ones(len(rows)), weights, weights * dataset.y_clipped[rows, 0] / dataset.y_scale]
+    is_profiled = max(dataset.schema.code_counts, default=0) > FEW_CODES
+    is_wide = is_profiled and dataset.as_regression(rows[:1]).size > 1
+    return [*terms, *(weights * dataset.as_regression(rows).T if is_wide else ())]
 
 
 def _prior_rows(n_codes: int) -> float:
     return _PROFILED_PRIOR_ROWS if n_codes > FEW_CODES else _PRIOR_ROWS
 
 
-def _shrunk(sums_and_totals: Doubles, prior_rows: float) -> Doubles:
+def _shrunk(sums: Doubles, totals: Doubles, prior_rows: float) -> Doubles:
     """Return each level's mean less the overall mean, shrunk toward zero if it has few rows."""
-    sums, totals = sums_and_totals
     overall = sums.sum(-1, keepdims=True) / np.maximum(totals.sum(-1, keepdims=True), 1e-30)
     return np.asarray((sums - overall * totals) / (totals + prior_rows))
 

@@ -44,6 +44,8 @@ class PoolRareLevels(FeatureStep):
             counts = np.bincount(
                 codes[dataset.main_rows], minlength=FIRST_LEVEL_CODE + len(column.levels)
             )
+            if table.whole:
+                counts = table.whole.level_counts.get(column.name, counts)
             is_kept = counts >= fewest_rows_for(schema, (column.name,))
             is_kept[: FIRST_LEVEL_CODE + n_stored.get(column.name, 0)] = True
             if not is_kept.all():
@@ -113,6 +115,8 @@ def usual_unseen_shares(dataset: Dataset, split: tuple[Integers, Integers]) -> D
         trials = [(dataset.main_rows, dataset.main_rows, fewest + 1)]
         if is_nonrandom:
             trials.append((training, validation, fewest))
+        if dataset.represented > 1 and i < len(schema.categorical):
+            trials = [(training, dataset.main_rows, 0)]  # all the table's rows have been counted
         for counted, scored, needed in trials:
             is_unseen = np.bincount(codes[counted], minlength=size) < needed
             is_unseen[:FIRST_LEVEL_CODE] = False, True

@@ -36,6 +36,7 @@ class Distillation(Curriculum):
     """A teacher that has seen the validation rows, for the refit."""
 
     title = "Distilling"
+    reads_spill = False
 
     def first(
         self,

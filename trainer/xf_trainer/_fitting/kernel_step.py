@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from xf_runtime._backends import Rule, WeightUpdate
 from xf_runtime._base import Floats, Integers
+from xf_trainer._fitting.feeds import Feed
 from xf_trainer._fitting.optimisers import make_optimisers, rate_factor
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._fitting.step import Step, Stepper
@@ -25,18 +26,14 @@ class KernelStepper(Stepper):
         problem: Problem,
         network: ExcelFormer,
         recipe: Recipe,
-        training: tuple[Examples, Integers],
+        feed: Feed,
         seed: int,
     ) -> None:
-        super().__init__(problem, network, recipe, training, seed)
-        examples = self._examples
+        super().__init__(problem, network, recipe, feed, seed)
+        self._examples: Examples | None = None
         self._packed = PackedNetwork(network).shared()
         averages = PackedNetwork(self.average).shared()
         self._pass = self._packed.batch_pass(self._size, self._draw_noise(0, 0).packed().shape[1])
-        columns = zip(self._pass.inputs, examples.inputs.embedded(), strict=True)
-        self._columns = [(buffer, tensor.numpy()) for buffer, tensor in columns if buffer.size]
-        self._targets, self._weights = examples.targets.numpy(), examples.weights.numpy()
-        self._offsets = examples.inputs.offsets.numpy() if problem.dataset.schema.linear else None
         rules = []
         for optimiser in make_optimisers(network, recipe):
             for weight in optimiser.weights:
@@ -47,7 +44,7 @@ class KernelStepper(Stepper):
             rules, recipe.beta2, self._packed.weights, self._pass.gradients, averages.weights
         )
         self.state = list(map(torch.from_numpy, self._update.state))
-        self._batch_iterator: Iterator[Integers] | None = None
+        self._batch_iterator: Iterator[tuple[Examples, Integers]] | None = None
 
     def start_round(self, step: int, strength: float) -> None:
         self._batch_iterator = self._batch_iterator or self._batches(step, _with_partners)
@@ -56,19 +53,18 @@ class KernelStepper(Stepper):
         label_shares = self._noise.mix.label_shares.numpy()[:, 0]
         self._shares = np.stack([label_shares, 1 - label_shares]) / self._size
         self._is_mixed = bool(self._shares[1].any())
-        self._recent_steps = deque[tuple[Floats, Integers, Floats]](
+        self._recent_steps = deque[list[tuple[Floats, NDArray[Any], Floats]]](
             maxlen=_MAX_ROWS_IN_A_LOSS // self._size + 1
         )
 
     def round_loss(self) -> float:
-        all_logits, all_pairs, all_factors = zip(*self._recent_steps, strict=True)
-        logits = np.vstack(all_logits)
-        total = sum(
-            self._problem.loss.losses(*map(torch.from_numpy, self._with_labels(logits, rows)))
-            @ torch.from_numpy(factors)
-            for rows, factors in zip(np.hstack(all_pairs), np.hstack(all_factors), strict=True)
-        )
-        return float(total) / len(self._recent_steps)
+        total = 0.0
+        for side in zip(*self._recent_steps, strict=True):  # the rows, and then their partners
+            logits, targets, factors = (
+                torch.from_numpy(np.concatenate(a)) for a in zip(*side, strict=True)
+            )
+            total += float(self._problem.loss.losses(logits, targets) @ factors)
+        return total / len(self._recent_steps)
 
     @classmethod
     def take_steps(cls, steppers: Sequence[Self], steps: Sequence[Step]) -> None:
@@ -79,7 +75,9 @@ class KernelStepper(Stepper):
     def _take(self, step: Step) -> None:
         assert self._batch_iterator is not None
         run = self._pass
-        pair = next(self._batch_iterator)
+        examples, pair = next(self._batch_iterator)
+        if examples is not self._examples:
+            self._use(examples)
         window = self._window(step.number)
         for buffer, column in self._columns:
             buffer[...] = column.take(pair[0], 0)
@@ -91,25 +89,25 @@ class KernelStepper(Stepper):
         else:
             self._write_logit_gradients(logits, pair, factors)
             run.backward()
-        self._recent_steps.append((logits, pair, factors))
         factor = rate_factor(self._recipe, step.done)
         self._update(step.number + 1, factor, self._averaging(step.number))
 
-    def _with_labels(self, logits: Floats, rows: Integers) -> tuple[Floats, NDArray[Any]]:
-        """Return the logits with these rows' offsets added, and the rows' targets."""
-        if self._offsets is not None:
-            logits = logits + self._offsets.take(rows, 0)
-        return logits, self._targets.take(rows, 0)
+    def _use(self, examples: Examples) -> None:
+        self._examples, inputs = examples, examples.inputs
+        columns = zip(self._pass.inputs, inputs.embedded(), strict=True)
+        self._columns = [(buffer, tensor.numpy()) for buffer, tensor in columns if buffer.size]
+        self._targets, self._weights = examples.targets.numpy(), examples.weights.numpy()
+        self._offsets = inputs.offsets.numpy() if self._problem.dataset.schema.linear else None
 
     def _write_logit_gradients(self, logits: Floats, pair: Integers, factors: Floats) -> None:
-        """Give the kernel the gradient of the mixed loss with respect to the logits."""
-        gradients = self._problem.loss.gradients
-        d_logits = self._pass.d_logits
-        np.multiply(
-            gradients(*self._with_labels(logits, pair[0])), factors[0, :, None], out=d_logits
-        )
+        """Give the kernel the gradient of the mixed loss. Each label meets its own row's offset."""
+        gradients, d_logits = self._problem.loss.gradients, self._pass.d_logits
+        targets = self._targets.take(pair, 0)
+        both = (logits, logits) if self._offsets is None else logits + self._offsets.take(pair, 0)
+        np.multiply(gradients(both[0], targets[0]), factors[0, :, None], out=d_logits)
         if self._is_mixed:
-            d_logits += gradients(*self._with_labels(logits, pair[1])) * factors[1, :, None]
+            d_logits += gradients(both[1], targets[1]) * factors[1, :, None]
+        self._recent_steps.append([(both[i], targets[i], factors[i]) for i in (0, 1)])
 
     def _backward_with_ramps(
         self, logits: Floats, pair: Integers, factors: Floats, window: slice

@@ -8,20 +8,23 @@ from concurrent.futures import CancelledError
 from dataclasses import asdict, dataclass, field, replace
 from threading import Event
 
-from xf_runtime._base import InputError, Integers, opt
+from xf_runtime._base import InputError, opt
+from xf_trainer._cluster import Team
 from xf_trainer._fitting import snapshot
+from xf_trainer._fitting.feeds import Feed
 from xf_trainer._fitting.kernel_step import KernelStepper
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._fitting.step import Step, Stepper
 from xf_trainer._fitting.torch_step import TorchStepper
 from xf_trainer._fitting.validation import Validation
-from xf_trainer._model import Examples, ExcelFormer, uses_kernel
+from xf_trainer._model import ExcelFormer, uses_kernel
 from xf_trainer._settings import Deadline, Recipe
 from xf_trainer._workspace import Progress
 
 _N_ROUNDS = 25
 _MAX_STEPS_IN_A_ROUND = 500
 _SECONDS_BETWEEN_SNAPSHOTS = 2.0
+STEPS_BETWEEN_AVERAGES = 16  # of a team's weights
 
 
 class DivergedError(InputError):
@@ -40,6 +43,7 @@ class Stage:
     cancelled: Event = field(default_factory=Event)
     watch: Callable[[str, "History"], None] = lambda name, history: None
     """A function that is called after every step, with the run's name and history."""
+    team: Team = field(default_factory=Team)
 
     def part(self, name: str, share_of_time: float, seed_offset: int = 0) -> "Stage":
         deadline = self.deadline.share(share_of_time)
@@ -84,7 +88,7 @@ class Run:
         self,
         problem: Problem,
         network: ExcelFormer,
-        training: tuple[Examples, Integers],
+        feed: Feed,
         validation: Validation | None,
         recipe: Recipe,
         stage: Stage,
@@ -92,13 +96,14 @@ class Run:
         self._validation, self._recipe, self._stage = validation, recipe, stage
         best = copy.deepcopy(network)
         kind = KernelStepper if uses_kernel(network) else TorchStepper
-        self.stepper: Stepper = kind(problem, network, recipe, training, stage.seed)
+        self.stepper: Stepper = kind(problem, network, recipe, feed, stage.seed)
         self._networks = {"network": network, "average": self.stepper.average, "best": best}
+        self._weights = list(network.parameters())
         self.history = History()
         self._file = f"{stage.name}.state"
-        if saved := stage.progress.read(self._file):
+        if saved := stage.team.from_first(stage.progress.read(self._file)):
             self.history = History(**snapshot.restore(saved, self._networks, self.stepper.state))
-        self._steps_per_epoch = max(len(training[1]) // recipe.batch_size, 1)
+        self._steps_per_epoch = feed.steps_per_epoch(self.stepper.batch_size)
         self.history.planned_steps = n_steps = math.ceil(recipe.epochs * self._steps_per_epoch)
         self._round_share = min(1 / _N_ROUNDS, _MAX_STEPS_IN_A_ROUND / n_steps)
         self._pace = _Pace(n_steps, stage.deadline)
@@ -113,7 +118,11 @@ class Run:
         if history.done >= self._round_end:
             self._round_end = min(history.done + self._round_share, 1) - 1e-9
             self.stepper.start_round(history.step, history.strength)
-        self._advance = self._pace.advance(history.done)
+        advance, team = self._pace.advance(history.done), self._stage.team
+        if team.size == 1 or not self._advance or history.step % STEPS_BETWEEN_AVERAGES == 0:
+            team.average(self._weights)
+            (self._advance,) = team.means(advance)
+        self._advance = min(self._advance, 1 - history.done)
         return Step(history.step, history.done + self._advance / 2)
 
     def end_step(self) -> None:
@@ -134,9 +143,11 @@ class Run:
         history, validation, average = self.history, self._validation, self.stepper.average
         history.seconds_per_step = self._pace.seconds_per_step
         history.epochs.append(history.step / self._steps_per_epoch)
-        history.training_losses.append(_finite(self.stepper.round_loss()))
+        team = self._stage.team
+        team.average([*self._weights, *average.parameters()])
+        history.training_losses.append(_finite(*team.means(self.stepper.round_loss())))
         if validation is not None:
-            loss, error = validation.evaluate(average)
+            loss, error = team.means(*validation.evaluate(average))
             history.validation_losses.append(_finite(loss))
             history.errors.append(error)
             if self._recipe.adaptive:
@@ -153,7 +164,8 @@ class Run:
     def _save_if_due(self) -> None:
         progress = self._stage.progress
         seconds = time.monotonic() - self._saved_at
-        if progress.folder and (self.history.finished or seconds > _SECONDS_BETWEEN_SNAPSHOTS):
+        is_due = self.history.finished or seconds > _SECONDS_BETWEEN_SNAPSHOTS
+        if progress.folder and is_due and self._stage.team.index == 0:
             state = snapshot.dump(asdict(self.history), self._networks, self.stepper.state)
             progress.write(self._file, state)
             self._saved_at = time.monotonic()

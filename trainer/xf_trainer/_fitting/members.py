@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from xf_runtime._base import Integers, for_each
 from xf_trainer._dataset import Split
-from xf_trainer._fitting.curriculum import Curriculum, FirstRun
+from xf_trainer._fitting.curriculum import Curriculum, FirstRun, TrainingSet
 from xf_trainer._fitting.ensemble import Ensemble, Member
+from xf_trainer._fitting.feeds import Feed, FromDisk, FromMemory
 from xf_trainer._fitting.loop import History, Run, Stage, fit
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._fitting.threads import threads_for, torch_threads
@@ -44,8 +45,20 @@ def train_ensemble(
     curriculum: Curriculum,
 ) -> Ensemble:
     """Train a member for each recipe and split. With `refit`, each ends on all the rows."""
+    members = train_places(problem, recipes, splits, stage, curriculum, range(len(splits)))
+    return Ensemble.of(problem, [members[i] for i in range(len(splits))])
+
+
+def train_places(
+    problem: Problem,
+    recipes: Sequence[Recipe],
+    splits: Sequence[Split],
+    stage: Stage,
+    curriculum: Curriculum,
+    places: Sequence[int],
+) -> dict[int, Member]:
+    """Train those of an ensemble's members that have these indices."""
     members: dict[int, Member] = {}
-    places = range(len(splits))
     # A member's tensors are too small to fill a GPU, or to share well between a CPU's threads.
     shapes = {recipe.architecture(len(problem.order)) for recipe in recipes}
     is_one_batch = batches_members(problem) and len(shapes) == 1
@@ -63,13 +76,13 @@ def train_ensemble(
         with suppress(CancelledError):  # the member that failed has the error to report
             members.update(zip(groups[turn], train_members(problem, *plans), strict=True))
 
-    names = [f"{stage.name}-{i + 1}" for i in places]
-    shares = dict.fromkeys(names, 1.0)
+    names = {i: f"{stage.name}-{i + 1}" for i in places}
+    shares = dict.fromkeys(names.values(), 1.0)
     if recipes[0].refit:
-        shares |= {f"{name}-refit": refit_length(problem) for name in names}
+        shares |= {f"{name}-refit": refit_length(problem) for name in names.values()}
     with watching(curriculum.title, shares) as watch:
         for_each(train, range(len(groups)), n_workers, stage.cancelled.set)
-    return Ensemble.of(problem, [members[i] for i in places])
+    return members
 
 
 def batches_members(problem: Problem) -> bool:
@@ -98,6 +111,18 @@ class _Learner:
     def _start(self, rows: Integers) -> tuple[ExcelFormer, Examples]:
         return self._problem.start(self.plan.recipe, rows, self.plan.stage.seed, self.plan.place)
 
+    def _feed(self, training_set: TrainingSet, *, with_held: bool = False) -> Feed:
+        """Return the feed of the training set or, if that is only a sample, of the spill."""
+        problem, plan, network = self._problem, self.plan, self._network
+        if not (problem.spill and plan.curriculum.reads_spill):
+            return FromMemory(*training_set[:2], plan.stage.team)
+        read = problem.spilled(plan.place, with_held=with_held)
+        return FromDisk(
+            problem.spill.block_sizes(with_held=with_held),
+            lambda block, random: plan.curriculum.block(problem, network, read(block), random),
+            plan.stage.team,
+        )
+
     def first_run(self) -> Run:
         recipe, split, stage, _, curriculum = self.plan
         problem = self._problem
@@ -108,7 +133,9 @@ class _Learner:
         self._recipe = replace(recipe, epochs=epochs)
         stage = stage.part(stage.name, 1 / (1 + refit_length(problem)) if recipe.refit else 1.0)
         validation = Validation.of(problem, split, self._network, self._examples)
-        run = Run(problem, self._network, self._training_set[:2], validation, self._recipe, stage)
+        run = Run(
+            problem, self._network, self._feed(self._training_set), validation, self._recipe, stage
+        )
         self._last_network = run.stepper.average
         return run
 
@@ -140,7 +167,9 @@ class _Learner:
             mix_share=recipe.mix_share * history.strength,
             feature_dropout=recipe.feature_dropout * history.strength,
         )
-        return Run(problem, self._network, training_set[:2], None, recipe, stage)
+        return Run(
+            problem, self._network, self._feed(training_set, with_held=True), None, recipe, stage
+        )
 
     def as_member(self, history: History) -> Member:
         network, held_out = self._network, self._held_out_network

@@ -1,5 +1,6 @@
 """A dataset made ready for networks: what all folds, trials and students have in common."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +10,16 @@ from torch import Tensor
 from xf_runtime._base import Doubles, Encoded, Flags, Integers
 from xf_runtime._schema import Schema
 from xf_runtime._tasks import Task
-from xf_trainer._dataset import Dataset, Scaling, Split, TargetEncoding, embedding_rows, is_additive
+from xf_trainer._dataset import (
+    Dataset,
+    LevelTables,
+    Scaling,
+    Spill,
+    Split,
+    TargetEncoding,
+    embedding_rows,
+    is_additive,
+)
 from xf_trainer._losses import Loss, fit_loss
 from xf_trainer._model import Examples, ExcelFormer, Inputs, Tables
 from xf_trainer._reading import Table
@@ -37,6 +47,9 @@ class Problem:
     """The metric for early stopping and tuning, or None for the loss."""
     memory: Memory | None = None
     """The parts of the earlier model that an update keeps, or None for a new model."""
+    spill: Spill | None = None
+    spill_tables: tuple[LevelTables, LevelTables] | None = None
+    """All the rows and their statistics, if the dataset is only a sample."""
 
     @classmethod
     def of(
@@ -78,40 +91,71 @@ class Problem:
     ) -> tuple[ExcelFormer, Examples]:
         """Return a new network and every row as its examples. Statistics come from `rows` alone."""
         dataset = self.dataset
-        statistics = TargetEncoding.fit(dataset, rows, seed)
-        if memory := self.memory:
-            stored = memory.warm_start.member(member)
-            is_known = memory.warm_start.is_known_code
-            n_earlier = is_known * statistics.counts * memory.n_old_rows / len(rows)
-            statistics = statistics.pooled(stored["embedding.category_values"], n_earlier, dataset)
+        if self.spill_tables:  # which a restart on all the rows takes with the held-out ones
+            levels = self.spill_tables[len(rows) == len(dataset.main_rows)]
+            statistics = TargetEncoding(levels, dataset, np.full(len(dataset), -1))
+        else:
+            statistics = TargetEncoding.fit(dataset, rows, seed)
+        levels = self._pooled(statistics.tables, len(rows), member)
+        statistics = replace(statistics, tables=levels)
         numbers = [
             feature.encoder for feature in dataset.schema.features[: dataset.schema.n_numbers]
         ]
-        vector_rows = embedding_rows(
-            dataset, statistics.counts, _MIN_ROWS_FOR_A_VECTOR, _MAX_VECTORS
-        )
+        vector_rows = embedding_rows(dataset, levels.counts, _MIN_ROWS_FOR_A_VECTOR, _MAX_VECTORS)
         tables = Tables(
             self.scalings[recipe.scaling],
             dataset.schema.code_starts,
-            statistics.values,
+            statistics.values.copy(),
             vector_rows,
-            statistics.profiled,
-            statistics.profiles,
+            levels.profiled,
+            levels.profiles[-1].copy(),
             np.array([number.direction for number in numbers], np.int64),
             np.array([number.bypasses_layers for number in numbers], np.bool_),
         )
         network = ExcelFormer(tables, self.order, dataset.schema.task.n_logits, recipe, seed)
-        if memory:
-            network.inherit(stored)
+        if self.memory:
+            network.inherit(self.memory.warm_start.member(member))
+        return network.to(self.positions.device), self._examples(statistics, self.positions)
+
+    def spilled(self, member: int, *, with_held: bool) -> Callable[[int], tuple[Dataset, Examples]]:
+        """Return a function from a block of the spill to its rows, and a member's examples."""
+        assert self.spill is not None
+        assert self.spill_tables is not None
+        spill, n_sampled = self.spill, len(self.dataset.main_rows)
+        levels = self._pooled(self.spill_tables[with_held], n_sampled, member)
+
+        def read(block: int) -> tuple[Dataset, Examples]:
+            dataset, folds = spill.read(block, slice(1 + with_held))
+            positions = self.tensor(self.scaling.positions(dataset.rows.numbers))
+            return dataset, self._examples(TargetEncoding(levels, dataset, folds), positions)
+
+        return read
+
+    def with_spill(self, spill: Spill) -> "Problem":
+        return replace(self, spill=spill, spill_tables=LevelTables.of_spill(spill))
+
+    def without_spilled_rows(self) -> "Problem":
+        return replace(self, spill=self.spill and self.spill.without_rows())
+
+    def _pooled(self, levels: LevelTables, n_rows: int, member: int) -> LevelTables:
+        """Return the statistics of `n_rows` of the dataset, with any earlier model's mixed in."""
+        if not (memory := self.memory):
+            return levels
+        stored = memory.warm_start.member(member)["embedding.category_values"]
+        n_earlier = memory.warm_start.is_known_code * levels.counts * memory.n_old_rows / n_rows
+        return levels.pooled(stored, n_earlier, self.dataset.schema.code_counts)
+
+    def _examples(self, statistics: TargetEncoding, positions: Tensor) -> Examples:
+        dataset = statistics.dataset
         inputs = Inputs(
-            self.positions,
+            positions,
             self.tensor(dataset.rows.codes),
             self.tensor(statistics.row_values),
             self.tensor(statistics.profiles_of_rows),
             self.offsets(dataset.rows),
         )
-        examples = Examples(inputs, self.targets(), self.tensor(dataset.weights))
-        return network.to(self.positions.device), examples
+        targets = self.tensor(self.loss.targets(dataset.y))
+        return Examples(inputs, targets, self.tensor(dataset.weights))
 
     @property
     def new_share(self) -> float:

@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from itertools import count
+from itertools import repeat
 from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -11,6 +11,7 @@ import torch
 from torch import Generator, Tensor
 
 from xf_runtime._base import Integers
+from xf_trainer._fitting.feeds import Feed
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._model import MIXUPS, Examples, ExcelFormer, Mix, Noise, dropout
 from xf_trainer._settings import Recipe
@@ -44,14 +45,13 @@ class Stepper(ABC):
         problem: Problem,
         network: ExcelFormer,
         recipe: Recipe,
-        training: tuple[Examples, Integers],
+        feed: Feed,
         seed: int,
     ) -> None:
-        self._examples, rows = training
         self.network, self.average = network, copy.deepcopy(network)
         self.random = Generator(problem.positions.device)
-        self._problem, self._recipe, self._rows, self._seed = problem, recipe, rows, seed
-        self._size = min(recipe.batch_size, len(rows))
+        self._problem, self._recipe, self._feed, self._seed = problem, recipe, feed, seed
+        self.batch_size = self._size = min(recipe.batch_size, feed.most_in_a_batch)
         self._information = problem.tensor(problem.information[list(problem.order)]).float()
 
     @abstractmethod
@@ -67,18 +67,13 @@ class Stepper(ABC):
     def round_loss(self) -> float:
         """Return the mean loss of the steps since `start_round`."""
 
-    def _batches(self, first_step: int, convert: Callable[[Integers], Sequence[T]]) -> Iterator[T]:
-        """Yield the batches from `first_step` on.
-
-        An epoch's order depends only on the seed and its number, so a resumed run repeats it.
-        """
-        n_batches = len(self._rows) // self._size
-        first_epoch, skipped = divmod(first_step, n_batches)
-        for epoch in count(first_epoch):
-            random = np.random.default_rng([self._seed, epoch])
-            shuffled = self._problem.loss.shuffled(self._rows, self._examples.targets, random)
-            yield from convert(shuffled[: n_batches * self._size].reshape(n_batches, -1)[skipped:])
-            skipped = 0
+    def _batches(
+        self, first_step: int, convert: Callable[[Integers], Sequence[T]]
+    ) -> Iterator[tuple[Examples, T]]:
+        """Yield each batch from `first_step` on, with the examples that it indexes."""
+        feed, loss = self._feed, self._problem.loss
+        for examples, batches in feed.batches(self._size, first_step, self._seed, loss):
+            yield from zip(repeat(examples), convert(batches))
 
     def _draw_noise(self, step: int, strength: float) -> Noise:
         recipe, net = self._recipe, self.network.shape

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.func import functional_call, vmap
 from torch.nn import functional
 
-from xf_runtime._base import Integers
+from xf_trainer._fitting.feeds import Feed
 from xf_trainer._fitting.optimisers import make_optimisers, rate_factor
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._fitting.step import Step, Stepper
@@ -26,16 +26,16 @@ class TorchStepper(Stepper):
         problem: Problem,
         network: ExcelFormer,
         recipe: Recipe,
-        training: tuple[Examples, Integers],
+        feed: Feed,
         seed: int,
     ) -> None:
-        super().__init__(problem, network, recipe, training, seed)
+        super().__init__(problem, network, recipe, feed, seed)
         self._optimisers = make_optimisers(network, recipe)
         self.state = [tensor for optimiser in self._optimisers for tensor in optimiser.state]
         self._tensors = dict(network.named_parameters()) | dict(network.named_buffers())
         self._weights: list[Tensor] = list(network.parameters())
         self._averages: list[Tensor] = list(self.average.parameters())
-        self._batch_iterator: Iterator[Tensor] | None = None
+        self._batch_iterator: Iterator[tuple[Examples, Tensor]] | None = None
 
     def start_round(self, step: int, strength: float) -> None:
         self._batch_iterator = self._batch_iterator or self._batches(
@@ -67,7 +67,8 @@ class TorchStepper(Stepper):
 
     def _next_batch(self, step: Step) -> Batch:
         assert self._batch_iterator is not None
-        batch = self._examples[next(self._batch_iterator)]
+        examples, rows = next(self._batch_iterator)
+        batch = examples[rows]
         noise = self._noise[self._window(step.number)]
         return batch.inputs.tensors(), noise.tensors(), batch.targets, batch.weights
 

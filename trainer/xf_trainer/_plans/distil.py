@@ -64,7 +64,7 @@ def _from_the_users_teacher(setup: Setup) -> Fitted:
 
 def _student_layout(setup: Setup) -> Layout:
     dataset = setup.table.dataset
-    recipe = student_recipe(setup.table.settings, setup.shape)
+    recipe = student_recipe(setup.table.settings, setup.sample_shape)
     recipe = replace(recipe, refit=recipe.refit and not dataset.n_validation_rows)
     return Layout(recipe, dataset.main_rows if recipe.refit else setup.split[0], [setup.split])
 

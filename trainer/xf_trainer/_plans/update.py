@@ -24,6 +24,8 @@ def train_update(earlier: EarlierModel, setup: Setup) -> Fitted:
     memory = Memory.of(warm_start, predict, settings.seed)
     setup = replace(setup, table=replace(setup.table, information=warm_start.information))
     rows_per_epoch = len(memory.rows) + memory.n_repeats * setup.shape.n_rows
+    if setup.table.whole:  # each block then takes its share of the old rows in place of new ones
+        rows_per_epoch = setup.shape.n_rows
     layout = make_layout(setup, update_recipe(settings, setup.shape, rows_per_epoch))
     problem = make_problem(setup, layout, memory)
     fitted = calibrate_members(setup, fit_members(setup, problem, layout), layout)

@@ -2,13 +2,15 @@
 
 import logging
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
 
 from xf_runtime._base import MIN_TRAINING_ROWS, Doubles, Encoded, Flags, InputError, opt, quoted
-from xf_runtime._cells import stored_weights
+from xf_runtime._cells import Column, stored_weights
 from xf_runtime._schema import Encoder, Schema
 from xf_runtime._tables import Batch
 from xf_runtime._tasks import Task, is_labelled
@@ -17,6 +19,8 @@ from xf_trainer._reading.roles import Role, Roles
 from xf_trainer._reading.split_columns import groups_of, times_of
 
 logger = logging.getLogger(__name__)
+
+_ROWS_JOINED = 2**15
 
 
 def require_rows(n_rows: int, where: str, which: str = "") -> None:
@@ -28,7 +32,7 @@ def require_rows(n_rows: int, where: str, which: str = "") -> None:
 
 
 @dataclass(frozen=True)
-class _Part:
+class Part:
     """The usable rows of one batch, encoded."""
 
     is_used: Flags
@@ -47,42 +51,46 @@ def gather(
     validation: list[Batch],
     roles: Roles,
     on_bad_value: str,
+    clock: Column | None,
+    sampling_weights: Doubles | None,
     *,
     is_update: bool,
-) -> tuple[Dataset, dict[str, pa.Array]]:
-    """Return the encoded rows, and the `raw_cells` of each column that needs a projection.
+) -> tuple[Dataset, dict[str, pa.Array], Flags]:
+    """Return the encoded rows, the `raw_cells` of any projections, and which rows were usable.
 
     Both lists of batches are emptied on the way, so that the raw table and its encoding are never
     both whole in memory.
     """
     teacher_columns = roles.named(Role.TEACHER)
     _check_teacher_columns(schema.task, teacher_columns)
-    time, group = roles.one(Role.SPLIT_TIME), roles.one(Role.SPLIT_GROUP)
-    times = times_of(time, training, schema if is_update else None) if time else None
+    group = roles.one(Role.SPLIT_GROUP)
+    times = times_of(clock, training) if clock else None
     groups = groups_of(group, training) if group else None
     encoder = Encoder(schema, on_bad_value)
     size = sum(len(b.table) for b in training + validation)
     numbers = np.empty((size, schema.n_numbers), np.float32)
     codes = np.empty((size, schema.n_categories), np.int32)
-    parts: list[_Part] = []
+    parts: list[Part] = []
 
-    def encode_all(batches: list[Batch], end: int) -> int:
+    def encode_all(batches: list[Batch], end: int, *, is_sample: bool = False) -> int:
         where = batches[0].source.name
         notes = Counter[str]()
         while batches:
-            part = _encode(batches.pop(0), encoder, schema, roles, is_update)
+            part = encode_usable(
+                batches.pop(0), encoder, schema, roles, with_raw_cells=not is_update
+            )
             span = slice(end, end + len(part.y))
             end = span.stop
             numbers[span], codes[span] = part.rows.numbers, part.rows.codes
             parts.append(replace(part, rows=Encoded(numbers[span], codes[span])))
             notes += part.notes
             pa.default_memory_pool().release_unused()
-        for note, count in notes.items():
-            logger.warning("%s: %s %s.", where, f"{count:,}", note)
+        if not is_sample:  # whose table is counted in full later
+            log_notes(where, notes)
         return end
 
     where = training[0].source.name
-    n_rows = n_main = encode_all(training, 0)
+    n_rows = n_main = encode_all(training, 0, is_sample=sampling_weights is not None)
     y = np.concatenate([part.y for part in parts])
     is_used = np.concatenate([part.is_used for part in parts])
     which = " with a target" + (" and a weight above zero" if roles.one(Role.WEIGHT) else "")
@@ -95,6 +103,10 @@ def gather(
         if n_rows == n_main:
             raise InputError(f"{where} has no rows with a target to validate on.")
     weights = np.concatenate([part.weights for part in parts])
+    represented = 1.0
+    if sampling_weights is not None:
+        represented = float(sampling_weights[is_used].mean())
+        weights[:n_main] *= sampling_weights[is_used] / represented
     soft_targets = [part.soft_targets for part in parts if part.soft_targets is not None]
     dataset = Dataset(
         schema,
@@ -105,11 +117,12 @@ def gather(
         soft_targets=np.concatenate(soft_targets) if soft_targets else None,
         times=None if times is None else times[is_used],
         groups=None if groups is None else groups[is_used],
+        represented=represented,
     )
     if dataset.soft_targets is not None:
         schema.task.check_direction(teacher_columns[0], dataset.y, dataset.soft_targets)
     cells = {n: pa.concat_arrays([p.raw_cells[n] for p in parts]) for n in parts[0].raw_cells}
-    return _with_whole_queries(dataset).as_rates(), cells
+    return _with_whole_queries(dataset).as_rates(), cells, is_used
 
 
 def _require_variety(task: Task, y: Doubles, where: str, which: str) -> None:
@@ -141,7 +154,23 @@ def _with_whole_queries(dataset: Dataset) -> Dataset:
     return replace(dataset, groups=groups, times=times)
 
 
-def _encode(batch: Batch, encoder: Encoder, schema: Schema, roles: Roles, is_update: bool) -> _Part:
+def in_long_batches(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Yield the batches joined into longer ones.
+
+    A wide table comes in short batches, and each column of each batch costs many calls to Arrow.
+    """
+    for _, group in groupby(batches, lambda b: (id(b.source), b.first_row // _ROWS_JOINED)):
+        yield Batch.joined(list(group))
+
+
+def log_notes(where: str, notes: Counter[str]) -> None:
+    for note, count in notes.items():
+        logger.warning("%s: %s %s.", where, f"{count:,}", note)
+
+
+def encode_usable(
+    batch: Batch, encoder: Encoder, schema: Schema, roles: Roles, *, with_raw_cells: bool
+) -> Part:
     rows, repairs = encoder.encode(batch)
     y = encoder.read_targets(batch)
     has_target = is_labelled(y)
@@ -153,7 +182,7 @@ def _encode(batch: Batch, encoder: Encoder, schema: Schema, roles: Roles, is_upd
     teacher_columns = roles.named(Role.TEACHER)
     soft = schema.task.read_outputs(teacher_columns, batch, is_used) if teacher_columns else None
     prepared = encoder.prepared(batch)
-    cells = {n: e.raw_cells(prepared) for n, e in schema.column_encoders.items() if not is_update}
+    cells = {n: e.raw_cells(prepared) for n, e in schema.column_encoders.items() if with_raw_cells}
     raw_cells = {name: found.filter(is_used) for name, found in cells.items() if found is not None}
     notes = {
         "rows with no target were left out": (~has_target).sum(),
@@ -163,8 +192,14 @@ def _encode(batch: Batch, encoder: Encoder, schema: Schema, roles: Roles, is_upd
             repairs[n, "unparsable"] for n in schema.names
         ),
     }
-    return _Part(
-        is_used, rows[is_used], y[is_used], weights[is_used], soft, raw_cells, Counter(notes)
+    return Part(
+        is_used,
+        rows if is_used.all() else rows[is_used],
+        y[is_used],
+        weights[is_used],
+        soft,
+        raw_cells,
+        Counter(notes),
     )
 
 

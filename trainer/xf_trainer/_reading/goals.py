@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xf_runtime._base import Doubles, InputError, Option, opt, quoted
+from xf_runtime._base import Doubles, InputError, Option, opt, quoted, worded
 from xf_runtime._monitoring import Evaluation
 from xf_runtime._tasks import Task, cutoff_of
 from xf_trainer._dataset import Dataset, is_additive
@@ -47,6 +47,21 @@ def check_task_settings(task: Task, settings: Settings) -> None:
         )
 
 
+def check_large_table_settings(settings: Settings, where: str, n_rows: int) -> None:
+    """Refuse what needs every row in memory, and say what will see only the sample."""
+    if settings.recipe.get("tree_share") or settings.recipe.get("folds", 1) > 1:
+        raise InputError(
+            f"{where} has {n_rows:,} rows, which are trained on from disk, and tree_share and "
+            "folds need them in memory. Leave those settings out."
+        )
+    if settings.teacher is not None:
+        warning = (
+            "%s is too large for memory, so the teacher and its student learn from a sample of it. "
+            f"To learn from every row, give the teacher's predictions with {opt.teacher_column}."
+        )
+        logger.warning(worded(warning), where)
+
+
 def _metrics_of(task: Task) -> list[str]:
     evaluation = Evaluation(task)
     evaluation.add(np.ones((1, len(task.target_columns))), np.ones((1, task.width)))
@@ -72,17 +87,15 @@ def class_totals(dataset: Dataset, earlier: Sequence[float]) -> Doubles:
     """Return each class's weight in the training rows, added to any that an earlier model had."""
     rows = dataset.main_rows
     totals = np.bincount(dataset.strata(rows), dataset.weights[rows], dataset.n_classes)
-    return np.asarray(totals[: dataset.n_classes] + (earlier or 0))
+    return np.asarray(totals[: dataset.n_classes] * dataset.represented + (earlier or 0))
 
 
-def weigh_classes(dataset: Dataset, class_weight: Any, totals: Doubles) -> Dataset:
-    if class_weight is None:
-        return dataset
-    strata = dataset.strata(np.arange(len(dataset)))
-    factors = np.ones(dataset.n_classes)
+def class_factors(task: Task, class_weight: Any, totals: Doubles) -> Doubles:
+    """Return the factor on each class's weight in the loss, or one 1 if there are no classes."""
+    factors = np.ones(max(len(task.classes), 1))
     if class_weight == BALANCED:
         np.divide(totals.mean(), totals, out=factors, where=totals > 0)
-    else:
+    elif class_weight is not None:
         for label, weight in read_class_weights(class_weight):
-            factors[dataset.schema.task.class_index(label, opt.class_weight)] = weight
-    return dataset.reweighted(factors[strata])
+            factors[task.class_index(label, opt.class_weight)] = weight
+    return factors

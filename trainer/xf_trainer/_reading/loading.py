@@ -1,14 +1,16 @@
 """From the user's tables to a `Dataset`, with an account of what was done with each column."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from xf_runtime._base import Doubles, Integers, Place
+from xf_runtime._base import Doubles, Integers, Place, StorePath
 from xf_runtime._cells import learn_marks, without_sentinels
 from xf_runtime._features import Verdict
 from xf_runtime._schema import Schema
@@ -24,27 +26,40 @@ from xf_runtime._tables import (
 from xf_runtime._tasks import Label, infer_positive_index
 from xf_trainer._dataset import Dataset
 from xf_trainer._decisions import with_decision_rules
+from xf_trainer._reading.all_levels import with_all_levels
 from xf_trainer._reading.copies import with_copies_grouped
 from xf_trainer._reading.earlier import EarlierModel
-from xf_trainer._reading.gathering import gather, require_rows
+from xf_trainer._reading.gathering import gather, in_long_batches, require_rows
 from xf_trainer._reading.goals import (
+    check_large_table_settings,
     check_offsets,
     check_task_settings,
+    class_factors,
     class_totals,
-    weigh_classes,
 )
 from xf_trainer._reading.judging import check_features, judge_columns
 from xf_trainer._reading.roles import NO_FEATURES, Role, Roles
 from xf_trainer._reading.several import infer_several
+from xf_trainer._reading.spilling import Remainder, sample_keys
+from xf_trainer._reading.split_columns import clock_of
+from xf_trainer._reading.survey import Reader, survey_table
 from xf_trainer._reading.target import infer_task
 from xf_trainer._settings import Settings
 
 logger = logging.getLogger(__name__)
 
-Reader = Callable[[Request], Iterable[Batch]]
-
-_ROWS_JOINED = 2**15
 _MOST_FOR_TREES = 128
+
+
+@dataclass(frozen=True)
+class Whole:
+    """A table that is too large for memory."""
+
+    remainder: Remainder
+    read: Reader
+    level_counts: Mapping[str, Integers]
+    """For each category that was counted, the rows that have each code."""
+    folder: Path | None
 
 
 @dataclass(frozen=True)
@@ -66,24 +81,40 @@ class Table:
     """Each feature's mutual information with the target, once a step has measured it."""
     is_selected_by_labels: bool = False
     """Whether the training rows' labels have decided which features there are."""
+    whole: Whole | None = None
+    """The way to all of the rows, if the dataset is only a sample of them."""
 
     def most_informative(self) -> Integers:
         """Return the sorted indices of as many features as small trees can afford."""
         return np.sort(np.argsort(-self.information, kind="stable")[:_MOST_FOR_TREES])
 
 
-def file_reader(inputs: Sequence[Place], options: ReadOptions) -> Reader:
-    """Return a reader of files, each of which must have the columns of the first."""
-    first, *others = find_files(inputs)
+@dataclass(frozen=True)
+class FileReader:
+    """A reader of files, each of which must have the columns of the first."""
 
-    def read(request: Request) -> Iterable[Batch]:
+    files: Sequence[Place]
+    options: ReadOptions
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether a second reading gives the same rows, unlike that of a pipe or a query."""
+        return all(
+            isinstance(file, StorePath)
+            or (isinstance(file, Path) and (file.is_file() or file.is_dir()))
+            for file in self.files
+        )
+
+    def __call__(self, request: Request) -> Iterator[Batch]:
         names: list[str] = []
-        for batch in read_files([first], request, options):
+        for batch in read_files(self.files[:1], request, self.options):
             names = batch.table.column_names
             yield batch
-        yield from read_files(others, Request(names), options)
+        yield from read_files(self.files[1:], Request(names), self.options)
 
-    return read
+
+def file_reader(inputs: Sequence[Place], options: ReadOptions) -> FileReader:
+    return FileReader(list(find_files(inputs)), options)
 
 
 def read_table(
@@ -94,21 +125,30 @@ def read_table(
     classes: tuple[Label, ...] = (),
     *,
     keeps_counters: bool = False,
+    folder: Path | None = None,
 ) -> Table:
-    """Read, judge and encode the rows.
+    """Read, judge and encode the rows, or a sample of them if they are too many for memory.
 
     Args:
         classes: the class labels, if the caller has them. Their types and order are kept.
         keeps_counters: whether a running number that helps to predict is kept without asking.
+        folder: where a large table's rows may be kept. By default, the temporary folder.
     """
     earlier = None if settings.init_model is None else EarlierModel.read(settings.init_model)
     roles = Roles.asked(targets, settings)
     request = Request(roles.named(*Role), with_others=True)
-    batches = list(_in_long_batches(training(earlier.request(request) if earlier else request)))
-    header, where = batches[0].table.column_names, batches[0].source.name
-    if earlier:
-        settings = earlier.with_roles(settings, header, where)
-    roles = Roles.asked(targets, settings).found_in(header, where)
+
+    def roles_in(batch: Batch) -> Roles:
+        nonlocal settings
+        header, where = batch.table.column_names, batch.source.name
+        settings = earlier.with_roles(settings, header, where) if earlier else settings
+        return Roles.asked(targets, settings).found_in(header, where)
+
+    stream = in_long_batches(training(earlier.request(request) if earlier else request))
+    is_repeatable = not isinstance(training, FileReader) or training.is_repeatable
+    copy_in = None if is_repeatable else folder or Path(tempfile.gettempdir())
+    batches, survey = survey_table(stream, roles_in, copy_in)
+    roles, where = roles_in(batches[0]), batches[0].source.name
     require_rows(sum(len(batch.table) for batch in batches), where)
     batches = [batch for batch in batches if len(batch.table)]
     if earlier:
@@ -116,6 +156,11 @@ def read_table(
         schema, verdicts = earlier.grown(batches, roles.targets)
     else:
         schema, verdicts = _new_schema(batches, roles, settings, classes)
+    level_counts: dict[str, Integers] = {}
+    if survey:
+        schema, verdicts, level_counts = with_all_levels(
+            schema, verdicts, survey, batches[0].source
+        )
     check_features(schema, verdicts, where, settings)
     task = with_decision_rules(schema.task, settings, earlier.card if earlier else None)
     task = replace(task, query=roles.one(Role.QUERY) or "").measuring(settings.metric)
@@ -126,18 +171,29 @@ def read_table(
 
     request = Request([*schema.names, *roles.named(*NO_FEATURES)])
     validation_batches = list(validation(request)) if validation else []
-    dataset, raw_cells = gather(
-        schema, batches, validation_batches, roles, settings.on_bad_value, is_update=bool(earlier)
+    time = roles.one(Role.SPLIT_TIME)
+    clock = clock_of(time, batches, schema if earlier else None) if time else None
+    keys = sample_keys(roles, batches, survey.numbers) if survey else None
+    reading = roles, settings.on_bad_value, clock, survey.weights if survey else None
+    dataset, raw_cells, is_used = gather(
+        schema, batches, validation_batches, *reading, is_update=bool(earlier)
     )
     check_offsets(dataset)
     dataset = with_copies_grouped(dataset)
     if task.is_never_negative and dataset.y[dataset.main_rows].min() < 0:  # in an update
         dataset = dataset.with_task(replace(task, is_never_negative=False))
     totals = class_totals(dataset, earlier.card.provenance.class_totals if earlier else ())
-    dataset = weigh_classes(dataset, settings.class_weight, totals)
-    return Table(
+    factors = class_factors(task, settings.class_weight, totals)
+    if settings.class_weight is not None:
+        dataset = dataset.reweighted(factors[dataset.strata(np.arange(len(dataset)))])
+    table = Table(
         where, dataset, verdicts, settings, earlier, totals.tolist(), raw_cells, keeps_counters
     )
+    if survey is None or keys is None:
+        return table
+    check_large_table_settings(settings, where, survey.n_rows)
+    remainder = Remainder(where, survey.n_rows, *reading[:3], factors, keys[is_used])
+    return replace(table, whole=Whole(remainder, survey.again or training, level_counts, folder))
 
 
 def _orient_directions(schema: Schema) -> Schema:
@@ -189,15 +245,6 @@ def _new_schema(
     verdicts = judge_columns(names, batches, roles, strict=settings.on_bad_value == "error")
     columns = tuple(replace(v.column, missing=sentinels[v.name]) for v in verdicts if v.column)
     return Schema(columns, task, tuple(names)), verdicts
-
-
-def _in_long_batches(batches: Iterable[Batch]) -> Iterator[Batch]:
-    """Yield the batches joined into longer ones.
-
-    A wide table comes in short batches, and each column of each batch costs many calls to Arrow.
-    """
-    for _, group in groupby(batches, lambda b: (id(b.source), b.first_row // _ROWS_JOINED)):
-        yield Batch.joined(list(group))
 
 
 def _sentinels(

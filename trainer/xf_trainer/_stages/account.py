@@ -27,9 +27,15 @@ def log_columns(dataset: Dataset, verdicts: list[Verdict]) -> None:
         levels = f"{generated.n_codes - FIRST_LEVEL_CODE:,} levels" if generated.n_codes else ""
         lines.append((generated.name, generated.kind, "", levels))
     logger.info("%s", format_table([("column", "kind", "missing", "notes"), *lines]))
+    n_rows = len(dataset.main_rows) * dataset.represented + dataset.n_validation_rows
     logger.info(
-        worded(f"Target %s ({opt.task} overrides), %s rows."), task.describe(), f"{len(dataset):,}"
+        worded(f"Target %s ({opt.task} overrides), %s rows."), task.describe(), f"{n_rows:,.0f}"
     )
+    if dataset.represented > 1:
+        logger.info(
+            "Those notes are of a sample of %s rows. All the rows will be trained on from disk.",
+            f"{len(dataset.main_rows):,}",
+        )
 
 
 def log_plan(recipe: Recipe, n_members: int, n_features: int, device: torch.device) -> None:

@@ -43,6 +43,8 @@ def measure_model(fitted: Fitted, table: Table, device: str) -> tuple[dict[str, 
     }
     if earlier:
         asked["updated_from"] = earlier.weights_sha256
+    spill = ensemble.problem.spill
+    n_learned = int(spill.block_sizes(with_held=recipe.refit).sum()) if spill else len(rows)
     is_out_of_fold = len({member.split[1][0] for member in ensemble.members}) > 1
     facts: dict[str, Any] = asked | {
         "preset": settings.preset,
@@ -54,7 +56,7 @@ def measure_model(fitted: Fitted, table: Table, device: str) -> tuple[dict[str, 
         "planned_epochs": recipe.epochs,
         "epochs_run": [history.epochs[-1] for history in histories],
         "steps": [history.step for history in histories],
-        "rows": len(rows) + past.n_rows,
+        "rows": n_learned + past.n_rows,
         "split": _describe_split(dataset, settings),
         "measured_on": "out of fold" if is_out_of_fold else "validation",
         "measured_rows": len(ensemble.held_out),

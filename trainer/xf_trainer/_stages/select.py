@@ -40,7 +40,8 @@ def _choose(setup: Setup) -> tuple[Choice, bool]:
     table, shape, stage, rows = setup.table, setup.shape, setup.stage, setup.split[0]
     settings = table.settings
     on_cpu = setup.device.type == "cpu"
-    seconds = stage.deadline.seconds_left * stage.threads if on_cpu else math.inf
+    n_cores = stage.threads * setup.cluster.size
+    seconds = stage.deadline.seconds_left * n_cores if on_cpu else math.inf
     recipe = choose_recipe(settings, shape)
     has_time = estimated_seconds(recipe, shape) <= (1 - _TRIALS_SHARE) * seconds
     splits = Splitter(table.dataset, settings.seed).inner_splits(rows)
@@ -48,6 +49,7 @@ def _choose(setup: Setup) -> tuple[Choice, bool]:
     is_tried = settings.preset == "best" or (
         settings.preset == "default" and len(rows) <= _MOST_ROWS_FOR_DEFAULT
     )
+    is_tried &= table.whole is None  # what suits a sample would not suit all the rows
     if not (settings.tune or (is_tried and has_time and splits)):
         recipe = within_time(settings, shape, seconds)
         return Choice(recipe, usual_changes(recipe, settings)), False

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from xf_runtime._base import Integers
 from xf_runtime._tasks import Task
+from xf_trainer._cluster import Cluster
 from xf_trainer._dataset import Split
 from xf_trainer._fitting import Ensemble, Stage
-from xf_trainer._reading import Table
+from xf_trainer._reading import SpillPlan, Table
 from xf_trainer._settings import Changes, Recipe, Shape
 
 
@@ -23,9 +24,23 @@ class Setup:
     split: Split
     device: torch.device
     stage: Stage
+    cluster: Cluster
 
     @property
     def shape(self) -> Shape:
+        """The shape of the training rows, all of them if the dataset is a sample."""
+        n_rows = round(len(self.split[0]) * self.table.dataset.represented)
+        return replace(self.sample_shape, n_rows=n_rows)
+
+    @property
+    def spill_plan(self) -> SpillPlan | None:
+        whole, dataset = self.table.whole, self.table.dataset
+        if whole is None:
+            return None
+        return SpillPlan.of(whole.remainder, dataset.schema, self.split[1], dataset.times)
+
+    @property
+    def sample_shape(self) -> Shape:
         return Shape(len(self.split[0]), len(self.table.dataset.schema.features))
 
     def part(self, name: str, share_of_time: float) -> "Setup":

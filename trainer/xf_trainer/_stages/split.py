@@ -29,7 +29,11 @@ def make_layout(setup: Setup, recipe: Recipe) -> Layout:
         return Layout(replace(recipe, refit=False), rows, splits)
     n_members = recipe.n_networks
     reserves_validation = bool(dataset.n_validation_rows) or settings.has_student
-    recipe = replace(recipe, refit=recipe.refit and not reserves_validation)
+    # Where single rows of a large table are held out, they are too few to be worth a refit.
+    is_negligible = (whole := setup.table.whole) and not (
+        whole.remainder.group or whole.remainder.clock
+    )
+    recipe = replace(recipe, refit=recipe.refit and not (reserves_validation or is_negligible))
     # One fifth of a small table is a noisy validation set, so each member holds out another fifth.
     # A rare level's statistics also need all its rows, which the members then have between them.
     has_rare_levels = len(dataset) < _RARE_ROWS * max(dataset.schema.code_counts, default=0)
@@ -46,4 +50,7 @@ def make_problem(setup: Setup, layout: Layout, memory: Memory | None = None) -> 
     # Where a student ends on the latest rows, the knots must reach them too.
     ends_on_all = table.settings.has_student and table.dataset.times is not None
     rows = table.dataset.main_rows if ends_on_all else layout.rows
-    return Problem.of(table, rows, layout.recipe, setup.device, memory)
+    problem = Problem.of(table, rows, layout.recipe, setup.device, memory)
+    if not (table.whole and (plan := setup.spill_plan)) or table.settings.teacher is not None:
+        return problem
+    return problem.with_spill(plan.write(table.whole.read, table.whole.folder))

@@ -39,7 +39,7 @@ _FORGOTTEN = 0.9  # the new rows' share, past which the earlier histograms are d
 class Memory:
     warm_start: WarmStart
     n_old_rows: float
-    """How many new rows the old ones are worth."""
+    """How many of the dataset's rows the old ones are worth."""
     rows: Encoded
     """Synthetic rows that resemble the earlier model's training rows."""
     outputs: Doubles
@@ -54,6 +54,7 @@ class Memory:
         if not _new_rows_are_separable(warm_start):
             change = _loss_increase(warm_start, rates, seed)
             n_old_rows /= 1 + n_old_rows * change / _ROWS_AFTER_A_CHANGE
+        n_old_rows /= dataset.represented
         n_new_rows = len(dataset.main_rows)
         most = max(_MOST_PER_NEW_ROW * n_new_rows, _FEWEST_REHEARSED)
         most = min(most, max(_MOST_CELLS // len(schema.features), n_new_rows))

@@ -1,0 +1,144 @@
+"""The second pass over a large table, which encodes every row and deals it to a block on disk."""
+
+import logging
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from xf_runtime._base import Doubles, Flags, InputError, Integers, progress_bar
+from xf_runtime._cells import Column
+from xf_runtime._format import Hashes
+from xf_runtime._schema import Encoder, Schema
+from xf_runtime._tables import Batch, Request
+from xf_trainer._dataset import N_SPILL_FOLDS, Spill, SpillWriter, fold_sources
+from xf_trainer._reading.gathering import encode_usable, in_long_batches, log_notes
+from xf_trainer._reading.roles import NO_FEATURES, Role, Roles
+from xf_trainer._reading.split_columns import keys_of, scrambled, times_of
+from xf_trainer._reading.survey import Reader
+
+logger = logging.getLogger(__name__)
+
+_STYLE = "Encoding {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left"
+
+
+@dataclass(frozen=True)
+class Remainder:
+    """What it takes to read all of a table whose dataset is a sample."""
+
+    name: str
+    n_rows: int
+    roles: Roles
+    on_bad_value: str
+    clock: Column | None
+    """The format of the column of `split_time`."""
+    class_factors: Doubles
+    """The factor on each class's weight, or one 1 if there are no classes."""
+    keys: Hashes
+    """For each of the dataset's main rows, the key of its group or query, or else its own."""
+
+    @property
+    def group(self) -> str | None:
+        return _group_column(self.roles)
+
+
+def _group_column(roles: Roles) -> str | None:
+    return roles.one(Role.SPLIT_GROUP) or roles.one(Role.QUERY)
+
+
+def sample_keys(roles: Roles, batches: Sequence[Batch], numbers: Integers) -> Hashes:
+    """Return the keys of a sample's rows, given their indices in the table."""
+    parts = np.split(numbers, np.cumsum([len(batch.table) for batch in batches])[:-1])
+    return np.concatenate(list(map(partial(keys_of, _group_column(roles)), batches, parts)))
+
+
+@dataclass(frozen=True)
+class SpillPlan:
+    """How to encode a table's rows, and which of them to hold out with the sample's."""
+
+    remainder: Remainder
+    schema: Schema
+    held_keys: Hashes
+    """The sorted keys of the rows, groups or queries that are held out."""
+    first_held_time: float
+    period_starts: Doubles
+    """The times at which each fold but the first begins."""
+
+    @classmethod
+    def of(
+        cls, remainder: Remainder, schema: Schema, held: Integers, times: Doubles | None
+    ) -> "SpillPlan":
+        """Plan around the sample's `held` rows. `times` are those of all its main rows."""
+        held = held[held < len(remainder.keys)]  # the others are the user's validation rows
+        keys = np.unique(remainder.keys[held])
+        if times is None:
+            return cls(remainder, schema, keys, np.inf, np.zeros(0))
+        n_periods = N_SPILL_FOLDS // (2 if remainder.group else 1)
+        starts = np.quantile(times, np.arange(1, n_periods) / n_periods, method="lower")
+        return cls(remainder, schema, keys, times[held].min(initial=np.inf), starts)
+
+    def write(self, read: Reader, folder: Path | None, blocks: slice = slice(None)) -> Spill:
+        """Read the table, and keep the rows of these blocks in an unnamed file under `folder`."""
+        remainder, roles = self.remainder, self.remainder.roles
+        has_soft_targets = bool(roles.named(Role.TEACHER))
+        writer = SpillWriter(self.schema, remainder.n_rows, has_soft_targets, folder, blocks)
+        splits = roles.named(*NO_FEATURES, Role.SPLIT_TIME, Role.SPLIT_GROUP)
+        request = Request(list(dict.fromkeys([*self.schema.names, *splits])))
+        checksum = self._deal(in_long_batches(read(request)), writer)
+        return writer.finish(self._sources(), checksum)
+
+    def _deal(self, batches: Iterable[Batch], writer: SpillWriter) -> int:
+        """Give every usable row to the writer, and return a checksum of the targets' order."""
+        remainder, schema, roles = self.remainder, self.schema, self.remainder.roles
+        encoder, notes = Encoder(schema, remainder.on_bad_value), Counter[str]()
+        n_read = checksum = 0
+        with progress_bar(logger, total=remainder.n_rows, bar_format=_STYLE) as bar:
+            for batch in batches:
+                prepared = encoder.prepared(batch)
+                numbers = n_read + np.arange(len(batch.table))
+                n_read += len(numbers)
+                part = encode_usable(batch, encoder, schema, roles, with_raw_cells=False)
+                notes += part.notes
+                checksum = zlib.crc32(part.y.tobytes(), checksum)
+                blocks, folds, is_held = self._places(prepared, numbers, writer.n_blocks)
+                exposures = schema.multipliers(part.rows).astype(np.float64)
+                classes = part.y[:, 0].astype(np.int64) if schema.task.classes else 0
+                weights = part.weights * exposures[:, 0] * remainder.class_factors[classes]
+                soft = None if part.soft_targets is None else part.soft_targets / exposures
+                placed = folds[part.is_used], blocks[part.is_used], is_held[part.is_used]
+                writer.add(part.rows, part.y / exposures, weights, soft, *placed)
+                if bar is not None:
+                    bar.update(len(numbers))
+        if n_read != remainder.n_rows:
+            raise InputError(
+                f"{remainder.name} had {remainder.n_rows:,} rows, and on another reading has "
+                f"{n_read:,}. It must not change during training, or differ between machines."
+            )
+        log_notes(remainder.name, notes)
+        return checksum
+
+    def _places(
+        self, batch: Batch, numbers: Integers, n_blocks: int
+    ) -> tuple[Integers, Integers, Flags]:
+        """Return each row's block and fold, and whether it is held out."""
+        remainder, query = self.remainder, self.remainder.roles.one(Role.QUERY)
+        keys = keys_of(remainder.group, batch, numbers)
+        # The sample's rows have the lowest keys, so blocks and folds go by other bits.
+        blocks = scrambled(keys_of(query, batch, numbers)) % np.uint64(n_blocks)
+        folds = (scrambled(~keys) % np.uint64(N_SPILL_FOLDS)).astype(np.int64)
+        is_held = np.zeros(len(keys), np.bool_)
+        if len(self.held_keys):
+            is_held = self.held_keys.take(self.held_keys.searchsorted(keys), mode="clip") == keys
+        if remainder.clock:
+            times = times_of(remainder.clock, [batch])
+            periods = self.period_starts.searchsorted(times)
+            folds = 2 * periods + folds % 2 if remainder.group else periods
+            is_held |= times >= self.first_held_time
+        return blocks.astype(np.int64), folds, is_held
+
+    def _sources(self) -> Doubles:
+        return fold_sources(N_SPILL_FOLDS, bool(self.remainder.clock), bool(self.remainder.group))

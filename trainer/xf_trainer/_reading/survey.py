@@ -1,0 +1,152 @@
+"""The first pass over the training table, which keeps a small one and samples a large one."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from xf_runtime._base import MAX_LEVELS, Doubles, Integers
+from xf_runtime._cells import as_text, column_array, is_number_list, is_opaque, is_text
+from xf_runtime._features import KINDS
+from xf_runtime._tables import Batch, Request, pandas_types_as_text
+from xf_trainer._reading.roles import Role, Roles
+from xf_trainer._reading.sampling import Sampler
+
+Reader = Callable[[Request], Iterable[Batch]]
+
+MOST_CELLS = 2**25
+"""A table of more is trained on from disk. The limit is fixed, so every machine makes one model."""
+_SAMPLE_SHARE = 1 / 4  # of those cells
+_FEWEST_SAMPLED, _MOST_SAMPLED = 10_000, 500_000  # rows
+_CELLS_IN_A_TEXT = 30
+_MOST_COUNTED_BYTES = 2**25  # of one column's different values
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What is known of all the rows of a table that was sampled."""
+
+    n_rows: int
+    numbers: Integers
+    """Each sampled row's index in the table."""
+    weights: Doubles
+    """How many of the table's rows each sampled one stands for."""
+    counts: Mapping[str, pa.Table]
+    """Each `value` with its `count`, for the columns that may be categories."""
+    again: Reader | None
+    """A reader of a copy of the rows, if the table itself cannot be read twice."""
+
+
+def survey_table(
+    batches: Iterator[Batch], roles_in: Callable[[Batch], Roles], copy_in: Path | None
+) -> tuple[list[Batch], Survey | None]:
+    """Return all the batches and None, or else a sample of them and a survey.
+
+    Args:
+        roles_in: a function from a batch to the roles of its columns.
+        copy_in: a folder for a copy of a large table's rows, if they cannot be read again.
+    """
+    held = [next(batches)]
+    roles = roles_in(held[0])
+    most_rows = MOST_CELLS // _width(held[0], roles)
+    size = min(max(int(_SAMPLE_SHARE * most_rows), _FEWEST_SAMPLED), _MOST_SAMPLED)
+    n_rows = len(held[0].table)
+    while n_rows <= max(most_rows, 2 * size):
+        if (batch := next(batches, None)) is None:
+            return held, None
+        held.append(batch)
+        n_rows += len(batch.table)
+
+    target = roles.targets[0] if len(roles.targets) == 1 else None
+    sampler = Sampler(size, target, roles.one(Role.QUERY))
+    counters = {name: _Counter() for name in _possible_categories(held[:2], roles)}
+    copy = _Copy(copy_in) if copy_in else None
+    for batch in chain((held.pop(0) for _ in range(len(held))), batches):
+        sampler.add(batch)
+        shown = replace(batch, table=pandas_types_as_text(batch.table.select(list(counters))))
+        counters = {n: c for n, c in counters.items() if c.add(column_array(shown, n))}
+        if copy:
+            copy.add(batch)
+    sample, numbers, weights = sampler.result()
+    for batch in sample:
+        batch.source.sampled_share = len(numbers) / sampler.n_rows
+    counts = {name: counter.totals() for name, counter in counters.items()}
+    counts = {name: found for name, found in counts.items() if len(found) <= MAX_LEVELS}
+    pa.default_memory_pool().release_unused()
+    return sample, Survey(sampler.n_rows, numbers, weights, counts, copy)
+
+
+def _width(batch: Batch, roles: Roles) -> int:
+    """Return the cells in a row, counting a vector's numbers and more for a text."""
+    lists = (column for column in batch.table.columns if is_number_list(column.type))
+    n_in_vectors = sum(len(cell) for c in lists for cell in c[:100].drop_null()[:1].to_pylist())
+    return int(
+        batch.table.num_columns + n_in_vectors + _CELLS_IN_A_TEXT * len(roles.named(Role.TEXT))
+    )
+
+
+def _possible_categories(batches: Sequence[Batch], roles: Roles) -> Iterator[str]:
+    for name, column in zip(batches[0].table.column_names, batches[0].table.columns, strict=True):
+        if is_opaque(column) or set(roles.of(name)) - {Role.CATEGORICAL, Role.SPLIT_GROUP}:
+            continue
+        is_named = Role.CATEGORICAL in roles.of(name)
+        if (
+            is_named
+            or KINDS["category"].is_declared(name, batches)
+            or (
+                is_text(column_array(batches[0], name))
+                and not KINDS["number"].is_apparent(name, batches)
+            )
+        ):
+            yield name
+
+
+class _Counter:
+    """The count of each different value of a column, for as long as there are not too many."""
+
+    def __init__(self) -> None:
+        self._parts: list[pa.Table] = []
+        self._n_unmerged = 0
+
+    def add(self, cells: pa.Array) -> bool:
+        """Count more cells, and return whether to go on."""
+        values, counts = pc.value_counts(cells).flatten()
+        self._parts.append(pa.table({"value": as_text(values).cast(pa.string()), "count": counts}))
+        self._n_unmerged += len(values) + 100
+        if self._n_unmerged <= MAX_LEVELS:
+            return True
+        totals = self.totals()
+        self._parts, self._n_unmerged = [totals], 0
+        return bool(len(totals) <= MAX_LEVELS and totals.nbytes <= _MOST_COUNTED_BYTES)
+
+    def totals(self) -> pa.Table:
+        """Return each `value` with its `count`, the commonest first."""
+        groups = pa.concat_tables(self._parts).group_by("value", use_threads=False)
+        totals = groups.aggregate([("count", "sum")]).rename_columns({"count_sum": "count"})
+        return totals.sort_by([("count", "descending"), ("value", "ascending")])
+
+
+class _Copy:
+    """Batches in a file that has no name, so that only this process can read it or keep it."""
+
+    def __init__(self, folder: Path) -> None:
+        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        self._entries: list[tuple[Batch, int]] = []
+
+    def add(self, batch: Batch) -> None:
+        sink, options = pa.BufferOutputStream(), pa.ipc.IpcWriteOptions(compression="lz4")
+        with pa.ipc.new_stream(sink, batch.table.schema, options=options) as writer:
+            writer.write_table(batch.table)
+        size = self._file.write(sink.getvalue())
+        self._entries.append((Batch(pa.table({}), batch.source, batch.first_row), size))
+
+    def __call__(self, request: Request) -> Iterator[Batch]:
+        """Yield the batches, once."""
+        with self._file as file:
+            file.seek(0)
+            for batch, size in self._entries:
+                yield replace(batch, table=pa.ipc.open_stream(file.read(size)).read_all())
