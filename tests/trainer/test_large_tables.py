@@ -1,0 +1,291 @@
+"""Tables that are trained on from disk, with the limits lowered so that they can be small."""
+
+import errno
+import json
+import os
+import shutil
+import sqlite3
+from types import SimpleNamespace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn import metrics
+
+from tests import support
+from xf_runtime import InputError, Predictor
+from xf_runtime._tables import Batch, Source
+from xf_trainer import ExcelFormerRegressor
+from xf_trainer._dataset import LevelTables, Splitter
+from xf_trainer._fitting.loop import Run
+from xf_trainer._reading import SpillPlan
+from xf_trainer._reading.sampling import Sampler
+
+N_ROWS, N_SAMPLED = 12_000, 1_500
+LIMITS = {
+    "xf_trainer._reading.survey.MOST_CELLS": 1,
+    "xf_trainer._reading.survey._FEWEST_SAMPLED": N_SAMPLED,
+    "xf_trainer._reading.gathering._ROWS_JOINED": 1,
+    "xf_trainer._dataset.spill.BLOCK_BYTES": 2**16,
+}
+
+
+@pytest.fixture(autouse=True)
+def _lowered_limits(monkeypatch):
+    for name, value in LIMITS.items():
+        monkeypatch.setattr(name, value)
+    monkeypatch.setattr("xf_trainer._training.render", lambda *_: "")
+
+
+def sales(n_rows=N_ROWS, seed=0):
+    """Each of 400 shops has an effect, which takes more rows to learn than the sample has."""
+    random = np.random.default_rng(seed)
+    x, noise = random.normal(size=(2, n_rows))
+    shop = random.integers(0, 400, n_rows)
+    y = np.sin(2 * x) + np.random.default_rng(9).normal(size=400)[shop] + noise / 5
+    day = np.sort(random.integers(0, 100, n_rows))
+    return pa.table({"x": x, "shop": [f"s{i}" for i in shop], "day": day, "y": y})
+
+
+def error_of(trained, table):
+    predictions = support.predictor_of(trained).predict(table)
+    return metrics.root_mean_squared_error(table["y"], predictions)
+
+
+def spilled(table, **options):
+    """The sample, its split, and the rows of the spill that are trained on and held out."""
+    read = support.load(table, **options)
+    dataset, split = read.dataset, Splitter(read.dataset, 0).hold_out()
+    plan = SpillPlan.of(read.whole.remainder, dataset.schema, split[1], dataset.times)
+    spill = plan.write(read.whole.read, None)
+    halves = [
+        [spill.read(block, slice(half, half + 1)) for block in range(len(spill.sizes))]
+        for half in (0, 1)
+    ]
+    return SimpleNamespace(dataset=dataset, split=split, spill=spill, halves=halves)
+
+
+def joined(blocks, field):
+    return np.concatenate([field(dataset) for dataset, _ in blocks])
+
+
+def train_files(folder, tables, *options):
+    (folder / "data").mkdir(parents=True)
+    for i, table in enumerate(tables):
+        pq.write_table(table, folder / "data" / f"{i:02}.parquet")
+    (folder / "quick.toml").write_text("epochs = 2")
+    usual = "--target", "y", "--preset", "fast", "--config", folder / "quick.toml", "--threads", 1
+    return support.invoke("xf-train", folder / "data", *usual, "--out", folder / "model", *options)
+
+
+@settings(max_examples=20)
+@given(st.lists(st.integers(0, 3_000), max_size=8), st.integers(50, 900))
+def test_the_sample_is_the_same_however_the_rows_are_cut_and_its_weights_restore_the_classes(
+    cuts, size
+):
+    y = (np.arange(3_000) % 500 == 7) + 2 * (np.arange(3_000) >= 2_997)
+    table = pa.table({"row": np.arange(3_000), "y": y})
+
+    def sample(ends):
+        sampler, source = Sampler(size, "y", None), Source("t")
+        for start, end in zip([0, *ends], [*ends, 3_000], strict=True):
+            sampler.add(Batch(table[start:end], source, start))
+        return sampler.result()
+
+    (batch,), numbers, weights = sample(sorted(cuts))
+    assert batch.table["row"].to_pylist() == numbers.tolist() == sample([])[1].tolist()
+    assert size <= len(numbers) <= size + 10
+    np.testing.assert_allclose(np.bincount(y[numbers], weights), np.bincount(y))
+    assert f"row {numbers[3] + 1}," in batch.place(3, "y")
+
+
+@pytest.mark.parametrize("order", ["day", "y"])
+def test_a_sorted_table_is_learned_from_all_its_rows(order, monkeypatch):
+    table, new = sales().sort_by(order), sales(2_000, seed=1)
+    trained = support.train(table, epochs=8)
+    assert trained.graph.card.training["rows"] == pytest.approx(N_ROWS - N_SAMPLED / 5, abs=5)
+    monkeypatch.setattr("xf_trainer._reading.survey.MOST_CELLS", 2**25)
+    assert error_of(trained, new) < min(1.15 * error_of(support.train(table, epochs=8), new), 0.35)
+    assert trained.graph.card.training["metrics"]["rmse"] == pytest.approx(
+        error_of(trained, new), rel=0.2
+    )
+
+
+def test_every_row_is_spilled_once_and_the_held_out_ones_apart():
+    table = sales()
+    found = spilled(table)
+    learned, held = (joined(half, lambda dataset: dataset.y[:, 0]) for half in found.halves)
+    np.testing.assert_array_equal(np.sort([*learned, *held]), np.sort(table["y"]))
+    np.testing.assert_array_equal(np.sort(held), np.sort(found.dataset.y[found.split[1], 0]))
+    assert len(found.spill.sizes) > 4
+
+
+def test_no_statistic_has_seen_its_rows_label():
+    found = spilled(sales())
+    tables, _ = LevelTables.of_spill(found.spill)
+    codes = joined(found.halves[0], lambda dataset: dataset.rows.codes[:, 0])
+    y = joined(found.halves[0], lambda dataset: dataset.y[:, 0] / dataset.y_scale)
+    folds = np.concatenate([folds for _, folds in found.halves[0]])
+    for fold, code in ((0, 2), (3, 50), (-1, 7)):
+        others = y[(folds != fold) & (codes == code)]
+        expected = (others - y[folds != fold].mean()).sum() / (len(others) + 2)
+        assert tables.values[fold, code] == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "options", [{"split_time": "day"}, {"split_group": "shop", "categorical": ["shop"]}]
+)
+def test_a_split_holds_for_the_rows_outside_the_sample(options):
+    found, by_time = spilled(sales(), **options), "split_time" in options
+
+    def key(dataset):
+        return dataset.schema.inputs_of(["day" if by_time else "shop"], dataset.rows)[0]
+
+    learned, held = joined(found.halves[0], key), key(found.dataset)[found.split[1]]
+    assert learned.max() < held.min() if by_time else not set(learned) & set(held)
+    folds = np.concatenate([folds for _, folds in found.halves[0]])
+    assert len(set(zip(learned, folds, strict=True))) == len(set(learned))
+    card = support.train(sales(), epochs=1, **options).graph.card
+    assert card.training["rows"] == N_ROWS  # after the refit
+
+
+def test_a_class_and_a_level_of_the_last_file_alone_are_learned(tmp_path):
+    table = sales()
+    table = support.with_column(table, "y", np.where(table["x"].to_numpy() > 0, "high", "low"))
+    last = table[:12].to_pydict() | {"y": ["odd"] * 12, "shop": ["new"] * 8 + ["rare"] * 4}
+    assert train_files(tmp_path, [table, pa.table(last)]).exit_code == 0
+    schema = Predictor.load(tmp_path / "model")._schema
+    assert schema.task.classes == ("high", "low", "odd")
+    assert set(schema.categorical[0].levels) == {"new", *table["shop"].to_pylist()}
+
+
+def test_the_model_is_the_same_from_any_files_or_from_a_query(tmp_path):
+    table = sales()
+    train_files(tmp_path / "one", [table])
+    train_files(tmp_path / "many", [table[:10], table[10:7_000], table[7_000:]])
+    with sqlite3.connect(database := tmp_path / "sales.db") as connection:
+        table.to_pandas().to_sql("sales", connection, index=False)
+    connection.close()
+    options = "--preset", "fast", "--config", tmp_path / "one" / "quick.toml", "--threads", 1
+    source = f"sqlite:///{database}", "--query", "SELECT * FROM sales", "--target", "y"
+    support.succeed("xf-train", *source, *options, "--out", tmp_path / "query" / "model")
+    weights = [path.read_bytes() for path in tmp_path.glob("*/model/weights.safetensors")]
+    assert weights == weights[:1] * 3
+
+
+def test_weights_exposures_and_class_weights_reach_every_row():
+    random = np.random.default_rng(0)
+    x, years, weight = (
+        random.normal(size=N_ROWS),
+        random.uniform(0.1, 3, N_ROWS),
+        np.arange(N_ROWS) % 3,
+    )
+    table = pa.table({"x": x, "years": years, "w": weight, "y": random.poisson(years * weight**2)})
+    trained = support.train(table, weight="w", loss="poisson", exposure="years", epochs=4)
+    rates = support.predictor_of(trained).predict({"x": x[:99], "years": np.ones(99)})
+    assert rates.mean() == pytest.approx((1 * 1 + 2 * 4) / 3, rel=0.1)
+    found = spilled(pa.table({"x": x, "y": x > 1.3}), class_weight="balanced")
+    y, weights = (
+        joined(found.halves[0], lambda d: d.y[:, 0]),
+        joined(found.halves[0], lambda d: d.weights),
+    )
+    assert np.average(y, weights=weights) == pytest.approx(0.5, abs=0.02)
+
+
+def test_queries_stay_whole_in_the_sample_and_in_the_blocks():
+    x = np.random.default_rng(0).normal(size=N_ROWS)
+    table = pa.table({"x": x, "query": np.arange(N_ROWS) % 1_000, "y": np.digitize(x, [0, 1])})
+    found = spilled(table, rank_within="query")
+    for dataset in (found.dataset, *(d for half in found.halves for d, _ in half if len(d))):
+        assert set(np.unique(dataset.y[:, 1], return_counts=True)[1]) == {12}
+    trained = support.train(table, rank_within="query", epochs=2)
+    assert trained.graph.card.training["metrics"]["ndcg@10"] > 0.99
+
+
+def test_an_update_weighs_all_the_new_rows_against_the_old(tmp_path):
+    def rows(sides, value):
+        x, noise = np.random.default_rng(value).normal(size=(2, N_ROWS))
+        return pa.table({"x": x, "side": np.resize(sides, N_ROWS), "y": x + value + noise})
+
+    earlier = support.save(support.train(rows(["old", "older"], 0), epochs=3), tmp_path)
+    updated = support.train(rows(["new"], 2), init_model=earlier, epochs=6)
+    found = support.predictor_of(updated).predict({"x": [0, 0], "side": ["old", "new"]})
+    np.testing.assert_allclose(found, [0, 2], atol=0.5)
+    assert updated.graph.card.provenance.n_rows == pytest.approx(2 * N_ROWS, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"distill": True, "split_time": "day"},
+        {"quantiles": [0.1, 0.9], "trend": ["day"], "increasing": ["day"]},
+        {"teacher_column": ["guess"], "members": 2, "threads": 2},
+        {"targets": ["y", "guess"], "attention_dropout": 0.1},
+        {"preset": "best", "members": 2, "text": ["note"]},
+    ],
+    ids=lambda options: next(iter(options)),
+)
+def test_it_goes_with_other_options(options):
+    table = support.with_extras(sales())
+    table = table.append_column("guess", [table["y"].to_numpy().round()])
+    unused = [name for name in ("guess", "note") if name not in str(options)]
+    trained = support.train(table, drop=unused, **{"epochs": 2} | options)
+    predictions = support.predictor_of(trained).predict(table).reshape(N_ROWS, -1)[:, 0]
+    assert metrics.r2_score(table["y"], predictions) > 0.6
+
+
+def test_an_interrupted_fit_resumes_in_the_middle_of_a_block(tmp_path, monkeypatch):
+    table, end_step = sales(), Run.end_step
+    x, y = table.drop_columns("y"), table["y"]
+
+    def interrupt(run):
+        end_step(run)
+        if run.history.step == 57:
+            raise KeyboardInterrupt
+
+    model = ExcelFormerRegressor("fast", epochs=2, threads=1, resume=tmp_path)
+    expected = model.fit(x, y).predict(x)
+    monkeypatch.setattr("xf_trainer._fitting.loop._SECONDS_BETWEEN_SNAPSHOTS", 0)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Run, "end_step", interrupt) or model.fit(x, y)
+    assert {path.suffix for path in tmp_path.glob("*/*")} == {".state", ".json"}
+    np.testing.assert_array_equal(model.fit(x, y).predict(x), expected)
+
+
+def test_a_bad_cell_outside_the_sample_is_named_by_its_row():
+    cells = list(map(str, sales()["x"].to_pylist()))
+    cells[11_111] = "many"
+    with pytest.raises(InputError, match='row 11112, column "x"'):
+        support.train(support.with_column(sales(), "x", cells))
+
+
+def test_a_row_number_is_still_noticed():
+    table = sales().append_column("n", [np.arange(N_ROWS)])
+    assert "n" not in support.load(table).dataset.schema.names
+
+
+def test_no_one_else_can_open_the_spill():
+    status = os.fstat(spilled_file := (found := spilled(sales())).spill.file.fileno())
+    assert (status.st_nlink, status.st_mode & 0o077) == (0, 0)
+    del found
+    with pytest.raises(OSError, match=os.strerror(errno.EBADF)):
+        os.fstat(spilled_file)
+
+
+def test_too_little_room_leaves_the_earlier_model(tmp_path, monkeypatch):
+    train_files(tmp_path, [sales()])
+    before = json.loads((tmp_path / "model" / "model.json").read_text())
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1_000))
+    shutil.rmtree(tmp_path / "data")
+    result = train_files(tmp_path, [sales(seed=1)], "--overwrite")
+    assert (result.exit_code, "GB are free" in result.stderr) == (1, True)
+    assert json.loads((tmp_path / "model" / "model.json").read_text()) == before
+
+
+def test_settings_that_need_memory_are_refused():
+    with pytest.raises(InputError, match="folds need them in memory"):
+        support.train(sales(), folds=3)
