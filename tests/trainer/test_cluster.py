@@ -1,0 +1,110 @@
+"""Training under torchrun, with gloo on the loopback address."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+import safetensors.numpy
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import root_mean_squared_error
+
+from tests import support
+from tests.trainer.test_large_tables import LIMITS, sales
+from xf_runtime import Predictor
+from xf_trainer._cluster import Cluster
+from xf_trainer._fitting.sharing import Order
+from xf_trainer._settings import Recipe
+
+SCRIPT = "-m", "tests.trainer.torchrun_script"
+OPTIONS = "sales.parquet --target y --preset fast --config settings.toml --threads 1 --out model"
+
+
+def machine(folder, table, **settings):
+    folder.mkdir()
+    pq.write_table(table, folder / "sales.parquet")
+    (folder / "settings.toml").write_text("".join(f"{k} = {v}\n" for k, v in settings.items()))
+    return folder
+
+
+def run(folders, n_processes, *options, **variables):
+    """Start torchrun in each folder, and return each one's status and messages."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    meeting = "--master-addr", "127.0.0.1", "--master-port", port, "--nnodes", len(folders)
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"} | variables
+    environment["PYTHONPATH"] = str(support.ROOT)
+    nodes = []
+    for i, folder in enumerate(folders):
+        ranks = "--node-rank", i, "--nproc-per-node", n_processes
+        words = "-m", "torch.distributed.run", *meeting, *ranks, *SCRIPT, *OPTIONS.split(), *options
+        command = [sys.executable, *map(str, words), "--device", "cpu"]
+        nodes.append(
+            subprocess.Popen(
+                command, cwd=folder, env=environment, stderr=subprocess.PIPE, text=True
+            )
+        )
+    messages = [node.communicate(timeout=240)[1] for node in nodes]
+    return [node.returncode for node in nodes], messages
+
+
+def error_of(model):
+    new = sales(2_000, seed=1)
+    return root_mean_squared_error(new["y"], Predictor.load(model).predict(new))
+
+
+@given(st.integers(1, 20), st.integers(1, 70), st.integers(1, 10**5))
+def test_each_member_has_its_own_processes_and_each_process_has_rows(n_members, size, n_rows):
+    splits, problem = [(range(n_rows), ())] * n_members, SimpleNamespace(spill=None)
+    order = Order(problem, [Recipe(batch_size=128)], splits, None, "", 0, 0, {})
+    whole = [i for rank in range(size) for i in order.whole(Cluster(rank, size))]
+    teams = order.teams(Cluster(0, size))
+    assert sorted([*whole, *teams]) == list(range(n_members))
+    ranks = [rank for team in teams.values() for rank in team]
+    assert len(set(ranks)) == len(ranks)
+    assert all(len(team) == 1 or 0 < len(team) <= n_rows / 128 for team in teams.values())
+
+
+def test_two_machines_share_three_members_and_resume_after_one_dies(tmp_path, monkeypatch):
+    folders = [machine(tmp_path / name, sales(), members=3, epochs=4) for name in "ab"]
+    statuses, messages = run(folders, 1, DIE_AT="1 network-3 40")
+    assert all(statuses)
+    assert "Another process of this run has failed" in messages[0]
+    assert not (folders[0] / "model").exists()
+    statuses, messages = run(folders, 1, "--resume", DIE_AT="1 network-2 1")
+    assert statuses == [0, 0], messages
+    assert [sorted(p.name for p in f.glob("model*")) for f in folders] == [["model"], []]
+
+    monkeypatch.chdir(folders[1])
+    monkeypatch.setattr("xf_trainer._training.render", lambda *_: "")
+    support.succeed("xf-train", *OPTIONS.split())
+    shared, alone = (safetensors.numpy.load_file(f / "model/weights.safetensors") for f in folders)
+    for member, is_same in enumerate((True, True, False)):
+        name = f"members.{member}.head.pools"
+        assert np.array_equal(shared[name], alone[name]) == is_same
+    assert error_of(folders[0] / "model") < 1.15 * error_of(folders[1] / "model")
+
+
+def test_uneven_shares_of_a_large_table_and_a_process_with_no_rows(tmp_path):
+    folder = machine(tmp_path / "a", sales(), epochs=12, batch_size=64)
+    limits = LIMITS | {
+        "xf_trainer._dataset.spill.BLOCK_BYTES": 2**18
+    }  # two blocks, for three processes
+    (status,), (message,) = run([folder], 3, LIMITS=json.dumps(limits))
+    assert status == 0, message
+    facts = json.loads((folder / "model" / "model.json").read_text())["training"]
+    assert facts["steps"][0] == pytest.approx(12 * facts["rows"] / 64 / 2, rel=0.02)
+    assert error_of(folder / "model") < 0.35
+
+
+def test_machines_with_different_rows_are_refused(tmp_path):
+    folders = [machine(tmp_path / str(seed), sales(seed=seed), epochs=50) for seed in (0, 1)]
+    statuses, messages = run(folders, 1, LIMITS=json.dumps(LIMITS))
+    assert all(statuses)
+    assert "read other rows than rank 0" in messages[1]
