@@ -289,3 +289,9 @@ def test_too_little_room_leaves_the_earlier_model(tmp_path, monkeypatch):
 def test_settings_that_need_memory_are_refused():
     with pytest.raises(InputError, match="folds need them in memory"):
         support.train(sales(), folds=3)
+
+
+def test_a_hurried_run_of_many_steps_does_not_spend_its_time_on_validation():
+    trained = support.train(sales(), epochs=10_000, time_limit=4, patience=1)
+    (history,) = trained.findings.histories
+    assert len(history.epochs) <= 30 + history.step / 400

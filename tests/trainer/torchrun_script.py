@@ -1,4 +1,4 @@
-"""`python -m xf_trainer` for torchrun's tests: with no report, and perhaps with a fault or limits."""
+"""`python -m xf_trainer` for the tests: with no report, and perhaps with a fault or limits."""
 
 import json
 import os
@@ -19,7 +19,7 @@ def end_step_or_die(run):
 
 if __name__ == "__main__":
     Run.end_step = end_step_or_die
-    mock.patch("xf_trainer._training.render", lambda *_: "").start()
+    mock.patch("xf_trainer._training.render", return_value="").start()
     mock.patch("xf_trainer._fitting.loop._SECONDS_BETWEEN_SNAPSHOTS", 0).start()
     for name, value in json.loads(os.environ.get("LIMITS", "{}")).items():
         mock.patch(name, value).start()

@@ -105,7 +105,6 @@ class Run:
             self.history = History(**snapshot.restore(saved, self._networks, self.stepper.state))
         self._steps_per_epoch = feed.steps_per_epoch(self.stepper.batch_size)
         self.history.planned_steps = n_steps = math.ceil(recipe.epochs * self._steps_per_epoch)
-        self._round_share = min(1 / _N_ROUNDS, _MAX_STEPS_IN_A_ROUND / n_steps)
         self._pace = _Pace(n_steps, stage.deadline)
         self._saved_at = time.monotonic()
         self._round_end = -1.0
@@ -115,14 +114,16 @@ class Run:
         history = self.history
         if self._stage.cancelled.is_set():
             raise CancelledError
-        if history.done >= self._round_end:
-            self._round_end = min(history.done + self._round_share, 1) - 1e-9
-            self.stepper.start_round(history.step, history.strength)
         advance, team = self._pace.advance(history.done), self._stage.team
         if team.size == 1 or not self._advance or history.step % STEPS_BETWEEN_AVERAGES == 0:
             team.average(self._weights)
             (self._advance,) = team.means(advance)
         self._advance = min(self._advance, 1 - history.done)
+        if history.done >= self._round_end:
+            # A hurried run has as many steps in a round, or validation would take all its time.
+            share = min(1 / _N_ROUNDS, _MAX_STEPS_IN_A_ROUND * self._advance)
+            self._round_end = min(history.done + share, 1) - 1e-9
+            self.stepper.start_round(history.step, history.strength)
         return Step(history.step, history.done + self._advance / 2)
 
     def end_step(self) -> None:
