@@ -46,6 +46,7 @@ from xf_trainer._workspace import REPORT_FILE, Progress
 
 logger = logging.getLogger(__name__)
 
+NO_REPORT = "The report could not be made. The model is whole."
 _ALONE = Cluster()
 _FINISHING_SECONDS = 5
 _FREE_TO_CHANGE_ON_RESUME = ("time_limit", "threads", "mlflow")
@@ -64,7 +65,7 @@ class Trained:
             with on_one_thread():
                 report = render(self.graph, predictor_for(card, self.weights), self.findings)
         except Exception:  # a failure in the report must not lose the trained model
-            report = "The report could not be made. The model is whole."
+            report = NO_REPORT
             logger.exception(report)
         return {
             CARD_FILE: card.to_text().encode(),

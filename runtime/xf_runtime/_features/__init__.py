@@ -12,6 +12,7 @@ from xf_runtime._features.histograms import (
     fold_tails,
     psi,
 )
+from xf_runtime._features.number import NumberEncoder
 from xf_runtime._features.relative import Relative
 from xf_runtime._features.table import GENERATED, KINDS, judge
 from xf_runtime._features.text import LENGTH, Projection, is_mostly_unknown

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ from sklearn.inspection import partial_dependence, permutation_importance
 from sklearn.metrics import accuracy_score, r2_score
 
 from tests import support
-from xf_runtime import InputError, Predictor
+from xf_runtime import ExcelFormerError, InputError, Predictor
 from xf_trainer import ExcelFormerClassifier, ExcelFormerRegressor
 from xf_trainer._fitting.loop import Run
 
@@ -205,3 +206,28 @@ def test_the_manuals_notebook_runs(tmp_path, monkeypatch):
             exec("".join(cell["source"]), names)
     assert names["decisions"]["reason_1"].notna().mean() > 0.5
     assert names["loaded"].score(names["X_test"], names["y_test"]) > 0.9
+
+
+def test_a_loaded_model_keeps_unnamed_columns_a_query_and_what_was_dropped(tmp_path):
+    x = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 4)))
+    x[0], y = np.arange(200) // 10, np.digitize(x[1], [-1, 1])
+    model = ExcelFormerRegressor(**QUICK, rank_within=0, drop=[3]).fit(x, y)
+    with mock.patch("xf_trainer._training.render", side_effect=ImportError):
+        model.save(tmp_path)
+    loaded = ExcelFormerRegressor.load(tmp_path)
+    for rows in (x[[2, 0, 3, 1]], x.to_numpy()):
+        assert loaded.score(rows, y) == model.score(x, y)
+    np.testing.assert_array_equal(loaded.feature_importances_, model.feature_importances_)
+    assert loaded.drop == ["x3"]
+    with pytest.raises(ExcelFormerError, match="could not be made"):
+        loaded.html_report()
+
+
+def test_numbered_targets_are_matched_by_label_and_keep_their_thresholds(orders, tmp_path):
+    x, y = orders[0], pd.DataFrame({0: orders[1] == "yes", 1: orders[0]["price"] > 20})
+    model = ExcelFormerClassifier(**QUICK, threshold={"y0": 0.1}).fit(x, y)
+    assert model.score(x, y[[1, 0]]) == model.score(x, y)
+    with mock.patch("xf_trainer._training.render", return_value=""):
+        model.save(tmp_path)
+    again = ExcelFormerClassifier.load(tmp_path).set_params(**QUICK).fit(x, y)
+    np.testing.assert_array_equal(again.predict(x), model.predict(x))

@@ -81,6 +81,8 @@ class Table:
     """Each feature's mutual information with the target, once a step has measured it."""
     is_selected_by_labels: bool = False
     """Whether the training rows' labels have decided which features there are."""
+    inputs: Sequence[str] = ()
+    """The table's columns in their order, but for the targets and the weights."""
     whole: Whole | None = None
     """The way to all of the rows, if the dataset is only a sample of them."""
 
@@ -149,6 +151,8 @@ def read_table(
     copy_in = None if is_repeatable else folder or Path(tempfile.gettempdir())
     batches, survey = survey_table(stream, roles_in, copy_in)
     roles, where = roles_in(batches[0]), batches[0].source.name
+    outputs = roles.named(Role.TARGET, Role.WEIGHT)
+    inputs = [name for name in batches[0].table.column_names if name not in outputs]
     require_rows(sum(len(batch.table) for batch in batches), where)
     batches = [batch for batch in batches if len(batch.table)]
     if earlier:
@@ -186,9 +190,8 @@ def read_table(
     factors = class_factors(task, settings.class_weight, totals)
     if settings.class_weight is not None:
         dataset = dataset.reweighted(factors[dataset.strata(np.arange(len(dataset)))])
-    table = Table(
-        where, dataset, verdicts, settings, earlier, totals.tolist(), raw_cells, keeps_counters
-    )
+    table = Table(where, dataset, verdicts, settings, earlier, totals.tolist(), raw_cells)
+    table = replace(table, keeps_counters=keeps_counters, inputs=inputs)
     if survey is None or keys is None:
         return table
     check_large_table_settings(settings, where, survey.n_rows)

@@ -24,6 +24,7 @@ from xf_runtime._backends import why_no_kernel
 from xf_runtime._base import (
     MIN_TRAINING_ROWS,
     Doubles,
+    ExcelFormerError,
     Floats,
     InputError,
     path_of,
@@ -55,10 +56,10 @@ from xf_trainer._sklearn.display import summary_html
 from xf_trainer._sklearn.frames import Frame, several_targets, unused_name
 from xf_trainer._sklearn.notices import warn_of_columns
 from xf_trainer._sklearn.parameters import as_parameter, to_settings
-from xf_trainer._sklearn.saved import parameters_of, read_folder
+from xf_trainer._sklearn.saved import frame_of, parameters_of, read_folder
 from xf_trainer._sklearn.shap_explanation import as_explanation
 from xf_trainer._tracking import logging_run
-from xf_trainer._training import train
+from xf_trainer._training import NO_REPORT, train
 from xf_trainer._workspace import REPORT_FILE, kept_progress, open_workspace
 
 Columns = Sequence[str | int] | str | int | slice | Callable[[Any], Any] | None
@@ -383,8 +384,7 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
                 f"The target of {folder} is {schema.task.describe()}. Load it with "
                 f"ExcelFormer{other}.load."
             )
-        names = list(schema.table_columns or schema.names)
-        estimator._set_model(graph, Frame(names, names), Settings())
+        estimator._set_model(graph, frame_of(graph.card), Settings())
         estimator._weights, estimator._files = files[WEIGHTS_FILE], files.copy
         labels = {part.target: np.array(part.classes) for part in schema.task.parts}
         estimator._set_targets(labels, is_update=False)
@@ -408,7 +408,9 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         if REPORT_FILE not in (files := self._files()):
             raise InputError(f"The folder that this model was loaded from had no {REPORT_FILE}.")
-        return files[REPORT_FILE].decode()
+        if (page := files[REPORT_FILE].decode()) == NO_REPORT:
+            raise ExcelFormerError(f"{NO_REPORT} The log of xf_trainer has the reason.")
+        return page
 
     def _repr_html_inner(self) -> str:
         diagram: str = super()._repr_html_inner()
@@ -479,7 +481,10 @@ class _ExcelFormer(BaseEstimator):  # type: ignore[misc]
         """
         table = self._matched(X)
         cells = self._predictor._read(table)
-        return as_explanation(self._predictor.explain(cells, label, effort), cells)
+        contributions = self._predictor.explain(cells, label, effort)
+        return as_explanation(
+            contributions, self._card.schema, Batch(cells, self._predictor._source())
+        )
 
     @property
     def _card(self) -> Card:

@@ -50,7 +50,8 @@ class Frame:
 
     def match(self, data: Any, estimator: object) -> Any:
         """Return `data` with the fitted names: by label if both sides have them, else in order."""
-        if self.given_names is not None and _names(data) is not None:
+        given = _names(data)
+        if given is not None and (self.given_names is not None or set(given) >= set(self.names)):
             return data
         table = _by_position(data, min_rows=0)
         labels = _labels(data)
@@ -112,7 +113,7 @@ def several_targets(y: Any) -> pa.Table | None:
     if _names(y) is not None:
         return to_table(y, _EVERY_COLUMN)
     table = _by_position(y, min_rows=1)
-    return table.rename_columns([f"y{i}" for i in range(table.num_columns)])
+    return table.rename_columns([f"y{label}" for label in _labels(y) or range(table.num_columns)])
 
 
 def unused_name(preferred: object, fallback: str, taken: Sequence[str]) -> str:

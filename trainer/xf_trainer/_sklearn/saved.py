@@ -1,5 +1,6 @@
 """Reading a saved model's folder for an estimator, and the parameters that it was fitted with."""
 
+import re
 from os import PathLike
 from typing import Any
 
@@ -7,6 +8,7 @@ from xf_runtime._base import InputError, read_bytes
 from xf_runtime._format import CARD_FILE, WEIGHTS_FILE, Card, GraphFile, graph_name, model_path
 from xf_runtime._tasks import Task
 from xf_trainer._settings import KEPT_BY_UPDATES
+from xf_trainer._sklearn.frames import Frame
 from xf_trainer._workspace import REPORT_FILE
 
 
@@ -25,6 +27,15 @@ def read_folder(folder: str | PathLike[str]) -> tuple[GraphFile, dict[str, bytes
     return graph, files | {graph_name("fp32"): graph.content}
 
 
+def frame_of(card: Card) -> Frame:
+    """Return the columns that a model was fitted on. Those named x0, x1 and so on had no names."""
+    schema = card.schema
+    names = list(card.training.get("inputs") or schema.table_columns or schema.names)
+    if all(re.fullmatch(r"x\d+", name) for name in names):
+        return Frame(names, None, is_labelled=True)
+    return Frame(names, names)
+
+
 def parameters_of(card: Card) -> dict[str, Any]:
     """Return the parameters that state the model's problem, so that a new fit solves the same."""
     columns, task, provenance = card.schema.columns, card.task, card.provenance
@@ -37,10 +48,15 @@ def parameters_of(card: Card) -> dict[str, Any]:
         "categorical": [c.name for c in columns if c.keeps_rare_levels],
         "missing": [f"{c.name}={value}" for c in columns for value in c.missing],
         "quantiles": list(task.quantiles),
+        **{name: card.training.get(name) for name in ("drop", "numeric", "teacher_column")},
     }
     found: dict[str, Any] = {name: values for name, values in lists.items() if values}
     found |= {c.kind: c.name for c in columns if c.kind in ("offset", "exposure")}
     found |= {n: getattr(provenance, n) for n in (*KEPT_BY_UPDATES, "split_time", "split_group")}
+    if provenance.thresholds:
+        found["threshold"] = _by_target(task, list(provenance.thresholds))
+    if card.training.get("on_bad_value") == "missing":
+        found["on_bad_value"] = "missing"
     return found | {
         "preset": provenance.preset,
         "random_state": card.training.get("seed", 0),

@@ -7,29 +7,35 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from xf_runtime._base import require_extra
+from xf_runtime._features import ColumnEncoder, NumberEncoder
+from xf_runtime._schema import Encoder, Schema
+from xf_runtime._tables import Batch
 
 _LONGEST_CELL = 40  # characters
 
 
-def as_explanation(contributions: pa.Table, cells: pa.Table) -> Any:
+def as_explanation(contributions: pa.Table, schema: Schema, cells: Batch) -> Any:
     """Return an explanation, from the result of `explain` and the cells of the same columns."""
     require_extra("shap", "shap", purpose="An explanation for shap's plots")
     import shap
 
     base, *values = contributions.columns
-    names = contributions.column_names[1:]
-    columns = [_plottable(cells[name]) for name in names]
+    cells = Encoder(schema).prepared(cells)
+    columns = [_plottable(encoder, cells) for encoder in schema.column_encoders.values()]
     return shap.Explanation(
         np.column_stack(values),
         base_values=np.array(base),
         data=np.stack(columns, axis=1),
-        feature_names=names,
+        feature_names=schema.names,
     )
 
 
-def _plottable(column: pa.ChunkedArray) -> NDArray[Any]:
+def _plottable(encoder: ColumnEncoder, cells: Batch) -> NDArray[Any]:
     """Return numbers as floats and all else as text, since shap sorts each column's cells."""
-    kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
+    if isinstance(encoder, NumberEncoder):
+        return encoder.values([cells])
+    column = cells.table[encoder.name]
+    kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean)
     if any(is_kind(column.type) for is_kind in kinds):
         return np.asarray(column.cast(pa.float64(), safe=False).to_numpy())
     texts = ("missing" if cell is None else str(cell) for cell in column.to_pylist())
