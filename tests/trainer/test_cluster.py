@@ -62,7 +62,7 @@ def error_of(model):
 @given(st.integers(1, 20), st.integers(1, 70), st.integers(1, 10**5))
 def test_each_member_has_its_own_processes_and_each_process_has_rows(n_members, size, n_rows):
     splits, problem = [(range(n_rows), ())] * n_members, SimpleNamespace(spill=None)
-    order = Order(problem, [Recipe(batch_size=128)], splits, None, "", 0, 0, {})
+    order = Order(problem, [Recipe(batch_size=128)], splits, "", 0, 0, {})
     whole = [i for rank in range(size) for i in order.whole(Cluster(rank, size))]
     teams = order.teams(Cluster(0, size))
     assert sorted([*whole, *teams]) == list(range(n_members))

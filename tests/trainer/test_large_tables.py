@@ -295,3 +295,12 @@ def test_a_hurried_run_of_many_steps_does_not_spend_its_time_on_validation():
     trained = support.train(sales(), epochs=10_000, time_limit=4, patience=1)
     (history,) = trained.findings.histories
     assert len(history.epochs) <= 30 + history.step / 400
+
+
+def test_a_short_time_limit_trains_on_a_fair_share_of_the_rows(monkeypatch, caplog):
+    monkeypatch.setattr("xf_trainer._stages.setup.Setup.core_seconds", 50)
+    monkeypatch.setattr("xf_trainer._stages.split.estimated_seconds", lambda *_: 100)
+    trained = support.train(sales().sort_by("y"), epochs=8)
+    assert "a random 50% of the rows" in caplog.text
+    assert trained.graph.card.training["rows"] == pytest.approx(N_ROWS / 2 - 300, rel=0.05)
+    assert error_of(trained, sales(2_000, seed=1)) < 0.45

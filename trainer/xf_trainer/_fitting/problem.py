@@ -22,7 +22,7 @@ from xf_trainer._dataset import (
 )
 from xf_trainer._losses import Loss, fit_loss
 from xf_trainer._model import Examples, ExcelFormer, Inputs, Tables
-from xf_trainer._reading import Table
+from xf_trainer._reading import SpillPlan, Table
 from xf_trainer._settings import SCALINGS, Recipe
 from xf_trainer._updating import Memory
 
@@ -47,6 +47,7 @@ class Problem:
     """The metric for early stopping and tuning, or None for the loss."""
     memory: Memory | None = None
     """The parts of the earlier model that an update keeps, or None for a new model."""
+    spill_plan: SpillPlan | None = None
     spill: Spill | None = None
     spill_tables: tuple[LevelTables, LevelTables] | None = None
     """All the rows and their statistics, if the dataset is only a sample."""
@@ -131,8 +132,8 @@ class Problem:
 
         return read
 
-    def with_spill(self, spill: Spill) -> "Problem":
-        return replace(self, spill=spill, spill_tables=LevelTables.of_spill(spill))
+    def with_spill(self, plan: SpillPlan, spill: Spill) -> "Problem":
+        return replace(self, spill_plan=plan, spill=spill, spill_tables=LevelTables.of_spill(spill))
 
     def without_spilled_rows(self) -> "Problem":
         return replace(self, spill=self.spill and self.spill.without_rows())

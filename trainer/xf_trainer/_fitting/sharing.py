@@ -19,7 +19,7 @@ from xf_trainer._fitting.loop import Stage
 from xf_trainer._fitting.members import train_places
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._fitting.tree_guidance import TreeGuidance
-from xf_trainer._reading import Reader, SpillPlan
+from xf_trainer._reading import Reader
 from xf_trainer._settings import Deadline, Recipe
 from xf_trainer._workspace import Progress
 
@@ -33,7 +33,6 @@ class Order:
     problem: Problem
     recipes: Sequence[Recipe]
     splits: Sequence[Split]
-    spill_plan: SpillPlan | None
     name: str
     seed: int
     seconds_left: float
@@ -62,13 +61,12 @@ def train_on_cluster(
     problem: Problem,
     recipes: Sequence[Recipe],
     splits: Sequence[Split],
-    spill_plan: SpillPlan | None,
     stage: Stage,
 ) -> Ensemble:
     """On rank 0, give the other processes their order, train a share, and collect the members."""
     identity = json.loads(stage.progress.read("run.json") or "{}")
     facts = stage.name, stage.seed, stage.deadline.seconds_left, identity
-    order = Order(problem, recipes, splits, spill_plan, *facts)
+    order = Order(problem, recipes, splits, *facts)
     cluster.send(replace(order, problem=problem.without_spilled_rows()))
     members = _train_share(cluster, order, stage)
     return Ensemble.of(problem, [members[i] for i in range(len(splits))])
@@ -91,12 +89,12 @@ def serve_orders(
 def _with_spilled_rows(cluster: Cluster, order: Order, read: Reader, folder: Path | None) -> Order:
     """Read a large table again, and keep the blocks that this process will train on."""
     teams = [ranks for ranks in order.teams(cluster).values() if cluster.rank in ranks]
-    if not (order.spill_plan and order.problem.spill and (teams or order.whole(cluster))):
+    if not (order.problem.spill_plan and order.problem.spill and (teams or order.whole(cluster))):
         return order
     blocks = slice(None)
     if not order.whole(cluster):
         blocks = slice(teams[0].index(cluster.rank), None, len(teams[0]))
-    spill = order.spill_plan.write(read, folder, blocks)
+    spill = order.problem.spill_plan.write(read, folder, blocks)
     if spill.checksum != order.problem.spill.checksum:
         raise InputError(
             f"Rank {cluster.rank} read other rows than rank 0 did, or in another order. Give every "

@@ -1,6 +1,7 @@
 """The second pass over a large table, which encodes every row and deals it to a block on disk."""
 
 import logging
+import math
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -67,6 +68,8 @@ class SpillPlan:
     first_held_time: float
     period_starts: Doubles
     """The times at which each fold but the first begins."""
+    share: float = 1.0
+    """The share of the rows to keep, at random, where there is no time to train on more."""
 
     @classmethod
     def of(
@@ -85,7 +88,8 @@ class SpillPlan:
         """Read the table, and keep the rows of these blocks in an unnamed file under `folder`."""
         remainder, roles = self.remainder, self.remainder.roles
         has_soft_targets = bool(roles.named(Role.TEACHER))
-        writer = SpillWriter(self.schema, remainder.n_rows, has_soft_targets, folder, blocks)
+        n_rows = math.ceil(self.share * remainder.n_rows)
+        writer = SpillWriter(self.schema, n_rows, has_soft_targets, folder, blocks)
         splits = roles.named(*NO_FEATURES, Role.SPLIT_TIME, Role.SPLIT_GROUP)
         request = Request(list(dict.fromkeys([*self.schema.names, *splits])))
         checksum = self._deal(in_long_batches(read(request)), writer)
@@ -97,10 +101,12 @@ class SpillPlan:
         encoder, notes = Encoder(schema, remainder.on_bad_value), Counter[str]()
         n_read = checksum = 0
         with progress_bar(logger, total=remainder.n_rows, bar_format=_STYLE) as bar:
-            for batch in batches:
+            for whole in batches:
+                if bar is not None:
+                    bar.update(len(whole.table))
+                batch, numbers = self._thinned(whole, n_read + np.arange(len(whole.table)))
+                n_read += len(whole.table)
                 prepared = encoder.prepared(batch)
-                numbers = n_read + np.arange(len(batch.table))
-                n_read += len(numbers)
                 part = encode_usable(batch, encoder, schema, roles, with_raw_cells=False)
                 notes += part.notes
                 checksum = zlib.crc32(part.y.tobytes(), checksum)
@@ -111,8 +117,6 @@ class SpillPlan:
                 soft = None if part.soft_targets is None else part.soft_targets / exposures
                 placed = folds[part.is_used], blocks[part.is_used], is_held[part.is_used]
                 writer.add(part.rows, part.y / exposures, weights, soft, *placed)
-                if bar is not None:
-                    bar.update(len(numbers))
         if n_read != remainder.n_rows:
             raise InputError(
                 f"{remainder.name} had {remainder.n_rows:,} rows, and on another reading has "
@@ -120,6 +124,13 @@ class SpillPlan:
             )
         log_notes(remainder.name, notes)
         return checksum
+
+    def _thinned(self, batch: Batch, numbers: Integers) -> tuple[Batch, Integers]:
+        if self.share == 1:
+            return batch, numbers
+        keys = keys_of(self.remainder.roles.one(Role.QUERY), batch, numbers)
+        is_kept = keys < self.share * 2.0**64  # as the sample was chosen, which so stays in
+        return batch.filtered(is_kept), numbers[is_kept]
 
     def _places(
         self, batch: Batch, numbers: Integers, n_blocks: int

@@ -13,6 +13,5 @@ def fit_members(setup: Setup, problem: Problem, layout: Layout) -> Ensemble:
     changes = islice(cycle(layout.changes), len(layout.splits))
     recipes = [replace(layout.recipe, **each) for each in changes]
     if setup.cluster.size > 1:
-        work = problem, recipes, layout.splits, setup.spill_plan
-        return train_on_cluster(setup.cluster, *work, setup.stage)
+        return train_on_cluster(setup.cluster, problem, recipes, layout.splits, setup.stage)
     return train_ensemble(problem, recipes, layout.splits, setup.stage, TreeGuidance())

@@ -1,7 +1,6 @@
 """Choosing the members' recipes, by trials where there are the rows and the time for them."""
 
 import json
-import math
 from dataclasses import asdict, replace
 
 from xf_trainer._dataset import Splitter
@@ -39,9 +38,7 @@ def select_layout(setup: Setup) -> Layout:
 def _choose(setup: Setup) -> tuple[Choice, bool]:
     table, shape, stage, rows = setup.table, setup.shape, setup.stage, setup.split[0]
     settings = table.settings
-    on_cpu = setup.device.type == "cpu"
-    n_cores = stage.threads * setup.cluster.size
-    seconds = stage.deadline.seconds_left * n_cores if on_cpu else math.inf
+    seconds = setup.core_seconds
     recipe = choose_recipe(settings, shape)
     has_time = estimated_seconds(recipe, shape) <= (1 - _TRIALS_SHARE) * seconds
     splits = Splitter(table.dataset, settings.seed).inner_splits(rows)

@@ -1,5 +1,6 @@
 """The values that the stages pass to each other."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,7 +13,7 @@ from xf_runtime._tasks import Task
 from xf_trainer._cluster import Cluster
 from xf_trainer._dataset import Split
 from xf_trainer._fitting import Ensemble, Stage
-from xf_trainer._reading import SpillPlan, Table
+from xf_trainer._reading import Table
 from xf_trainer._settings import Changes, Recipe, Shape
 
 
@@ -33,11 +34,10 @@ class Setup:
         return replace(self.sample_shape, n_rows=n_rows)
 
     @property
-    def spill_plan(self) -> SpillPlan | None:
-        whole, dataset = self.table.whole, self.table.dataset
-        if whole is None:
-            return None
-        return SpillPlan.of(whole.remainder, dataset.schema, self.split[1], dataset.times)
+    def core_seconds(self) -> float:
+        """The time that is left, times the cores. A GPU's speed is not known, so it has no end."""
+        seconds = self.stage.deadline.seconds_left * self.stage.threads * self.cluster.size
+        return seconds if self.device.type == "cpu" else math.inf
 
     @property
     def sample_shape(self) -> Shape:

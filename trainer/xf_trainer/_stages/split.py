@@ -1,17 +1,22 @@
 """Sharing out the rows between the members."""
 
+import logging
 from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
-from xf_runtime._base import InputError
+from xf_runtime._base import InputError, opt, worded
 from xf_trainer._dataset import Splitter
 from xf_trainer._fitting import Problem
-from xf_trainer._settings import Recipe
+from xf_trainer._reading import SpillPlan
+from xf_trainer._settings import Recipe, estimated_seconds
 from xf_trainer._stages.setup import Layout, Setup
 from xf_trainer._updating import Memory
 
+logger = logging.getLogger(__name__)
+
+_FEWEST_EPOCHS = 1.5  # that a time limit must allow, or else rows of a large table are left out
 _RARE_ROWS = 20  # a category with fewer rows per level, on average, has rare levels
 
 
@@ -51,6 +56,14 @@ def make_problem(setup: Setup, layout: Layout, memory: Memory | None = None) -> 
     ends_on_all = table.settings.has_student and table.dataset.times is not None
     rows = table.dataset.main_rows if ends_on_all else layout.rows
     problem = Problem.of(table, rows, layout.recipe, setup.device, memory)
-    if not (table.whole and (plan := setup.spill_plan)) or table.settings.teacher is not None:
+    if table.whole is None or table.settings.teacher is not None:
         return problem
-    return problem.with_spill(plan.write(table.whole.read, table.whole.folder))
+    dataset = table.dataset
+    plan = SpillPlan.of(table.whole.remainder, dataset.schema, setup.split[1], dataset.times)
+    needed = estimated_seconds(replace(layout.recipe, epochs=_FEWEST_EPOCHS), setup.shape)
+    if (share := max(setup.core_seconds / needed, 1 / dataset.represented)) < 1:
+        plan = replace(plan, share=share)
+        logger.warning(
+            worded(f"The {opt.time_limit} leaves time for a random %s of the rows."), f"{share:.0%}"
+        )
+    return problem.with_spill(plan, plan.write(table.whole.read, table.whole.folder))
