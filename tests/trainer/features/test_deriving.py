@@ -170,3 +170,12 @@ def test_a_relative_number_that_is_found_before_a_derived_one_scores_rightly(mon
     trained, new = support.train(rents(), categorical=["town"]), rents(seed=1)[3:]
     predictor = Predictor.load(support.save(trained, tmp_path))
     assert roc_auc_score(new["y"], predictor.predict_proba(new)[:, 1]) > 0.95
+
+
+def test_a_date_is_not_set_against_its_mean():
+    random = np.random.default_rng(0)
+    day, shop = random.integers(0, 40, 4_000), random.integers(0, 30, 4_000)
+    columns = {"shop": [f"s{i}" for i in shop], "y": np.sin(day / 4)}
+    days = day + 100 * shop
+    assert "day - its mean by shop" in derived_in(pa.table(columns | {"day": days + 0.5}))
+    assert not derived_in(pa.table(columns | {"day": days.astype("datetime64[D]")}))

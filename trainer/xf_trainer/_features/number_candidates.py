@@ -39,7 +39,9 @@ class NumberCandidates:
         categories = self._by_information(
             [column for column in schema.categorical if 1 < len(column.levels) <= _MOST_LEVELS]
         )
-        pairs = product(self._numbers[:_MOST_IN_OTHERS], categories[:_MOST_IN_OTHERS])
+        # A date less its mean is only a copy of the date, and would drift in every later batch.
+        steady = [c for c in self._numbers if not schema.column_encoders[c.name].always_drifts]
+        pairs = product(steady[:_MOST_IN_OTHERS], categories[:_MOST_IN_OTHERS])
         return found + [self._relative(number, category) for number, category in pairs]
 
     def triples(self, pairs: Sequence[Derived]) -> Iterator[Derived]:
