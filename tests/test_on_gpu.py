@@ -9,10 +9,12 @@ import pytest
 import torch
 
 from tests import support
+from tests.trainer import large
 from xf_export import export_model
 from xf_runtime import Predictor
 from xf_runtime._backends.onnx_runtime import has_cuda_build
 from xf_runtime._format.card import Card
+from xf_trainer._cluster import Team
 from xf_trainer._fitting.torch_step import TorchStepper
 
 pytestmark = pytest.mark.gpu
@@ -99,3 +101,25 @@ def test_arrays_stay_on_the_gpu(backend, tmp_path):
     np.testing.assert_allclose(
         out.cpu(), Predictor.load(tmp_path, "cpu").predict_proba(x), atol=1e-2
     )
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_two_gpus_train_one_network_through_nccl(tmp_path):
+    folder = large.machine(tmp_path / "machine", large.sales(), epochs=12)
+    (status,), (message,) = large.run([folder], 2, device="cuda")
+    assert status == 0, message
+    assert Card.read(folder / "model").training["device"] == "cuda"
+    assert large.error_of(folder / "model") < 0.35
+
+
+@needs_cuda_torch
+def test_a_team_averages_its_weights_through_nccl():
+    torch.distributed.init_process_group(
+        "nccl", store=torch.distributed.HashStore(), rank=0, world_size=1
+    )
+    weights = [torch.ones(3, 2, device="cuda"), torch.full((4,), 3.0, device="cuda")]
+    try:  # with one GPU, a team of two whose other member adds nothing
+        Team(0, 2, weights=torch.distributed.group.WORLD).average(weights)
+    finally:
+        torch.distributed.destroy_process_group()
+    assert [weight.unique().tolist() for weight in weights] == [[0.5], [1.5]]

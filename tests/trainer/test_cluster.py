@@ -1,62 +1,19 @@
 """Training under torchrun, with gloo on the loopback address."""
 
 import json
-import os
-import socket
-import subprocess
-import sys
 from types import SimpleNamespace
 
 import numpy as np
-import pyarrow.parquet as pq
 import pytest
 import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.metrics import root_mean_squared_error
 
 from tests import support
-from tests.trainer.test_large_tables import LIMITS, sales
-from xf_runtime import Predictor
+from tests.trainer.large import LIMITS, OPTIONS, error_of, machine, run, sales
 from xf_trainer._cluster import Cluster
 from xf_trainer._fitting.sharing import Order
 from xf_trainer._settings import Recipe
-
-SCRIPT = "-m", "tests.trainer.torchrun_script"
-OPTIONS = "sales.parquet --target y --preset fast --config settings.toml --threads 1 --out model"
-
-
-def machine(folder, table, **settings):
-    folder.mkdir()
-    pq.write_table(table, folder / "sales.parquet")
-    (folder / "settings.toml").write_text("".join(f"{k} = {v}\n" for k, v in settings.items()))
-    return folder
-
-
-def run(folders, n_processes, *options, **variables):
-    """Start torchrun in each folder, and return each one's status and messages."""
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port = server.getsockname()[1]
-    meeting = "--master-addr", "127.0.0.1", "--master-port", port, "--nnodes", len(folders)
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"} | variables
-    environment["PYTHONPATH"] = str(support.ROOT)
-    nodes = []
-    for i, folder in enumerate(folders):
-        ranks = "--node-rank", i, "--nproc-per-node", n_processes
-        words = "-m", "torch.distributed.run", *meeting, *ranks, *SCRIPT, *OPTIONS.split(), *options
-        command = [sys.executable, *map(str, words), "--device", "cpu"]
-        nodes.append(
-            subprocess.Popen(
-                command, cwd=folder, env=environment, stderr=subprocess.PIPE, text=True
-            )
-        )
-    messages = [node.communicate(timeout=240)[1] for node in nodes]
-    return [node.returncode for node in nodes], messages
-
-
-def error_of(model):
-    new = sales(2_000, seed=1)
-    return root_mean_squared_error(new["y"], Predictor.load(model).predict(new))
 
 
 @given(st.integers(1, 20), st.integers(1, 70), st.integers(1, 10**5))

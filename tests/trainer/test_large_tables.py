@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from sklearn import metrics
 
 from tests import support
+from tests.trainer.large import LIMITS, N_ROWS, N_SAMPLED, sales
 from xf_runtime import InputError, Predictor
 from xf_runtime._tables import Batch, Source
 from xf_trainer import ExcelFormerRegressor
@@ -25,30 +26,12 @@ from xf_trainer._fitting.loop import Run
 from xf_trainer._reading import SpillPlan
 from xf_trainer._reading.sampling import Sampler
 
-N_ROWS, N_SAMPLED = 12_000, 1_500
-LIMITS = {
-    "xf_trainer._reading.survey.MOST_CELLS": 1,
-    "xf_trainer._reading.survey._FEWEST_SAMPLED": N_SAMPLED,
-    "xf_trainer._reading.gathering._ROWS_JOINED": 1,
-    "xf_trainer._dataset.spill.BLOCK_BYTES": 2**16,
-}
-
 
 @pytest.fixture(autouse=True)
 def _lowered_limits(monkeypatch):
     for name, value in LIMITS.items():
         monkeypatch.setattr(name, value)
     monkeypatch.setattr("xf_trainer._training.render", lambda *_: "")
-
-
-def sales(n_rows=N_ROWS, seed=0):
-    """Each of 400 shops has an effect, which takes more rows to learn than the sample has."""
-    random = np.random.default_rng(seed)
-    x, noise = random.normal(size=(2, n_rows))
-    shop = random.integers(0, 400, n_rows)
-    y = np.sin(2 * x) + np.random.default_rng(9).normal(size=400)[shop] + noise / 5
-    day = np.sort(random.integers(0, 100, n_rows))
-    return pa.table({"x": x, "shop": [f"s{i}" for i in shop], "day": day, "y": y})
 
 
 def error_of(trained, table):
