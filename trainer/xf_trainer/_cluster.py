@@ -8,6 +8,7 @@ import logging
 import os
 import signal
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -29,10 +30,11 @@ T = TypeVar("T")
 
 _PATIENCE = timedelta(days=30)  # a rank may wait for as long as another trains
 _SECONDS_BETWEEN_BEATS = 0.25
+_SECONDS_OF_GRACE = 3  # in which the process that failed ends, so that torchrun blames that one
 _LONGEST_SILENCE = timedelta(seconds=120)
 _LOST = (
-    "Another process of this run has failed or been stopped, and its own output says why. Repeat "
-    f"the command with {opt.resume} to go on from here."
+    "Another process of this run has failed or been stopped, and its own output says why. If "
+    f"training had begun, {opt.resume} goes on from there."
 )
 
 
@@ -173,7 +175,9 @@ class _Pulse(threading.Thread):
                 n_ended, n_failed = counts.tolist()
                 if n_ended == self._size:
                     return
-                threading.Event().wait(0 if n_failed else _SECONDS_BETWEEN_BEATS)
+                time.sleep(0 if n_failed else _SECONDS_BETWEEN_BEATS)
+        if not self.has_ended:
+            time.sleep(_SECONDS_OF_GRACE)
         if not self.has_ended:
             logger.error("%s", worded(_LOST, as_flag))
             os.kill(os.getpid(), signal.SIGTERM)
