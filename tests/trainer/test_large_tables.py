@@ -43,7 +43,7 @@ def spilled(table, **options):
     """The sample, its split, and the rows of the spill that are trained on and held out."""
     read = support.load(table, **options)
     dataset, split = read.dataset, Splitter(read.dataset, 0).hold_out()
-    plan = SpillPlan.of(read.whole.remainder, dataset.schema, split[1], dataset.times)
+    plan = SpillPlan.of(read.whole.remainder, dataset, split[1])
     spill = plan.write(read.whole.read, None)
     halves = [
         [spill.read(block, slice(half, half + 1)) for block in range(len(spill.sizes))]
@@ -76,7 +76,7 @@ def test_the_sample_is_the_same_however_the_rows_are_cut_and_its_weights_restore
     def sample(ends):
         sampler, source = Sampler(size, "y", None), Source("t")
         for start, end in zip([0, *ends], [*ends, 3_000], strict=True):
-            sampler.add(Batch(table[start:end], source, start))
+            sampler.add(Batch(table[start:end], source, start), np.arange(start, end))
         return sampler.result()
 
     (batch,), numbers, weights = sample(sorted(cuts))
@@ -109,7 +109,7 @@ def test_every_row_is_spilled_once_and_the_held_out_ones_apart():
 
 def test_no_statistic_has_seen_its_rows_label():
     found = spilled(sales())
-    tables, _ = LevelTables.of_spill(found.spill)
+    tables = LevelTables.of_spill(found.spill, found.dataset.y_scale, with_held=False)
     codes = joined(found.halves[0], lambda dataset: dataset.rows.codes[:, 0])
     y = joined(found.halves[0], lambda dataset: dataset.y[:, 0] / dataset.y_scale)
     folds = np.concatenate([folds for _, folds in found.halves[0]])
@@ -236,6 +236,8 @@ def test_an_interrupted_fit_resumes_in_the_middle_of_a_block(tmp_path, monkeypat
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Run, "end_step", interrupt) or model.fit(x, y)
     assert {path.suffix for path in tmp_path.glob("*/*")} == {".state", ".json"}
+    with pytest.raises(InputError, match="differs in its data"):  # in a row outside the sample
+        model.fit(x, np.append(y[:-1], 0))
     np.testing.assert_array_equal(model.fit(x, y).predict(x), expected)
 
 
@@ -287,3 +289,31 @@ def test_a_short_time_limit_trains_on_a_fair_share_of_the_rows(monkeypatch, capl
     assert "a random 50% of the rows" in caplog.text
     assert trained.graph.card.training["rows"] == pytest.approx(N_ROWS / 2 - 300, rel=0.05)
     assert error_of(trained, sales(2_000, seed=1)) < 0.45
+
+
+def test_rare_large_claims_train_and_add_up_to_the_tables_total():
+    random, table = np.random.default_rng(0), sales()
+    costs = (random.random(N_ROWS) < 0.005) * random.lognormal(7, 1.5, N_ROWS)
+    table = support.with_column(table, "y", costs).append_column(
+        "years", [np.ones(N_ROWS) + costs % 1]
+    )
+    trained = support.train(table, loss="tweedie", exposure="years", split_time="day", epochs=1)
+    assert support.predictor_of(trained).predict(table).sum() == pytest.approx(
+        costs.sum(), rel=0.05
+    )
+
+
+def test_a_far_value_of_a_trend_outside_the_sample_is_refused():
+    table = support.with_column(sales(), "day", np.append(sales()["day"][:-1], 10**9))
+    with pytest.raises(InputError, match=f'row {N_ROWS}, column "day"'):
+        support.train(table, trend=["day"])
+
+
+def test_rows_with_no_target_take_no_place_in_the_sample():
+    table = sales()
+    table = support.with_column(
+        table, "y", pa.array(table["y"].to_numpy(), mask=np.arange(N_ROWS) % 4 > 0)
+    )
+    dataset = support.load(table).dataset
+    assert len(dataset) >= N_SAMPLED
+    assert len(dataset) * dataset.represented == pytest.approx(N_ROWS / 4)

@@ -86,6 +86,15 @@ class Progress:
             logger.info("Resuming the interrupted run.")
         self.write("run.json", text.encode())
 
+    def check_digest(self, name: str, digest: int) -> None:
+        """Record the digest of some rows, or raise if the interrupted run's was another."""
+        if self.read(name) not in (None, str(digest).encode()):
+            raise InputError(
+                "Cannot resume: the interrupted run differs in its data. To start again, leave "
+                f"out {opt.resume}, or remove {self.folder}."
+            )
+        self.write(name, str(digest).encode())
+
     def has_snapshots(self) -> bool:
         return self.folder is not None and any(self.folder.glob("*.state"))
 

@@ -10,6 +10,7 @@ import os
 import shutil
 import tempfile
 import weakref
+import zlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any
@@ -34,9 +35,13 @@ class Spill:
     sizes: Integers
     """The rows of each block that are trained on, and that are held out: [n_blocks, 2]."""
     mean_weight: float
+    mean_target: float
     fold_sources: Doubles
     """As in `Folds`."""
     checksum: int
+    """Of the targets in their order, which is the same on any machine."""
+    digest: int
+    """Of all that was encoded."""
     file: IO[bytes] | None
     starts: Integers
     """The record at which each chunk's part of each half block begins: [chunks, 2 x blocks + 1]."""
@@ -94,7 +99,7 @@ class SpillWriter:
         self._waiting: list[tuple[NDArray[Any], Integers]] = []
         self._starts: list[Integers] = []
         self._sizes = np.zeros(2 * self.n_blocks, np.int64)
-        self._total_weight = 0.0
+        self._totals, self._digest = np.zeros(2), 0
 
     def add(
         self,
@@ -113,7 +118,8 @@ class SpillWriter:
                 records[name] = values
         halves = 2 * blocks + is_held
         self._sizes += np.bincount(halves, minlength=len(self._sizes))
-        self._total_weight += float(weights.sum())
+        self._totals += weights.sum(), (weights * y[:, 0]).sum()
+        self._digest = zlib.crc32(_as_bytes(records).data, self._digest)
         is_kept = slice(None) if self._is_kept.all() else self._is_kept[blocks]
         self._waiting.append((_as_bytes(records)[is_kept], halves[is_kept]))
         if sum(len(halves) for _, halves in self._waiting) >= self._chunk_rows:
@@ -124,10 +130,10 @@ class SpillWriter:
             self._write_chunk()
         self._file.flush()
         # Rounded, since a sum's last digits depend on the batches that it was taken in.
-        mean_weight = float(np.float32(self._total_weight / self._sizes.sum()))
+        means = (self._totals / [self._sizes.sum(), self._totals[0]]).astype(np.float32).tolist()
         sizes, starts = self._sizes.reshape(-1, 2), np.array(self._starts)
-        facts = self._schema, self._record, sizes, mean_weight, fold_sources, checksum
-        spill = Spill(*facts, self._file, starts)
+        facts = fold_sources, checksum, self._digest, self._file, starts
+        spill = Spill(self._schema, self._record, sizes, means[0], means[1], *facts)
         self._close.detach()
         weakref.finalize(spill, self._file.close)
         return spill

@@ -66,26 +66,24 @@ class LevelTables:
         return tables
 
     @classmethod
-    def of_spill(cls, spill: Spill) -> tuple["LevelTables", "LevelTables"]:
-        """Return the tables of the rows that are trained on, and of all the rows."""
+    def of_spill(cls, spill: Spill, y_scale: float, *, with_held: bool) -> "LevelTables":
+        """Return the tables of a spill's rows. `y_scale` is the sample's, as a block's varies."""
         schema, sources = spill.schema, spill.fold_sources
-        n_codes, found = sum(schema.code_counts), []
+        n_codes = sum(schema.code_counts)
         sums = np.zeros((0, len(sources), n_codes))
+        for block in np.flatnonzero(spill.block_sizes(with_held=with_held) * n_codes).tolist():
+            dataset, folds = spill.read(block, slice(1 + with_held))
+            terms = _terms(dataset, dataset.main_rows, y_scale)
+            sums = sums if len(sums) else np.zeros((len(terms), len(sources), n_codes))
+            cells = n_codes * folds + (dataset.rows.codes + schema.code_starts).T
+            for total, term in zip(sums, terms, strict=True):
+                for column in cells:
+                    np.add.at(total.ravel(), column, term)
 
         def of_column(i: int, term: int) -> Doubles:
             return sums[term, :, schema.code_starts[i] :][:, : schema.code_counts[i]]
 
-        for half in (0, 1):
-            for block in np.flatnonzero(spill.sizes[:, half] * n_codes).tolist():
-                dataset, folds = spill.read(block, slice(half, half + 1))
-                terms = _terms(dataset, dataset.main_rows)
-                sums = sums if len(sums) else np.zeros((len(terms), len(sources), n_codes))
-                cells = n_codes * folds + (dataset.rows.codes + schema.code_starts).T
-                for total, term in zip(sums, terms, strict=True):
-                    for column in cells:
-                        np.add.at(total.ravel(), column, term)
-            found.append(cls.of_sums(schema.code_counts, sources, len(sums), of_column))
-        return found[0], found[1]
+        return cls.of_sums(schema.code_counts, sources, len(sums), of_column)
 
     def pooled(self, earlier: Floats, n_earlier: Doubles, sizes: list[int]) -> "LevelTables":
         """Return the tables as if each code had `n_earlier` more rows of value `earlier`."""
@@ -112,7 +110,7 @@ class TargetEncoding:
         inner = Splitter(dataset, seed).inner_folds(rows, n_folds)
         folds = np.full(len(dataset), n_folds)
         folds[rows] = inner.numbers
-        terms = _terms(dataset, rows)
+        terms = _terms(dataset, rows, dataset.y_scale)
 
         def sums(i: int, term: int) -> Doubles:
             return np.asarray(inner.sums(codes[rows, i], sizes[i], terms[term])[0])
@@ -144,10 +142,10 @@ class TargetEncoding:
         return summaries
 
 
-def _terms(dataset: Dataset, rows: Integers) -> list[Doubles]:
+def _terms(dataset: Dataset, rows: Integers, y_scale: float) -> list[Doubles]:
     """Return what is summed by level: 1, the weight, the weighted target, and any directions."""
     weights = dataset.weights[rows].astype(np.float64)
-    terms = [np.ones(len(rows)), weights, weights * dataset.y_clipped[rows, 0] / dataset.y_scale]
+    terms = [np.ones(len(rows)), weights, weights * dataset.y_clipped[rows, 0] / y_scale]
     is_profiled = max(dataset.schema.code_counts, default=0) > FEW_CODES
     is_wide = is_profiled and dataset.as_regression(rows[:1]).size > 1
     return [*terms, *(weights * dataset.as_regression(rows).T if is_wide else ())]

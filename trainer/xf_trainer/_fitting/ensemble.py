@@ -113,7 +113,11 @@ class Ensemble:
         max_rows = _MAX_ROWS_FOR_A_BIAS if problem.loss.bias_rows == "a sample" else math.inf
         rows, weights = _stratified_sample(problem.dataset, rows, max_rows)
         logits = self.logits(problem.dataset.rows[rows])
-        targets = problem.targets()[problem.tensor(rows)]
+        y = problem.dataset.y[rows]
+        if problem.spill and problem.loss.task.link == "log" and y.any():
+            # A few large amounts decide a sample's total, so the table's takes its place.
+            y *= problem.spill.mean_target / np.average(y[:, 0], weights=weights)
+        targets = problem.tensor(problem.loss.targets(y))
         return problem.loss.shift(logits, targets, torch.from_numpy(weights))
 
     def _conformal_shift(self) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -133,7 +134,11 @@ class Problem:
         return read
 
     def with_spill(self, plan: SpillPlan, spill: Spill) -> "Problem":
-        return replace(self, spill_plan=plan, spill=spill, spill_tables=LevelTables.of_spill(spill))
+        tables = partial(LevelTables.of_spill, spill, self.dataset.y_scale)
+        first = tables(with_held=False)
+        # Only a split by time starts again, with statistics that include the held-out rows.
+        second = first if self.dataset.times is None else tables(with_held=True)
+        return replace(self, spill_plan=plan, spill=spill, spill_tables=(first, second))
 
     def without_spilled_rows(self) -> "Problem":
         return replace(self, spill=self.spill and self.spill.without_rows())

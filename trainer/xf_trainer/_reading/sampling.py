@@ -45,8 +45,8 @@ class Sampler:
         self._class_limits: dict[int, np.uint64] = {}
         self._n_held = self.n_rows = 0
 
-    def add(self, batch: Batch) -> None:
-        numbers = self.n_rows + np.arange(len(batch.table))
+    def add(self, batch: Batch, numbers: Integers) -> None:
+        """Take some rows, given each one's index in the table."""
         self.n_rows += len(numbers)
         priorities = keys_of(self._query, batch, numbers) if self._query else scrambled(numbers)
         piece = _Piece(batch, numbers, priorities, self._classes(batch))

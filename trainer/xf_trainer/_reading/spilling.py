@@ -12,18 +12,19 @@ from pathlib import Path
 import numpy as np
 
 from xf_runtime._base import Doubles, Flags, InputError, Integers, progress_bar
-from xf_runtime._cells import Column
+from xf_runtime._cells import Column, refuse_first
 from xf_runtime._format import Hashes
 from xf_runtime._schema import Encoder, Schema
 from xf_runtime._tables import Batch, Request
-from xf_trainer._dataset import N_SPILL_FOLDS, Spill, SpillWriter, fold_sources
-from xf_trainer._reading.gathering import encode_usable, in_long_batches, log_notes
+from xf_trainer._dataset import N_SPILL_FOLDS, Dataset, Spill, SpillWriter, fold_sources
+from xf_trainer._reading.gathering import Part, encode_usable, in_long_batches, log_notes
 from xf_trainer._reading.roles import NO_FEATURES, Role, Roles
 from xf_trainer._reading.split_columns import keys_of, scrambled, times_of
 from xf_trainer._reading.survey import Reader
 
 logger = logging.getLogger(__name__)
 
+_FARTHEST = 100  # times the sample's range
 _STYLE = "Encoding {percentage:3.0f}%|{bar}| {elapsed}, {remaining} left"
 
 
@@ -63,6 +64,8 @@ class SpillPlan:
 
     remainder: Remainder
     schema: Schema
+    reaches: Doubles
+    """How far from its middle each offset or trend may lie."""
     held_keys: Hashes
     """The sorted keys of the rows, groups or queries that are held out."""
     first_held_time: float
@@ -72,17 +75,18 @@ class SpillPlan:
     """The share of the rows to keep, at random, where there is no time to train on more."""
 
     @classmethod
-    def of(
-        cls, remainder: Remainder, schema: Schema, held: Integers, times: Doubles | None
-    ) -> "SpillPlan":
-        """Plan around the sample's `held` rows. `times` are those of all its main rows."""
+    def of(cls, remainder: Remainder, sample: Dataset, held: Integers) -> "SpillPlan":
+        """Plan around the sample's `held` rows."""
+        schema, times = sample.schema, sample.times
+        linear = np.nan_to_num(sample.rows.numbers[:, list(schema.linear)])
+        reaches = _FARTHEST * np.ptp(linear, axis=0).astype(np.float64)
         held = held[held < len(remainder.keys)]  # the others are the user's validation rows
         keys = np.unique(remainder.keys[held])
         if times is None:
-            return cls(remainder, schema, keys, np.inf, np.zeros(0))
+            return cls(remainder, schema, reaches, keys, np.inf, np.zeros(0))
         n_periods = N_SPILL_FOLDS // (2 if remainder.group else 1)
         starts = np.quantile(times, np.arange(1, n_periods) / n_periods, method="lower")
-        return cls(remainder, schema, keys, times[held].min(initial=np.inf), starts)
+        return cls(remainder, schema, reaches, keys, times[held].min(initial=np.inf), starts)
 
     def write(self, read: Reader, folder: Path | None, blocks: slice = slice(None)) -> Spill:
         """Read the table, and keep the rows of these blocks in an unnamed file under `folder`."""
@@ -108,6 +112,7 @@ class SpillPlan:
                 n_read += len(whole.table)
                 prepared = encoder.prepared(batch)
                 part = encode_usable(batch, encoder, schema, roles, with_raw_cells=False)
+                self._refuse_far_terms(batch, part)
                 notes += part.notes
                 checksum = zlib.crc32(part.y.tobytes(), checksum)
                 blocks, folds, is_held = self._places(prepared, numbers, writer.n_blocks)
@@ -124,6 +129,15 @@ class SpillPlan:
             )
         log_notes(remainder.name, notes)
         return checksum
+
+    def _refuse_far_terms(self, batch: Batch, part: Part) -> None:
+        complaint = (
+            "is far from the other values, and would be carried into the prediction. Fix it."
+        )
+        for index, reach in zip(self.schema.linear, self.reaches, strict=True):
+            is_far = part.is_used.copy()
+            is_far[part.is_used] = abs(part.rows.numbers[:, index]) > reach
+            refuse_first(batch, self.schema.features[index].encoder.name, is_far, complaint)
 
     def _thinned(self, batch: Batch, numbers: Integers) -> tuple[Batch, Integers]:
         if self.share == 1:

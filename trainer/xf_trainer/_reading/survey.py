@@ -6,13 +6,15 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from xf_runtime._base import MAX_LEVELS, Doubles, Integers
-from xf_runtime._cells import as_text, column_array, is_number_list, is_opaque, is_text
+from xf_runtime._base import MAX_LEVELS, Doubles, Flags, Integers
+from xf_runtime._cells import as_text, column_array, flags, is_number_list, is_opaque, is_text
 from xf_runtime._features import KINDS
 from xf_runtime._tables import Batch, Request, pandas_types_as_text
+from xf_trainer._reading.gathering import require_rows
 from xf_trainer._reading.roles import Role, Roles
 from xf_trainer._reading.sampling import Sampler
 
@@ -65,19 +67,24 @@ def survey_table(
     sampler = Sampler(size, target, roles.one(Role.QUERY))
     counters = {name: _Counter() for name in _possible_categories(held[:2], roles)}
     copy = _Copy(copy_in) if copy_in else None
-    for batch in chain((held.pop(0) for _ in range(len(held))), batches):
-        sampler.add(batch)
+    n_rows = 0
+    for read in chain((held.pop(0) for _ in range(len(held))), batches):
+        is_usable = _has_targets(read, roles)
+        batch = read if is_usable.all() else read.filtered(is_usable)
+        sampler.add(batch, n_rows + np.flatnonzero(is_usable))
+        n_rows += len(is_usable)
         shown = replace(batch, table=pandas_types_as_text(batch.table.select(list(counters))))
         counters = {n: c for n, c in counters.items() if c.add(column_array(shown, n))}
         if copy:
-            copy.add(batch)
+            copy.add(read)
+    require_rows(sampler.n_rows, read.source.name, " with a target")
     sample, numbers, weights = sampler.result()
     for batch in sample:
-        batch.source.sampled_share = len(numbers) / sampler.n_rows
+        batch.source.sampled_share = len(numbers) / n_rows
     counts = {name: counter.totals() for name, counter in counters.items()}
     counts = {name: found for name, found in counts.items() if len(found) <= MAX_LEVELS}
     pa.default_memory_pool().release_unused()
-    return sample, Survey(sampler.n_rows, numbers, weights, counts, copy)
+    return sample, Survey(n_rows, numbers, weights, counts, copy)
 
 
 def _width(batch: Batch, roles: Roles) -> int:
@@ -87,6 +94,12 @@ def _width(batch: Batch, roles: Roles) -> int:
     return int(
         batch.table.num_columns + n_in_vectors + _CELLS_IN_A_TEXT * len(roles.named(Role.TEXT))
     )
+
+
+def _has_targets(batch: Batch, roles: Roles) -> Flags:
+    arrays = (column_array(batch, name) for name in roles.targets)
+    are_gaps = [(as_text(a) if is_text(a) else a).is_null(nan_is_null=True) for a in arrays]
+    return np.asarray(~np.all(list(map(flags, are_gaps)), axis=0))
 
 
 def _possible_categories(batches: Sequence[Batch], roles: Roles) -> Iterator[str]:

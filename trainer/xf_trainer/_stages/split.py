@@ -59,11 +59,13 @@ def make_problem(setup: Setup, layout: Layout, memory: Memory | None = None) -> 
     if table.whole is None or table.settings.teacher is not None:
         return problem
     dataset = table.dataset
-    plan = SpillPlan.of(table.whole.remainder, dataset.schema, setup.split[1], dataset.times)
+    plan = SpillPlan.of(table.whole.remainder, dataset, setup.split[1])
     needed = estimated_seconds(replace(layout.recipe, epochs=_FEWEST_EPOCHS), setup.shape)
     if (share := max(setup.core_seconds / needed, 1 / dataset.represented)) < 1:
         plan = replace(plan, share=share)
         logger.warning(
             worded(f"The {opt.time_limit} leaves time for a random %s of the rows."), f"{share:.0%}"
         )
-    return problem.with_spill(plan, plan.write(table.whole.read, table.whole.folder))
+    spill = plan.write(table.whole.read, table.whole.folder)
+    setup.stage.progress.check_digest(f"rows-{plan.share}.json", spill.digest)
+    return problem.with_spill(plan, spill)
