@@ -25,13 +25,14 @@ from xf_runtime._tables import (
 from xf_runtime._tasks import Classes, Label, Task
 from xf_trainer._sklearn.base import Targets, _ExcelFormer
 from xf_trainer._sklearn.scoring import exact_match, mean_r2, ndcg
+from xf_trainer._sklearn.signature import Parameters
 
 _TINY = 1e-15  # scikit-learn wants a label's probability to be neither 0 nor 1
 
 
 class ExcelFormerClassifier(ClassifierMixin, _ExcelFormer):  # type: ignore[misc]
     __doc__ = f"""ExcelFormer for two or more classes, or for several yes/no targets.
-    {_ExcelFormer.__doc__}
+    {Parameters.__doc__}
     Example:
         >>> from xf_trainer import ExcelFormerClassifier
         >>> X = {{"months": [1, 2, 30, 40] * 25, "plan": ["basic", "plus"] * 50}}
@@ -145,7 +146,7 @@ def _match_classes(
 
 class ExcelFormerRegressor(RegressorMixin, _ExcelFormer):  # type: ignore[misc]
     __doc__ = f"""ExcelFormer for a numeric target, or for several targets of any kind.
-    {_ExcelFormer.__doc__}
+    {Parameters.__doc__}
     Example:
         >>> from xf_trainer import ExcelFormerRegressor
         >>> X, y = {{"area": [30, 50, 70, 90] * 25}}, [150, 250, 350, 450] * 25
