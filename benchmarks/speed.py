@@ -30,8 +30,11 @@ from xf_runtime._format.card import Card
 from xf_trainer import ExcelFormerClassifier
 
 _FEATURES, _WIDE = (8, 28, 54), 200
-_MODELS: dict[str, dict[str, Any]] = {"default": {}, "student": {"distill": True}}
-_WIDE_MODELS: dict[str, dict[str, Any]] = {"default": {}, "unscreened": {"max_features": _WIDE}}
+_USUAL: dict[str, dict[str, Any]] = {"default": {}, "student": {"distill": True}}
+_MODELS = dict.fromkeys(_FEATURES, _USUAL) | {
+    28: _USUAL | {"best": {"preset": "best"}},
+    _WIDE: {"default": {}, "unscreened": {"max_features": _WIDE}},
+}
 _N_ROUNDS = 9
 _N_TREES = 500
 _N_ROWS, _ONNX_ROWS, _PAPER_ROWS = 40_000, 4_000, 100
@@ -88,7 +91,7 @@ def measure(folder: Path, n_features: int) -> Result:
     training, rows = (synthetic.table(synthetic.TYPICAL_ROWS, n_features, seed=s) for s in (0, 1))
     rows = pa.concat_tables([rows] * (_N_ROWS // len(rows))).combine_chunks()
     work, models = products() | trees(rows), {}
-    for name, settings in (_WIDE_MODELS if n_features == _WIDE else _MODELS).items():
+    for name, settings in _MODELS[n_features].items():
         fitted = ExcelFormerClassifier(epochs=1, **settings)
         fitted.fit(training.drop_columns("y"), training["y"].to_numpy())
         fitted.save(own := folder / name, overwrite=True)
@@ -111,6 +114,27 @@ def measure(folder: Path, n_features: int) -> Result:
     with threadpool_limits(1):
         rates = best_rates(work, _N_ROUNDS)
     return rates | {"peak": max(rates["numpy"], rates["onnxruntime"]), "models": models}
+
+
+def measure_kinds(folder: Path, n_features: int) -> Result:
+    """Time `default` with one target, with 14, and with one target and a long vector."""
+    rows = synthetic.table(synthetic.TYPICAL_ROWS, n_features)
+    x, y, random = rows.drop_columns("y"), rows["y"].to_numpy(), np.random.default_rng(0)
+    cells = random.standard_normal(len(rows) * 768, np.float32)
+    problems = {
+        "one target": (x, y),
+        "14 targets": (x, (y[:, None] > 0) ^ (random.random((len(y), 14)) < 0.1)),
+        "with a vector of 768": (
+            x.append_column("v", pa.FixedSizeListArray.from_arrays(cells, 768)),
+            y,
+        ),
+    }
+    work = {}
+    for name, (features, targets) in problems.items():
+        ExcelFormerClassifier(epochs=1).fit(features, targets).save(folder / name, overwrite=True)
+        work[name] = scoring(folder / name, features)
+    with threadpool_limits(1):
+        return best_rates(work, _N_ROUNDS)
 
 
 def measure_paper(folder: Path, n_features: int) -> Result:
@@ -150,6 +174,11 @@ def main(work: Path) -> None:
         own = {key.removeprefix(f"{name} "): rate for key, rate in found.items()}
         share = own[natives[0]] * found["models"][name]["operations"] / found["peak"]
         row([name, n, *(f"{own[a] / own[b]:.2f}" for a, b in pairs), f"{share:.0%}"])
+
+    (kinds,) = results(measure_kinds, (20,)).values()
+    heading("`default`, on 20 columns", "Rows/s")
+    for name, rate in kinds.items():
+        row([name, f"{rate:,.0f}"])
 
     heading("Model", "Columns", "cpu", "cpu, int8")
     for n, found in results(measure_paper, _FEATURES).items():
