@@ -9,13 +9,17 @@ import resource
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import click
+import lightgbm
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from sklearn.preprocessing import TargetEncoder
 
 from benchmarks.harness import Result, heading, remembered, row, run, work_option
 from xf_runtime import Predictor
@@ -53,7 +57,7 @@ def written(work: Path, n_rows: int) -> Path:
     return folder
 
 
-def error_of(predict: object) -> float:
+def error_of(predict: Callable[[pa.Table], np.ndarray]) -> float:
     rows, truth = table(_TEST_SEED)
     return float(np.sqrt(np.mean((predict(rows) - truth) ** 2)))
 
@@ -68,29 +72,32 @@ def train(work: Path, n_rows: int, options: tuple[str, ...]) -> Result:
     return vars(usage) | {"error": error_of(Predictor.load(model).predict), "passes": passes}
 
 
-def lightgbm(work: Path, n_rows: int, cpu_seconds: float) -> Result:
-    """Boost until the time is up, or 20,000 held-out rows stop gaining."""
-    import lightgbm
+def boosted(work: Path, n_rows: int, cpu_seconds: float) -> Result:
+    """Run LightGBM until the time is up, or 20,000 held-out rows stop gaining.
+
+    Its categories are target-encoded, since its own splits overfit those of many levels.
+    """
+
+    def split(rows: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+        numbers, levels = rows.columns[:_N_NUMBERS], rows.columns[_N_NUMBERS:-1]
+        codes = [pc.ascii_ltrim(column, "level ").cast(pa.int32()) for column in levels]
+        return np.column_stack(numbers), np.column_stack(codes)
 
     def matrix(rows: pa.Table) -> np.ndarray:
-        cells = (rows[name] for name in rows.column_names if name != "y")
-        parsed = (
-            pa.compute.ascii_ltrim(c, "level ") if c.type == pa.string() else c for c in cells
-        )
-        return np.column_stack([column.cast(pa.float32()) for column in parsed])
+        numbers, codes = split(rows)
+        return np.hstack([numbers, encoder.transform(codes)], dtype=np.float32)
 
-    def stop_in_time(state: object) -> None:
+    def stop_in_time(state: lightgbm.callback.CallbackEnv) -> None:
         if time.process_time() > end:
-            raise lightgbm.callback.EarlyStopException(
-                state.iteration, state.evaluation_result_list
-            )
+            raise lightgbm.EarlyStopException(state.iteration, state.evaluation_result_list)
 
-    rows = pq.read_table(written(work, n_rows))
-    x, y, end = matrix(rows), rows["y"].to_numpy(), time.process_time() + cpu_seconds
-    categories = list(range(_N_NUMBERS, x.shape[1]))
-    training = lightgbm.Dataset(x[20_000:], y[20_000:], categorical_feature=categories)
-    held = training.create_valid(x[:20_000], y[:20_000])
-    settings = {"num_leaves": 127, "min_data_in_leaf": 100, "num_threads": 1, "verbose": -1}
+    rows, encoder = pq.read_table(written(work, n_rows)), TargetEncoder(target_type="continuous")
+    (numbers, codes), y = split(rows[20_000:]), rows["y"].to_numpy()
+    x = np.hstack([numbers, encoder.fit_transform(codes, y[20_000:])], dtype=np.float32)
+    end, training = time.process_time() + cpu_seconds, lightgbm.Dataset(x, y[20_000:])
+    held = training.create_valid(matrix(rows[:20_000]), y[:20_000])
+    n_leaves = round(31 * (n_rows / 100_000) ** 0.4)
+    settings = {"num_leaves": n_leaves, "min_data_in_leaf": 100, "num_threads": 1, "verbose": -1}
     stops = [lightgbm.early_stopping(100, verbose=False), stop_in_time]
     trees = lightgbm.train(settings, training, 10**5, [held], callbacks=stops)
     return {"error": error_of(lambda new: trees.predict(matrix(new)))}
@@ -117,7 +124,7 @@ def rows(n_rows: int, options: tuple[str, ...], peer: bool, cap: float | None, w
     figures = [f"{found[key]:,.0f}" for key in ("seconds", "cpu_seconds", "peak_megabytes")]
     figures += [found["passes"], f"{found['error']:.4f}", ""]
     if peer:
-        measure = partial(lightgbm, work, n_rows, found["cpu_seconds"])
+        measure = partial(boosted, work, n_rows, found["cpu_seconds"])
         figures[-1] = f"{remembered(work / f'{name} peer.json', measure)['error']:.4f}"
     heading("Rows", "Seconds", "CPU seconds", "Peak MB", "Networks x epochs", "Error", "LightGBM")
     row([f"{n_rows:,}", *figures])
@@ -125,12 +132,13 @@ def rows(n_rows: int, options: tuple[str, ...], peer: bool, cap: float | None, w
 
 @main.command()
 @click.argument("n_rows", metavar="ROWS", type=int)
+@click.argument("counts", metavar="PROCESSES...", type=int, nargs=-1)
 @work_option
-def processes(n_rows: int, work: Path) -> None:
-    """One process of one thread, and then two under torchrun."""
+def processes(n_rows: int, counts: tuple[int, ...], work: Path) -> None:
+    """A run with each number of processes, of one thread each."""
     data, model = written(work / "large", n_rows), work / "large" / "shared"
     heading("Processes", "Seconds", "Error")
-    for n in (1, 2):
+    for n in counts:
         launcher = "-m", "torch.distributed.run", "--master-addr=127.0.0.1", f"--nproc-per-node={n}"
         options = "--target", "y", "--out", model, "--overwrite", "--threads=1", "--quiet"
         command = [sys.executable, *launcher * (n > 1), "-m", "xf_trainer", data, *options]
