@@ -13,6 +13,7 @@ from xf_runtime import BackendError
 from xf_runtime._backends.native import library
 from xf_runtime._backends.native.library import Rule
 from xf_runtime._backends.native.training import WeightUpdate
+from xf_trainer._fitting.feeds import FromMemory
 from xf_trainer._fitting.kernel_step import KernelStepper
 from xf_trainer._fitting.step import Step
 from xf_trainer._fitting.torch_step import TorchStepper
@@ -76,7 +77,7 @@ def test_whole_steps_are_torchs(task, settings):
     rows = np.arange(300)
     start, examples = problem.start(recipe, rows, seed=0)
     steppers = [
-        kind(problem, copy.deepcopy(start), recipe, (examples, rows), seed=0)
+        kind(problem, copy.deepcopy(start), recipe, FromMemory(examples, rows), seed=0)
         for kind in (KernelStepper, TorchStepper)
     ]
     for stepper in steppers:

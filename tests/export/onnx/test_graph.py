@@ -51,9 +51,9 @@ def encode(card, table):
     "settings", [{"members": 2}, {"preset": "paper", "d_model": 32, "n_heads": 4}]
 )
 def test_the_graph_matches_torch_on_dirty_rows_at_any_batch_size(task, settings, monkeypatch):
-    ensembles, package = [], _training.package_model
+    ensembles, package = [], _training.make_card
     monkeypatch.setattr(
-        _training, "package_model", lambda e, *rest: ensembles.append(e) or package(e, *rest)
+        _training, "make_card", lambda e, *rest: ensembles.append(e) or package(e, *rest)
     )
     graph = support.train(support.orders(task, 300), **settings, epochs=4, learning_rate=3e-3).graph
     rows, run = encode(graph.card, support.dirty_orders(1_025)), evaluator(graph.content)

@@ -1,8 +1,10 @@
 """The report as one HTML page that fetches nothing and runs no script."""
 
+from functools import partial
+
 import jinja2
 
-from xf_runtime._base import printable, worded
+from xf_runtime._base import as_flag, printable, worded
 from xf_runtime._format import GraphFile
 from xf_runtime._tasks import cutoff_of, format_number
 from xf_trainer._report.comparison import compare
@@ -42,7 +44,7 @@ def render(graph: GraphFile, run: Predict, findings: Findings) -> str:
     environment.filters |= {
         "number": format_number,
         "printable": printable,
-        "worded": worded,
+        "worded": partial(worded, wording=as_flag),
         "count": "{:,}".format,
         "heading": _heading,
     }
