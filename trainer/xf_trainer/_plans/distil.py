@@ -58,7 +58,7 @@ def _from_the_users_teacher(setup: Setup) -> Fitted:
     distillation = Distillation(
         teacher_on(setup.split[0]), teacher_on(student.rows) if starts_again else None
     )
-    problem = make_problem(setup, replace(student, rows=setup.split[0]))
+    problem = make_problem(setup, replace(student, rows=setup.split[0]), with_spill=False)
     return _train_student(setup, problem, student, distillation)
 
 

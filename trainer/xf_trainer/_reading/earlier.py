@@ -25,7 +25,16 @@ from xf_trainer._reading.roles import (
     Role,
     Roles,
 )
-from xf_trainer._settings import KEPT_BY_UPDATES, LOSSES, Recipe, Settings, read_class_weights
+from xf_trainer._settings import (
+    KEPT_BY_UPDATES,
+    LOSSES,
+    SINGLE_COLUMNS,
+    Recipe,
+    Settings,
+    read_class_weights,
+)
+
+_UNMARKED = ("drop", "numeric", "teacher_column")
 
 
 @dataclass(frozen=True)
@@ -210,3 +219,48 @@ def _as_json(value: Any) -> str | dict[str, float]:
     if isinstance(value, Mapping):
         return {str(label): weight for label, weight in read_class_weights(value)}
     return str(value)
+
+
+def column_options(settings: Settings) -> dict[str, Any]:
+    """Return, for the card, the options about columns that leave no mark on the schema."""
+    lists = {name: list(getattr(settings, name)) for name in _UNMARKED}
+    return lists | {"on_bad_value": settings.on_bad_value}
+
+
+def settings_of(card: Card) -> dict[str, Any]:
+    """Return the settings that state the model's problem, so that a new fit solves the same."""
+    columns, task, provenance = card.schema.columns, card.task, card.provenance
+    sign = 1 if task.measured_class else -1
+    lists = {
+        "increasing": [c.name for c in columns if c.direction == sign],
+        "decreasing": [c.name for c in columns if c.direction == -sign],
+        "trend": [c.name for c in columns if c.slope is not None and c.kind != "offset"],
+        "text": [c.name for c in columns if c.kind == "text"],
+        "categorical": [c.name for c in columns if c.keeps_rare_levels],
+        "missing": [f"{c.name}={value}" for c in columns for value in c.missing],
+        "quantiles": list(task.quantiles),
+        **{name: card.training.get(name) for name in _UNMARKED},
+    }
+    found: dict[str, Any] = {name: values for name, values in lists.items() if values}
+    found |= {c.kind: c.name for c in columns if c.kind in SINGLE_COLUMNS}
+    found |= {n: getattr(provenance, n) for n in (*KEPT_BY_UPDATES, "split_time", "split_group")}
+    if provenance.thresholds:
+        found["threshold"] = _by_target(task, list(provenance.thresholds))
+    if card.training.get("on_bad_value") == "missing":
+        found["on_bad_value"] = "missing"
+    return found | {
+        "preset": provenance.preset,
+        "seed": card.training.get("seed", 0),
+        "rank_within": task.query or None,
+        "loss": None if task.quantiles else _by_target(task, [p.loss or None for p in task.parts]),
+        "positive": _by_target(task, [part.measured_label for part in task.parts])
+        if task.positive is not None
+        else None,
+    }
+
+
+def _by_target(task: Task, values: list[Any]) -> Any:
+    if len(values) == 1:
+        return values[0]
+    pairs = zip(task.parts, values, strict=True)
+    return {part.target: value for part, value in pairs if value is not None} or None

@@ -9,7 +9,16 @@ from itertools import groupby
 import numpy as np
 import pyarrow as pa
 
-from xf_runtime._base import MIN_TRAINING_ROWS, Doubles, Encoded, Flags, InputError, opt, quoted
+from xf_runtime._base import (
+    MIN_TRAINING_ROWS,
+    Doubles,
+    Encoded,
+    Flags,
+    InputError,
+    opt,
+    quoted,
+    worded,
+)
 from xf_runtime._cells import Column, stored_weights
 from xf_runtime._schema import Encoder, Schema
 from xf_runtime._tables import Batch
@@ -17,6 +26,7 @@ from xf_runtime._tasks import Task, is_labelled
 from xf_trainer._dataset import Dataset
 from xf_trainer._reading.roles import Role, Roles
 from xf_trainer._reading.split_columns import groups_of, times_of
+from xf_trainer._settings import Settings
 
 logger = logging.getLogger(__name__)
 
@@ -29,6 +39,21 @@ def require_rows(n_rows: int, where: str, which: str = "") -> None:
             f"{where} has too few rows{which} to train on: {n_rows}, and at least "
             f"{MIN_TRAINING_ROWS} are needed."
         )
+
+
+def check_large_table_settings(settings: Settings, where: str, n_rows: int) -> None:
+    """Refuse what needs every row in memory, and say what will see only the sample."""
+    if settings.recipe.get("tree_share") or settings.recipe.get("folds", 1) > 1:
+        raise InputError(
+            f"{where} has {n_rows:,} rows, which are trained on from disk, and tree_share and "
+            "folds need them in memory. Leave those settings out."
+        )
+    if settings.teacher is not None:
+        warning = (
+            "%s is too large for memory, so the teacher and its student learn from a sample of it. "
+            f"To learn from every row, give the teacher's predictions with {opt.teacher_column}."
+        )
+        logger.warning(worded(warning), where)
 
 
 @dataclass(frozen=True)

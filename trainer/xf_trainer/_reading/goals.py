@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xf_runtime._base import Doubles, InputError, Option, opt, quoted, worded
+from xf_runtime._base import Doubles, InputError, Option, opt, quoted
 from xf_runtime._monitoring import Evaluation
 from xf_runtime._tasks import Task, cutoff_of
 from xf_trainer._dataset import Dataset, is_additive
@@ -45,21 +45,6 @@ def check_task_settings(task: Task, settings: Settings) -> None:
             f"The metric {settings.metric} is for another kind of target, and {target}. Use "
             f"{', '.join(offered)}."
         )
-
-
-def check_large_table_settings(settings: Settings, where: str, n_rows: int) -> None:
-    """Refuse what needs every row in memory, and say what will see only the sample."""
-    if settings.recipe.get("tree_share") or settings.recipe.get("folds", 1) > 1:
-        raise InputError(
-            f"{where} has {n_rows:,} rows, which are trained on from disk, and tree_share and "
-            "folds need them in memory. Leave those settings out."
-        )
-    if settings.teacher is not None:
-        warning = (
-            "%s is too large for memory, so the teacher and its student learn from a sample of it. "
-            f"To learn from every row, give the teacher's predictions with {opt.teacher_column}."
-        )
-        logger.warning(worded(warning), where)
 
 
 def _metrics_of(task: Task) -> list[str]:

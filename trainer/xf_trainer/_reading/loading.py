@@ -29,9 +29,13 @@ from xf_trainer._decisions import with_decision_rules
 from xf_trainer._reading.all_levels import with_all_levels
 from xf_trainer._reading.copies import with_copies_grouped
 from xf_trainer._reading.earlier import EarlierModel
-from xf_trainer._reading.gathering import gather, in_long_batches, require_rows
-from xf_trainer._reading.goals import (
+from xf_trainer._reading.gathering import (
     check_large_table_settings,
+    gather,
+    in_long_batches,
+    require_rows,
+)
+from xf_trainer._reading.goals import (
     check_offsets,
     check_task_settings,
     class_factors,

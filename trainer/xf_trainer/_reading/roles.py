@@ -96,3 +96,7 @@ class Roles:
     @property
     def targets(self) -> list[str]:
         return self.columns[Role.TARGET]
+
+    @property
+    def has_soft_targets(self) -> bool:
+        return bool(self.columns[Role.TEACHER])

@@ -91,9 +91,8 @@ class SpillPlan:
     def write(self, read: Reader, folder: Path | None, blocks: slice = slice(None)) -> Spill:
         """Read the table, and keep the rows of these blocks in an unnamed file under `folder`."""
         remainder, roles = self.remainder, self.remainder.roles
-        has_soft_targets = bool(roles.named(Role.TEACHER))
         n_rows = math.ceil(self.share * remainder.n_rows)
-        writer = SpillWriter(self.schema, n_rows, has_soft_targets, folder, blocks)
+        writer = SpillWriter(self.schema, n_rows, roles.has_soft_targets, folder, blocks)
         splits = roles.named(*NO_FEATURES, Role.SPLIT_TIME, Role.SPLIT_GROUP)
         request = Request(list(dict.fromkeys([*self.schema.names, *splits])))
         checksum = self._deal(in_long_batches(read(request)), writer)
@@ -116,12 +115,12 @@ class SpillPlan:
                 notes += part.notes
                 checksum = zlib.crc32(part.y.tobytes(), checksum)
                 blocks, folds, is_held = self._places(prepared, numbers, writer.n_blocks)
-                exposures = schema.multipliers(part.rows).astype(np.float64)
+                multipliers = schema.multipliers(part.rows).astype(np.float64)
                 classes = part.y[:, 0].astype(np.int64) if schema.task.classes else 0
-                weights = part.weights * exposures[:, 0] * remainder.class_factors[classes]
-                soft = None if part.soft_targets is None else part.soft_targets / exposures
+                weights = part.weights * multipliers[:, 0] * remainder.class_factors[classes]
+                soft = None if part.soft_targets is None else part.soft_targets / multipliers
                 placed = folds[part.is_used], blocks[part.is_used], is_held[part.is_used]
-                writer.add(part.rows, part.y / exposures, weights, soft, *placed)
+                writer.add(part.rows, part.y / multipliers, weights, soft, *placed)
         if n_read != remainder.n_rows:
             raise InputError(
                 f"{remainder.name} had {remainder.n_rows:,} rows, and on another reading has "

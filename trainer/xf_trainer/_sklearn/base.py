@@ -44,7 +44,7 @@ from xf_runtime._tables import (
     to_table,
 )
 from xf_runtime._tasks import Label, Task
-from xf_trainer._reading import Reader, read_table
+from xf_trainer._reading import Reader, read_table, settings_of
 from xf_trainer._report import HISTORY_KEYS
 from xf_trainer._settings import (
     Deadline,
@@ -56,7 +56,7 @@ from xf_trainer._sklearn.display import summary_html
 from xf_trainer._sklearn.frames import Frame, several_targets, unused_name
 from xf_trainer._sklearn.notices import warn_of_columns
 from xf_trainer._sklearn.parameters import as_parameter, to_settings
-from xf_trainer._sklearn.saved import frame_of, parameters_of, read_folder
+from xf_trainer._sklearn.saved import frame_of, read_folder
 from xf_trainer._sklearn.shap_explanation import as_explanation
 from xf_trainer._sklearn.signature import Parameters
 from xf_trainer._tracking import logging_run
@@ -216,7 +216,8 @@ class _ExcelFormer(Parameters):
             (2,)
         """
         graph, files = read_folder(folder)
-        schema, estimator = graph.card.schema, cls(**parameters_of(graph.card))
+        schema, settings = graph.card.schema, settings_of(graph.card)
+        estimator = cls(random_state=settings.pop("seed"), **settings)
         if not cls._suits(schema.task):
             other = "Classifier" if schema.task.classes else "Regressor"
             raise InputError(

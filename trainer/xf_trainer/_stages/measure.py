@@ -16,7 +16,7 @@ import numpy as np
 from xf_runtime._base import InputError, opt, worded
 from xf_runtime._format import Provenance, Sketch, hash_rows
 from xf_trainer._dataset import Dataset
-from xf_trainer._reading import Table, settings_to_keep
+from xf_trainer._reading import Table, column_options, settings_to_keep
 from xf_trainer._settings import KEPT_BY_UPDATES, Settings
 from xf_trainer._stages.setup import Fitted
 from xf_trainer._workspace import Progress
@@ -52,8 +52,7 @@ def measure_model(fitted: Fitted, table: Table, device: str) -> tuple[dict[str, 
         "device": device,
         "tune": settings.tune,
         "inputs": list(table.inputs),
-        "on_bad_value": settings.on_bad_value,
-        **{name: list(getattr(settings, name)) for name in ("drop", "numeric", "teacher_column")},
+        **column_options(settings),
         "recipe": asdict(recipe) | ({"epochs": pace * recipe.epochs} if pace < 0.999 else {}),
         "member_changes": list(islice(cycle(fitted.layout.changes), len(histories))),
         "planned_epochs": recipe.epochs,

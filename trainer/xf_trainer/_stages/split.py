@@ -49,14 +49,16 @@ def make_layout(setup: Setup, recipe: Recipe) -> Layout:
     return Layout(recipe, all_rows if recipe.refit else split[0], [split] * n_members)
 
 
-def make_problem(setup: Setup, layout: Layout, memory: Memory | None = None) -> Problem:
+def make_problem(
+    setup: Setup, layout: Layout, memory: Memory | None = None, *, with_spill: bool = True
+) -> Problem:
     """Return the problem that the members solve, scaled to the rows that they learn from."""
     table = setup.table
     # Where a student ends on the latest rows, the knots must reach them too.
     ends_on_all = table.settings.has_student and table.dataset.times is not None
     rows = table.dataset.main_rows if ends_on_all else layout.rows
     problem = Problem.of(table, rows, layout.recipe, setup.device, memory)
-    if table.whole is None or table.settings.teacher is not None:
+    if table.whole is None or not with_spill:
         return problem
     dataset = table.dataset
     plan = SpillPlan.of(table.whole.remainder, dataset, setup.split[1])
