@@ -6,6 +6,7 @@ from pathlib import Path
 
 import mlflow
 import numpy as np
+import pandas as pd
 import pytest
 import requests
 
@@ -60,6 +61,20 @@ def test_an_estimator_logs_to_the_active_run_and_leaves_it_open():
         mlflow.pyfunc.load_model(logged.model_uri).predict(frame)["prediction"],
         model.predict(frame),
     )
+
+
+def test_a_metric_is_logged_whatever_its_name():
+    x = np.random.default_rng(0).normal(size=(300, 3))
+    frame = pd.DataFrame(x, columns=["a", "b", "c"])
+    several = ExcelFormerRegressor("fast", epochs=1, mlflow=True)
+    several.fit(frame, pd.DataFrame({"price (€)": x[:, 0], "../a/b": x[:, 1]}))
+    logged = mlflow.last_active_run().data.metrics
+    assert logged["rmse/price ___"] == several.metrics_["rmse/price (€)"]
+    assert logged["rmse/___a_b"] == several.metrics_["rmse/../a/b"]
+
+    ranker = ExcelFormerRegressor("fast", epochs=1, mlflow=True, rank_within="query")
+    ranker.fit(frame.assign(query=np.arange(300) // 10), (x[:, 0] > 0).astype(int))
+    assert mlflow.last_active_run().data.metrics["ndcg_at_10"] == ranker.metrics_["ndcg@10"]
 
 
 def test_a_server_gives_the_same_numbers(models):

@@ -21,7 +21,6 @@ from xf_runtime._tasks.rate import Rate
 from xf_trainer import ExcelFormerClassifier, ExcelFormerRegressor
 from xf_trainer._losses.loss import Loss, fit_loss
 from xf_trainer._settings import presets
-from xf_trainer._tracking import _metric_key
 
 TARGETS = ["cost", "late", "calls", "kind"]
 OPTIONS = {"loss": {"calls": "poisson"}, "positive": ["kind=bad"], "threshold": "late=f1"}
@@ -301,11 +300,3 @@ def test_the_estimators_take_frames_with_gaps():
     indicators = (x[["mass", "age"]] > 0).to_numpy(int)
     scores = cross_val_score(ExcelFormerClassifier(**quick), x, indicators, cv=2, scoring="roc_auc")
     assert scores.min() > 0.95
-
-
-def test_mlflow_takes_every_metrics_name():
-    from mlflow.utils.validation import _validate_metric_name
-
-    for name in ("ndcg@10", "rmse/price (€)", "auc/../a/b"):
-        _validate_metric_name(_metric_key(name))
-    assert _metric_key("rmse/cost") == "rmse/cost"
