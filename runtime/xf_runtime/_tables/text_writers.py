@@ -6,6 +6,7 @@ import json
 import math
 from collections.abc import Iterator
 from datetime import timedelta
+from decimal import Decimal
 from typing import IO, Any
 
 import pyarrow as pa
@@ -13,9 +14,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from xf_runtime._base import InputError, quoted
-from xf_runtime._tables.durations import durations_as_text
 from xf_runtime._tables.formulas import Formulas
 from xf_runtime._tables.kept import plain
+from xf_runtime._tables.text_forms import decimals_as_text, durations_as_text, times_as_text
 
 
 class DelimitedWriter:
@@ -56,25 +57,29 @@ def write_json_lines(stream: IO[bytes], table: pa.Table) -> None:
 
 
 def _text_columns(table: pa.Table) -> Iterator[pa.ChunkedArray]:
-    """Yield each column, with bytes and durations as text."""
+    """Yield each column, with bytes, durations and decimals as text."""
     for name, column in zip(table.column_names, map(plain, table.columns), strict=True):
         try:
             if column.type in (pa.string(), pa.large_string()):
                 column.validate(full=True)  # Parquet's text is not always UTF-8
             is_bytes = column.type in (pa.binary(), pa.large_binary())
-            is_duration = pa.types.is_duration(column.type)  # Arrow would write a bare count
             text = column.cast(pa.string()) if is_bytes else column
         except pa.ArrowInvalid:
             raise InputError(
                 f"Kept column {quoted(name)} holds bytes that are not UTF-8 text. Write .parquet."
             ) from None
-        yield durations_as_text(column) if is_duration else text
+        if pa.types.is_duration(column.type):  # Arrow would write a bare count
+            yield durations_as_text(column)
+        else:
+            yield decimals_as_text(column) if pa.types.is_decimal(column.type) else text
 
 
 def _for_csv(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Return a column in a type that Arrow can write, with booleans as Python spells them."""
     if pa.types.is_boolean(column.type):
         return pc.if_else(column, "True", "False")
+    if pa.types.is_timestamp(column.type):
+        return times_as_text(column, lambda times: times.cast(pa.string()))
     if pa.types.is_nested(column.type):
         texts = [None if cell is None else _json(cell) for cell in _python_values(column)]
         return pa.chunked_array([texts], pa.string())
@@ -100,7 +105,7 @@ def _for_json(value: Any) -> Any:
         return {key: _for_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_for_json, value))
-    if isinstance(value, bytes | timedelta):
+    if isinstance(value, bytes | timedelta | Decimal):
         return next(_text_columns(pa.table({"(a list or record)": [value]})))[0].as_py()
     return None if isinstance(value, float) and not math.isfinite(value) else value
 

@@ -60,6 +60,9 @@ def test_types_that_mean_different_things_are_refused(tmp_path, pieces):
         (pa.array([123_456_789], pa.time64("ns")), "00:00:00.123456789"),
         (pa.array([-93_784], pa.duration("s")).dictionary_encode(), "-26:03:04"),
         (pa.array([b"ab"]).dictionary_encode(), "ab"),
+        (pa.array([Decimal(0)], pa.decimal128(18, 8)), "0.00000000"),
+        (pa.array([Decimal("-1e-8")], pa.decimal128(18, 8)), "-0.00000001"),
+        ([[Decimal("1e-8")]], ["0.00000001"]),
         ([[1.5, float("nan")]], [1.5, None]),
         ([{"b": b"x", "d": datetime.timedelta(hours=-1)}], {"b": "x", "d": "-01:00:00"}),
     ],
@@ -68,3 +71,11 @@ def test_text_outputs_spell_a_value_alike(tmp_path, cells, expected):
     assert json.loads(written(tmp_path / "k.jsonl", cells).read_text()) == {"k": expected}
     text = expected if isinstance(expected, str) else json.dumps(expected).replace('"', '""')
     assert text in written(tmp_path / "k.csv", cells).read_text()
+
+
+@pytest.mark.parametrize("zone", ["Europe/Amsterdam", "America/New_York", "Africa/Monrovia"])
+def test_a_time_is_the_same_instant_though_its_offset_had_seconds(tmp_path, zone):
+    seconds = [-3_000_000_000, -2_000_000_000, 0, 1_700_000_000]
+    path = written(tmp_path / "k.csv", pa.array(seconds, pa.timestamp("s", zone)))
+    _, *lines = path.read_text().splitlines()
+    assert [datetime.datetime.fromisoformat(line).timestamp() for line in lines] == seconds

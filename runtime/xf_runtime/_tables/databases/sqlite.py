@@ -14,8 +14,8 @@ from xf_runtime._base import Database, InputError, Timeouts, opt, quoted
 from xf_runtime._tables.batch import Batch, Request, Source, rows_per_batch
 from xf_runtime._tables.columnar import as_batches
 from xf_runtime._tables.databases.dialect import StoredColumn, StoredTable, identifier
-from xf_runtime._tables.durations import durations_as_text
 from xf_runtime._tables.header import select_stored
+from xf_runtime._tables.text_forms import decimals_as_text, durations_as_text, times_as_text
 
 _EXAMPLES = {"blob": "x'00'", "text": "''", "real": "0.5", "integer": "0"}  # widest first
 # The rules of https://sqlite.org/datatype3.html, in their order.
@@ -110,8 +110,11 @@ class SQLite:
         if pa.types.is_duration(kind):
             return durations_as_text(column)
         if pa.types.is_timestamp(kind):
-            return pc.strftime(column, "%Y-%m-%dT%H:%M:%S" + ("%Ez" if kind.tz else ""))
-        if pa.types.is_temporal(kind) or pa.types.is_decimal(kind):
+            pattern = "%Y-%m-%dT%H:%M:%S" + ("%Ez" if kind.tz else "")
+            return times_as_text(column, lambda times: pc.strftime(times, pattern))
+        if pa.types.is_decimal(kind):
+            return decimals_as_text(column)
+        if pa.types.is_temporal(kind):
             return column.cast(pa.string())
         return column.cast(pa.int64()) if pa.types.is_integer(kind) else column
 
