@@ -158,6 +158,15 @@ def read(uri, query, *names):
     return pa.concat_tables(batch.table for batch in batches)
 
 
+def test_a_new_file_appears_only_with_the_results(models, orders_csv, tmp_path):
+    file = tmp_path / "new.db"
+    job = ("xf-score", models("binary"), orders_csv, "--out", f"sqlite:///{file}", "--table", "t")
+    assert invoke(*job, "--min-rows", 10**6).exit_code == 3
+    assert not file.exists()
+    succeed(*job)
+    assert len(read(f"sqlite:///{file}", "SELECT * FROM t", "prediction")) > 0
+
+
 def test_a_query_runs_once(shop):
     """A second run would draw other types, and the reader would round them."""
     query = "SELECT iif(random() % 2, 1, 0.5) AS k"

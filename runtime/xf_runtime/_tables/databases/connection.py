@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from xf_runtime._base import Database, InputError, ServiceError, redacted, require_extra
 from xf_runtime._tables.batch import Batch, ReadOptions, Request, Source
-from xf_runtime._tables.databases.dialect import Dialect
+from xf_runtime._tables.databases.dialect import Dialect, Purpose
 from xf_runtime._tables.databases.postgresql import PostgreSQL
 from xf_runtime._tables.databases.sqlite import SQLite
 
@@ -22,15 +22,16 @@ _OUR_STATEMENT = re.compile(
 
 
 @contextmanager
-def connected(database: Database, *, to_write: bool) -> Iterator[Any]:
+def connected(database: Database, purpose: Purpose) -> Iterator[Any]:
     """Yield a cursor. A transaction that the block leaves open is rolled back."""
     dialect = DIALECTS[database.kind]
     driver = f"adbc_driver_{database.kind}"
     require_extra(database.kind, driver, purpose=f"Using {database}")
     connect = importlib.import_module(f"{driver}.dbapi").connect
+    failure = f"{database} cannot be {'read' if purpose == 'read' else 'written'}"
     with (
-        translating_errors(database, f"{database} cannot be {'written' if to_write else 'read'}"),
-        connect(dialect.uri(database, to_write=to_write), autocommit=True) as connection,
+        translating_errors(database, failure),
+        connect(dialect.uri(database, purpose), autocommit=True) as connection,
         connection.cursor() as cursor,
     ):
         dialect.start(cursor)
@@ -55,5 +56,5 @@ def translating_errors(database: Database, failure: str) -> Iterator[None]:
 def read(
     database: Database, source: Source, request: Request, options: ReadOptions
 ) -> Iterator[Batch]:
-    with connected(database, to_write=False) as cursor:
+    with connected(database, "read") as cursor:
         yield from DIALECTS[database.kind].read(cursor, str(options.query), source, request)

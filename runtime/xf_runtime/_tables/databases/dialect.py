@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import pyarrow as pa
 
@@ -11,6 +11,8 @@ from xf_runtime._tables.batch import Batch, Request, Source
 
 DRAFT = "excelformer_draft"
 """The temporary table in which results wait. Its columns are c0, c1 and so on."""
+Purpose = Literal["read", "check", "write"]
+"""What a connection is for. To check is to try a write, and leave nothing behind."""
 
 
 def identifier(name: str) -> str:
@@ -48,7 +50,7 @@ class Dialect(Protocol):
     has_untyped_columns: bool
     temporary_schema: str
 
-    def uri(self, database: Database, *, to_write: bool) -> str:
+    def uri(self, database: Database, purpose: Purpose) -> str:
         """Return the address to give the driver."""
 
     def start(self, cursor: Any) -> None:

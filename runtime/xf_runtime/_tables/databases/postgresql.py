@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from xf_runtime._base import Database, InputError, Timeouts, quoted, require_version
 from xf_runtime._tables.batch import Batch, Request, Source
-from xf_runtime._tables.databases.dialect import StoredColumn, StoredTable, identifier
+from xf_runtime._tables.databases.dialect import Purpose, StoredColumn, StoredTable, identifier
 from xf_runtime._tables.databases.postgresql_query import read_query
 
 _LONGEST_NAME = 63  # bytes
@@ -45,11 +45,11 @@ class PostgreSQL:
     has_untyped_columns = False
     temporary_schema = "pg_temp"
 
-    def uri(self, database: Database, *, to_write: bool) -> str:
+    def uri(self, database: Database, purpose: Purpose) -> str:
         if re.search("@.*@|:.*/.*@", database.uri.partition("//")[2].partition("?")[0]):
             # libpq would take a piece of the password for the host, and look it up.
             raise InputError(f"{database}: in a user or password, write @ as %40 and / as %2F.")
-        if to_write:
+        if purpose != "read":
             require_version("adbc-driver-postgresql", "1.11", fault="stores 19.99 as 1999.00")
         return database.uri
 

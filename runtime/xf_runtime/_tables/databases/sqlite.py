@@ -1,5 +1,6 @@
 """SQLite, in which each cell has a type and a column has only a preference: its affinity."""
 
+import os
 import re
 import sqlite3
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 from xf_runtime._base import Database, InputError, Timeouts, opt, quoted
 from xf_runtime._tables.batch import Batch, Request, Source, rows_per_batch
 from xf_runtime._tables.columnar import as_batches
-from xf_runtime._tables.databases.dialect import StoredColumn, StoredTable, identifier
+from xf_runtime._tables.databases.dialect import Purpose, StoredColumn, StoredTable, identifier
 from xf_runtime._tables.header import select_stored
 from xf_runtime._tables.text_forms import decimals_as_text, durations_as_text, times_as_text
 
@@ -33,7 +34,7 @@ class SQLite:
     has_untyped_columns = True
     temporary_schema = "temp"
 
-    def uri(self, database: Database, *, to_write: bool) -> str:
+    def uri(self, database: Database, purpose: Purpose) -> str:
         file = database.file or Path()
         has_parameters = re.search(r"\?\w+=", database.uri)
         if not database.uri.startswith("sqlite:///") or file.is_dir() or has_parameters:
@@ -41,11 +42,14 @@ class SQLite:
                 f"{database}: write sqlite:///relative.db or sqlite:////absolute.db, with no "
                 "parameters."
             )
-        if not (file.parent if to_write else file).exists():
+        if not (file if purpose == "read" else file.parent).exists():
             raise InputError(
                 f"{database}: there is no {file.resolve()}. An absolute path takes four slashes."
             )
-        return f"{file.resolve().as_uri()}?mode={'rwc' if to_write else 'ro'}"
+        mode = "ro" if purpose == "read" else "rwc"
+        if purpose == "check" and not file.exists() and os.access(file.parent, os.W_OK):
+            mode = "memory"  # connecting would create the file
+        return f"{file.resolve().as_uri()}?mode={mode}"
 
     def start(self, cursor: Any) -> None:
         cursor.execute(f"PRAGMA busy_timeout = {Timeouts.lock * 1_000:.0f}").fetchall()

@@ -39,18 +39,18 @@ class DatabaseTable:
     def check(self, example: pa.Table) -> None:
         """Do a dry run with rows like these, so that any refusal comes before the long work."""
         self.storable(example)  # the driver would wrap this refusal in a traceback
-        with connected(self.database, to_write=True) as cursor:
+        with connected(self.database, "check") as cursor:
             self._write(cursor, example.schema, example.to_batches(), is_dry_run=True)
 
     def write(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
         """Add the rows, or replace the table's with them, in one transaction."""
-        with connected(self.database, to_write=True) as cursor:
+        with connected(self.database, "write") as cursor:
             self._write(cursor, schema, batches, is_dry_run=False)
             cursor.execute(f"DROP TABLE {DRAFT}")  # a pool may give this session to another
             cursor.execute("COMMIT")
 
     def has_rows(self) -> bool:
-        with connected(self.database, to_write=True) as cursor:
+        with connected(self.database, "check") as cursor:
             table = self._dialect.find(cursor, self.name)
             if not table.columns:
                 return False
