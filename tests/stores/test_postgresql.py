@@ -375,7 +375,9 @@ def test_the_least_rights(uri, sql, score, request, rights, options, is_enough):
 def test_names_follow_the_databases_rules(sql, score):
     sql("CREATE SCHEMA sales")
     sql(f"CREATE TABLE Sales.Scores (K int, {RESULTS})")
-    for n_rows, name in enumerate(["Sales.Scores", '"sales"."scores"', "sales.scores"], 1):
+    ((database,),) = sql("SELECT current_database()::text")
+    names = ["Sales.Scores", '"sales"."scores"', "sales.scores", f"{database}.sales.scores"]
+    for n_rows, name in enumerate(names, 1):
         succeed(*score(table=name), "--append")
         assert sql("SELECT count(*) FROM sales.scores") == [(n_rows,)]
     for name, made in (("Fresh", '"Fresh"'), ('sales."a.b"', 'sales."a.b"'), ("x.y", '"x.y"')):

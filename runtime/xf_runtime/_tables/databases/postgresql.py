@@ -103,6 +103,7 @@ class PostgreSQL:
 
     def find(self, cursor: Any, name: str) -> StoredTable:
         """Look up a table. The name keeps its case, unless only its folded form exists."""
+        name = self._without_database(cursor, name)
         spellings = self._spellings(cursor, name)
         for sql in spellings or [identifier(name)]:
             if columns := _columns(cursor, sql):
@@ -113,6 +114,14 @@ class PostgreSQL:
         schema = quoted(name.partition(".")[0])
         warning = f"There is no schema {schema}, so it is part of the table's name."
         return StoredTable(identifier(name), warning=warning)
+
+    def _without_database(self, cursor: Any, name: str) -> str:
+        """Return database.schema.table as schema.table, if it names the connected database."""
+        if found := re.fullmatch(rf"({_NAME_PART})\.((?:{_NAME_PART})\.(?:{_NAME_PART}))", name):
+            ((database,),) = cursor.execute("SELECT current_database()::text").fetchall()
+            if found[1] == identifier(database) or database in (found[1], self.folded(found[1])):
+                return found[2]
+        return name
 
     def _spellings(self, cursor: Any, name: str) -> list[str]:
         """Return what a name may mean in SQL, in schemas that exist. A new table gets the first."""
