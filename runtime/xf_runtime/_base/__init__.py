@@ -24,6 +24,7 @@ from xf_runtime._base.errors import (
     damaged,
     gpu_failure,
     is_out_of_memory,
+    listed,
     printable,
     quoted,
     require_choice,

@@ -3,7 +3,7 @@
 import errno
 import importlib.util
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 from xf_runtime._base.wording import (
@@ -188,6 +188,15 @@ def quoted(text: object, limit: int = 80) -> str:
     """Return a user's text in quotes, cut short and with control characters made visible."""
     whole = str(text)
     return f'"{printable(whole[:limit])}{"..." if len(whole) > limit else ""}"'
+
+
+def listed(
+    items: Sequence[str], most: int, shown: Callable[[str], str] = quoted, separator: str = ", "
+) -> str:
+    """Return the first `most` items for a message, and the number of the others."""
+    n_more = len(items) - most
+    first = separator.join(map(shown, items[:most]))
+    return f"{first} and {n_more:,} more" if n_more > 0 else first
 
 
 def printable(text: str) -> str:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from xf_runtime._base import MAX_COLUMNS, InputError, quoted
+from xf_runtime._base import MAX_COLUMNS, InputError, listed, quoted
 from xf_runtime._tables.batch import Request, Source
 
 _MOST_LISTED = 8
@@ -135,27 +135,23 @@ def _positions(names: Sequence[str]) -> dict[str, list[int]]:
 
 
 def _duplicated(name: str, positions: list[int], where: str) -> InputError:
-    listed = ", ".join(str(i + 1) for i in positions[:_MOST_LISTED])
+    numbers = ", ".join(str(i + 1) for i in positions[:_MOST_LISTED])
     return InputError(
-        f"{where}: column {quoted(name)} is duplicated, at positions {listed}. "
+        f"{where}: column {quoted(name)} is duplicated, at positions {numbers}. "
         "Rename or remove all but one."
     )
 
 
 def _missing(names: list[str], spare: list[str], header: list[str], where: str) -> InputError:
     candidates = {_folded(cell): cell for cell in spare}
-    listed = []
-    for name in names[:_MOST_LISTED]:
+
+    def with_nearest(name: str) -> str:
         nearest = difflib.get_close_matches(_folded(name), candidates, n=1, cutoff=0.5)
-        hint = f" (nearest: {quoted(candidates[nearest[0]])})" if nearest else ""
-        listed.append(quoted(name) + hint)
+        return quoted(name) + (f" (nearest: {quoted(candidates[nearest[0]])})" if nearest else "")
+
     noun = "column" if len(names) == 1 else "columns"
-    present = [quoted(cell, 30) for cell in header[:_MOST_LISTED]]
+    present = listed(header, _MOST_LISTED, lambda cell: quoted(cell, 30))
     return InputError(
-        f"{where}: missing {noun} {_listing(listed, len(names))}. "
-        f"It has {_listing(present, len(header)) or 'no columns'}."
+        f"{where}: missing {noun} {listed(names, _MOST_LISTED, with_nearest)}. "
+        f"It has {present or 'no columns'}."
     )
-
-
-def _listing(shown: list[str], total: int) -> str:
-    return ", ".join(shown) + (f" and {total - len(shown)} more" if total > len(shown) else "")

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from xf_runtime._base import Doubles, Flags, Floats, InputError, Integers, opt, quoted
+from xf_runtime._base import Doubles, Flags, Floats, InputError, Integers, listed, opt, quoted
 from xf_runtime._cells import Column
 from xf_runtime._tables import Batch, tidy_name
 from xf_runtime._tasks.metrics import MEAN_LOSS, UNITLESS_METRICS, Metrics
@@ -37,7 +37,7 @@ class Several(Task):
 
     @classmethod
     def of(cls, parts: Sequence[Task]) -> "Several":
-        return cls(_listed([part.target for part in parts], str), targets=tuple(parts))
+        return cls(listed([part.target for part in parts], _MOST_NAMED, str), targets=tuple(parts))
 
     @property
     def parts(self) -> tuple[Task, ...]:
@@ -75,7 +75,7 @@ class Several(Task):
 
     @property
     def _names(self) -> str:
-        return _listed(self.target_columns, quoted)
+        return listed(self.target_columns, _MOST_NAMED)
 
     # From logits to results
 
@@ -170,7 +170,7 @@ class Several(Task):
         pairs = zip(parts, counts, strict=True)
         if names := [part.target for part, found in pairs if part.never_predicted(found)]:
             warn_of_unused_class(
-                f"One class is predicted in all the {rows} for {_listed(names, quoted)}."
+                f"One class is predicted in all the {rows} for {listed(names, _MOST_NAMED)}."
             )
 
     @property
@@ -254,16 +254,10 @@ class Several(Task):
 
     def describe(self) -> str:
         described = [part.describe() for part in self.parts]
-        return f"a set of {len(described)} ({_listed(described, str, '; ')})"
+        return f"a set of {len(described)} ({listed(described, _MOST_NAMED, str, '; ')})"
 
     def facts(self) -> dict[str, Any]:
         return super().facts() | {"targets": [part.facts() for part in self.parts]}
 
     def output_facts(self) -> dict[str, Any]:
         return {"targets": [{"name": part.target} | part.output_facts() for part in self.parts]}
-
-
-def _listed(names: Sequence[str], shown: Callable[[str], str], separator: str = ", ") -> str:
-    n_more = len(names) - _MOST_NAMED
-    listed = separator.join(map(shown, names[:_MOST_NAMED]))
-    return f"{listed} and {n_more:,} more" if n_more > 0 else listed

@@ -3,7 +3,7 @@
 import warnings
 from collections import defaultdict
 
-from xf_runtime._base import opt, quoted, worded
+from xf_runtime._base import listed, opt, worded
 from xf_runtime._features import Verdict
 from xf_trainer._settings import Settings
 
@@ -19,16 +19,14 @@ def warn_of_columns(verdicts: list[Verdict], settings: Settings) -> None:
         if verdict.name in named:
             continue
         if verdict.column is None:
-            by_reason[f"Left out ({verdict.note})"].append(quoted(verdict.name))
+            by_reason[f"Left out ({verdict.note})"].append(verdict.name)
         elif verdict.is_counter:
-            by_reason[_KEPT_COUNTER].append(quoted(verdict.name))
+            by_reason[_KEPT_COUNTER].append(verdict.name)
     if by_reason:
-        notes = (f"{worded(reason)}: {_listed(names)}." for reason, names in by_reason.items())
+        notes = (
+            f"{worded(reason)}: {listed(names, _MOST_NAMED)}."
+            for reason, names in by_reason.items()
+        )
         warnings.warn(
             f"Some columns of X need a look. {' '.join(notes)}", UserWarning, stacklevel=4
         )
-
-
-def _listed(names: list[str]) -> str:
-    n_more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {n_more:,} more" if n_more > 0 else "")
