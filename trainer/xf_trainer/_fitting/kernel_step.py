@@ -33,7 +33,9 @@ class KernelStepper(Stepper):
         self._examples: Examples | None = None
         self._packed = PackedNetwork(network).shared()
         averages = PackedNetwork(self.average).shared()
-        self._pass = self._packed.batch_pass(self._size, self._draw_noise(0, 0).packed().shape[1])
+        self._pass = self._packed.batch_pass(
+            self.batch_size, self._draw_noise(0, 0).packed().shape[1]
+        )
         rules = []
         for optimiser in make_optimisers(network, recipe):
             for weight in optimiser.weights:
@@ -51,10 +53,10 @@ class KernelStepper(Stepper):
         self._noise = self._draw_noise(step, strength)
         self._packed_noise = self._noise.packed().numpy()
         label_shares = self._noise.mix.label_shares.numpy()[:, 0]
-        self._shares = np.stack([label_shares, 1 - label_shares]) / self._size
+        self._shares = np.stack([label_shares, 1 - label_shares]) / self.batch_size
         self._is_mixed = bool(self._shares[1].any())
         self._recent_steps = deque[list[tuple[Floats, NDArray[Any], Floats]]](
-            maxlen=_MAX_ROWS_IN_A_LOSS // self._size + 1
+            maxlen=_MAX_ROWS_IN_A_LOSS // self.batch_size + 1
         )
 
     def round_loss(self) -> float:

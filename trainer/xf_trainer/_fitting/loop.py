@@ -24,7 +24,7 @@ from xf_trainer._workspace import Progress
 _N_ROUNDS = 25
 _MAX_STEPS_IN_A_ROUND = 500
 _SECONDS_BETWEEN_SNAPSHOTS = 2.0
-STEPS_BETWEEN_AVERAGES = 16  # of a team's weights
+_STEPS_BETWEEN_AVERAGES = 16  # of a team's weights
 
 
 class DivergedError(InputError):
@@ -115,7 +115,7 @@ class Run:
         if self._stage.cancelled.is_set():
             raise CancelledError
         advance, team = self._pace.advance(history.done), self._stage.team
-        if team.size == 1 or not self._advance or history.step % STEPS_BETWEEN_AVERAGES == 0:
+        if team.size == 1 or not self._advance or history.step % _STEPS_BETWEEN_AVERAGES == 0:
             team.average(self._weights)
             (self._advance,) = team.means(advance)
         self._advance = min(self._advance, 1 - history.done)

@@ -51,7 +51,7 @@ class Stepper(ABC):
         self.network, self.average = network, copy.deepcopy(network)
         self.random = Generator(problem.positions.device)
         self._problem, self._recipe, self._feed, self._seed = problem, recipe, feed, seed
-        self.batch_size = self._size = min(recipe.batch_size, feed.most_in_a_batch)
+        self.batch_size = min(recipe.batch_size, feed.most_in_a_batch)
         self._information = problem.tensor(problem.information[list(problem.order)]).float()
 
     @abstractmethod
@@ -72,12 +72,12 @@ class Stepper(ABC):
     ) -> Iterator[tuple[Examples, T]]:
         """Yield each batch from `first_step` on, with the examples that it indexes."""
         feed, loss = self._feed, self._problem.loss
-        for examples, batches in feed.batches(self._size, first_step, self._seed, loss):
+        for examples, batches in feed.batches(self.batch_size, first_step, self._seed, loss):
             yield from zip(repeat(examples), convert(batches))
 
     def _draw_noise(self, step: int, strength: float) -> Noise:
         recipe, net = self._recipe, self.network.shape
-        n_rows = _NOISE_BATCHES * self._size
+        n_rows = _NOISE_BATCHES * self.batch_size
         self.random.manual_seed(self._seed * 2**24 + step)
 
         def scales(rate: float, *shape: int) -> Tensor:
@@ -104,8 +104,8 @@ class Stepper(ABC):
 
     def _window(self, step: int) -> slice:
         """Return the rows of the round's noise that this step takes."""
-        start = step * _WINDOW_STRIDE % ((_NOISE_BATCHES - 1) * self._size + 1)
-        return slice(start, start + self._size)
+        start = step * _WINDOW_STRIDE % ((_NOISE_BATCHES - 1) * self.batch_size + 1)
+        return slice(start, start + self.batch_size)
 
     def _averaging(self, step: int) -> float:
         """Return a step's weight in the average: high at first, to forget the initial weights."""
