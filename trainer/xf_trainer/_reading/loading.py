@@ -159,6 +159,8 @@ def read_table(
     inputs = [name for name in batches[0].table.column_names if name not in outputs]
     require_rows(sum(len(batch.table) for batch in batches), where)
     batches = [batch for batch in batches if len(batch.table)]
+    if survey:
+        check_large_table_settings(settings, where, survey.n_rows)
     if earlier:
         settings = earlier.continued(settings, roles)
         schema, verdicts = earlier.grown(batches, roles.targets)
@@ -194,13 +196,22 @@ def read_table(
     factors = class_factors(task, settings.class_weight, totals)
     if settings.class_weight is not None:
         dataset = dataset.reweighted(factors[dataset.strata(np.arange(len(dataset)))])
-    table = Table(where, dataset, verdicts, settings, earlier, totals.tolist(), raw_cells)
-    table = replace(table, keeps_counters=keeps_counters, inputs=inputs)
-    if survey is None or keys is None:
-        return table
-    check_large_table_settings(settings, where, survey.n_rows)
-    remainder = Remainder(where, survey.n_rows, *reading[:3], factors, keys[is_used])
-    return replace(table, whole=Whole(remainder, survey.again or training, level_counts, folder))
+    whole = None
+    if survey and keys is not None:
+        remainder = Remainder(where, survey.n_rows, *reading[:3], factors, keys[is_used])
+        whole = Whole(remainder, survey.again or training, level_counts, folder)
+    return Table(
+        where,
+        dataset,
+        verdicts,
+        settings,
+        earlier,
+        totals.tolist(),
+        raw_cells,
+        keeps_counters,
+        inputs=inputs,
+        whole=whole,
+    )
 
 
 def _orient_directions(schema: Schema) -> Schema:
