@@ -320,6 +320,7 @@ class _ExcelFormer(Parameters):
             >>> shap.plots.waterfall(model.shap(X)[0])  # doctest: +SKIP
         """
         table = self._matched(X)
+        require_extra("shap", "shap", purpose="An explanation for shap's plots")
         cells = self._predictor._read(table)
         contributions = self._predictor.explain(cells, label, effort)
         return as_explanation(

@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from xf_runtime._base import require_extra
 from xf_runtime._features import ColumnEncoder, NumberEncoder
 from xf_runtime._schema import Encoder, Schema
 from xf_runtime._tables import Batch
@@ -16,7 +15,6 @@ _LONGEST_CELL = 40  # characters
 
 def as_explanation(contributions: pa.Table, schema: Schema, cells: Batch) -> Any:
     """Return an explanation, from the result of `explain` and the cells of the same columns."""
-    require_extra("shap", "shap", purpose="An explanation for shap's plots")
     import shap
 
     base, *values = contributions.columns
