@@ -113,6 +113,19 @@ def test_a_saved_estimator_loads_whole(fitted, orders, tmp_path):
         ExcelFormerClassifier.load(tmp_path / "first" / "model.onnx")
 
 
+def test_a_loaded_model_reads_dates_as_it_was_told_to(tmp_path):
+    times = pd.date_range("2024-03-01", periods=200, freq="7h")
+    frame, y = pd.DataFrame({"placed": times.strftime("%d|%m|%Y %H")}), times.hour.to_numpy(float)
+    options = {"date_format": "%d|%m|%Y %H", "time_zone": "Asia/Tokyo"}
+    first = ExcelFormerRegressor("fast", epochs=2, **options).fit(frame, y)
+    first.save(tmp_path / "model")
+    loaded = ExcelFormerRegressor.load(tmp_path / "model")
+    zoned = pd.DataFrame({"placed": times.tz_localize("Asia/Tokyo").tz_convert("UTC")})
+    np.testing.assert_array_equal(loaded.predict(frame), first.predict(frame))
+    loaded.set_params(epochs=2).fit(frame, y)
+    np.testing.assert_array_equal(loaded.predict(zoned), first.predict(frame))
+
+
 @pytest.mark.parametrize("folder", STORED, ids=lambda path: "/".join(path.parts[-2:]))
 def test_every_stored_model_loads(folder):
     predictor = Predictor.load(folder)

@@ -244,6 +244,8 @@ def settings_of(card: Card) -> dict[str, Any]:
     found: dict[str, Any] = {name: values for name, values in lists.items() if values}
     found |= {c.kind: c.name for c in columns if c.kind in SINGLE_COLUMNS}
     found |= {n: getattr(provenance, n) for n in (*KEPT_BY_UPDATES, "split_time", "split_group")}
+    for name in ("date_format", "time_zone"):
+        found[name] = next(filter(None, (getattr(c, name) for c in columns)), None)
     if provenance.thresholds:
         found["threshold"] = _by_target(task, list(provenance.thresholds))
     if card.training.get("on_bad_value") == "missing":
