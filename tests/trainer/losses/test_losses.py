@@ -105,6 +105,19 @@ def test_quantiles_cover_widen_and_never_cross(settings, monkeypatch):
     assert abs(predictor.predict(new) - 5e6 - 2 * x).mean() < 0.1
 
 
+@pytest.mark.parametrize("jump", [0, 3, -3])
+def test_quantiles_do_not_count_the_latest_rows_drift_twice(jump):
+    random = np.random.default_rng(0)
+    day, x = np.arange(4_000) // 40, random.normal(size=4_000)
+    median = 2 * x + jump * (day >= 60)
+    table = pa.table({"day": day, "x": x, "y": median + random.normal(size=4_000)})
+    trained = support.train(table[:3_000], quantiles="0.05,0.5,0.95", split_time="day")
+    low, middle, high = support.predictor_of(trained).predict_quantiles(table[3_000:]).T
+    y = table["y"].to_numpy()[3_000:]
+    assert abs((middle - median[3_000:]).mean()) < 1
+    assert 0.87 < ((low <= y) & (y <= high)).mean() <= (1 if jump else 0.94)
+
+
 def test_the_metrics_of_quantiles(models, tmp_path):
     pq.write_table(
         table := support.with_extras(support.orders("regression", seed=3)), tmp_path / "t.parquet"

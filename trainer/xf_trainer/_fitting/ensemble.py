@@ -1,6 +1,5 @@
 """A model's trained members, calibrated together."""
 
-import logging
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,14 +14,11 @@ from torch import Tensor
 from xf_runtime._base import Doubles, Encoded, Floats, Integers
 from xf_runtime._tasks import Metrics
 from xf_trainer._dataset import Dataset, Split
+from xf_trainer._fitting.conformal import conformal_shift, shifts_around_refit
 from xf_trainer._fitting.loop import History
 from xf_trainer._fitting.problem import Problem
-from xf_trainer._losses import effective_count
 from xf_trainer._model import ExcelFormer, predict
 
-logger = logging.getLogger(__name__)
-
-_MIN_ROWS_IN_A_TAIL = 5
 _MAX_ROWS_FOR_A_BIAS = 30_000
 
 
@@ -88,7 +84,7 @@ class Ensemble:
     def unbiased(self, rows: Integers) -> "Ensemble":
         """Return the ensemble with its bias fitted to `rows` or, for quantiles, held-out rows."""
         if self.problem.loss.bias_rows == "held out":
-            shift = held_out_shift = self._conformal_shift()
+            held_out_shift, shift = self._conformal_shifts()
         else:
             shift = held_out_shift = self._shift(rows)
             if self.is_refitted:
@@ -120,19 +116,14 @@ class Ensemble:
         targets = problem.tensor(problem.loss.targets(y))
         return problem.loss.shift(logits, targets, torch.from_numpy(weights))
 
-    def _conformal_shift(self) -> Tensor:
-        problem, rows = self.problem, self.held_out
-        targets = problem.targets()[problem.tensor(rows)]
-        weights = problem.dataset.weights[rows]
-        levels = problem.loss.task.quantiles
-        n_rows = effective_count(weights)
-        if n_rows / problem.new_share * min(levels[0], 1 - levels[-1]) < _MIN_ROWS_IN_A_TAIL:
-            logger.warning(
-                "The held-out rows, which count as %s, are too few to calibrate these quantiles "
-                "closely. The outermost ones lie further out to make up for that.",
-                f"{n_rows:,.0f}",
-            )
-        return problem.loss.shift(self.held_out_logits, targets, torch.from_numpy(weights))
+    def _conformal_shifts(self) -> tuple[Tensor, Tensor]:
+        """Return the quantiles' shifts for the members before any refit, and after it."""
+        problem, rows, logits = self.problem, self.held_out, self.held_out_logits
+        if self.is_refitted:
+            after = self.logits(problem.dataset.rows[rows])
+            return shifts_around_refit(problem, rows, logits, after)
+        shift = conformal_shift(problem, rows, logits)
+        return shift, shift
 
     @property
     def is_refitted(self) -> bool:
