@@ -69,6 +69,23 @@ def test_a_class_that_is_never_predicted_is_pointed_out_until_a_threshold_mends_
     assert trained.graph.card.training["metrics"]["recall"] == pytest.approx(recall)
 
 
+@pytest.mark.parametrize("jump", [0, 1.5, -1.5])
+def test_a_threshold_and_the_temperature_suit_a_model_that_has_learned_the_latest_rows(jump):
+    random = np.random.default_rng(0)
+    day, x = np.arange(12_000) // 80, random.normal(size=12_000)
+    y = random.random(12_000) < 1 / (1 + np.exp(1 - 1.5 * x - jump * (day >= 80)))
+    table = pa.table({"day": day, "x": x, "y": y})
+    trained = support.train(table[:8_000], threshold="recall=0.8", split_time="day")
+    facts = trained.graph.card.training
+    assert facts["metrics"]["recall"] == pytest.approx(0.8, abs=0.01)
+    assert facts["temperature"] == pytest.approx(1, abs=0.3)
+    decisions = support.predictor_of(trained).predict(table)
+    for rows, tolerance in ((slice(6_400, 8_000), 0.03), (slice(8_000, None), 0.12)):
+        assert metrics.recall_score(y[rows], decisions[rows]) == pytest.approx(0.8, abs=tolerance)
+    if jump > 0:
+        assert "Its saved threshold is" in trained.files()["report.html"].decode()
+
+
 def test_a_threshold_survives_a_pickle_and_needs_two_classes(models):
     copy = pickle.loads(pickle.dumps(Predictor.load(models("binary"), threshold=0)))
     assert set(copy.predict(support.orders())) == {"yes"}

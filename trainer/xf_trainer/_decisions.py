@@ -79,29 +79,40 @@ def fit_decision_rules(
     settings: Settings,
     y_true: Doubles,
     outputs: Floats,
+    restarted: Floats | None,
     weights: NDArray[Any],
     new_share: float,
-) -> Task:
+) -> tuple[Task, Task]:
     """Return the task with the thresholds that the settings' rules give on these held-out rows.
 
     Args:
+        restarted: the same rows' outputs from networks that then trained anew on all the rows.
         new_share: in an update, how far to move from an earlier threshold toward the new one.
+
+    Returns:
+        The task for the networks that gave `outputs`, and that for the networks to be saved.
     """
-    parts = []
-    for i, held in enumerate(task.by_target(y_true, outputs)):
-        asked = settings.of_target(i, has_classes=bool(held.task.classes))
-        parts.append(_fit_rule(held, asked, weights[held.rows], new_share))
-    return task.with_parts(parts)
+    laters = task.by_target(y_true, outputs if restarted is None else restarted)
+    pairs = []
+    for i, (held, later) in enumerate(zip(task.by_target(y_true, outputs), laters, strict=True)):
+        asked = settings.of_target(i, has_classes=bool(held.task.classes)).threshold
+        if asked is None or (rule := read_threshold(asked)).name == "fixed":
+            pairs.append((held.task, held.task))
+        else:
+            pairs.append(_fit_rule(rule, held, later, weights[held.rows], new_share))
+    measured, saved = (task.with_parts(parts) for parts in zip(*pairs, strict=True))
+    return measured, saved
 
 
-def _fit_rule(held: Labelled, settings: Settings, weights: NDArray[Any], new_share: float) -> Task:
-    task, _, y_true, outputs = held
-    if settings.threshold is None or (rule := read_threshold(settings.threshold)).name == "fixed":
-        return task
-    y, outputs = cast(TwoClasses, task).oriented(y_true, outputs)
+def _fit_rule(
+    rule: ThresholdRule, held: Labelled, later: Labelled, weights: NDArray[Any], new_share: float
+) -> tuple[Task, Task]:
+    task = cast(TwoClasses, held.task)
+    (y, outputs), (_, later_outputs) = (task.oriented(*each[2:]) for each in (held, later))
     earlier = task.threshold  # None, except in an update with the same rule
     if len(np.unique(y)) > 1:
-        threshold = choose_threshold(rule, y, outputs[:, 1], weights)
+        measured = choose_threshold(rule, y, outputs[:, 1], weights)
+        saved = _carried_over(measured, outputs[:, 1], later_outputs[:, 1], weights)
     elif earlier is None:
         raise InputError(
             f"The held-out rows do not have both classes of {quoted(task.target)}, so no "
@@ -109,14 +120,26 @@ def _fit_rule(held: Labelled, settings: Settings, weights: NDArray[Any], new_sha
             f"both classes as {opt.valid}."
         )
     else:
-        threshold = earlier
+        measured = saved = earlier
     if earlier is not None:
-        threshold = earlier + new_share * (threshold - earlier)
+        measured, saved = (earlier + new_share * (each - earlier) for each in (measured, saved))
     label = f"{quoted(task.target)}: {quoted(task.measured_label)}"
     logger.info(
-        "%s is predicted from a probability of %.4g up, for its %s.", label, threshold, rule.name
+        "%s is predicted from a probability of %.4g up, for its %s.", label, saved, rule.name
     )
-    return replace(task, threshold=threshold)
+    return replace(task, threshold=measured), replace(task, threshold=saved)
+
+
+def _carried_over(threshold: float, before: Floats, after: Floats, weights: NDArray[Any]) -> float:
+    """Return the threshold on `after` that passes as much weight as `threshold` does on `before`.
+
+    Networks that have learned the latest rows give them other probabilities, if a class has become
+    rarer or commoner. On those, the same number would have another recall and precision.
+    """
+    passed = weights[before.astype(np.float64) >= threshold].sum(dtype=np.float64)
+    order = np.argsort(-after)
+    cut = after[order[abs(weights[order].cumsum(dtype=np.float64) - passed).argmin()]]
+    return (float(cut) + float(after[after < cut].max(initial=0))) / 2
 
 
 def choose_threshold(

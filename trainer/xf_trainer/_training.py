@@ -139,7 +139,8 @@ def _train(table: Table, progress: Progress, deadline: Deadline, cluster: Cluste
     facts, provenance = measure_model(fitted, table, device.type)
 
     ensemble, rows = fitted.ensemble.on_cpu(), fitted.layout.rows
-    card, weights = make_card(ensemble, rows, facts, settings.seed, provenance)
+    saved = ensemble.with_task(fitted.saved_task)
+    card, weights = make_card(saved, rows, facts, settings.seed, provenance)
     with rescuing(card, weights, progress.folder and progress.folder.with_name("unexported")):
         predict = first_member(ensemble.before_refit(), card)
         findings = collect_findings(ensemble, predict, table.verdicts, settings.seed, deadline)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from xf_runtime._base import Doubles, Encoded, Floats, Integers
-from xf_runtime._tasks import Metrics
+from xf_runtime._tasks import Metrics, Task
 from xf_trainer._dataset import Dataset, Split
 from xf_trainer._fitting.conformal import conformal_shift, shifts_around_refit
 from xf_trainer._fitting.loop import History
@@ -35,6 +35,10 @@ class Member:
     """The same after the last round, and not the best one."""
     sample_logits: Tensor
     """The logits of `network` for the problem's `sample_rows`."""
+
+    @property
+    def is_refitted(self) -> bool:
+        return self.network is not self.held_out_network
 
 
 @dataclass(frozen=True)
@@ -70,12 +74,12 @@ class Ensemble:
         is_known = np.isin(rows, validation_rows[has_known_class])
         is_known |= ~is_known.any()
         offsets = problem.offsets(problem.dataset.rows[rows]).cpu()
-        _, temperature = problem.loss.calibrate(
-            logits[torch.from_numpy(is_known)],
-            problem.targets()[problem.tensor(rows[is_known])],
-            torch.from_numpy(problem.dataset.weights[rows[is_known]]),
-            offsets[torch.from_numpy(is_known)],
-        )
+        temperature = _temperature(problem, rows[is_known], logits[torch.from_numpy(is_known)])
+        if _has_restarted(problem, members[0]):
+            # These networks may have trained far longer than those that were validated. Rows that
+            # they have learned understate the temperature, so give a lower bound for it.
+            sampled = torch.stack([member.sample_logits.cpu() for member in members]).mean(0)
+            temperature = temperature.maximum(_temperature(problem, problem.sample_rows, sampled))
         temperature **= problem.new_share
         bias = torch.tensor(problem.loss.prior) * (1 - 1 / temperature)
         calibrated = (logits - offsets) / temperature + bias + offsets
@@ -127,7 +131,14 @@ class Ensemble:
 
     @property
     def is_refitted(self) -> bool:
-        return self.members[0].network is not self.members[0].held_out_network
+        return self.members[0].is_refitted
+
+    @property
+    def has_restarted(self) -> bool:
+        return _has_restarted(self.problem, self.members[0])
+
+    def with_task(self, task: Task) -> "Ensemble":
+        return replace(self, problem=self.problem.with_task(task))
 
     def before_refit(self) -> "Ensemble":
         members = [replace(m, network=m.held_out_network) for m in self.members]
@@ -204,6 +215,19 @@ class Ensemble:
         logits = self.calibrated([member.sample_logits for member in self.members], sample)
         totals = problem.dataset.totals(problem.loss.outputs(logits), problem.sample_rows)
         return problem.loss.task.central(totals)
+
+
+def _temperature(problem: Problem, rows: Integers, logits: Tensor) -> Tensor:
+    targets = problem.targets()[problem.tensor(rows)]
+    weights = torch.from_numpy(problem.dataset.weights[rows])
+    offsets = problem.offsets(problem.dataset.rows[rows]).cpu()
+    drift = problem.drift(logits, targets, weights)
+    return problem.loss.calibrate(logits + drift, targets, weights, offsets + drift)[1]
+
+
+def _has_restarted(problem: Problem, member: Member) -> bool:
+    """Return whether the member was trained anew on all the rows, after a split by time."""
+    return problem.dataset.times is not None and member.is_refitted
 
 
 def _stratified_sample(

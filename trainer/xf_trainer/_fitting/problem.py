@@ -88,6 +88,16 @@ class Problem:
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.positions.device)
 
+    def drift(self, logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+        """Return the shift that some held-out logits need, if their rows are the latest in time.
+
+        A change in the target's level is not overfitting, so it must not stop training or set the
+        temperature. The refit learns it. Under any other split this is zero.
+        """
+        if self.dataset.times is None or self.dataset.n_validation_rows:
+            return logits.new_zeros(1)
+        return self.loss.shift(logits, targets, weights).to(logits)
+
     def start(
         self, recipe: Recipe, rows: Integers, seed: int, member: int = 0
     ) -> tuple[ExcelFormer, Examples]:

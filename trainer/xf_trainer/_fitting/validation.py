@@ -40,7 +40,8 @@ class Validation:
         """Return the loss at the best temperature, and the watched error. Lower is better."""
         criterion, metric, held = self.problem.loss, self.problem.metric, self.examples
         logits = predict(network, held.inputs)
-        offsets = held.inputs.offsets
+        drift = self.problem.drift(logits, held.targets, held.weights)
+        logits, offsets = logits + drift, held.inputs.offsets + drift
         loss, temperature = criterion.calibrate(logits, held.targets, held.weights, offsets)
         old = self.rehearsed
         if metric is None and old is not None:  # an update watches the loss of old and new rows

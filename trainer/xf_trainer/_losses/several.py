@@ -109,10 +109,11 @@ class SeveralLoss(Loss):
         self, logits: Tensor, targets: Tensor, weights: Tensor, offsets: Tensor
     ) -> tuple[float, Tensor]:
         logits, targets, weights, offsets = (x.cpu() for x in (logits, targets, weights, offsets))
+        offsets = offsets.expand_as(logits)
         total, temperatures = 0.0, torch.ones(len(self.parts))
         for i, rows, share in self._known(targets, weights):
             loss, temperatures[i : i + 1] = self.parts[i].calibrate(
-                logits[rows, i, None], targets[rows, i, None], weights[rows], offsets[rows]
+                logits[rows, i, None], targets[rows, i, None], weights[rows], offsets[rows, i, None]
             )
             total += share * loss
         return total, temperatures

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from xf_runtime._base import Doubles, Encoded, Floats, Integers, as_keyword, worded
 from xf_runtime._features import Verdict
+from xf_runtime._tasks import Task
 from xf_trainer._fitting import Ensemble, History
 from xf_trainer._report.baseline import Baseline
 from xf_trainer._settings import Deadline
@@ -29,6 +30,8 @@ class Findings:
     verdicts: list[Verdict]
     histories: list[History]
     loss_name: str
+    task: Task
+    """The task that the held-out rows are judged by. A refit may have moved its thresholds."""
     truth: Doubles
     weights: NDArray[Any]
     outputs: Floats
@@ -91,6 +94,7 @@ def collect_findings(
         verdicts=verdicts,
         histories=[member.history for member in ensemble.members],
         loss_name=problem.loss.title,
+        task=problem.loss.task,
         truth=y_true,
         weights=weights,
         outputs=dataset.totals(ensemble.held_out_outputs()[kept], rows),

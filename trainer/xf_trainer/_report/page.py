@@ -32,7 +32,7 @@ def render(graph: GraphFile, run: Predict, findings: Findings) -> str:
     from xf_trainer._report.column_charts import effect_panels, reliance_panels
     from xf_trainer._report.fit_charts import fit_panels
 
-    card, task = graph.card, graph.card.task
+    card, task = graph.card, findings.task
     effects = measure_effects(graph, run, findings)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
@@ -50,6 +50,7 @@ def render(graph: GraphFile, run: Predict, findings: Findings) -> str:
     }
     return environment.get_template("report.html.jinja").render(
         task=task,
+        saved_task=card.task,
         network=card.architecture,
         training=card.training,
         findings=findings,

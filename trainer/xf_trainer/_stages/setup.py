@@ -68,6 +68,8 @@ class Fitted:
     """A calibrated ensemble, which is the result of every plan."""
 
     ensemble: Ensemble
+    saved_task: Task
+    """The ensemble's task, with the thresholds that suit its members after any refit."""
     layout: Layout
     comparisons: dict[str, tuple[Task, NDArray[Any]]] = field(default_factory=dict)
     """Other models to measure for comparison, each with its outputs for the held-out rows."""
