@@ -188,3 +188,11 @@ def test_a_classifier_of_words_is_judged_as_a_ranker(tmp_path):
     expected = reference_ndcg(table["query"].to_numpy(), is_clicked.astype(int), scores, 10)
     metrics = json.loads(found.read_text())["models"][0]["metrics"]
     assert metrics["ndcg@10"]["value"] == pytest.approx(expected, rel=1e-4)
+
+
+def test_an_offset_on_another_scale_does_not_make_a_good_ranker_look_useless(caplog):
+    table = searches()
+    table = table.append_column("older", [5 * table["match"].to_numpy()]).drop_columns("match")
+    facts = support.train(table, rank_within="query", offset="older").graph.card.training
+    assert facts["metrics"]["ndcg@10"] > facts["baseline"]["ndcg@10"] + 0.1
+    assert "no better than a constant" not in caplog.text

@@ -145,9 +145,15 @@ class Ensemble:
         return replace(self, members=members, bias=self.held_out_bias)
 
     def gain_over_constant(self) -> float:
-        """Return 1 minus the ratio of the held-out loss to that of a constant prediction."""
+        """Return 1 minus the ratio of the held-out loss to that of a constant prediction.
+
+        An offset that is on another scale, as an older ranker's may be, costs the constant too.
+        """
         loss_of = partial(self.problem.loss.mean_loss, self.problem.dataset, self.held_out)
-        return 1 - loss_of(self.held_out_outputs()) / max(loss_of(self.constant_outputs()), 1e-300)
+        baseline = loss_of(self.constant_outputs())
+        if self.problem.dataset.schema.linear:
+            baseline = max(baseline, loss_of(self.linear_outputs()))
+        return 1 - loss_of(self.held_out_outputs()) / max(baseline, 1e-300)
 
     def on_cpu(self) -> "Ensemble":
         """Move the networks to the CPU, in place. A GPU's TF32 is too coarse for the probes."""
