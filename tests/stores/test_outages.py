@@ -107,19 +107,27 @@ def test_an_upload_in_parts_is_whole_or_absent(store, churn, tmp_path, stop):
     assert found.count(b"\n") == 23_001
 
 
-def test_memory_is_flat(store, churn, tmp_path):
-    script = (
-        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+WRITING = """
+import re, sys, pathlib, pyarrow as pa
+from xf_runtime._base import path_of
+from xf_runtime._tables import open_output
+
+megabyte = pa.table({"note": ["x" * 1_000] * 1_000})
+with open_output(path_of(sys.argv[1])) as write:
+    for _ in range(int(sys.argv[2])):
+        write(megabyte)
+print(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+"""
+
+
+def test_memory_is_flat(store):
+    """Of writing alone, since scoring has a higher peak, which would hide an upload's."""
+    command = [sys.executable, "-c", WRITING, f"{store.root}/out.csv"]
+    small, large = (
+        int(subprocess.check_output([*command, size])) / 2**10 for size in ("20", "200")
     )
-    peaks = []
-    for n_megabytes in (20, 200):
-        rows, out = wide_rows(tmp_path / "rows.parquet", n_megabytes), f"{store.root}/out.csv"
-        command = support.command_line("xf-score", churn, rows, "--keep", "note", "--out", out)
-        local = [*command[:-1], tmp_path / "out.csv"]
-        run = lambda words: int(subprocess.check_output([sys.executable, "-c", script, *words]))  # noqa: E731
-        peaks.append(run(command) - run(local))
-    assert peaks[1] - peaks[0] < 40 * 2**10, peaks
+    assert len(store.get("out.csv")) > 200e6
+    assert large - small < 90  # MB. Holding the output would take 180.
 
 
 def test_one_whole_model_is_there_at_each_step_of_a_replacement(store, models):
