@@ -183,13 +183,15 @@ def prepared(table, *more_steps, split=None):
     """The table after the steps that settle its columns, and any more. All its rows may choose."""
     from xf_trainer._features import steps
     from xf_trainer._features.step import Context
+    from xf_trainer._fitting import on_one_thread
 
     first = steps.FRESH_STEPS[: steps.FRESH_STEPS.index(steps.MeasureInformation)]
     context = Context(split or (table.dataset.main_rows,) * 2)
     chosen = [*first, steps.MeasureInformation, *more_steps] if more_steps else first
-    return steps.apply_feature_steps(
-        table, context, steps.UPDATE_STEPS if table.earlier else chosen
-    )
+    with on_one_thread():  # as in training. OpenMP's threads stall where the cores are busy
+        return steps.apply_feature_steps(
+            table, context, steps.UPDATE_STEPS if table.earlier else chosen
+        )
 
 
 def load(table, validation=None, **settings):

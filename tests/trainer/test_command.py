@@ -128,12 +128,13 @@ def count_steps(monkeypatch, stop_at=None):
 
     def step(*arguments):
         steps.append(None)
+        if stop_at and len(steps) == stop_at - 20:  # saving every round from the start is slow
+            monkeypatch.setattr(loop, "_SECONDS_BETWEEN_SNAPSHOTS", 0)
         if len(steps) == stop_at:
             raise KeyboardInterrupt
         return original(*arguments)
 
     monkeypatch.setattr(loop.Run, "begin_step", step)
-    monkeypatch.setattr(loop, "_SECONDS_BETWEEN_SNAPSHOTS", 0)
     return steps
 
 
