@@ -1,5 +1,6 @@
 """The kernel under the address and undefined-behaviour sanitisers, and on an emulated Arm."""
 
+import hashlib
 import runpy
 import shutil
 import subprocess
@@ -28,17 +29,27 @@ def needs(program):
 
 
 @pytest.fixture(scope="module", params=SHAPES)
-def sanitised(request, tmp_path_factory):
+def sanitised(request):
+    """The program is kept in pytest's cache, until its sources or its compiler change."""
     needs("g++")
-    program, (lanes, group) = tmp_path_factory.mktemp("sanitised") / "driver", SHAPES[request.param]
+    lanes, group = SHAPES[request.param]
     names = [f"-Dxf_{name}=xf_plain" for each in BUILD["VARIANTS"].values() for name in each]
     command = [
         *("g++", *BUILD["FLAGS"], "-Wno-psabi", "-Wno-unknown-pragmas", "-O0", "-fno-inline"),
-        *("-fsanitize=address,undefined", "-fno-sanitize-recover=all", *set(names)),
+        *("-fsanitize=address,undefined", "-fno-sanitize-recover=all", *sorted(set(names))),
         *("-DXF_VARIANT=xf_plain", f"-DXF_LANES={lanes}", f"-DXF_GROUP={group}", f"-I{SOURCES}"),
-        *(DRIVER, SOURCES / "kernel.cpp", SOURCES / "variant.cpp", "-o", program),
+        *(DRIVER, SOURCES / "kernel.cpp", SOURCES / "variant.cpp"),
     ]
-    subprocess.run(command, check=True)
+    inputs = subprocess.check_output([*command, "-E"]) + subprocess.check_output(
+        ["g++", "--version"]
+    )
+    folder = request.config.cache.mkdir(f"sanitised-{request.param}")
+    program = folder / hashlib.sha256(inputs + repr(command).encode()).hexdigest()
+    if not program.exists():
+        for stale in folder.iterdir():
+            stale.unlink()
+        subprocess.run([*command, "-o", folder / "draft"], check=True)
+        (folder / "draft").rename(program)
     return [program, "plain"]
 
 
