@@ -19,6 +19,9 @@ export PYTHONDONTWRITEBYTECODE :=
 export ZIG_GLOBAL_CACHE_DIR := $(CURDIR)/build/zig
 export ZIG_LOCAL_CACHE_DIR := $(CURDIR)/build/zig
 
+# The tests then compile the fused kernel again only after it, or Triton, has changed.
+export TRITON_CACHE_DIR := $(CURDIR)/build/triton
+
 .PHONY: test test-stores servers test-integration test-lowest check-python check-cpp demo gpu-check example bench-setup
 
 test: $(VENV)/dev.stamp $(KERNEL)

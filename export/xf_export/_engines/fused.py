@@ -1,6 +1,7 @@
 """Laying out a model's weights for the fused kernel, and compiling that for one kind of GPU."""
 
 import ctypes
+import os
 import re
 import tempfile
 from dataclasses import dataclass
@@ -205,7 +206,7 @@ def compile_kernel(constants: dict[str, int], arch: int) -> Any:
     n_warps = constants["T"] // _TOKENS_PER_WARP
     # The default cache is in the home folder, which a service account may not have.
     with tempfile.TemporaryDirectory() as folder, triton.knobs.cache.scope():
-        triton.knobs.cache.dir = folder
+        triton.knobs.cache.dir = os.getenv("TRITON_CACHE_DIR") or folder
         kernel = triton.compile(
             ASTSource(excelformer, signature, constants, aligned),
             target=GPUTarget("cuda", arch, 32),
