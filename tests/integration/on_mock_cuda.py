@@ -13,7 +13,7 @@ import pytest
 
 from tests import support
 from tests.integration.mock_cuda import DRIVER, MockCuda, imported_by
-from tests.integration.servers import APART
+from tests.servers import APART
 from xf_runtime import BackendError, InputError, ModelError, Predictor
 from xf_runtime._backends.gpu.dlpack import _contents
 from xf_runtime._backends.onnx_runtime import cuda_session

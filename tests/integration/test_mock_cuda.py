@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 from tests import support
-from tests.integration.servers import APART
+from tests.servers import APART
 from xf_export import export_model
 from xf_runtime._format.card import Card
 
