@@ -80,10 +80,34 @@ def test_a_threshold_and_the_temperature_suit_a_model_that_has_learned_the_lates
     assert facts["metrics"]["recall"] == pytest.approx(0.8, abs=0.01)
     assert facts["temperature"] == pytest.approx(1, abs=0.3)
     decisions = support.predictor_of(trained).predict(table)
-    for rows, tolerance in ((slice(6_400, 8_000), 0.03), (slice(8_000, None), 0.12)):
+    for rows, tolerance in ((slice(7_600, 8_000), 0.06), (slice(8_000, None), 0.12)):
         assert metrics.recall_score(y[rows], decisions[rows]) == pytest.approx(0.8, abs=tolerance)
     if jump > 0:
         assert "Its saved threshold is" in trained.files()["report.html"].decode()
+
+
+def rarer_from(first_rare_day, days, seed):
+    random = np.random.default_rng(seed)
+    x = random.normal(size=len(days))
+    y = random.random(len(days)) < 1 / (1 + np.exp(3 * (days >= first_rare_day) - 2 * x))
+    return pa.table({"day": days, "x": x, "y": y})
+
+
+def recall_on(table, trained):
+    return metrics.recall_score(table["y"], support.predictor_of(trained).predict(table))
+
+
+def test_a_recall_holds_though_the_class_grew_rare_among_the_held_out_rows():
+    table = rarer_from(90, np.arange(8_000) // 80, 0)
+    trained = support.train(table, threshold="recall=0.8", split_time="day", epochs=20)
+    assert 0.74 < recall_on(rarer_from(90, np.full(9_000, 101), 1), trained) < 0.95
+
+
+def test_a_recall_holds_through_an_update_in_which_the_class_is_rarer(tmp_path):
+    options = {"threshold": "recall=0.8", "split_time": "day"}
+    support.save(support.train(rarer_from(100, np.arange(4_000) // 40, 0), **options), tmp_path)
+    updated = support.train(rarer_from(100, 100 + np.arange(2_000) // 100, 1), init_model=tmp_path)
+    assert 0.7 < recall_on(rarer_from(100, np.full(9_000, 121), 2), updated) < 0.92
 
 
 def test_a_threshold_survives_a_pickle_and_needs_two_classes(models):

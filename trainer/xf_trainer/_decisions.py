@@ -1,18 +1,23 @@
 """The decision rule of two classes: which is positive, and the threshold for choosing it."""
 
 import logging
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import expit, logit
 
-from xf_runtime._base import Doubles, Floats, InputError, opt, quoted
+from xf_runtime._base import Doubles, Floats, InputError, Integers, opt, quoted
 from xf_runtime._format import Card, Provenance
-from xf_runtime._tasks import ONE_CLASS_METRICS, Labelled, Task, TwoClasses
+from xf_runtime._tasks import ONE_CLASS_METRICS, Task, TwoClasses
 from xf_trainer._settings import Settings, ThresholdRule, read_threshold
 
 logger = logging.getLogger(__name__)
+
+_HELD_SHARE = 0.2  # of the rows, in a fresh fit
+_FEWEST_LATEST = 100  # rows
 
 
 def with_decision_rules(task: Task, settings: Settings, earlier: Card | None) -> Task:
@@ -74,45 +79,73 @@ def check_positive_class(earlier: Card, settings: Settings) -> None:
         )
 
 
+@dataclass(frozen=True)
+class HeldOut:
+    """The held-out rows that a threshold is fitted to, with each model's outputs for them."""
+
+    y_true: Doubles
+    weights: NDArray[Any]
+    outputs: Floats
+    restarted: Floats | None
+    """The outputs of the networks that then trained anew on all the rows, after a split by time."""
+    earlier: NDArray[Any] | None
+    """In an update, the earlier model's outputs."""
+    times: Doubles | None
+
+    def of_target(self, task: Task) -> Iterator["HeldOut"]:
+        """Yield the labelled rows of each target."""
+        for i, (_, rows, y_true, outputs) in enumerate(task.by_target(self.y_true, self.outputs)):
+            restarted, earlier = (
+                None if other is None else task.outputs_of(i, other)[rows]
+                for other in (self.restarted, self.earlier)
+            )
+            times = None if self.times is None else self.times[rows]
+            yield HeldOut(y_true, self.weights[rows], outputs, restarted, earlier, times)
+
+    @property
+    def latest(self) -> Integers:
+        """The indices of the rows that are most like those to be scored."""
+        if self.times is None:
+            return np.arange(len(self.y_true))
+        return np.argsort(self.times, kind="stable")[-max(len(self.times) // 4, _FEWEST_LATEST) :]
+
+
 def fit_decision_rules(
-    task: Task,
-    settings: Settings,
-    y_true: Doubles,
-    outputs: Floats,
-    restarted: Floats | None,
-    weights: NDArray[Any],
-    new_share: float,
+    task: Task, settings: Settings, held: HeldOut, new_share: float
 ) -> tuple[Task, Task]:
-    """Return the task with the thresholds that the settings' rules give on these held-out rows.
+    """Return the task with the thresholds that the settings' rules give on the held-out rows.
 
     Args:
-        restarted: the same rows' outputs from networks that then trained anew on all the rows.
-        new_share: in an update, how far to move from an earlier threshold toward the new one.
+        new_share: in an update, the new rows' share of all the rows.
 
     Returns:
-        The task for the networks that gave `outputs`, and that for the networks to be saved.
+        The task for the networks that gave `held.outputs`, and that for the networks to be saved.
     """
-    laters = task.by_target(y_true, outputs if restarted is None else restarted)
+    if held.times is not None:  # a fresh fit would take its threshold from the latest rows alone
+        new_share = min(new_share / _HELD_SHARE, 1)
     pairs = []
-    for i, (held, later) in enumerate(zip(task.by_target(y_true, outputs), laters, strict=True)):
-        asked = settings.of_target(i, has_classes=bool(held.task.classes)).threshold
+    for i, (part, rows) in enumerate(zip(task.parts, held.of_target(task), strict=True)):
+        asked = settings.of_target(i, has_classes=bool(part.classes)).threshold
         if asked is None or (rule := read_threshold(asked)).name == "fixed":
-            pairs.append((held.task, held.task))
+            pairs.append((part, part))
         else:
-            pairs.append(_fit_rule(rule, held, later, weights[held.rows], new_share))
+            pairs.append(_fit_rule(cast(TwoClasses, part), rule, rows, new_share))
     measured, saved = (task.with_parts(parts) for parts in zip(*pairs, strict=True))
     return measured, saved
 
 
 def _fit_rule(
-    rule: ThresholdRule, held: Labelled, later: Labelled, weights: NDArray[Any], new_share: float
+    task: TwoClasses, rule: ThresholdRule, held: HeldOut, new_share: float
 ) -> tuple[Task, Task]:
-    task = cast(TwoClasses, held.task)
-    (y, outputs), (_, later_outputs) = (task.oriented(*each[2:]) for each in (held, later))
-    earlier = task.threshold  # None, except in an update with the same rule
+    def carried_over(threshold: float, before: NDArray[Any], after: NDArray[Any]) -> float:
+        return _matching(threshold, *(x[held.latest, task.measured_class] for x in (before, after)))
+
+    y, outputs = task.oriented(held.y_true, held.outputs)
+    earlier = None
+    if task.threshold is not None and held.earlier is not None:  # an update with the same rule
+        earlier = carried_over(task.threshold, held.earlier, held.outputs)
     if len(np.unique(y)) > 1:
-        measured = choose_threshold(rule, y, outputs[:, 1], weights)
-        saved = _carried_over(measured, outputs[:, 1], later_outputs[:, 1], weights)
+        measured = choose_threshold(rule, y, outputs[:, 1], held.weights)
     elif earlier is None:
         raise InputError(
             f"The held-out rows do not have both classes of {quoted(task.target)}, so no "
@@ -120,9 +153,12 @@ def _fit_rule(
             f"both classes as {opt.valid}."
         )
     else:
-        measured = saved = earlier
+        measured = earlier
     if earlier is not None:
-        measured, saved = (earlier + new_share * (each - earlier) for each in (measured, saved))
+        measured = earlier + new_share * (measured - earlier)
+    saved = measured
+    if held.restarted is not None:
+        saved = carried_over(measured, held.outputs, held.restarted)
     label = f"{quoted(task.target)}: {quoted(task.measured_label)}"
     logger.info(
         "%s is predicted from a probability of %.4g up, for its %s.", label, saved, rule.name
@@ -130,16 +166,20 @@ def _fit_rule(
     return replace(task, threshold=measured), replace(task, threshold=saved)
 
 
-def _carried_over(threshold: float, before: Floats, after: Floats, weights: NDArray[Any]) -> float:
-    """Return the threshold on `after` that passes as much weight as `threshold` does on `before`.
+def _matching(threshold: float, before: NDArray[Any], after: NDArray[Any]) -> float:
+    """Return the threshold that passes as many of `after` as `threshold` does of `before`.
 
-    Networks that have learned the latest rows give them other probabilities, if a class has become
-    rarer or commoner. On those, the same number would have another recall and precision.
+    Where a class has become rarer or commoner, networks that have learned so give the same rows
+    other probabilities, on which the same number would have another recall. Beyond all of
+    `before`, the threshold moves as far in log-odds as the nearest row does.
     """
-    passed = weights[before.astype(np.float64) >= threshold].sum(dtype=np.float64)
-    order = np.argsort(-after)
-    cut = after[order[abs(weights[order].cumsum(dtype=np.float64) - passed).argmin()]]
-    return (float(cut) + float(after[after < cut].max(initial=0))) / 2
+    old, new = (np.sort(_log_odds(each)) for each in (before, after))
+    cut = _log_odds(np.array(threshold))
+    return float(expit(cut + np.interp(cut, old, new - old)))
+
+
+def _log_odds(probabilities: NDArray[Any]) -> Doubles:
+    return np.asarray(logit(probabilities.astype(np.float64).clip(1e-30, 1 - 1e-8)))
 
 
 def choose_threshold(

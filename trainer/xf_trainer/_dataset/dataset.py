@@ -52,6 +52,11 @@ class Dataset:
         """The rows of the training table, as opposed to those of the user's validation table."""
         return np.arange(len(self) - self.n_validation_rows)
 
+    @property
+    def holds_out_latest(self) -> bool:
+        """Whether the validation rows are the latest of the main rows."""
+        return self.times is not None and not self.n_validation_rows
+
     @cached_property
     def y_scale(self) -> float:
         """The typical distance of `y` from its centre."""

@@ -94,7 +94,7 @@ class Problem:
         A change in the target's level is not overfitting, so it must not stop training or set the
         temperature. The refit learns it. Under any other split this is zero.
         """
-        if self.dataset.times is None or self.dataset.n_validation_rows:
+        if not self.dataset.holds_out_latest:
             return logits.new_zeros(1)
         return self.loss.shift(logits, targets, weights).to(logits)
 

@@ -1,6 +1,7 @@
 """Continuing an earlier model on new rows."""
 
 from dataclasses import replace
+from functools import partial
 
 from xf_runtime._base import opt
 from xf_trainer._reading import EarlierModel
@@ -28,11 +29,12 @@ def train_update(earlier: EarlierModel, setup: Setup) -> Fitted:
         rows_per_epoch = setup.shape.n_rows
     layout = make_layout(setup, update_recipe(settings, setup.shape, rows_per_epoch))
     problem = make_problem(setup, layout, memory)
-    fitted = calibrate_members(setup, fit_members(setup, problem, layout), layout)
+    earlier_rates = partial(warm_start.earlier_rates, predict)
+    fitted = calibrate_members(setup, fit_members(setup, problem, layout), layout, earlier_rates)
 
     # The earlier model is measured with its own task, so that it keeps its decision rule.
     task = earlier.card.task
     label = dataset.schema.task.measured_label
     task = task if label is None else task.with_positive(label, opt.positive)
-    before = warm_start.earlier_rates(predict, dataset.rows[fitted.ensemble.held_out])
+    before = earlier_rates(dataset.rows[fitted.ensemble.held_out])
     return replace(fitted, comparisons=fitted.comparisons | {"earlier": (task, before)})

@@ -31,7 +31,7 @@ class Findings:
     histories: list[History]
     loss_name: str
     task: Task
-    """The task that the held-out rows are judged by. A refit may have moved its thresholds."""
+    """The task that the held-out rows are judged by. A refit may change its decision rule."""
     truth: Doubles
     weights: NDArray[Any]
     outputs: Floats

@@ -69,7 +69,7 @@ class Fitted:
 
     ensemble: Ensemble
     saved_task: Task
-    """The ensemble's task, with the thresholds that suit its members after any refit."""
+    """The ensemble's task, with the decision rules that suit its members after any refit."""
     layout: Layout
     comparisons: dict[str, tuple[Task, NDArray[Any]]] = field(default_factory=dict)
     """Other models to measure for comparison, each with its outputs for the held-out rows."""
