@@ -113,6 +113,20 @@ def test_a_trend_keeps_a_monotone_constraint(direction, slope):
     assert found[-1] - found[-11] == pytest.approx(slope, abs=0.15)
 
 
+def slope_beyond(trained, **others):
+    rows = {"t": np.array([110.0, 130.0])} | {k: np.full(2, v) for k, v in others.items()}
+    return np.diff(support.predictor_of(trained).predict(rows))[0] / 20
+
+
+def test_a_monotone_column_is_held_fixed_for_a_trends_slope():
+    random = np.random.default_rng(0)
+    t = random.uniform(0, 100, 3_000)
+    price = 0.05 * t + random.normal(0, 2, 3_000)
+    table = pa.table({"t": t, "price": price, "y": random.normal(0.02 * t - price, 0.5)})
+    trained = support.train(table, trend=["t"], decreasing=["price"], epochs=1)
+    assert slope_beyond(trained, price=2.0) == pytest.approx(0.02, abs=0.005)
+
+
 def test_a_wild_cell_in_a_trend_is_refused_until_it_is_named_as_missing():
     x = np.random.default_rng(0).uniform(0, 1, 1_000)
     table = pa.table({"x": np.append(x[:-1], -999), "y": 5 * x})

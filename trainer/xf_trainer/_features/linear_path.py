@@ -84,7 +84,8 @@ def _slope(dataset: Dataset, trend: Column, rows: Integers, features: Integers, 
     spread = float(values.std()) or 1.0
     x = (values - values.mean())[None] / spread
     is_copy = abs(_correlations(ranks.x, ranks.x[:, place])) > _NEAR_COPY
-    if len(others := np.setdiff1d(features[~is_copy[features]], schema.bypassing)):
+    unlearned = np.setdiff1d(schema.bypassing, schema.monotone)  # offsets and exposures
+    if len(others := np.setdiff1d(features[~is_copy[features]], unlearned)):
         folds = np.arange(len(rows))
         free = replace(ranks, y=x).residuals(others, folds, Effort(), seed)
         if free.var() > _LEAST_FREE:
