@@ -127,6 +127,16 @@ def test_a_monotone_column_is_held_fixed_for_a_trends_slope():
     assert slope_beyond(trained, price=2.0) == pytest.approx(0.02, abs=0.005)
 
 
+def test_a_monotone_trend_can_level_off():
+    random = np.random.default_rng(0)
+    t = random.uniform(0, 100, 3_000)
+    table = pa.table({"t": t, "y": random.normal(0.2 * t.clip(max=40), 0.3)})
+    trained = support.train(table, trend=["t"], increasing=["t"])
+    errors = support.predictor_of(trained).predict(table) - 0.2 * t.clip(max=40)
+    assert errors.std() < 0.3
+    assert 0 <= slope_beyond(trained) < 0.01
+
+
 def test_a_wild_cell_in_a_trend_is_refused_until_it_is_named_as_missing():
     x = np.random.default_rng(0).uniform(0, 1, 1_000)
     table = pa.table({"x": np.append(x[:-1], -999), "y": 5 * x})

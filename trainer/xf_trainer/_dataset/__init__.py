@@ -2,7 +2,7 @@
 
 from xf_trainer._dataset.binning import binned, quantile_bins, quantile_cuts
 from xf_trainer._dataset.dataset import Dataset
-from xf_trainer._dataset.glm import fit_glm, is_additive
+from xf_trainer._dataset.glm import fit_glm, is_additive, standard_error
 from xf_trainer._dataset.scaling import Scaling
 from xf_trainer._dataset.spill import N_SPILL_FOLDS, Spill, SpillWriter
 from xf_trainer._dataset.splitter import Folds, Split, Splitter, fold_sources

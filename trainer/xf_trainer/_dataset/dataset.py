@@ -137,6 +137,11 @@ class Dataset:
     def with_task(self, task: Task) -> "Dataset":
         return replace(self, schema=replace(self.schema, task=task))
 
+    def with_slopes(self, slopes: Mapping[str, float]) -> "Dataset":
+        """Return the dataset with new slopes for some trends, by name."""
+        columns = (replace(c, slope=slopes.get(c.name, c.slope)) for c in self.schema.columns)
+        return replace(self, schema=replace(self.schema, columns=tuple(columns)))
+
     def with_generated(self, generated: Iterable[Generated]) -> "Dataset":
         schema = replace(self.schema, generated=tuple(generated))
         return replace(self, schema=schema, rows=schema.completed(self.rows))

@@ -57,3 +57,16 @@ def fit_glm(
 
     beta = minimize(loss_and_gradient, np.zeros(design.shape[1]), jac=True, method="L-BFGS-B").x
     return beta[1:], size * inverse(design @ beta + offsets)
+
+
+def standard_error(
+    task: Task, x: Doubles, y: Doubles, weights: NDArray[Any], means: Doubles
+) -> float:
+    """Return the sandwich standard error of the coefficient of `x`, given the fitted means.
+
+    The column `x`, [rows], is taken to be uncorrelated with the model's other columns.
+    """
+    slopes = 1.0 if is_additive(task) else means * (1 - means) if task.classes else means
+    x = x - np.average(x, weights=weights)
+    curvature = float((weights * slopes) @ x**2)
+    return float(np.linalg.norm(weights * x * (y - means))) / curvature if curvature else np.inf

@@ -1,14 +1,16 @@
 """Settling the linear path: each trend's slope, and the scale of what is left for the network."""
 
+import math
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from xf_runtime._base import Doubles, Integers
 from xf_runtime._cells import Column
 from xf_runtime._schema import Schema
-from xf_trainer._dataset import Dataset, fit_glm, is_additive
+from xf_trainer._dataset import Dataset, fit_glm, is_additive, standard_error
 from xf_trainer._features.step import Context, FeatureStep
 from xf_trainer._features.trees import Effort, Ranks, standardised
 from xf_trainer._reading import Table, with_scale_of
@@ -17,6 +19,8 @@ _MOST_ROWS = 24_000
 _MOST_UNRANKED = 64  # features
 _NEAR_COPY = 0.95  # a rank correlation
 _LEAST_FREE = 0.05  # the share of a trend's variance that the other features must leave unexplained
+_N_STRETCHES = 4
+_STANDARD_ERRORS = 2.5
 
 
 @dataclass(frozen=True)
@@ -59,14 +63,28 @@ def _with_slopes(table: Table, rows: Integers, features: Integers) -> Dataset:
     for trend in dataset.schema.columns:
         if trend.slope is None or trend.kind == "offset":
             continue
-        slope = trend.slope + _slope(dataset, trend, rows, features, table.settings.seed)
-        fitted = replace(trend, slope=0.0 if slope * trend.direction < 0 else slope)
-        columns = tuple(fitted if c is trend else c for c in dataset.schema.columns)
-        dataset = replace(dataset, schema=replace(dataset.schema, columns=columns))
+        estimate = partial(_slope, dataset, trend, features, table.settings.seed)
+        slope = estimate(rows).value
+        if sign := trend.direction:
+            # A monotone map can only add to the line, so no stretch of the rows may rise less.
+            cells = dataset.rows.numbers[rows, dataset.schema.spans[trend.name].start]
+            in_order = rows[cells.argsort()][: np.count_nonzero(~np.isnan(cells))]
+            stretches = map(estimate, np.array_split(in_order, _N_STRETCHES))
+            bounds = (sign * each.value + _STANDARD_ERRORS * each.error for each in stretches)
+            slope = sign * max(min(sign * slope, *bounds), 0)
+        dataset = dataset.with_slopes({trend.name: slope})
     return dataset
 
 
-def _slope(dataset: Dataset, trend: Column, rows: Integers, features: Integers, seed: int) -> float:
+class _Estimate(NamedTuple):
+    value: float
+    error: float
+    """The standard error."""
+
+
+def _slope(
+    dataset: Dataset, trend: Column, features: Integers, seed: int, rows: Integers
+) -> _Estimate:
     """Return the trend's slope with the other features held fixed (Robinson, 1988).
 
     Trees predict both the trend and the target from the other features, and the slope is that of
@@ -77,8 +95,9 @@ def _slope(dataset: Dataset, trend: Column, rows: Integers, features: Integers, 
     place = schema.spans[trend.name].start
     cells = dataset.rows.numbers[:, place].astype(np.float64)
     rows = rows[~np.isnan(cells[rows])]
+    so_far = trend.slope or 0.0
     if not len(rows) or not np.ptp(cells[rows]):
-        return 0.0
+        return _Estimate(so_far, math.inf)
     ranks = Ranks.sample(dataset, rows, _MOST_ROWS, seed)
     rows, values = ranks.rows, cells[ranks.rows]
     spread = float(values.std()) or 1.0
@@ -93,8 +112,9 @@ def _slope(dataset: Dataset, trend: Column, rows: Integers, features: Integers, 
             x = np.vstack([free, x - free, expected, expected**2, expected**3])
     offsets = schema.linear_path(dataset.rows[rows])[:, 0]
     y = dataset.y[rows, 0] + (dataset.y_clipped - dataset.residuals)[rows, 0]
-    coefficients, _ = fit_glm(schema.task, x.T, y, dataset.weights[rows], offsets)
-    return float(coefficients[0]) / spread
+    coefficients, means = fit_glm(schema.task, x.T, y, dataset.weights[rows], offsets)
+    error = standard_error(schema.task, x[0], y, dataset.weights[rows], means)
+    return _Estimate(so_far + float(coefficients[0]) / spread, error / spread)
 
 
 def _correlations(x: Doubles, column: Doubles) -> Doubles:
