@@ -6,6 +6,7 @@ from sklearn.metrics import log_loss
 
 from tests import support
 from xf_runtime import InputError
+from xf_trainer._settings import presets
 
 LINKS = {
     "squared": ({}, lambda z: z),
@@ -135,6 +136,19 @@ def test_a_monotone_trend_can_level_off():
     errors = support.predictor_of(trained).predict(table) - 0.2 * t.clip(max=40)
     assert errors.std() < 0.3
     assert 0 <= slope_beyond(trained) < 0.01
+
+
+@pytest.mark.parametrize("settings", [{}, {"distill": True}])
+def test_the_saved_slope_includes_the_latest_rows_and_the_metrics_do_not(settings, monkeypatch):
+    monkeypatch.setitem(presets._MOST_EPOCHS, "student", 20)
+    random = np.random.default_rng(0)
+    t = random.uniform(0, 100, 3_000)
+    mean = 0.3 * (t - 80).clip(0) - 0.02 * t
+    table = pa.table({"t": t, "y": random.normal(mean, 0.5)})
+    trained = support.train(table, trend=["t"], split_time="t", **settings)
+    assert slope_beyond(trained) == pytest.approx(np.polyfit(t, table["y"], 1)[0], abs=0.002)
+    assert abs(support.predictor_of(trained).predict(table) - mean).mean() < 0.4
+    assert trained.graph.card.training["metrics"]["mae"] == pytest.approx(3, abs=0.25)
 
 
 def test_a_wild_cell_in_a_trend_is_refused_until_it_is_named_as_missing():

@@ -1,7 +1,8 @@
 """Settling the linear path: each trend's slope, and the scale of what is left for the network."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -26,6 +27,7 @@ _STANDARD_ERRORS = 2.5
 @dataclass(frozen=True)
 class FitLinearPath(FeatureStep):
     schema: Schema
+    final_slopes: Mapping[str, float] = field(default_factory=dict)
 
     @classmethod
     def fit(cls, table: Table, context: Context) -> Self | None:
@@ -37,12 +39,17 @@ class FitLinearPath(FeatureStep):
             dataset = dataset.with_task(
                 with_scale_of(task, dataset.residuals[rows], table.settings)
             )
-        return cls(dataset.schema)
+        if not dataset.holds_out_latest:
+            return cls(dataset.schema)
+        everything = replace(table, dataset=dataset), dataset.main_rows, table.most_informative()
+        columns = _with_slopes(*everything).schema.columns
+        return cls(dataset.schema, {c.name: c.slope for c in columns if c.slope is not None})
 
     def transform(self, table: Table) -> Table:
         """The information is cleared, because it must now be measured on the residuals."""
         dataset = replace(table.dataset, schema=self.schema)
-        return replace(table, dataset=dataset, information=np.zeros(0), is_selected_by_labels=True)
+        table = replace(table, dataset=dataset, final_slopes=self.final_slopes)
+        return replace(table, information=np.zeros(0), is_selected_by_labels=True)
 
 
 class Detrend(FitLinearPath):

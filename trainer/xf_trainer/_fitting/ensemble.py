@@ -79,7 +79,8 @@ class Ensemble:
             # These networks may have trained far longer than those that were validated. Rows that
             # they have learned understate the temperature, so give a lower bound for it.
             sampled = torch.stack([member.sample_logits.cpu() for member in members]).mean(0)
-            temperature = temperature.maximum(_temperature(problem, problem.sample_rows, sampled))
+            lowest = _temperature(problem.restarted, problem.sample_rows, sampled)
+            temperature = temperature.maximum(lowest)
         temperature **= problem.new_share
         bias = torch.tensor(problem.loss.prior) * (1 - 1 / temperature)
         calibrated = (logits - offsets) / temperature + bias + offsets
@@ -137,6 +138,11 @@ class Ensemble:
     def has_restarted(self) -> bool:
         return _has_restarted(self.problem, self.members[0])
 
+    @property
+    def final_problem(self) -> Problem:
+        """The problem that the members' networks last trained on, whose trends they go with."""
+        return self.problem.restarted if self.is_refitted else self.problem
+
     def with_task(self, task: Task) -> "Ensemble":
         return replace(self, problem=self.problem.with_task(task))
 
@@ -172,11 +178,12 @@ class Ensemble:
     def calibrated(self, logits: Sequence[Tensor], rows: Encoded) -> Tensor:
         """Return the ensemble's logits for some rows, given each member's."""
         mean = torch.stack(list(logits)).mean(0)
-        offsets = self.problem.offsets(rows).to(mean)
+        offsets = self.final_problem.offsets(rows).to(mean)
         return (mean - offsets) / self.temperature.to(mean) + self.bias.to(mean) + offsets
 
     def logits(self, rows: Encoded) -> Tensor:
-        logits = [predict(m.network, self.problem.inputs(m.network, rows)) for m in self.members]
+        problem = self.final_problem
+        logits = [predict(m.network, problem.inputs(m.network, rows)) for m in self.members]
         return self.calibrated(logits, rows)
 
     def outputs(self, rows: Encoded) -> Floats:

@@ -142,6 +142,7 @@ class _Learner:
     def refit(self, history: History) -> Run:
         """Return a short, gentle run on all the rows or, after a split by time, a new one."""
         _, split, stage, _, curriculum = self.plan
+        self._problem = self._problem.restarted
         problem, recipe = self._problem, self._recipe
         stage = stage.part(f"{stage.name}-refit", 1)
         first = FirstRun(split, self._training_set, history)

@@ -1,7 +1,7 @@
 """A dataset made ready for networks: what all folds, trials and students have in common."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -48,6 +48,8 @@ class Problem:
     """The metric for early stopping and tuning, or None for the loss."""
     memory: Memory | None = None
     """The parts of the earlier model that an update keeps, or None for a new model."""
+    final_slopes: Mapping[str, float] = field(default_factory=dict)
+    """The slopes of the `restarted` problem's trends."""
     spill_plan: SpillPlan | None = None
     spill: Spill | None = None
     spill_tables: tuple[LevelTables, LevelTables] | None = None
@@ -77,8 +79,15 @@ class Problem:
             order = _order(dataset.schema, table.information, recipe, settings.seed)
         scaling = scalings[recipe.scaling]
         positions = torch.from_numpy(scaling.positions(dataset.rows.numbers)).to(device)
-        information, metric = table.information, settings.metric
-        return cls(dataset, scaling, scalings, information, order, loss, positions, metric, memory)
+        scaled = dataset, scaling, scalings, table.information, order, loss, positions
+        return cls(*scaled, settings.metric, memory, table.final_slopes)
+
+    @property
+    def restarted(self) -> "Problem":
+        """The problem of a refit that starts again on all the rows, after a split by time."""
+        if not self.final_slopes:
+            return self
+        return replace(self, dataset=self.dataset.with_slopes(self.final_slopes))
 
     def with_task(self, task: Task) -> "Problem":
         return replace(

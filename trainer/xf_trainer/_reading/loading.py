@@ -89,6 +89,8 @@ class Table:
     """The table's columns in their order, but for the targets and the weights."""
     whole: Whole | None = None
     """The way to all of the rows, if the dataset is only a sample of them."""
+    final_slopes: Mapping[str, float] = field(default_factory=dict)
+    """After a split by time, each trend's slope over all the rows, which the refit takes."""
 
     def most_informative(self) -> Integers:
         """Return the sorted indices of as many features as small trees can afford."""

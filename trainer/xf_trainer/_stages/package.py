@@ -46,7 +46,7 @@ def make_card(
     ensemble: Ensemble, rows: Integers, facts: dict[str, Any], seed: int, provenance: Provenance
 ) -> tuple[Card, bytes]:
     """Return the card and the content of the weights file. The ensemble must be on the CPU."""
-    problem, recipe = ensemble.problem, ensemble.members[0].network.recipe
+    problem, recipe = ensemble.final_problem, ensemble.members[0].network.recipe
     schema = problem.dataset.schema
     net = recipe.architecture(len(problem.order), len(ensemble.members))
     training_rows = _take(problem.dataset.rows, rows)
@@ -124,7 +124,8 @@ def _weights(
 def first_member(ensemble: Ensemble, card: Card) -> Predict:
     """Return a model of the ensemble's first network alone."""
     network = ensemble.members[0].network
-    return predictor_for(replace(card, architecture=network.shape), _weights(ensemble, [network]))
+    card = replace(card, schema=ensemble.final_problem.dataset.schema, architecture=network.shape)
+    return predictor_for(card, _weights(ensemble, [network]))
 
 
 def predictor_for(card: Card, weights: bytes) -> Predict:
