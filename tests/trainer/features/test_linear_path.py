@@ -2,6 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from scipy.special import expit, logit
+from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.metrics import log_loss
 
 from tests import support
@@ -50,6 +51,20 @@ def test_a_small_correction_to_a_large_offset_is_learned():
     table = pa.table({"old": old, "shop": [f"shop {i}" for i in shop], "y": y})
     trained = support.train(table[:1_500], offset="old", epochs=20)
     assert np.std(support.predictor_of(trained).predict(table[1_500:]) - y[1_500:]) < 70
+
+
+@pytest.mark.parametrize(
+    "guide", [{"teacher": HistGradientBoostingRegressor()}, {"tree_share": 0.5}]
+)
+@pytest.mark.parametrize(("kind", "spread"), [("squared", 1_000), ("poisson", 1)])
+def test_trees_teach_only_what_an_offset_leaves(guide, kind, spread, monkeypatch):
+    monkeypatch.setitem(presets._MOST_EPOCHS, "student", 20)
+    random = np.random.default_rng(0)
+    x, older = random.uniform(-1, 1, 3_000), spread * random.uniform(-1, 9, 3_000)
+    table = pa.table({"x": x, "older": older, "y": outcomes(kind, older + x, random)})
+    trained = support.train(table, offset="older", refit=False, **LINKS[kind][0], **guide)
+    errors = on_the_link(kind, support.predictor_of(trained), table) - older - x
+    assert np.sqrt(np.mean(errors**2)) < (0.1 if kind == "squared" else 0.05)
 
 
 def test_a_temperature_leaves_the_offset_alone_and_the_metrics_are_the_models():

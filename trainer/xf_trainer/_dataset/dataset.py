@@ -159,3 +159,9 @@ def class_directions(n_classes: int) -> Doubles:
         return np.eye(n_classes)
     directions = np.random.default_rng(0).standard_normal((n_classes, _MOST_DIRECTIONS))
     return np.asarray(directions / np.linalg.norm(directions, axis=1, keepdims=True))
+
+
+def drawn_by_weight(weights: NDArray[Any], n_rows: int) -> Integers:
+    """Return `n_rows` indices, among which each occurs in proportion to its weight."""
+    totals = weights.cumsum(dtype=np.float64)
+    return np.asarray(totals.searchsorted((np.arange(n_rows) + 0.5) * totals[-1] / n_rows))

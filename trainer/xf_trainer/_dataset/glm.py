@@ -70,3 +70,25 @@ def standard_error(
     x = x - np.average(x, weights=weights)
     curvature = float((weights * slopes) @ x**2)
     return float(np.linalg.norm(weights * x * (y - means))) / curvature if curvature else np.inf
+
+
+def without_offsets(
+    task: Task, y: Doubles, weights: NDArray[Any], offsets: Doubles
+) -> tuple[Doubles, NDArray[Any]]:
+    """Return targets and weights for a model that takes no offsets, to which `with_offsets` adds.
+
+    Under a log link an offset acts as an exposure. Classes have no such form, and stay as they are.
+    """
+    if task.classes or not offsets.any():
+        return y, weights
+    if is_additive(task):
+        return y - offsets, weights
+    factors = _exp(offsets.clip(-LARGEST_LOG))
+    return y / factors, weights * factors / factors.mean()
+
+
+def with_offsets(task: Task, predictions: Doubles, offsets: Doubles) -> Doubles:
+    """Return the predictions, [rows, n], of a model that learned `without_offsets`, [rows, 1]."""
+    if task.classes:
+        return predictions
+    return predictions + offsets if is_additive(task) else predictions * _exp(offsets)

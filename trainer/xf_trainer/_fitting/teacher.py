@@ -23,7 +23,7 @@ from xf_runtime._base import (
     require_extra,
 )
 from xf_runtime._schema import Schema
-from xf_trainer._dataset import Dataset
+from xf_trainer._dataset import Dataset, drawn_by_weight, with_offsets, without_offsets
 from xf_trainer._fitting.threads import torch_threads
 
 logger = logging.getLogger(__name__)
@@ -61,16 +61,17 @@ def _imported(name: str) -> Any:
 
 
 def fit_teacher(teacher: Any, dataset: Dataset, rows: Integers, n_threads: int) -> Teach:
-    schema, weights = dataset.schema, dataset.weights[rows]
-    task = schema.task
+    schema, task = dataset.schema, dataset.schema.task
+    offsets = schema.linear_path(dataset.rows[rows])[:, 0]
+    values, weights = without_offsets(task, dataset.y[rows, 0], dataset.weights[rows], offsets)
     fit_params = {}
     if np.ptp(weights) and has_fit_parameter(teacher, "sample_weight"):
         fit_params["sample_weight"] = weights
-    elif np.ptp(weights):  # resample the rows in proportion to their weights
-        totals = weights.cumsum(dtype=np.float64)
-        rows = rows[totals.searchsorted((np.arange(len(rows)) + 0.5) * totals[-1] / len(rows))]
+    elif np.ptp(weights):
+        drawn = drawn_by_weight(weights, len(rows))
+        rows, values = rows[drawn], values[drawn]
     seen_classes, indices = np.unique(dataset.strata(rows), return_inverse=True)
-    y = indices if task.classes else dataset.y[rows, 0] + task.origin
+    y = indices if task.classes else values + task.origin
     logger.info("Fitting the teacher, a %s, to %s rows.", type(teacher).__name__, f"{len(rows):,}")
     with threadpool_limits(n_threads), torch_threads(n_threads):
         teacher.fit(_frame(schema, dataset.rows[rows]), y, **fit_params)
@@ -86,7 +87,7 @@ def fit_teacher(teacher: Any, dataset: Dataset, rows: Integers, n_threads: int) 
             )
         outputs = np.zeros((len(batch), task.width))
         outputs[:, seen_classes] = predictions.reshape(len(batch), -1) - task.origin
-        return outputs
+        return with_offsets(task, outputs, schema.linear_path(batch))
 
     return teach
 

@@ -9,7 +9,13 @@ from dataclasses import replace
 import numpy as np
 
 from xf_runtime._base import Doubles, Encoded, Integers
-from xf_trainer._dataset import FEW_CODES, TargetEncoding
+from xf_trainer._dataset import (
+    FEW_CODES,
+    TargetEncoding,
+    drawn_by_weight,
+    with_offsets,
+    without_offsets,
+)
 from xf_trainer._fitting.curriculum import Curriculum, FirstRun, TrainingSet
 from xf_trainer._fitting.loop import Stage
 from xf_trainer._fitting.problem import Problem
@@ -102,11 +108,13 @@ def fit_trees(problem: Problem, rows: Integers, seed: int) -> Callable[[Encoded]
     """Return a function from rows to the trees' outputs, or None if the target is constant."""
     dataset, schema = problem.dataset, problem.dataset.schema
     encoding = TargetEncoding.fit(dataset, rows, seed)
-    totals = dataset.weights[rows].cumsum(dtype=np.float64)
+    offsets = schema.linear_path(dataset.rows[rows])[:, 0]
+    y, weights = without_offsets(schema.task, dataset.y[rows, 0], dataset.weights[rows], offsets)
     # Rows are drawn in proportion to their weights, with which scikit-learn's trees are slow.
     n_rows = min(len(rows), _MOST_CELLS // len(problem.order))
-    rows = rows[totals.searchsorted((np.arange(n_rows) + 0.5) * totals[-1] / n_rows)]
-    if not np.ptp(y := dataset.y[rows, 0]):
+    drawn = drawn_by_weight(weights, n_rows)
+    rows, y = rows[drawn], y[drawn]
+    if not np.ptp(y):
         return None
 
     def matrix(encoded: Encoded) -> Doubles:
@@ -133,7 +141,8 @@ def fit_trees(problem: Problem, rows: Integers, seed: int) -> Callable[[Encoded]
     def predict(encoded: Encoded) -> Doubles:
         features = matrix(encoded)[:, is_filled]
         if not dataset.n_classes:
-            return np.asarray(trees.predict(features))[:, None]
+            values = trees.predict(features)[:, None]
+            return with_offsets(schema.task, values, schema.linear_path(encoded))
         probabilities = np.zeros((len(features), dataset.n_classes))
         probabilities[:, trees.classes_.astype(np.int64)] = trees.predict_proba(features)
         return probabilities
