@@ -10,6 +10,7 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import sklearn
 from sklearn import model_selection
@@ -111,6 +112,16 @@ def test_a_saved_estimator_loads_whole(fitted, orders, tmp_path):
         ExcelFormerRegressor.load(tmp_path / "first")
     with pytest.raises(InputError, match=r"Predictor\.load"):
         ExcelFormerClassifier.load(tmp_path / "first" / "model.onnx")
+
+
+@pytest.mark.parametrize(
+    ("loss", "config"),
+    [("tweedie", {"tweedie_power": 1.1}), ("huber", {"huber_delta": 3.0}), ("huber", None)],
+)
+def test_a_loaded_model_keeps_the_shape_that_its_loss_was_given(loss, config, tmp_path):
+    x = np.random.default_rng(0).random(200)
+    trained = support.train(pa.table({"x": x, "y": 9 * x}), loss=loss, epochs=1, **config or {})
+    assert ExcelFormerRegressor.load(support.save(trained, tmp_path)).config == config
 
 
 def test_a_loaded_model_reads_dates_as_it_was_told_to(tmp_path):

@@ -31,6 +31,7 @@ from xf_trainer._settings import (
     SINGLE_COLUMNS,
     Recipe,
     Settings,
+    loss_of,
     read_class_weights,
 )
 
@@ -246,6 +247,9 @@ def settings_of(card: Card) -> dict[str, Any]:
     found |= {n: getattr(provenance, n) for n in (*KEPT_BY_UPDATES, "split_time", "split_group")}
     for name in ("date_format", "time_zone"):
         found[name] = next(filter(None, (getattr(c, name) for c in columns)), None)
+    for part in task.parts:
+        if (entry := loss_of(part)).setting and part.loss_parameter != entry.parameter(part.scale):
+            found["config"] = found.get("config", {}) | {entry.setting: part.loss_parameter}
     if provenance.thresholds:
         found["threshold"] = _by_target(task, list(provenance.thresholds))
     if card.training.get("on_bad_value") == "missing":
