@@ -17,5 +17,5 @@ for requirement in chain(project["dependencies"], *project["optional-dependencie
 # The tests' MLflow server must match the client, and has no upper bounds on what later broke it.
 lowest |= {"mlflow": lowest["mlflow-skinny"], "sqlalchemy": "2.0.*", "starlette": "0.*"}
 sys.stdout.writelines(
-    f"{name}=={own}\n" for name, own in lowest.items() if name not in _AS_THEY_ARE
+    f"{name}=={version}\n" for name, version in lowest.items() if name not in _AS_THEY_ARE
 )
