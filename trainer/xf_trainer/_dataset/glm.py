@@ -77,7 +77,7 @@ def without_offsets(
 ) -> tuple[Doubles, NDArray[Any]]:
     """Return targets and weights for a model that takes no offsets, to which `with_offsets` adds.
 
-    Under a log link an offset acts as an exposure. Classes have no such form, and stay as they are.
+    Under a log link the targets become weighted ratios. Classes have no such form, and stay.
     """
     if task.classes or not offsets.any():
         return y, weights

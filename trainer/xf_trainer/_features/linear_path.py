@@ -110,7 +110,7 @@ def _slope(
     spread = float(values.std()) or 1.0
     x = (values - values.mean())[None] / spread
     is_copy = abs(_correlations(ranks.x, ranks.x[:, place])) > _NEAR_COPY
-    unlearned = np.setdiff1d(schema.bypassing, schema.monotone)  # offsets and exposures
+    unlearned = np.setdiff1d(schema.bypassing, schema.monotone)  # which no network sees
     if len(others := np.setdiff1d(features[~is_copy[features]], unlearned)):
         folds = np.arange(len(rows))
         free = replace(ranks, y=x).residuals(others, folds, Effort(), seed)
