@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sklearn.metrics import log_loss
 
 from tests import support
 from xf_runtime import InputError
@@ -151,3 +152,26 @@ def test_rows_that_repeat_by_nature_are_not_grouped(reason):
         a, b, c = random.normal(size=(3, 100))[:, random.integers(0, 100, 2_000)]
         y = a + random.normal(size=2_000)
     assert support.read(pa.table({"a": a, "b": b, "c": c, "y": y})).dataset.groups is None
+
+
+def noisy_days(n_rows, first_day, last_day, seed):
+    """Nothing changes with time, and the timestamp's parts tell every row from the others."""
+    random = np.random.default_rng(seed)
+    seconds = np.sort(random.integers(first_day * 86_400, last_day * 86_400, n_rows))
+    x = random.normal(size=(6, n_rows))
+    y = random.random(n_rows) < 1 / (1 + np.exp(1 - 0.8 * x[0] - 0.4 * x[1]))
+    columns = {f"x{i}": cells for i, cells in enumerate(x)}
+    return pa.table(columns | {"when": seconds.astype("datetime64[s]"), "y": y})
+
+
+def test_the_refit_after_a_split_by_time_does_not_overfit_nor_does_a_small_updates(tmp_path):
+    later = noisy_days(5_000, 103, 106, 9)
+
+    def loss(trained):
+        return log_loss(later["y"], support.predictor_of(trained).predict_proba(later))
+
+    first = support.train(noisy_days(2_000, 0, 100, 0), split_time="when", epochs=80)
+    updated = support.train(
+        noisy_days(120, 100, 103, 1), init_model=support.save(first, tmp_path), epochs=20
+    )
+    assert max(loss(first), loss(updated)) < 0.575  # the true probabilities have 0.54

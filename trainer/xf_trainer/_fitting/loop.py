@@ -22,6 +22,7 @@ from xf_trainer._settings import Deadline, Recipe
 from xf_trainer._workspace import Progress
 
 _N_ROUNDS = 25
+_NEARLY = 0.01  # of a loss
 _MAX_STEPS_IN_A_ROUND = 500
 _SECONDS_BETWEEN_SNAPSHOTS = 2.0
 _STEPS_BETWEEN_AVERAGES = 16  # of a team's weights
@@ -76,6 +77,13 @@ class History:
     @property
     def best_error(self) -> float:
         return min(self.errors, default=math.inf)
+
+    @property
+    def first_good_epoch(self) -> float:
+        """The first epoch whose validation loss was nearly as low as that of the best round."""
+        rounds = list(zip(self.epochs, self.validation_losses, strict=True))
+        best = min(rounds, key=lambda each: abs(each[0] - self.best_epoch))[1]
+        return next(epoch for epoch, loss in rounds if loss <= best + _NEARLY * abs(best))
 
 
 class Run:

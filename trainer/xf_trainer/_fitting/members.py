@@ -24,6 +24,7 @@ from xf_trainer._settings import Recipe
 REFIT_LENGTH = 0.25  # of the epochs that led to the best round
 _REFIT_RATE = 0.5
 _RERUN_LENGTH = 1.5  # also of those epochs, and longer because its learning rate decays to zero
+_FEWEST_RERUN_EPOCHS = 2
 
 
 class Plan(NamedTuple):
@@ -154,7 +155,9 @@ class _Learner:
         training_set = curriculum.refit(problem, self._network, self._examples, first, stage)
         if starts_again:  # there are no validation rows for early stopping
             planned = recipe.epochs * min(history.pace, 1)
-            epochs = max(min(_RERUN_LENGTH * history.best_epoch, planned), planned / 2)
+            epochs = min(max(_RERUN_LENGTH * history.best_epoch, _FEWEST_RERUN_EPOCHS), planned)
+            if problem.memory:  # the few new rows are repeated, and are soon memorised
+                epochs = history.first_good_epoch
             rate = 1.0
         else:
             relative_size = first.training_set.size / training_set.size

@@ -101,9 +101,10 @@ class Problem:
         """Return the shift that some held-out logits need, if their rows are the latest in time.
 
         A change in the target's level is not overfitting, so it must not stop training or set the
-        temperature. The refit learns it. Under any other split this is zero.
+        temperature. The refit learns it. This is zero under any other split, and in an update, which
+        is meant to learn the new level before its refit.
         """
-        if not self.dataset.holds_out_latest:
+        if self.memory or not self.dataset.holds_out_latest:
             return logits.new_zeros(1)
         return self.loss.shift(logits, targets, weights).to(logits)
 

@@ -44,6 +44,10 @@ class Validation:
         logits, offsets = logits + drift, held.inputs.offsets + drift
         loss, temperature = criterion.calibrate(logits, held.targets, held.weights, offsets)
         old = self.rehearsed
+        if old is not None:  # an update moves the temperature only part of the way
+            temperature **= self.problem.new_share
+            losses = criterion.losses(criterion.tempered(logits, offsets, temperature), held.targets)
+            loss = float(losses @ held.weights / held.weights.sum())
         if metric is None and old is not None:  # an update watches the loss of old and new rows
             old_loss = criterion.losses(predict(network, old.inputs), old.targets) @ old.weights
             return loss, loss + float(old_loss) * (1 / self.problem.new_share - 1)
