@@ -173,6 +173,8 @@ def _matching(threshold: float, before: NDArray[Any], after: NDArray[Any]) -> fl
     other probabilities, on which the same number would have another recall. Beyond all of
     `before`, the threshold moves as far in log-odds as the nearest row does.
     """
+    if not len(before):  # an update's rows may all lack one of several targets
+        return threshold
     old, new = (np.sort(_log_odds(each)) for each in (before, after))
     cut = _log_odds(np.array(threshold))
     return float(expit(cut + np.interp(cut, old, new - old)))

@@ -300,3 +300,16 @@ def test_the_estimators_take_frames_with_gaps():
     indicators = (x[["mass", "age"]] > 0).to_numpy(int)
     scores = cross_val_score(ExcelFormerClassifier(**quick), x, indicators, cv=2, scoring="roc_auc")
     assert scores.min() > 0.95
+
+
+def test_an_update_keeps_the_threshold_of_a_label_that_has_not_arrived(tmp_path):
+    def dated(seed):
+        return parcels(seed=seed).append_column("day", [100 * seed + np.arange(1_200) // 12])
+
+    targets = ["cost", "late"]
+    options = {"targets": targets, "drop": ["calls", "kind"]}
+    first = support.train(dated(0), split_time="day", threshold="f1", **options)
+    unlabelled = support.with_column(dated(1), "late", pa.nulls(1_200, pa.int64()))
+    updated = support.train(unlabelled, init_model=support.save(first, tmp_path), targets=targets)
+    before, after = (each.graph.card.task.parts[1].threshold for each in (first, updated))
+    assert after == before
