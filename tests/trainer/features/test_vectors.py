@@ -181,6 +181,14 @@ def test_chance_gives_a_vector_no_more_drift_than_a_number(model):
     assert drifts(1, shift=0.5)[0] > 0.5
 
 
+def test_a_split_by_time_gives_rows_like_the_training_ones_no_drift():
+    table = table_of(documents(3_000)).append_column("day", [np.arange(3_000)])
+    predictor = support.predictor_of(support.train(table, split_time="day", drop=["day"]))
+    predictor.predict(documents(3_000, seed=1))
+    report = predictor.report()
+    assert report["columns"]["embedding"]["drift"] < 0.1
+
+
 def test_vectors_that_numpy_cut_short_are_named_as_such():
     cells = [str(row) for row in np.random.default_rng(0).normal(size=(30, 1_536))]
     assert "NumPy cut short" in judge("e", [support.batch(e=cells)], None, strict=True).note

@@ -46,7 +46,9 @@ class Validation:
         old = self.rehearsed
         if old is not None:  # an update moves the temperature only part of the way
             temperature **= self.problem.new_share
-            losses = criterion.losses(criterion.tempered(logits, offsets, temperature), held.targets)
+            losses = criterion.losses(
+                criterion.tempered(logits, offsets, temperature), held.targets
+            )
             loss = float(losses @ held.weights / held.weights.sum())
         if metric is None and old is not None:  # an update watches the loss of old and new rows
             old_loss = criterion.losses(predict(network, old.inputs), old.targets) @ old.weights

@@ -23,15 +23,19 @@ from xf_runtime._format import (
     GraphFile,
     Probes,
     Provenance,
+    Reference,
     sha256,
 )
 from xf_runtime._monitoring import fit_reference
 from xf_runtime._scoring import make_background
+from xf_trainer._dataset import Dataset
 from xf_trainer._features import usual_unseen_shares
 from xf_trainer._fitting import Ensemble
 from xf_trainer._model import ExcelFormer
 from xf_trainer._report import Predict
 from xf_trainer._stages.probes import probe_rows
+
+_EARLY_SHARE = 0.8  # of the rows
 
 
 def package_model(
@@ -56,7 +60,7 @@ def make_card(
 
     background = make_background(schema, net, training_rows, predict)
     outputs = ensemble.sample_outputs()
-    reference = fit_reference(training_rows, outputs, len(schema.task.parts))
+    reference = _reference(problem.dataset, rows, training_rows, outputs)
     if memory := problem.memory:
         background = memory.background(background)
         unseen = memory.unseen_shares()
@@ -78,6 +82,25 @@ def make_card(
         provenance=provenance,
     )
     return card, weights
+
+
+def _reference(dataset: Dataset, rows: Integers, encoded: Encoded, outputs: Floats) -> Reference:
+    """Return the histograms that drift is measured against. `encoded` is the dataset's `rows`."""
+    schema = dataset.schema
+    reference = fit_reference(encoded, outputs, len(schema.task.parts))
+    spans = (schema.spans[n] for n, e in schema.column_encoders.items() if e.has_joint_parts)
+    estimated = [i for span in spans for i in range(span.start, span.stop)]
+    if dataset.times is None or not estimated:
+        return reference
+    # A text's or a vector's estimates come from earlier rows alone, so only the latest rows' are
+    # spread as those of new rows will be.
+    times = dataset.times[rows]
+    is_late = times >= np.quantile(times, _EARLY_SHARE, method="lower")
+    latest = fit_reference(encoded[is_late], outputs, len(schema.task.parts))
+    edges, counts = list(reference.number_edges), list(reference.number_counts)
+    for i in estimated:
+        edges[i], counts[i] = latest.number_edges[i], latest.number_counts[i]
+    return replace(reference, number_edges=edges, number_counts=counts)
 
 
 def make_graph(card: Card, weights: bytes) -> GraphFile:
