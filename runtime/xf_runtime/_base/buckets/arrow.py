@@ -110,6 +110,7 @@ class S3Bucket(_ArrowBucket):
             region=None if self._endpoint else fs.resolve_s3_region(self._name),
             endpoint_override=self._endpoint,
             retry_strategy=fs.AwsStandardS3RetryStrategy(n_attempts),
+            background_writes=False,  # or older versions keep every part in memory
             allow_delayed_open=True,  # a small object then takes one request
             request_timeout=Timeouts.store,
         )
