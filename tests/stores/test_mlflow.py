@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import requests
+from packaging.version import Version
 
 import xf_runtime.mlflow
 from tests import servers, support
@@ -113,7 +114,7 @@ def test_a_server_gives_the_same_numbers(models):
             requests.post(f"{url}/invocations", header + rows, headers={"Content-Type": "text/csv"})
             for rows in ("1,Oslo,30,007,,\n", "1,Oslo,30,007,,\n1,Oslo,30,XL,,\n")
         )
-    if not mlflow.__version__.startswith("3.1."):  # which takes no CSV for columns of any type
+    if Version(mlflow.__version__) >= Version("3.19"):  # 3.16 takes no CSV for columns of any type
         assert (codes.status_code, "could be" in codes.text, mixed.status_code) == (400, True, 200)
     predictor = Predictor.load(models("multiclass"))
     assert good.json()["predictions"] == predictor.score(table).to_pylist()
