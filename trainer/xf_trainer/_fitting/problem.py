@@ -101,8 +101,8 @@ class Problem:
         """Return the shift that some held-out logits need, if their rows are the latest in time.
 
         A change in the target's level is not overfitting, so it must not stop training or set the
-        temperature. The refit learns it. This is zero under any other split, and in an update, which
-        is meant to learn the new level before its refit.
+        temperature. The refit learns it. This is zero under any other split, and in an update,
+        which is meant to learn the new level before its refit.
         """
         if self.memory or not self.dataset.holds_out_latest:
             return logits.new_zeros(1)
