@@ -303,6 +303,18 @@ def test_rare_large_claims_train_and_add_up_to_the_tables_total():
     )
 
 
+@pytest.mark.parametrize("seed", range(3, 6))
+def test_a_rare_label_among_several_adds_up_to_the_tables_count(seed, monkeypatch):
+    monkeypatch.setattr("xf_trainer._fitting.ensemble._MAX_SPILLED", 3_000)
+    random, table = np.random.default_rng(seed), sales(seed=seed)
+    bought = random.random(N_ROWS) < 0.004 * np.exp(table["x"].to_numpy())
+    table = table.append_column("bought", pa.array(bought, mask=random.random(N_ROWS) < 0.1))
+    trained = support.train(table, targets=["y", "bought"], drop=["shop"], epochs=2)
+    labelled = table.drop_null()
+    expected = support.predictor_of(trained).predict_proba(labelled).sum()
+    assert expected == pytest.approx(labelled["bought"].to_numpy().sum(), rel=0.07)
+
+
 def test_a_far_value_of_a_trend_outside_the_sample_is_refused():
     table = support.with_column(sales(), "day", np.append(sales()["day"][:-1], 10**9))
     with pytest.raises(InputError, match=f'row {N_ROWS}, column "day"'):

@@ -69,6 +69,24 @@ class Spill:
         dataset = Dataset(self.schema, rows, records["y"].copy(), weights, soft_targets=soft)
         return dataset, records["fold"].astype(np.int64)
 
+    def sample(self, n_rows: int, *, with_held: bool) -> tuple[Encoded, Doubles, Doubles]:
+        """Return about `n_rows` rows, with their targets and with weights that undo their skew.
+
+        A row is the likelier to be drawn the further a target is from its mean, so a label has
+        many rows however rare it is.
+        """
+        sizes, drawn = self.block_sizes(with_held=with_held), []
+        for block in np.flatnonzero(sizes).tolist():
+            dataset, _ = self.read(block, slice(1 + with_held))
+            y = np.ma.masked_invalid(dataset.y)
+            importance = 1 + (y.anom(axis=0) ** 2 / y.var(axis=0)).filled(0).mean(axis=1)
+            chances = (n_rows / sizes.sum() * importance / importance.mean()).clip(max=1)
+            kept = np.random.default_rng(block).random(len(y)) < chances
+            rows, weights = dataset.rows[kept], (dataset.weights / chances)[kept]
+            drawn.append((rows.numbers, rows.codes, dataset.y[kept], weights))
+        numbers, codes, targets, weights = map(np.concatenate, zip(*drawn, strict=True))
+        return Encoded(numbers, codes), targets, weights
+
 
 class SpillWriter:
     """A writer of up to `n_rows` rows, which keeps only those of some `blocks`."""

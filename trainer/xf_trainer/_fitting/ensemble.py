@@ -20,6 +20,7 @@ from xf_trainer._fitting.problem import Problem
 from xf_trainer._model import ExcelFormer, predict
 
 _MAX_ROWS_FOR_A_BIAS = 30_000
+_MAX_SPILLED = 200_000  # rows for the biases of several targets
 
 
 @dataclass(frozen=True)
@@ -111,10 +112,13 @@ class Ensemble:
 
     def _shift(self, rows: Integers) -> Tensor:
         problem = self.problem
-        max_rows = _MAX_ROWS_FOR_A_BIAS if problem.loss.bias_rows == "a sample" else math.inf
-        rows, weights = _stratified_sample(problem.dataset, rows, max_rows)
-        logits = self.logits(problem.dataset.rows[rows])
-        y = problem.dataset.y[rows]
+        if problem.spill and len(problem.loss.parts) > 1:  # whose rare labels the dataset may lack
+            encoded, y, weights = problem.spill.sample(_MAX_SPILLED, with_held=self.is_refitted)
+        else:
+            max_rows = _MAX_ROWS_FOR_A_BIAS if problem.loss.bias_rows == "a sample" else math.inf
+            rows, weights = _stratified_sample(problem.dataset, rows, max_rows)
+            encoded, y = problem.dataset.rows[rows], problem.dataset.y[rows]
+        logits = self.logits(encoded)
         if problem.spill and problem.loss.task.link == "log" and y.any():
             # A few large amounts decide a sample's total, so the table's takes its place.
             y *= problem.spill.mean_target / np.average(y[:, 0], weights=weights)
