@@ -48,7 +48,10 @@ def assert_untouched(out):
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM, signal.SIGHUP])
 def test_a_kill_in_mid_write(models, large_csv, out, stop):
     command = command_line("xf-score", models("binary"), "-", "--out", out, "--threads", 1)
-    with subprocess.Popen(command, stdin=subprocess.PIPE) as process:
+    inherited = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # under nohup, it would be ignored
+    process = subprocess.Popen(command, stdin=subprocess.PIPE)
+    signal.signal(signal.SIGHUP, inherited)
+    with process:
         process.stdin.write(large_csv.read_bytes()[:5_000_000])  # and the input stays open
         while process.poll() is None and not any(p.stat().st_size for p in out.parent.glob(".*")):
             time.sleep(0.02)
