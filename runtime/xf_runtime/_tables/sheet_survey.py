@@ -28,7 +28,8 @@ class Survey:
     n_filled: int = 0
     percents: Counter[int] = field(default_factory=Counter)
     """For each column, how many of its numbers are shown as percentages."""
-    merged: list[Range] = field(default_factory=list)
+    merged: list[Range] | None = None
+    """The merged ranges of an OpenDocument sheet. calamine gives those of the other formats."""
 
     def add(self, row: int, column: int, height: int, width: int, is_percent: bool) -> None:
         self.n_rows = max(self.n_rows, row + height)
@@ -117,7 +118,8 @@ def _survey_xlsx(book: zipfile.ZipFile, sheet: str) -> Survey:
 
 
 def _survey_ods(book: zipfile.ZipFile, sheet: str) -> Survey:
-    survey = Survey()
+    merged: list[Range] = []
+    survey = Survey(merged=merged)
     is_inside = False
     row = column = height = 0
 
@@ -135,7 +137,7 @@ def _survey_ods(book: zipfile.ZipFile, sheet: str) -> Survey:
                 down = int(found.get("table:number-rows-spanned", 1)) - 1
                 across = int(found.get("table:number-columns-spanned", 1)) - 1
                 if down or across:
-                    survey.merged.append(((row, column), (row + down, column + across)))
+                    merged.append(((row, column), (row + down, column + across)))
             column += width
 
     _scan(book, "content.xml", visit)

@@ -38,7 +38,7 @@ class _Sheet:
 
     @property
     def merged(self) -> list[Range]:
-        return self.cells.merged_cell_ranges or self.survey.merged
+        return self.cells.merged_cell_ranges if self.survey.merged is None else self.survey.merged
 
 
 def read(path: Path, source: Source, request: Request, options: ReadOptions) -> Iterator[Batch]:
@@ -117,7 +117,7 @@ def _open(book: CalamineWorkbook, path: Path, name: str, request: Request) -> _S
                 f"{survey.n_columns:,} with only {survey.n_filled:,} cells filled, which is past "
                 "the limit. Delete the stray cells far from the table, or save it as CSV."
             )
-        cells = book.get_sheet_by_name(name)
+        cells = book.get_sheet_by_name(name, load_merged_cells=survey.merged is None)
     except InputError:
         raise
     except (CalamineError, ExpatError, KeyError, ValueError, *READ_ERRORS) as error:
