@@ -1,5 +1,8 @@
 import shutil
+import time
 from functools import cache
+from itertools import count
+from types import SimpleNamespace
 
 import pyarrow.csv
 import pytest
@@ -46,6 +49,14 @@ def copy_of(models, tmp_path):
 @pytest.fixture
 def model(copy_of):
     return copy_of("binary")
+
+
+@pytest.fixture
+def steady_clock(monkeypatch):
+    """Let a training step take about 2 ms of a time limit, however busy the machine is."""
+    clock = SimpleNamespace(monotonic=count(time.monotonic(), 0.001).__next__)
+    for module in ("_settings.deadline", "_fitting.loop"):
+        monkeypatch.setattr(f"xf_trainer.{module}.time", clock)
 
 
 @pytest.fixture

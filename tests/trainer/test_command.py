@@ -164,6 +164,7 @@ def test_resuming_gives_the_model_of_an_unbroken_run(
     assert contents(out) == contents(tmp_path / "unbroken")
 
 
+@pytest.mark.usefixtures("steady_clock")
 def test_a_killed_run_leaves_the_old_model_and_can_be_resumed(arguments, quick_config, model):
     before = contents(model)
     quick_config.write_text('preset = "fast"\nepochs = 10000\nthreads = 1\ndevice = "cpu"')
@@ -196,6 +197,7 @@ def test_tuning_leaves_what_the_user_set(arguments, out):
     assert training_facts(out)["recipe"]["mix"] == "none"
 
 
+@pytest.mark.usefixtures("steady_clock")
 def test_a_run_that_was_refused_for_lack_of_time_leaves_nothing_in_the_way(arguments):
     assert "no better than a constant" in refusal("xf-train", *arguments, "--time-limit", 0.01)
     assert "Resuming" not in succeed("xf-train", *arguments, "--resume").stderr

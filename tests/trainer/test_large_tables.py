@@ -276,6 +276,7 @@ def test_settings_that_need_memory_are_refused():
         support.train(sales(), folds=3)
 
 
+@pytest.mark.usefixtures("steady_clock")
 def test_a_hurried_run_of_many_steps_does_not_spend_its_time_on_validation():
     trained = support.train(sales(), epochs=10_000, time_limit=4, patience=1)
     (history,) = trained.findings.histories

@@ -1,5 +1,3 @@
-import time
-
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -158,12 +156,12 @@ def test_rare_levels_tell_several_classes_apart(n_classes):
     assert metrics.accuracy_score(new["y"].to_numpy(), predictor.predict(new)) > 0.95
 
 
+@pytest.mark.usefixtures("steady_clock")
 def test_a_time_limit_hurries_the_whole_schedule():
-    start = time.monotonic()
     trained = support.train(support.orders(), epochs=50_000, time_limit=2, patience=1.0)
     (history,) = trained.findings.histories
     assert history.done == pytest.approx(1)
-    assert time.monotonic() - start < 60  # unhurried, it would take hours
+    assert 400 < history.step <= 1_000  # of 750,000
 
 
 def test_a_loss_that_turns_nan_is_an_error(monkeypatch):

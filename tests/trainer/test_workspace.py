@@ -46,6 +46,7 @@ def test_a_model_that_a_kill_left_aside_is_put_back(model, orders_csv):
     assert not partial.exists()
 
 
+@pytest.mark.usefixtures("steady_clock")
 def test_the_card_says_what_a_time_limit_left(caplog):
     facts = support.train(support.orders(), epochs=100_000, time_limit=3).graph.card.training
     assert facts["planned_epochs"] == 100_000
@@ -53,6 +54,7 @@ def test_the_card_says_what_a_time_limit_left(caplog):
     assert "of the 1e+05 epochs planned" in caplog.text
 
 
+@pytest.mark.usefixtures("steady_clock")
 def test_a_time_limit_that_leaves_nothing_learned_is_refused():
     with pytest.raises(InputError, match=r"no better than a constant.*about [\d,]+ seconds"):
         support.train(support.orders(), epochs=500, time_limit=0.01)
