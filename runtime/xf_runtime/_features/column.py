@@ -146,7 +146,7 @@ class ColumnEncoder(FeatureEncoder):
     @property
     def can_be_redrawn(self) -> bool:
         """Whether a synthetic row may take a numeric column's value from its histogram."""
-        return not self.has_joint_parts
+        return True
 
     def redrawn(self, drawn: Doubles, cells: Floats) -> Doubles:
         """Return the [rows, parts] features of synthetic rows. Whole numbers stay whole.

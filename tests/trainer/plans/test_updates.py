@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pytest
 from sklearn.base import clone
+from sklearn.metrics import r2_score
 
 from tests import support
 from xf_runtime import InputError, Predictor
@@ -187,3 +188,18 @@ def test_a_zone_can_be_given_after_the_fit_or_stored_by_an_update():
     np.testing.assert_array_equal(model.set_params(time_zone="Asia/Tokyo").predict(zoned), expected)
     model.set_params(init_model=model).fit(zoned, y).set_params(time_zone=None)
     np.testing.assert_array_equal(model.predict(zoned), model.predict(naive))
+
+
+@pytest.mark.parametrize("as_vector", [False, True])
+def test_the_rows_of_a_new_region_do_not_erase_the_old_one(tmp_path, as_vector):
+    def city(centre, seed):
+        steps = np.random.default_rng(seed).normal(size=(600, 2))
+        places = centre + steps / 20
+        columns = {"at": places.tolist()} if as_vector else {"n": places[:, 0], "e": places[:, 1]}
+        return pa.table(columns | {"y": np.sin(2 * steps[:, 0]) + steps[:, 1] / 2})
+
+    centres = (59.9, 10.7), (63.4, 10.4)
+    support.save(support.train(city(centres[0], 0), epochs=30), tmp_path)
+    updated = support.train(city(centres[1], 1), init_model=tmp_path, epochs=20)
+    for rows in (city(centre, 2) for centre in centres):
+        assert r2_score(rows["y"], support.predictor_of(updated).predict(rows)) > 0.9

@@ -24,8 +24,9 @@ from xf_trainer._updating.warm_start import WarmStart
 
 _MOST_REDRAWN = 0.7  # of a row's cells, in the columns that have not moved
 _ENOUGH_ROWS = 100  # with more new rows than this, fewer of their cells are redrawn
-# Columns that drift by more than this share of their rows mostly measure time. They are redrawn
-# from one shared quantile for each row, so that they go back in time together.
+# Columns that drift by more than this share of their rows often measure time. In half the rows they
+# take one shared quantile, the row's age, so that they go back in time together. In the other half
+# they are independent, as a new region's latitude and longitude are.
 _LARGE_DRIFT = 0.5
 
 
@@ -37,25 +38,11 @@ def draw_old_rows(warm_start: WarmStart, n_rows: int, seed: int) -> Encoded:
     rows = Encoded(new.numbers.copy(), new.codes.copy())
     most = _MOST_REDRAWN * min(_ENOUGH_ROWS / len(dataset.main_rows), 1)
     shares = random.uniform(0, most, n_rows)
-    ages = random.random(n_rows)
+    ages = np.where(random.random(n_rows) < 0.5, random.random(n_rows), np.nan)
     for column in schema.numeric:
-        span = schema.spans[column.name]
-        encoder, cells = schema.column_encoders[column.name], rows.numbers[:, span.start]
-        if not encoder.can_be_redrawn:
-            continue
-        place = warm_start.feature_places[span.start]
-        edges = np.array(reference.number_edges[place], np.float32)
-        counts = np.array(reference.number_counts[place])
-        learned = dataset.rows.numbers[dataset.main_rows, span.start, None]
-        drift = _distance(counts, count_numbers(learned, edges[None])[0])
-        is_drawn = (random.random(n_rows) < np.maximum(shares, drift)) | (cells < edges[0])
-        is_drawn |= cells > edges[-1]
-        knots = np.unique(warm_start.earlier.tensors["number_knots"][place])
-        drawn = _quantiles(
-            ages if drift > _LARGE_DRIFT else random.random(n_rows), edges, counts, knots
-        )
-        drawn[random.random(n_rows) < counts[0] / counts.sum()] = np.nan
-        rows.numbers[is_drawn, span] = encoder.redrawn(drawn, cells)[is_drawn]
+        if schema.column_encoders[column.name].can_be_redrawn:
+            cells = rows.numbers[:, schema.spans[column.name]]
+            _redraw(warm_start, column.name, cells, shares, ages, random)
     _follow_parts(schema, new.numbers, rows.numbers)
     for i, codes in enumerate(rows.codes.T[: len(schema.categorical)]):
         counts = np.array(reference.code_counts[i])
@@ -66,6 +53,41 @@ def draw_old_rows(warm_start: WarmStart, n_rows: int, seed: int) -> Encoded:
     rows = schema.completed(rows)
     is_known = warm_start.is_known_code[rows.codes + schema.code_starts]
     return Encoded(rows.numbers, np.where(is_known, rows.codes, UNSEEN_CODE).astype(np.int32))
+
+
+def _redraw(
+    warm_start: WarmStart,
+    name: str,
+    cells: Floats,
+    shares: Doubles,
+    ages: Doubles,
+    random: np.random.Generator,
+) -> None:
+    """Replace some rows of a numeric column's features, [rows, parts], with old values.
+
+    Args:
+        shares: each row's chance of being redrawn, if the column has not drifted.
+        ages: each row's quantile in a column that has drifted far, or NaN for a random one.
+    """
+    dataset, earlier = warm_start.dataset, warm_start.earlier
+    encoder, start = dataset.schema.column_encoders[name], dataset.schema.spans[name].start
+    n_rows, n_drawn = len(cells), cells.shape[1] if encoder.has_joint_parts else 1
+    drawn, is_outside, most_drift = np.empty((n_rows, n_drawn)), np.zeros(n_rows, np.bool_), 0.0
+    for i, place in enumerate(warm_start.feature_places[start : start + n_drawn]):
+        edges = np.array(earlier.card.reference.number_edges[place], np.float32)
+        counts = np.array(earlier.card.reference.number_counts[place])
+        learned = dataset.rows.numbers[dataset.main_rows, start + i, None]
+        drift = _distance(counts, count_numbers(learned, edges[None])[0])
+        most_drift = max(most_drift, drift)
+        is_outside |= (cells[:, i] < edges[0]) | (cells[:, i] > edges[-1])
+        levels = np.where(np.isnan(ages) | (drift <= _LARGE_DRIFT), random.random(n_rows), ages)
+        knots = np.unique(earlier.tensors["number_knots"][place])
+        drawn[:, i] = _quantiles(levels, edges, counts, knots)
+    drawn[random.random(n_rows) < counts[0] / counts.sum()] = np.nan
+    if not encoder.has_joint_parts:
+        drawn = encoder.redrawn(drawn[:, 0], cells[:, 0])
+    is_drawn = is_outside | (random.random(n_rows) < np.maximum(shares, most_drift))
+    cells[is_drawn] = drawn[is_drawn]
 
 
 def _distance(first: Integers, second: Integers) -> float:
@@ -93,7 +115,8 @@ def _quantiles(shares: Doubles, edges: Floats, counts: Integers, knots: Floats) 
 
 def _follow_parts(schema: Schema, new: Floats, drawn: Floats) -> None:
     """Let a column that repeats a part of another, such as a date's day, go on doing so."""
-    columns = (c for c in schema.numeric if schema.column_encoders[c.name].can_be_redrawn)
+    encoders = (schema.column_encoders[column.name] for column in schema.numeric)
+    columns = (e.column for e in encoders if e.can_be_redrawn and not e.has_joint_parts)
     spans = [(schema.spans[column.name], column.parts) for column in columns]
     parts = [i for span, _ in spans for i in range(span.start + 1, span.stop)]
     for place, part in product((span.start for span, has_parts in spans if not has_parts), parts):
