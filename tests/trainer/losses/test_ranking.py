@@ -196,3 +196,14 @@ def test_an_offset_on_another_scale_does_not_make_a_good_ranker_look_useless(cap
     facts = support.train(table, rank_within="query", offset="older").graph.card.training
     assert facts["metrics"]["ndcg@10"] > facts["baseline"]["ndcg@10"] + 0.1
     assert "no better than a constant" not in caplog.text
+
+
+def test_a_group_may_have_gaps_but_may_not_cut_a_query():
+    table = searches()
+    users = [query[-1] for query in table["query"].to_pylist()]
+    with_gaps = table.append_column("user", [[None if i % 3 else u for i, u in enumerate(users)]])
+    groups = support.load(with_gaps, rank_within="query", split_group="user").dataset.groups
+    assert len(set(zip(users, groups, strict=True))) < 15
+    items = table.append_column("item", [np.arange(len(table)) % 50])
+    with pytest.raises(InputError, match='"query" has rows in several groups of "item"'):
+        support.load(items, rank_within="query", split_group="item")

@@ -147,7 +147,7 @@ def gather(
     if dataset.soft_targets is not None:
         schema.task.check_direction(teacher_columns[0], dataset.y, dataset.soft_targets)
     cells = {n: pa.concat_arrays([p.raw_cells[n] for p in parts]) for n in parts[0].raw_cells}
-    return _with_whole_queries(dataset).as_rates(), cells, is_used
+    return _with_whole_queries(dataset, roles).as_rates(), cells, is_used
 
 
 def _require_variety(task: Task, y: Doubles, where: str, which: str) -> None:
@@ -162,7 +162,7 @@ def _require_variety(task: Task, y: Doubles, where: str, which: str) -> None:
             require_rows(len(values), where, f" with a value of {quoted(part.target)}")
 
 
-def _with_whole_queries(dataset: Dataset) -> Dataset:
+def _with_whole_queries(dataset: Dataset, roles: Roles) -> Dataset:
     """Return the dataset with one group, and one time, for all the rows of each query."""
     queries = dataset.schema.task.queries(dataset.y[dataset.main_rows])
     if queries is None:
@@ -171,7 +171,16 @@ def _with_whole_queries(dataset: Dataset) -> Dataset:
         raise InputError(f"{opt.rank_within} needs rows from two queries at least.")
     times, groups = dataset.times, queries
     if dataset.groups is not None:
-        groups = dataset.groups[np.unique(queries, return_index=True)[1]][queries]
+        highest = np.full(queries.max() + 1, dataset.groups.min())
+        np.maximum.at(highest, queries, dataset.groups)
+        groups = highest[queries]
+        if (groups != dataset.groups)[dataset.groups >= 0].any():  # a missing group is negative
+            query, group = (quoted(roles.named(r)[0]) for r in (Role.QUERY, Role.SPLIT_GROUP))
+            raise InputError(
+                f"A query of {query} has rows in several groups of {group}, so a split cannot keep "
+                f"both whole. Give {opt.split_group} a column that is the same throughout a query, "
+                "such as its user, or leave it out."
+            )
     if times is not None:
         latest = np.full(queries.max() + 1, -np.inf)
         np.maximum.at(latest, queries, times)

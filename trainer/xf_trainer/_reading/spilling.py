@@ -45,17 +45,21 @@ class Remainder:
 
     @property
     def group(self) -> str | None:
-        return _group_column(self.roles)
+        return self.roles.one(Role.SPLIT_GROUP) or self.roles.one(Role.QUERY)
 
 
-def _group_column(roles: Roles) -> str | None:
-    return roles.one(Role.SPLIT_GROUP) or roles.one(Role.QUERY)
+def _split_keys(roles: Roles, batch: Batch, numbers: Integers) -> Hashes:
+    """Return the key of each row's group or, where it has none, of its query or of itself."""
+    group, query = roles.one(Role.SPLIT_GROUP), roles.one(Role.QUERY)
+    if group and query:
+        numbers = keys_of(query, batch, numbers).view(np.int64)
+    return keys_of(group or query, batch, numbers)
 
 
 def sample_keys(roles: Roles, batches: Sequence[Batch], numbers: Integers) -> Hashes:
     """Return the keys of a sample's rows, given their indices in the table."""
     parts = np.split(numbers, np.cumsum([len(batch.table) for batch in batches])[:-1])
-    return np.concatenate(list(map(partial(keys_of, _group_column(roles)), batches, parts)))
+    return np.concatenate(list(map(partial(_split_keys, roles), batches, parts)))
 
 
 @dataclass(frozen=True)
@@ -150,7 +154,7 @@ class SpillPlan:
     ) -> tuple[Integers, Integers, Flags]:
         """Return each row's block and fold, and whether it is held out."""
         remainder, query = self.remainder, self.remainder.roles.one(Role.QUERY)
-        keys = keys_of(remainder.group, batch, numbers)
+        keys = _split_keys(remainder.roles, batch, numbers)
         # The sample's rows have the lowest keys, so blocks and folds go by other bits.
         blocks = scrambled(keys_of(query, batch, numbers)) % np.uint64(n_blocks)
         folds = (scrambled(~keys) % np.uint64(N_SPILL_FOLDS)).astype(np.int64)
