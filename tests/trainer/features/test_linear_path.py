@@ -78,6 +78,24 @@ def test_a_temperature_leaves_the_offset_alone_and_the_metrics_are_the_models():
     assert facts["metrics"]["log_loss"] == pytest.approx(log_loss(table["y"][1_000:], found), 1e-4)
 
 
+def test_small_expected_counts_are_refused_as_an_offset_to_their_logarithm():
+    random = np.random.default_rng(0)
+    old, x = random.normal(0.5, 0.8, (2, 500))
+    table = pa.table({"old": np.exp(old), "x": x, "y": outcomes("poisson", old, random)})
+    with pytest.raises(InputError, match="Give it as logarithms"):
+        support.load(table, offset="old", loss="poisson")
+
+
+@pytest.mark.parametrize("kind", LINKS)
+@pytest.mark.parametrize("sign", [1, -1])
+def test_an_offset_of_the_wrong_sign_is_pointed_out(kind, sign, caplog):
+    random = np.random.default_rng(0)
+    old, x = random.normal(0, 1.5, (2, 500))
+    table = pa.table({"old": sign * old, "x": x, "y": outcomes(kind, old, random)})
+    support.load(table, offset="old", **LINKS[kind][0])
+    assert ("much worse than a constant" in caplog.text) == (sign < 0)
+
+
 def test_every_row_needs_an_offset():
     table = support.with_extras(support.orders("regression"))
     predictor = support.predictor_of(support.train(table, offset="years", epochs=1))

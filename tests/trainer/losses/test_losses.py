@@ -54,6 +54,16 @@ def test_a_robust_loss_is_not_led_astray_by_wild_values(loss):
     )
 
 
+@pytest.mark.parametrize(
+    ("loss", "wild", "is_named"), [(None, 99999, True), ("huber", 99999, False), (None, 200, False)]
+)
+def test_a_target_that_would_move_every_prediction_is_named(loss, wild, is_named, caplog):
+    x, y = np.random.default_rng(0).normal(100, 13, (2, 500))
+    y[:2] = wild
+    support.load(pa.table({"x": x, "y": y}), loss=loss)
+    assert (f'"y" is {wild} in 2 row(s)' in caplog.text) == is_named
+
+
 def test_few_whole_numbers_are_counts_once_a_loss_is_named():
     table = pa.table({"x": np.arange(60) % 7, "y": np.arange(60) % 3})
     assert support.load(table, loss="poisson").dataset.schema.task.family == "regression"

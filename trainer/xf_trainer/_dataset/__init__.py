@@ -5,6 +5,7 @@ from xf_trainer._dataset.dataset import Dataset, drawn_by_weight
 from xf_trainer._dataset.glm import (
     fit_glm,
     is_additive,
+    offset_deviance,
     standard_error,
     with_offsets,
     without_offsets,

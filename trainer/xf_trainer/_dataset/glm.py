@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import minimize
-from scipy.special import expit
+from scipy.special import expit, kl_div
 
 from xf_runtime._base import Doubles
 from xf_runtime._format import LARGEST_LOG
@@ -57,6 +57,15 @@ def fit_glm(
 
     beta = minimize(loss_and_gradient, np.zeros(design.shape[1]), jac=True, method="L-BFGS-B").x
     return beta[1:], size * inverse(design @ beta + offsets)
+
+
+def offset_deviance(task: Task, y: Doubles, weights: NDArray[Any], offsets: Doubles) -> float:
+    """Return the mean deviance of the offsets with their best constant, up to a factor."""
+    _, means = fit_glm(task, np.empty((len(y), 0)), y, weights, offsets)
+    if is_additive(task):
+        return float(np.average((y - means) ** 2, weights=weights))
+    deviances = kl_div(y, means) + (kl_div(1 - y, 1 - means) if task.classes else 0)
+    return float(np.average(deviances, weights=weights))
 
 
 def standard_error(

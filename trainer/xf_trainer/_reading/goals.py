@@ -1,15 +1,14 @@
 """Checks of the settings that suit only some tasks, and the weighting of classes."""
 
-import logging
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from xf_runtime._base import Doubles, InputError, Option, opt, quoted
+from xf_runtime._base import Doubles, InputError, Option, opt
 from xf_runtime._monitoring import Evaluation
 from xf_runtime._tasks import Task, cutoff_of
-from xf_trainer._dataset import Dataset, is_additive
+from xf_trainer._dataset import Dataset
 from xf_trainer._settings import (
     BALANCED,
     METRICS,
@@ -17,10 +16,6 @@ from xf_trainer._settings import (
     Settings,
     read_class_weights,
 )
-
-logger = logging.getLogger(__name__)
-
-_LARGEST_LOGARITHM = 50
 
 
 def check_task_settings(task: Task, settings: Settings) -> None:
@@ -51,21 +46,6 @@ def _metrics_of(task: Task) -> list[str]:
     evaluation = Evaluation(task)
     evaluation.add(np.ones((1, len(task.target_columns))), np.ones((1, task.width)))
     return [name for name in evaluation.metrics() if name in METRICS or cutoff_of(name)]
-
-
-def check_offsets(dataset: Dataset) -> None:
-    """Refuse, or warn of, offsets that seem to be predictions and not on the link's scale."""
-    schema = dataset.schema
-    for column in (
-        c for c in schema.columns if c.kind == "offset" and not is_additive(schema.task)
-    ):
-        values = schema.inputs_of([column.name], dataset.rows)[0] + column.origin
-        scale = "log-odds, log(p / (1 - p))" if dataset.n_classes else "logarithms"
-        problem = f"The offset {quoted(column.name)} runs from {values.min():g} to {values.max():g}"
-        if abs(values).max() > _LARGEST_LOGARITHM:
-            raise InputError(f"{problem}, but it is added before the link. Give it as {scale}.")
-        if dataset.n_classes and 0 <= values.min() < values.max() <= 1:
-            logger.warning("%s, as probabilities do. It is taken as %s.", problem, scale)
 
 
 def class_totals(dataset: Dataset, earlier: Sequence[float]) -> Doubles:

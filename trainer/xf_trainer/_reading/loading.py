@@ -36,12 +36,12 @@ from xf_trainer._reading.gathering import (
     require_rows,
 )
 from xf_trainer._reading.goals import (
-    check_offsets,
     check_task_settings,
     class_factors,
     class_totals,
 )
 from xf_trainer._reading.judging import check_features, judge_columns
+from xf_trainer._reading.plausibility import check_offsets, warn_of_outliers
 from xf_trainer._reading.roles import NO_FEATURES, Role, Roles
 from xf_trainer._reading.several import infer_several
 from xf_trainer._reading.spilling import Remainder, sample_keys
@@ -191,6 +191,7 @@ def read_table(
         schema, batches, validation_batches, *reading, is_update=bool(earlier)
     )
     check_offsets(dataset)
+    warn_of_outliers(dataset)
     dataset = with_copies_grouped(dataset)
     if task.is_never_negative and dataset.y[dataset.main_rows].min() < 0:  # in an update
         dataset = dataset.with_task(replace(task, is_never_negative=False))
