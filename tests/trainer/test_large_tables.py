@@ -292,6 +292,18 @@ def test_a_short_time_limit_trains_on_a_fair_share_of_the_rows(monkeypatch, capl
     assert error_of(trained, sales(2_000, seed=1)) < 0.45
 
 
+@pytest.mark.parametrize("most_cells", [1, 2**25], ids=["from disk", "in memory"])
+def test_the_mean_of_rare_amounts_is_that_of_all_the_rows(most_cells, monkeypatch):
+    monkeypatch.setattr("xf_trainer._reading.survey.MOST_CELLS", most_cells)
+    for name in ("_MAX_ROWS_FOR_A_BIAS", "_MAX_SPILLED"):
+        monkeypatch.setattr(f"xf_trainer._fitting.ensemble.{name}", 3_000)
+    random = np.random.default_rng(0)
+    amounts = (random.random(N_ROWS) < 0.01) * random.lognormal(7, 1, N_ROWS)
+    table = support.with_column(sales(), "y", amounts).drop_columns("shop")
+    predictions = support.predictor_of(support.train(table, epochs=1)).predict(table)
+    assert predictions.mean() == pytest.approx(amounts.mean(), rel=0.06)
+
+
 def test_rare_large_claims_train_and_add_up_to_the_tables_total():
     random, table = np.random.default_rng(0), sales()
     costs = (random.random(N_ROWS) < 0.005) * random.lognormal(7, 1.5, N_ROWS)

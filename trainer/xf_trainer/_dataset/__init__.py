@@ -10,6 +10,7 @@ from xf_trainer._dataset.glm import (
     with_offsets,
     without_offsets,
 )
+from xf_trainer._dataset.importance import importance_sample
 from xf_trainer._dataset.scaling import Scaling
 from xf_trainer._dataset.spill import N_SPILL_FOLDS, Spill, SpillWriter
 from xf_trainer._dataset.splitter import Folds, Split, Splitter, fold_sources

@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 from xf_runtime._base import Doubles, Encoded, Flags, Integers
 from xf_runtime._schema import Schema
 from xf_trainer._dataset.dataset import Dataset
+from xf_trainer._dataset.importance import importance_sample
 
 N_SPILL_FOLDS = 10
 BLOCK_BYTES = 2**23
@@ -35,7 +36,6 @@ class Spill:
     sizes: Integers
     """The rows of each block that are trained on, and that are held out: [n_blocks, 2]."""
     mean_weight: float
-    mean_target: float
     fold_sources: Doubles
     """As in `Folds`."""
     checksum: int
@@ -70,19 +70,13 @@ class Spill:
         return dataset, records["fold"].astype(np.int64)
 
     def sample(self, n_rows: int, *, with_held: bool) -> tuple[Encoded, Doubles, Doubles]:
-        """Return about `n_rows` rows, with their targets and with weights that undo their skew.
-
-        A row is the likelier to be drawn the further a target is from its mean, so a label has
-        many rows however rare it is.
-        """
+        """Return an `importance_sample` of all the blocks: the rows, targets and weights."""
         sizes, drawn = self.block_sizes(with_held=with_held), []
         for block in np.flatnonzero(sizes).tolist():
             dataset, _ = self.read(block, slice(1 + with_held))
-            y = np.ma.masked_invalid(dataset.y)
-            importance = 1 + (y.anom(axis=0) ** 2 / y.var(axis=0)).filled(0).mean(axis=1)
-            chances = (n_rows / sizes.sum() * importance / importance.mean()).clip(max=1)
-            kept = np.random.default_rng(block).random(len(y)) < chances
-            rows, weights = dataset.rows[kept], (dataset.weights / chances)[kept]
+            n_drawn = n_rows * sizes[block] / sizes.sum()
+            kept, weights = importance_sample(dataset.y, dataset.weights, n_drawn, block)
+            rows = dataset.rows[kept]
             drawn.append((rows.numbers, rows.codes, dataset.y[kept], weights))
         numbers, codes, targets, weights = map(np.concatenate, zip(*drawn, strict=True))
         return Encoded(numbers, codes), targets, weights
@@ -117,7 +111,7 @@ class SpillWriter:
         self._waiting: list[tuple[NDArray[Any], Integers]] = []
         self._starts: list[Integers] = []
         self._sizes = np.zeros(2 * self.n_blocks, np.int64)
-        self._totals, self._digest = np.zeros(2), 0
+        self._total_weight, self._digest = 0.0, 0
 
     def add(
         self,
@@ -136,7 +130,7 @@ class SpillWriter:
                 records[name] = values
         halves = 2 * blocks + is_held
         self._sizes += np.bincount(halves, minlength=len(self._sizes))
-        self._totals += weights.sum(), (weights * y[:, 0]).sum()
+        self._total_weight += weights.sum()
         self._digest = zlib.crc32(_as_bytes(records).data, self._digest)
         is_kept = slice(None) if self._is_kept.all() else self._is_kept[blocks]
         self._waiting.append((_as_bytes(records)[is_kept], halves[is_kept]))
@@ -148,10 +142,10 @@ class SpillWriter:
             self._write_chunk()
         self._file.flush()
         # Rounded, since a sum's last digits depend on the batches that it was taken in.
-        means = (self._totals / [self._sizes.sum(), self._totals[0]]).astype(np.float32).tolist()
+        mean_weight = float(np.float32(self._total_weight / self._sizes.sum()))
         sizes, starts = self._sizes.reshape(-1, 2), np.array(self._starts)
         facts = fold_sources, checksum, self._digest, self._file, starts
-        spill = Spill(self._schema, self._record, sizes, means[0], means[1], *facts)
+        spill = Spill(self._schema, self._record, sizes, mean_weight, *facts)
         self._close.detach()
         weakref.finalize(spill, self._file.close)
         return spill

@@ -13,14 +13,14 @@ from torch import Tensor
 
 from xf_runtime._base import Doubles, Encoded, Floats, Integers
 from xf_runtime._tasks import Metrics, Task
-from xf_trainer._dataset import Dataset, Split
+from xf_trainer._dataset import Dataset, Split, importance_sample
 from xf_trainer._fitting.conformal import conformal_shift, shifts_around_refit
 from xf_trainer._fitting.loop import History
 from xf_trainer._fitting.problem import Problem
 from xf_trainer._model import ExcelFormer, predict
 
 _MAX_ROWS_FOR_A_BIAS = 30_000
-_MAX_SPILLED = 200_000  # rows for the biases of several targets
+_MAX_SPILLED = 200_000  # rows for a bias
 
 
 @dataclass(frozen=True)
@@ -112,16 +112,16 @@ class Ensemble:
 
     def _shift(self, rows: Integers) -> Tensor:
         problem = self.problem
-        if problem.spill and len(problem.loss.parts) > 1:  # whose rare labels the dataset may lack
-            encoded, y, weights = problem.spill.sample(_MAX_SPILLED, with_held=self.is_refitted)
+        # A large table's sample has its classes' totals, but not those of any other target.
+        if problem.spill and not (problem.dataset.n_classes or problem.loss.compares_rows):
+            # The sample favours rare targets, so the rows that are not held out have too few.
+            with_held = self.is_refitted or problem.dataset.times is None
+            encoded, y, weights = problem.spill.sample(_MAX_SPILLED, with_held=with_held)
         else:
             max_rows = _MAX_ROWS_FOR_A_BIAS if problem.loss.bias_rows == "a sample" else math.inf
-            rows, weights = _stratified_sample(problem.dataset, rows, max_rows)
+            rows, weights = _sample_for_bias(problem.dataset, rows, max_rows)
             encoded, y = problem.dataset.rows[rows], problem.dataset.y[rows]
         logits = self.logits(encoded)
-        if problem.spill and problem.loss.task.link == "log" and y.any():
-            # A few large amounts decide a sample's total, so the table's takes its place.
-            y *= problem.spill.mean_target / np.average(y[:, 0], weights=weights)
         targets = problem.tensor(problem.loss.targets(y))
         return problem.loss.shift(logits, targets, torch.from_numpy(weights))
 
@@ -206,7 +206,7 @@ class Ensemble:
     def linear_outputs(self) -> Floats:
         """Return the held-out predictions of the offset and the trends, with the best constant."""
         problem, rows = self.problem, self.members[0].split[0]
-        rows, weights = _stratified_sample(problem.dataset, rows, _MAX_ROWS_FOR_A_BIAS)
+        rows, weights = _sample_for_bias(problem.dataset, rows, _MAX_ROWS_FOR_A_BIAS)
         fitted, held = (
             problem.offsets(problem.dataset.rows[part]).cpu().repeat(1, problem.loss.task.n_logits)
             for part in (rows, self.held_out)
@@ -247,13 +247,14 @@ def _has_restarted(problem: Problem, member: Member) -> bool:
     return problem.dataset.times is not None and member.is_refitted
 
 
-def _stratified_sample(
-    dataset: Dataset, rows: Integers, max_rows: float
-) -> tuple[Integers, Doubles]:
-    """Return a stratified sample that has all of a rare class, and weights that undo its skew."""
-    strata = dataset.strata(rows)
-    counts = np.bincount(strata)
-    probabilities = np.minimum(max_rows / len(counts) / counts[strata], 1)
-    is_drawn = np.random.default_rng(0).random(len(rows)) < probabilities
-    rows, strata = rows[is_drawn], strata[is_drawn]
-    return rows, dataset.weights[rows] * counts[strata] / np.bincount(strata)[strata]
+def _sample_for_bias(dataset: Dataset, rows: Integers, max_rows: float) -> tuple[Integers, Doubles]:
+    """Return a sample that has all of a rare class, and weights that add up to each class's."""
+    strata, scaled = dataset.strata(rows), np.zeros(len(rows))
+    present = np.unique(strata).tolist()
+    for stratum in present:
+        among = np.flatnonzero(strata == stratum)
+        y = dataset.y[rows[among], : len(dataset.schema.task.parts)]
+        weights = dataset.weights[rows[among]]
+        kept, found = importance_sample(y, weights, max_rows / len(present), stratum)
+        scaled[among[kept]] = found * weights.sum(dtype=np.float64) / found.sum()
+    return rows[scaled > 0], scaled[scaled > 0]
