@@ -74,7 +74,7 @@ def test_the_sample_is_the_same_however_the_rows_are_cut_and_its_weights_restore
     table = pa.table({"row": np.arange(3_000), "y": y})
 
     def sample(ends):
-        sampler, source = Sampler(size, "y", None), Source("t")
+        sampler, source = Sampler(size, ["y"], None), Source("t")
         for start, end in zip([0, *ends], [*ends, 3_000], strict=True):
             sampler.add(Batch(table[start:end], source, start), np.arange(start, end))
         return sampler.result()
@@ -326,6 +326,16 @@ def test_a_rare_label_among_several_adds_up_to_the_tables_count(seed, monkeypatc
     labelled = table.drop_null()
     expected = support.predictor_of(trained).predict_proba(labelled).sum()
     assert expected == pytest.approx(labelled["bought"].to_numpy().sum(), rel=0.07)
+
+
+def test_a_value_that_is_rare_in_one_of_several_targets_is_not_missed():
+    rows = np.arange(N_ROWS)
+    rare = {"flag": rows % 4_000 == 11, "count": rows % 2 + (rows == 77)}
+    table = pa.table(sales().drop_columns("y").to_pydict() | rare)
+    dataset = support.load(table, targets=list(rare)).dataset
+    assert [len(part.classes) for part in dataset.schema.task.parts] == [2, 0]
+    totals = dataset.represented * dataset.weights @ dataset.y
+    np.testing.assert_allclose(totals, [3, N_ROWS / 2], rtol=0.1)
 
 
 def test_a_far_value_of_a_trend_outside_the_sample_is_refused():

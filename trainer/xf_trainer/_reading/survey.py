@@ -63,8 +63,7 @@ def survey_table(
         held.append(batch)
         n_rows += len(batch.table)
 
-    target = roles.targets[0] if len(roles.targets) == 1 else None
-    sampler = Sampler(size, target, roles.one(Role.QUERY))
+    sampler = Sampler(size, roles.targets, roles.one(Role.QUERY))
     counters = {name: _Counter() for name in _possible_categories(held[:2], roles)}
     copy = _Copy(copy_in) if copy_in else None
     n_rows = 0
