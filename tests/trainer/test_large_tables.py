@@ -19,6 +19,7 @@ from sklearn import metrics
 from tests import support
 from tests.trainer.large import LIMITS, N_ROWS, N_SAMPLED, sales
 from xf_runtime import InputError, Predictor
+from xf_runtime._format import Card
 from xf_runtime._tables import Batch, Source
 from xf_trainer import ExcelFormerRegressor
 from xf_trainer._dataset import LevelTables, Splitter
@@ -336,6 +337,13 @@ def test_a_value_that_is_rare_in_one_of_several_targets_is_not_missed():
     assert [len(part.classes) for part in dataset.schema.task.parts] == [2, 0]
     totals = dataset.represented * dataset.weights @ dataset.y
     np.testing.assert_allclose(totals, [3, N_ROWS / 2], rtol=0.1)
+
+
+@pytest.mark.parametrize("gap", [None, "", "NA"])
+def test_a_category_that_is_empty_in_the_first_files_keeps_its_levels(gap, tmp_path):
+    early = support.with_column(sales(50, seed=1), "shop", [gap] * 50)
+    assert train_files(tmp_path, [early, early, sales()]).exit_code == 0
+    assert len(Card.read(tmp_path / "model").schema.categorical[0].levels) == 400
 
 
 def test_a_far_value_of_a_trend_outside_the_sample_is_refused():

@@ -1,19 +1,18 @@
 """The first pass over the training table, which keeps a small one and samples a large one."""
 
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from xf_runtime._base import MAX_LEVELS, Doubles, Flags, Integers
-from xf_runtime._cells import as_text, column_array, flags, is_number_list, is_opaque, is_text
-from xf_runtime._features import KINDS
-from xf_runtime._tables import Batch, Request, pandas_types_as_text
+from xf_runtime._base import Doubles, Flags, Integers
+from xf_runtime._cells import as_text, column_array, flags, is_number_list, is_text
+from xf_runtime._tables import Batch, Request
+from xf_trainer._reading.counting import LevelCounts
 from xf_trainer._reading.gathering import require_rows
 from xf_trainer._reading.roles import Role, Roles
 from xf_trainer._reading.sampling import Sampler
@@ -25,7 +24,6 @@ MOST_CELLS = 2**25
 _SAMPLE_SHARE = 1 / 4  # of those cells
 _FEWEST_SAMPLED, _MOST_SAMPLED = 10_000, 500_000  # rows
 _CELLS_IN_A_TEXT = 30
-_MOST_COUNTED_BYTES = 2**25  # of one column's different values
 
 
 @dataclass(frozen=True)
@@ -64,7 +62,7 @@ def survey_table(
         n_rows += len(batch.table)
 
     sampler = Sampler(size, roles.targets, roles.one(Role.QUERY))
-    counters = {name: _Counter() for name in _possible_categories(held[:2], roles)}
+    counts = LevelCounts(held[0].table.column_names, roles)
     copy = _Copy(copy_in) if copy_in else None
     n_rows = 0
     for read in chain((held.pop(0) for _ in range(len(held))), batches):
@@ -72,18 +70,15 @@ def survey_table(
         batch = read if is_usable.all() else read.filtered(is_usable)
         sampler.add(batch, n_rows + np.flatnonzero(is_usable))
         n_rows += len(is_usable)
-        shown = replace(batch, table=pandas_types_as_text(batch.table.select(list(counters))))
-        counters = {n: c for n, c in counters.items() if c.add(column_array(shown, n))}
+        counts.add(batch)
         if copy:
             copy.add(read)
     require_rows(sampler.n_rows, read.source.name, " with a target")
     sample, numbers, weights = sampler.result()
     for batch in sample:
         batch.source.sampled_share = len(numbers) / n_rows
-    counts = {name: counter.totals() for name, counter in counters.items()}
-    counts = {name: found for name, found in counts.items() if len(found) <= MAX_LEVELS}
     pa.default_memory_pool().release_unused()
-    return sample, Survey(n_rows, numbers, weights, counts, copy)
+    return sample, Survey(n_rows, numbers, weights, counts.totals(), copy)
 
 
 def _width(batch: Batch, roles: Roles) -> int:
@@ -99,47 +94,6 @@ def _has_targets(batch: Batch, roles: Roles) -> Flags:
     arrays = (column_array(batch, name) for name in roles.targets)
     are_gaps = [(as_text(a) if is_text(a) else a).is_null(nan_is_null=True) for a in arrays]
     return np.asarray(~np.all(list(map(flags, are_gaps)), axis=0))
-
-
-def _possible_categories(batches: Sequence[Batch], roles: Roles) -> Iterator[str]:
-    for name, column in zip(batches[0].table.column_names, batches[0].table.columns, strict=True):
-        if is_opaque(column) or set(roles.of(name)) - {Role.CATEGORICAL, Role.SPLIT_GROUP}:
-            continue
-        is_named = Role.CATEGORICAL in roles.of(name)
-        if (
-            is_named
-            or KINDS["category"].is_declared(name, batches)
-            or (
-                is_text(column_array(batches[0], name))
-                and not KINDS["number"].is_apparent(name, batches)
-            )
-        ):
-            yield name
-
-
-class _Counter:
-    """The count of each different value of a column, for as long as there are not too many."""
-
-    def __init__(self) -> None:
-        self._parts: list[pa.Table] = []
-        self._n_unmerged = 0
-
-    def add(self, cells: pa.Array) -> bool:
-        """Count more cells, and return whether to go on."""
-        values, counts = pc.value_counts(cells).flatten()
-        self._parts.append(pa.table({"value": as_text(values).cast(pa.string()), "count": counts}))
-        self._n_unmerged += len(values) + 100
-        if self._n_unmerged <= MAX_LEVELS:
-            return True
-        totals = self.totals()
-        self._parts, self._n_unmerged = [totals], 0
-        return bool(len(totals) <= MAX_LEVELS and totals.nbytes <= _MOST_COUNTED_BYTES)
-
-    def totals(self) -> pa.Table:
-        """Return each `value` with its `count`, the commonest first."""
-        groups = pa.concat_tables(self._parts).group_by("value", use_threads=False)
-        totals = groups.aggregate([("count", "sum")]).rename_columns({"count_sum": "count"})
-        return totals.sort_by([("count", "descending"), ("value", "ascending")])
 
 
 class _Copy:
