@@ -346,6 +346,15 @@ def test_a_category_that_is_empty_in_the_first_files_keeps_its_levels(gap, tmp_p
     assert len(Card.read(tmp_path / "model").schema.categorical[0].levels) == 400
 
 
+@pytest.mark.parametrize("weights", [(1.0, 0.0), ("1", "0.00")])
+def test_the_levels_of_rows_of_no_weight_are_not_stored(weights):
+    table = sales()
+    is_left_out = np.char.endswith(table["shop"].to_numpy().astype(str), "7")
+    table = table.append_column("w", [np.array(weights)[is_left_out.astype(int)]])
+    levels = support.load(table, weight="w").dataset.schema.categorical[0].levels
+    assert set(levels) == set(table["shop"].filter(~is_left_out).to_pylist())
+
+
 def test_a_far_value_of_a_trend_outside_the_sample_is_refused():
     table = support.with_column(sales(), "day", np.append(sales()["day"][:-1], 10**9))
     with pytest.raises(InputError, match=f'row {N_ROWS}, column "day"'):

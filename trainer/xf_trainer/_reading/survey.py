@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from xf_runtime._base import Doubles, Flags, Integers
-from xf_runtime._cells import as_text, column_array, flags, is_number_list, is_text
+from xf_runtime._cells import as_text, column_array, flags, is_number_list, is_text, matches
 from xf_runtime._tables import Batch, Request
 from xf_trainer._reading.counting import LevelCounts
 from xf_trainer._reading.gathering import require_rows
@@ -66,14 +66,15 @@ def survey_table(
     copy = _Copy(copy_in) if copy_in else None
     n_rows = 0
     for read in chain((held.pop(0) for _ in range(len(held))), batches):
-        is_usable = _has_targets(read, roles)
+        is_usable = _has_targets(read, roles) & ~_has_no_weight(read, roles)
         batch = read if is_usable.all() else read.filtered(is_usable)
         sampler.add(batch, n_rows + np.flatnonzero(is_usable))
         n_rows += len(is_usable)
         counts.add(batch)
         if copy:
             copy.add(read)
-    require_rows(sampler.n_rows, read.source.name, " with a target")
+    weighted = " and a weight above zero" if roles.one(Role.WEIGHT) else ""
+    require_rows(sampler.n_rows, read.source.name, " with a target" + weighted)
     sample, numbers, weights = sampler.result()
     for batch in sample:
         batch.source.sampled_share = len(numbers) / n_rows
@@ -94,6 +95,14 @@ def _has_targets(batch: Batch, roles: Roles) -> Flags:
     arrays = (column_array(batch, name) for name in roles.targets)
     are_gaps = [(as_text(a) if is_text(a) else a).is_null(nan_is_null=True) for a in arrays]
     return np.asarray(~np.all(list(map(flags, are_gaps)), axis=0))
+
+
+def _has_no_weight(batch: Batch, roles: Roles) -> Flags:
+    """Return whether each row's weight or exposure is zero. Bad cells are refused later."""
+    found = np.zeros(len(batch.table), np.bool_)
+    for name in roles.named(Role.WEIGHT, Role.EXPOSURE):
+        found |= matches(as_text(column_array(batch, name)), r"-?0+(?:[.,]0*)?")
+    return found
 
 
 class _Copy:
