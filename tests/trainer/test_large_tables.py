@@ -355,6 +355,15 @@ def test_the_levels_of_rows_of_no_weight_are_not_stored(weights):
     assert set(levels) == set(table["shop"].filter(~is_left_out).to_pylist())
 
 
+@pytest.mark.parametrize("n_copies", [2, 12])
+def test_no_copy_of_a_held_out_row_is_trained_on(n_copies):
+    table = pa.concat_tables([sales(N_ROWS // n_copies)] * n_copies)
+    found = spilled(table)
+    learned, held = (joined(half, lambda dataset: dataset.y[:, 0]) for half in found.halves)
+    assert set(found.dataset.y[found.split[1], 0]) == set(held)
+    assert not set(learned) & set(held)
+
+
 def test_a_far_value_of_a_trend_outside_the_sample_is_refused():
     table = support.with_column(sales(), "day", np.append(sales()["day"][:-1], 10**9))
     with pytest.raises(InputError, match=f'row {N_ROWS}, column "day"'):

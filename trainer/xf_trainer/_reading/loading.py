@@ -27,7 +27,7 @@ from xf_runtime._tasks import Label, infer_positive_index
 from xf_trainer._dataset import Dataset
 from xf_trainer._decisions import with_decision_rules
 from xf_trainer._reading.all_levels import with_all_levels
-from xf_trainer._reading.copies import with_copies_grouped
+from xf_trainer._reading.copies import copy_keys, with_copies_grouped
 from xf_trainer._reading.earlier import EarlierModel
 from xf_trainer._reading.gathering import (
     check_large_table_settings,
@@ -192,7 +192,7 @@ def read_table(
     )
     check_offsets(dataset)
     warn_of_outliers(dataset)
-    dataset = with_copies_grouped(dataset)
+    had_groups, dataset = dataset.groups is not None, with_copies_grouped(dataset)
     if task.is_never_negative and dataset.y[dataset.main_rows].min() < 0:  # in an update
         dataset = dataset.with_task(replace(task, is_never_negative=False))
     totals = class_totals(dataset, earlier.card.provenance.class_totals if earlier else ())
@@ -202,6 +202,9 @@ def read_table(
     whole = None
     if survey and keys is not None:
         remainder = Remainder(where, survey.n_rows, *reading[:3], factors, keys[is_used])
+        if dataset.groups is not None and not had_groups:
+            keys = copy_keys(schema, dataset.rows[dataset.main_rows])
+            remainder = replace(remainder, keys=keys, copies_by=schema)
         whole = Whole(remainder, survey.again or training, level_counts, folder)
     return Table(
         where,

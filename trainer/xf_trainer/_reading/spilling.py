@@ -17,6 +17,7 @@ from xf_runtime._format import Hashes
 from xf_runtime._schema import Encoder, Schema
 from xf_runtime._tables import Batch, Request
 from xf_trainer._dataset import N_SPILL_FOLDS, Dataset, Spill, SpillWriter, fold_sources
+from xf_trainer._reading.copies import copy_keys
 from xf_trainer._reading.gathering import Part, encode_usable, in_long_batches, log_notes
 from xf_trainer._reading.roles import NO_FEATURES, Role, Roles
 from xf_trainer._reading.split_columns import keys_of, scrambled, times_of
@@ -42,6 +43,14 @@ class Remainder:
     """The factor on each class's weight, or one 1 if there are no classes."""
     keys: Hashes
     """For each of the dataset's main rows, the key of its group or query, or else its own."""
+    copies_by: Schema | None = None
+    """If rows were copied, the schema whose encoding gives a row and its copies one key."""
+
+    def keys_of(self, batch: Batch, numbers: Integers) -> Hashes:
+        """Return the keys of a batch's rows, given their indices in the table."""
+        if schema := self.copies_by:
+            return copy_keys(schema, Encoder(schema, self.on_bad_value).encode(batch)[0])
+        return _split_keys(self.roles, batch, numbers)
 
     @property
     def group(self) -> str | None:
@@ -98,7 +107,8 @@ class SpillPlan:
         n_rows = math.ceil(self.share * remainder.n_rows)
         writer = SpillWriter(self.schema, n_rows, roles.has_soft_targets, folder, blocks)
         splits = roles.named(*NO_FEATURES, Role.SPLIT_TIME, Role.SPLIT_GROUP)
-        request = Request(list(dict.fromkeys([*self.schema.names, *splits])))
+        names = (remainder.copies_by or self.schema).names  # the former has the dropped columns too
+        request = Request(list(dict.fromkeys([*names, *splits])))
         checksum = self._deal(in_long_batches(read(request)), writer)
         return writer.finish(self._sources(), checksum)
 
@@ -154,7 +164,7 @@ class SpillPlan:
     ) -> tuple[Integers, Integers, Flags]:
         """Return each row's block and fold, and whether it is held out."""
         remainder, query = self.remainder, self.remainder.roles.one(Role.QUERY)
-        keys = _split_keys(remainder.roles, batch, numbers)
+        keys = remainder.keys_of(batch, numbers)
         # The sample's rows have the lowest keys, so blocks and folds go by other bits.
         blocks = scrambled(keys_of(query, batch, numbers)) % np.uint64(n_blocks)
         folds = (scrambled(~keys) % np.uint64(N_SPILL_FOLDS)).astype(np.int64)
