@@ -364,6 +364,21 @@ def test_no_copy_of_a_held_out_row_is_trained_on(n_copies):
     assert not set(learned) & set(held)
 
 
+def test_a_vectors_estimate_has_not_seen_the_label_of_a_row_in_the_sample():
+    table = sales(4_000)
+    noise = np.random.default_rng(0).normal(size=(len(table), 300)).astype(np.float32)
+    found = spilled(table.append_column("embedding", [list(noise)]))
+    blocks, last = (
+        found.halves[0] + found.halves[1],
+        found.dataset.schema.spans["embedding"].stop - 1,
+    )
+    y = joined(blocks, lambda dataset: dataset.y[:, 0])
+    estimates = joined(blocks, lambda dataset: dataset.rows.numbers[:, last])
+    is_sampled = np.isin(y, found.dataset.y)
+    assert is_sampled.sum() >= N_SAMPLED
+    assert np.corrcoef(y[is_sampled], estimates[is_sampled])[0, 1] < 0.1
+
+
 def test_a_far_value_of_a_trend_outside_the_sample_is_refused():
     table = support.with_column(sales(), "day", np.append(sales()["day"][:-1], 10**9))
     with pytest.raises(InputError, match=f'row {N_ROWS}, column "day"'):

@@ -201,7 +201,8 @@ def read_table(
         dataset = dataset.reweighted(factors[dataset.strata(np.arange(len(dataset)))])
     whole = None
     if survey and keys is not None:
-        remainder = Remainder(where, survey.n_rows, *reading[:3], factors, keys[is_used])
+        sampled = survey.numbers[is_used], keys[is_used]
+        remainder = Remainder(where, survey.n_rows, *reading[:3], factors, *sampled)
         if dataset.groups is not None and not had_groups:
             keys = copy_keys(schema, dataset.rows[dataset.main_rows])
             remainder = replace(remainder, keys=keys, copies_by=schema)

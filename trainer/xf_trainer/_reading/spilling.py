@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from xf_runtime._base import Doubles, Flags, InputError, Integers, progress_bar
+from xf_runtime._base import Doubles, Flags, Floats, InputError, Integers, progress_bar
 from xf_runtime._cells import Column, refuse_first
 from xf_runtime._format import Hashes
 from xf_runtime._schema import Encoder, Schema
@@ -41,6 +41,8 @@ class Remainder:
     """The format of the column of `split_time`."""
     class_factors: Doubles
     """The factor on each class's weight, or one 1 if there are no classes."""
+    sampled: Integers
+    """The index in the table of each of the dataset's main rows, in ascending order."""
     keys: Hashes
     """For each of the dataset's main rows, the key of its group or query, or else its own."""
     copies_by: Schema | None = None
@@ -71,6 +73,13 @@ def sample_keys(roles: Roles, batches: Sequence[Batch], numbers: Integers) -> Ha
     return np.concatenate(list(map(partial(_split_keys, roles), batches, parts)))
 
 
+def _projected(schema: Schema) -> list[int]:
+    """Return the features of texts and vectors, whose projections were fitted to the sample."""
+    numbers = schema.features[: schema.n_numbers]
+    names = {name for name, encoder in schema.column_encoders.items() if encoder.has_joint_parts}
+    return [i for i, feature in enumerate(numbers) if feature.encoder.name in names]
+
+
 @dataclass(frozen=True)
 class SpillPlan:
     """How to encode a table's rows, and which of them to hold out with the sample's."""
@@ -84,6 +93,8 @@ class SpillPlan:
     first_held_time: float
     period_starts: Doubles
     """The times at which each fold but the first begins."""
+    out_of_fold: Floats
+    """The sample's features that are `_projected`. Encoding them again would give away labels."""
     share: float = 1.0
     """The share of the rows to keep, at random, where there is no time to train on more."""
 
@@ -95,11 +106,13 @@ class SpillPlan:
         reaches = _FARTHEST * np.ptp(linear, axis=0).astype(np.float64)
         held = held[held < len(remainder.keys)]  # the others are the user's validation rows
         keys = np.unique(remainder.keys[held])
+        out_of_fold = sample.rows.numbers[:, _projected(schema)]
         if times is None:
-            return cls(remainder, schema, reaches, keys, np.inf, np.zeros(0))
+            return cls(remainder, schema, reaches, keys, np.inf, np.zeros(0), out_of_fold)
         n_periods = N_SPILL_FOLDS // (2 if remainder.group else 1)
         starts = np.quantile(times, np.arange(1, n_periods) / n_periods, method="lower")
-        return cls(remainder, schema, reaches, keys, times[held].min(initial=np.inf), starts)
+        first_held_time = times[held].min(initial=np.inf)
+        return cls(remainder, schema, reaches, keys, first_held_time, starts, out_of_fold)
 
     def write(self, read: Reader, folder: Path | None, blocks: slice = slice(None)) -> Spill:
         """Read the table, and keep the rows of these blocks in an unnamed file under `folder`."""
@@ -126,6 +139,7 @@ class SpillPlan:
                 prepared = encoder.prepared(batch)
                 part = encode_usable(batch, encoder, schema, roles, with_raw_cells=False)
                 self._refuse_far_terms(batch, part)
+                self._restore_out_of_fold(part.rows.numbers, numbers[part.is_used])
                 notes += part.notes
                 checksum = zlib.crc32(part.y.tobytes(), checksum)
                 blocks, folds, is_held = self._places(prepared, numbers, writer.n_blocks)
@@ -142,6 +156,12 @@ class SpillPlan:
             )
         log_notes(remainder.name, notes)
         return checksum
+
+    def _restore_out_of_fold(self, features: Floats, numbers: Integers) -> None:
+        if columns := _projected(self.schema):
+            places = self.remainder.sampled.searchsorted(numbers)
+            rows = np.flatnonzero(self.remainder.sampled.take(places, mode="clip") == numbers)
+            features[np.ix_(rows, columns)] = self.out_of_fold[places[rows]]
 
     def _refuse_far_terms(self, batch: Batch, part: Part) -> None:
         complaint = (
