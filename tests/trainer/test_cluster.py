@@ -65,3 +65,11 @@ def test_machines_with_different_rows_are_refused(tmp_path):
     statuses, messages = run(folders, 1, LIMITS=json.dumps(LIMITS))
     assert all(statuses)
     assert "read other rows than rank 0" in messages[1]
+
+
+def test_processes_share_an_update(tmp_path):
+    earlier = support.save(support.train(sales(4_000, seed=2), epochs=8), tmp_path / "earlier")
+    folder = machine(tmp_path / "a", sales(4_000), epochs=2)
+    (status,), (message,) = run([folder], 2, "--from", earlier)
+    assert status == 0, message
+    assert error_of(folder / "model") < error_of(earlier)

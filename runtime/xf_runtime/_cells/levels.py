@@ -1,7 +1,7 @@
 """Categories: one spelling for each level, whatever type or file it came from."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -68,6 +68,11 @@ class Vocabulary:
         self._levels = pa.array(levels, pa.string())
         self._lookup = pc.SetLookupOptions(self._levels)
         self._missing_spellings = missing_spellings
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Pickle the levels alone, because Arrow's options cannot be."""
+        rebuild = partial(Vocabulary, missing_spellings=self._missing_spellings)
+        return rebuild, (self._levels.to_pylist(),)
 
     @cached_property
     def _exact_codes(self) -> dict[str | None, int]:
