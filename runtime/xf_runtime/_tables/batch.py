@@ -103,6 +103,8 @@ class Source:
     """The value of each partition column in the names of the file's folders."""
     from_partitions: dict[str, str | None] = field(default_factory=dict)
     """The values of the requested partition columns, by their requested names."""
+    unread: Sequence[str] = ()
+    """The columns of a file that were not requested."""
     stored_index: frozenset[str] = frozenset()
     """The columns in which pandas kept its index."""
     percent_columns: frozenset[str] = frozenset()

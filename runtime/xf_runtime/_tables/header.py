@@ -49,6 +49,8 @@ def select_stored(header: Sequence[str], request: Request, source: Source) -> di
         for name, i in chosen.items()
         if i >= len(header)
     }
+    read = set(chosen.values())
+    source.unread = [tidy_name(cell) for i, cell in enumerate(header) if cell and i not in read]
     # Rows cannot be counted without a column.
     return {name: i for name, i in chosen.items() if i < len(header)} or {"": 0}
 

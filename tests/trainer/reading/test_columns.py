@@ -1,5 +1,6 @@
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tests import support
@@ -229,3 +230,22 @@ def test_files_with_a_preamble_a_pandas_index_and_packed_dates(tmp_path):
         "category",
     ]
     assert len(loaded.dataset) == 2 * N
+
+
+def read_folder(folder, *tables):
+    for i, each in enumerate(tables):
+        pq.write_table(each, folder / f"{i}.parquet")
+    return loading.read_table(loading.file_reader([folder], ReadOptions()), None, ["y"], Settings())
+
+
+def test_a_column_that_the_first_file_lacks_is_named_once(tmp_path, caplog):
+    later = table(Amount=AMOUNTS, added=AMOUNTS)
+    dataset = read_folder(tmp_path, table(amount=AMOUNTS), later, later).dataset
+    assert (dataset.schema.names, len(dataset)) == (["other", "amount"], 3 * N)
+    assert caplog.text.count('which are left out: "added".') == 1
+
+
+def test_classes_that_one_file_has_as_floats_keep_one_spelling(tmp_path):
+    floats = support.with_column(table(), "y", cycle(1.0, 1.0, 1.0, 0.0))
+    whole = support.with_column(table(), "y", cycle(0, 0, 0, 1))
+    assert repr(read_folder(tmp_path, floats, whole).dataset.schema.task.classes) == "(0, 1)"

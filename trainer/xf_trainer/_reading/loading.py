@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from xf_runtime._base import Doubles, Integers, Place, StorePath
+from xf_runtime._base import Doubles, Integers, Place, StorePath, quoted
 from xf_runtime._cells import learn_marks, without_sentinels
 from xf_runtime._features import Verdict
 from xf_runtime._schema import Schema
@@ -118,7 +118,18 @@ class FileReader:
         for batch in read_files(self.files[:1], request, self.options):
             names = batch.table.column_names
             yield batch
-        yield from read_files(self.files[1:], Request(names), self.options)
+        seen = set[str]()
+        for batch in read_files(self.files[1:], Request(names), self.options):
+            seen |= batch.source.stored_index
+            if request.with_others and (added := [n for n in batch.source.unread if n not in seen]):
+                logger.warning(
+                    "%s has columns that the first file lacks, which are left out: %s. To learn "
+                    "from them, give every file those columns, even if empty.",
+                    batch.source.name,
+                    ", ".join(map(quoted, added)),
+                )
+                seen.update(added)
+            yield batch
 
 
 def file_reader(inputs: Sequence[Place], options: ReadOptions) -> FileReader:

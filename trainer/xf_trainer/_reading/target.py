@@ -1,6 +1,7 @@
 """The task and the class labels, from the target's column."""
 
 import logging
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -234,6 +235,8 @@ def _classes(
     if folds_case and len(folded) == 2:
         spellings = folded
     labels = sorted(counts.most_common(1)[0][0] for counts in spellings.values())
+    if is_numeric and any(label.isdecimal() for label in labels):  # one file has 0, another 1.0
+        labels = sorted(re.sub(r"^(-?\d+)\.0+$", r"\1", label) for label in labels)
     _warn_of_suspect_labels(name, labels)
     return _typed(labels)
 
