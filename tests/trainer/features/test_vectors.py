@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.metrics import r2_score
 
 from tests import support
@@ -192,3 +193,16 @@ def test_a_split_by_time_gives_rows_like_the_training_ones_no_drift():
 def test_vectors_that_numpy_cut_short_are_named_as_such():
     cells = [str(row) for row in np.random.default_rng(0).normal(size=(30, 1_536))]
     assert "NumPy cut short" in judge("e", [support.batch(e=cells)], None, strict=True).note
+
+
+@pytest.mark.parametrize("n_classes", [60, 100])
+def test_the_features_tell_many_classes_apart_nearly_as_the_vector_does(n_classes):
+    random = np.random.default_rng(0)
+    y = np.arange(4_000) % n_classes
+    vectors = random.normal(0, 0.35, (n_classes, 100))[y] + random.normal(size=(len(y), 100))
+    dataset = support.load(table_of({"embedding": vectors, "y": y}), task="multiclass").dataset
+    of_features, of_vectors = (
+        LinearDiscriminantAnalysis().fit(x[:3_000], y[:3_000]).score(x[3_000:], y[3_000:])
+        for x in (dataset.rows.numbers, vectors)
+    )
+    assert of_features > 0.75 * of_vectors

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.utils.extmath import safe_sparse_dot
 
 from xf_runtime._base import Doubles, Encoded, Flags, Floats, Integers
 from xf_runtime._features import Generated
@@ -16,6 +18,7 @@ from xf_trainer._dataset.glm import fit_glm
 from xf_trainer._settings import loss_of
 
 _MOST_DIRECTIONS = 16
+_MOST_LINEAR_TARGETS = 64  # more cost time, and gain little
 _CLIP = 5  # times the scale
 
 
@@ -133,6 +136,22 @@ class Dataset:
             return class_directions(self.n_classes)[self.strata(rows)]
         y = self.y_clipped[rows] / (1 if self.n_classes else self.y_scale)
         return y if y.shape[1] <= _MOST_DIRECTIONS else y @ class_directions(y.shape[1])
+
+    def as_linear_targets(self, rows: Integers, x: Any) -> Doubles:
+        """Return the targets for a linear model of `x`, which may be sparse, [rows, width].
+
+        Each class has a target of its own. Very many are reduced to the combinations that `x`
+        tells apart best.
+        """
+        if self.n_classes <= _MOST_DIRECTIONS:
+            return self.as_regression(rows)
+        strata = self.strata(rows)
+        if self.n_classes <= _MOST_LINEAR_TARGETS:
+            return np.eye(self.n_classes)[strata]
+        entries = np.bincount(strata)[strata] ** -0.5, (strata, np.arange(len(rows)))
+        sums = sparse.csr_matrix(entries, (self.n_classes, len(rows))) @ x
+        _, axes = np.linalg.eigh(safe_sparse_dot(sums, sums.T, dense_output=True))
+        return np.asarray(axes[strata, -_MOST_LINEAR_TARGETS:])
 
     def with_task(self, task: Task) -> "Dataset":
         return replace(self, schema=replace(self.schema, task=task))

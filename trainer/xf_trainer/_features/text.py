@@ -68,7 +68,8 @@ def _fit(dataset: Dataset, words: pa.Array, seed: int) -> tuple[Projection, Doub
     sample = words.take(rows)
     if (vocabulary := _vocabulary(sample)) is None:
         return None
-    x, y = _matrix(vocabulary, sample), dataset.as_regression(rows)
+    x = _matrix(vocabulary, sample)
+    y = dataset.as_linear_targets(rows, x)
     inner = Splitter(dataset, seed).inner_folds(rows, _N_FOLDS)
     weights, folds = dataset.weights[rows], inner.numbers
 

@@ -90,7 +90,7 @@ def _linear_model(
     x: Doubles, dataset: Dataset, rows: Integers, folds: Folds
 ) -> tuple[Doubles, Doubles]:
     """Return ridge coefficients, [width, length], and the rows' out-of-fold predictions."""
-    y, weights = dataset.as_regression(rows), dataset.weights[rows]
+    y, weights = dataset.as_linear_targets(rows, x), dataset.weights[rows]
     y = y - np.average(y, 0, weights)
     sample = slice(None, None, -(-len(x) // _MOST_ROWS_FOR_A_PENALTY))
     search = RidgeCV(_PENALTIES * x.shape[1]).fit(x[sample], y[sample], weights[sample])

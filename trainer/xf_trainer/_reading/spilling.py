@@ -161,7 +161,7 @@ class SpillPlan:
         if columns := _projected(self.schema):
             places = self.remainder.sampled.searchsorted(numbers)
             rows = np.flatnonzero(self.remainder.sampled.take(places, mode="clip") == numbers)
-            features[np.ix_(rows, columns)] = self.out_of_fold[places[rows]]
+            features[rows[:, None], columns] = self.out_of_fold[places[rows]]
 
     def _refuse_far_terms(self, batch: Batch, part: Part) -> None:
         complaint = (
