@@ -379,6 +379,24 @@ def test_a_vectors_estimate_has_not_seen_the_label_of_a_row_in_the_sample():
     assert np.corrcoef(y[is_sampled], estimates[is_sampled])[0, 1] < 0.1
 
 
+def numbered_shops(n_rows=N_ROWS, seed=0):
+    table = sales(n_rows, seed)
+    return support.with_column(table, "shop", [int(s[1:]) for s in table["shop"].to_pylist()])
+
+
+def test_codes_that_gain_letters_in_a_later_file_are_all_counted(tmp_path):
+    early = numbered_shops(2_000, seed=1)
+    early = support.with_column(early, "shop", [str(s % 20) for s in early["shop"].to_pylist()])
+    assert train_files(tmp_path, [early, sales()]).exit_code == 0
+    assert len(Card.read(tmp_path / "model").schema.categorical[0].levels) == 420
+
+
+def test_an_update_counts_the_new_levels_of_a_category_of_numbers(tmp_path):
+    support.save(support.train(numbered_shops(100), categorical=["shop"], epochs=1), tmp_path)
+    dataset = support.load(numbered_shops(), init_model=tmp_path).dataset
+    assert len(dataset.schema.categorical[0].levels) == 400
+
+
 def test_a_far_value_of_a_trend_outside_the_sample_is_refused():
     table = support.with_column(sales(), "day", np.append(sales()["day"][:-1], 10**9))
     with pytest.raises(InputError, match=f'row {N_ROWS}, column "day"'):

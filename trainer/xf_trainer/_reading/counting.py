@@ -1,58 +1,51 @@
-"""Counting the levels of a large table's categories, as its rows stream past."""
+"""Counting the levels and the keys of a large table, as its rows stream past."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from xf_runtime._base import MAX_LEVELS
-from xf_runtime._cells import as_text, blank_missing, column_array, is_opaque, is_text
+from xf_runtime._base import MAX_LEVELS, Integers
+from xf_runtime._cells import as_text, column_array, is_opaque, is_text
 from xf_runtime._features import KINDS
 from xf_runtime._tables import Batch, pandas_types_as_text
 from xf_trainer._reading.roles import Role, Roles
 
 _MOST_COUNTED_BYTES = 2**25  # of one column's different values
+_MOST_KEYS = 2**20  # that are counted, and that wait to be
 
 
-def _is_filled(batch: Batch, name: str) -> bool:
-    cells = column_array(batch, name)
-    if cells.null_count < len(cells) and is_text(cells):
-        cells = blank_missing(as_text(cells.unique()))
-    return bool(cells.null_count < len(cells))
-
-
-def _may_be_category(batch: Batch, name: str, roles: Roles) -> bool:
-    return (
-        Role.CATEGORICAL in roles.of(name)
-        or KINDS["category"].is_declared(name, [batch])
-        or (is_text(column_array(batch, name)) and not KINDS["number"].is_apparent(name, [batch]))
-    )
+def likely_categories(batch: Batch, roles: Roles) -> Iterator[str]:
+    """Yield the columns that one batch shows to be categories."""
+    for name, column in zip(batch.table.column_names, batch.table.columns, strict=True):
+        if is_opaque(column) or set(roles.of(name)) - {Role.CATEGORICAL, Role.SPLIT_GROUP}:
+            continue
+        is_declared = Role.CATEGORICAL in roles.of(name) or KINDS["category"].is_declared(
+            name, [batch]
+        )
+        has_text = is_text(column_array(batch, name))
+        if is_declared or (has_text and not KINDS["number"].is_apparent(name, [batch])):
+            yield name
 
 
 class LevelCounts:
-    """The counts of each possible category's values, from the first batch that has any."""
+    """The counts of some columns' values."""
 
-    def __init__(self, header: Sequence[str], roles: Roles) -> None:
-        allowed = {Role.CATEGORICAL, Role.SPLIT_GROUP}
-        self._roles = roles
-        self._empty = [name for name in header if set(roles.of(name)) <= allowed]
-        self._counters: dict[str, _Counter] = {}
+    def __init__(self, names: Iterable[str]) -> None:
+        self._names = list(names)
+        self._counters = {name: _Counter() for name in self._names}
 
     def add(self, batch: Batch) -> None:
-        for name in list(self._empty):
-            if is_opaque(batch.table[name]):
-                self._empty.remove(name)
-            elif _is_filled(batch, name):
-                self._empty.remove(name)
-                if _may_be_category(batch, name, self._roles):
-                    self._counters[name] = _Counter()
         shown = replace(batch, table=pandas_types_as_text(batch.table.select(list(self._counters))))
         self._counters = {n: c for n, c in self._counters.items() if c.add(column_array(shown, n))}
 
-    def totals(self) -> dict[str, pa.Table]:
+    def totals(self) -> dict[str, pa.Table | None]:
+        """Return each column's `value` and `count`, or None if it has too many values."""
         counts = {name: counter.totals() for name, counter in self._counters.items()}
-        return {name: found for name, found in counts.items() if len(found) <= MAX_LEVELS}
+        few = {name: found for name, found in counts.items() if len(found) <= MAX_LEVELS}
+        return {name: few.get(name) for name in self._names}
 
 
 class _Counter:
@@ -78,3 +71,31 @@ class _Counter:
         groups = pa.concat_tables(self._parts).group_by("value", use_threads=False)
         totals = groups.aggregate([("count", "sum")]).rename_columns({"count_sum": "count"})
         return totals.sort_by([("count", "descending"), ("value", "ascending")])
+
+
+class KeyCounts:
+    """The counts of the commonest keys of a stream, however that is cut into batches.
+
+    Where the keys are too many, the rarest so far are forgotten, so a count is never too high.
+    """
+
+    def __init__(self) -> None:
+        self._keys = self._counts = np.zeros(0, np.int64)
+        self._waiting = [self._keys]
+
+    def add(self, keys: Integers) -> None:
+        self._waiting.append(keys)
+        while sum(map(len, self._waiting)) >= _MOST_KEYS:
+            self._merge()
+
+    def totals(self) -> tuple[Integers, Integers]:
+        """Return the keys in ascending order, and their counts."""
+        self._merge()
+        return self._keys, self._counts
+
+    def _merge(self) -> None:
+        new, rest = np.split(np.concatenate(self._waiting), [_MOST_KEYS])
+        keys, places = np.unique(np.append(self._keys, new), return_inverse=True)
+        counts = np.bincount(places, np.append(self._counts, np.ones(len(new)))).astype(np.int64)
+        kept = np.sort(np.argsort(-counts, kind="stable")[:_MOST_KEYS])
+        self._keys, self._counts, self._waiting = keys[kept], counts[kept], [rest]

@@ -26,7 +26,7 @@ from xf_runtime._tables import (
 from xf_runtime._tasks import Label, infer_positive_index
 from xf_trainer._dataset import Dataset
 from xf_trainer._decisions import with_decision_rules
-from xf_trainer._reading.all_levels import with_all_levels
+from xf_trainer._reading.all_levels import count_levels, with_all_levels
 from xf_trainer._reading.copies import copy_keys, with_copies_grouped
 from xf_trainer._reading.earlier import EarlierModel
 from xf_trainer._reading.gathering import (
@@ -181,8 +181,10 @@ def read_table(
         schema, verdicts = _new_schema(batches, roles, settings, classes)
     level_counts: dict[str, Integers] = {}
     if survey:
+        training = survey.again or training
+        counts = count_levels(schema, survey, training, roles)
         schema, verdicts, level_counts = with_all_levels(
-            schema, verdicts, survey, batches[0].source
+            schema, verdicts, counts, batches[0].source
         )
     check_features(schema, verdicts, where, settings)
     task = with_decision_rules(schema.task, settings, earlier.card if earlier else None)
@@ -217,7 +219,7 @@ def read_table(
         if dataset.groups is not None and not had_groups:
             keys = copy_keys(schema, dataset.rows[dataset.main_rows])
             remainder = replace(remainder, keys=keys, copies_by=schema)
-        whole = Whole(remainder, survey.again or training, level_counts, folder)
+        whole = Whole(remainder, training, level_counts, folder)
     return Table(
         where,
         dataset,

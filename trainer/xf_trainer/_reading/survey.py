@@ -1,7 +1,8 @@
 """The first pass over the training table, which keeps a small one and samples a large one."""
 
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -12,8 +13,8 @@ import pyarrow as pa
 from xf_runtime._base import Doubles, Flags, Integers
 from xf_runtime._cells import as_text, column_array, flags, is_number_list, is_text, matches
 from xf_runtime._tables import Batch, Request
-from xf_trainer._reading.counting import LevelCounts
-from xf_trainer._reading.gathering import require_rows
+from xf_trainer._reading.counting import LevelCounts, likely_categories
+from xf_trainer._reading.gathering import in_long_batches, require_rows
 from xf_trainer._reading.roles import Role, Roles
 from xf_trainer._reading.sampling import Sampler
 
@@ -35,8 +36,8 @@ class Survey:
     """Each sampled row's index in the table."""
     weights: Doubles
     """How many of the table's rows each sampled one stands for."""
-    counts: Mapping[str, pa.Table]
-    """Each `value` with its `count`, for the columns that may be categories."""
+    counts: Mapping[str, pa.Table | None]
+    """The `LevelCounts` of the columns that the first rows showed to be categories."""
     again: Reader | None
     """A reader of a copy of the rows, if the table itself cannot be read twice."""
 
@@ -62,11 +63,11 @@ def survey_table(
         n_rows += len(batch.table)
 
     sampler = Sampler(size, roles.targets, roles.one(Role.QUERY))
-    counts = LevelCounts(held[0].table.column_names, roles)
+    counts = LevelCounts(likely_categories(held[0], roles))
     copy = _Copy(copy_in) if copy_in else None
     n_rows = 0
     for read in chain((held.pop(0) for _ in range(len(held))), batches):
-        is_usable = _has_targets(read, roles) & ~_has_no_weight(read, roles)
+        is_usable = _is_usable(read, roles)
         batch = read if is_usable.all() else read.filtered(is_usable)
         sampler.add(batch, n_rows + np.flatnonzero(is_usable))
         n_rows += len(is_usable)
@@ -80,6 +81,17 @@ def survey_table(
         batch.source.sampled_share = len(numbers) / n_rows
     pa.default_memory_pool().release_unused()
     return sample, Survey(n_rows, numbers, weights, counts.totals(), copy)
+
+
+def usable_rows(read: Reader, roles: Roles, names: Sequence[str]) -> Iterator[Batch]:
+    """Read some columns again, for the rows that have a target and a weight."""
+    needed = [*names, *roles.named(Role.TARGET, Role.WEIGHT, Role.EXPOSURE)]
+    for batch in in_long_batches(read(Request(list(dict.fromkeys(needed))))):
+        yield batch.filtered(_is_usable(batch, roles))
+
+
+def _is_usable(batch: Batch, roles: Roles) -> Flags:
+    return _has_targets(batch, roles) & ~_has_no_weight(batch, roles)
 
 
 def _width(batch: Batch, roles: Roles) -> int:
@@ -110,6 +122,7 @@ class _Copy:
 
     def __init__(self, folder: Path) -> None:
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
         self._entries: list[tuple[Batch, int]] = []
 
     def add(self, batch: Batch) -> None:
@@ -120,8 +133,6 @@ class _Copy:
         self._entries.append((Batch(pa.table({}), batch.source, batch.first_row), size))
 
     def __call__(self, request: Request) -> Iterator[Batch]:
-        """Yield the batches, once."""
-        with self._file as file:
-            file.seek(0)
-            for batch, size in self._entries:
-                yield replace(batch, table=pa.ipc.open_stream(file.read(size)).read_all())
+        self._file.seek(0)
+        for batch, size in self._entries:
+            yield replace(batch, table=pa.ipc.open_stream(self._file.read(size)).read_all())
