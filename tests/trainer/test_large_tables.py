@@ -6,6 +6,7 @@ import os
 import shutil
 import sqlite3
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -23,8 +24,9 @@ from xf_runtime._format import Card
 from xf_runtime._tables import Batch, Source
 from xf_trainer import ExcelFormerRegressor
 from xf_trainer._dataset import LevelTables, Splitter
+from xf_trainer._features.crossing import CrossLevels
 from xf_trainer._fitting.loop import Run
-from xf_trainer._reading import SpillPlan
+from xf_trainer._reading import SpillPlan, counting
 from xf_trainer._reading.sampling import Sampler
 
 
@@ -395,6 +397,32 @@ def test_an_update_counts_the_new_levels_of_a_category_of_numbers(tmp_path):
     support.save(support.train(numbered_shops(100), categorical=["shop"], epochs=1), tmp_path)
     dataset = support.load(numbered_shops(), init_model=tmp_path).dataset
     assert len(dataset.schema.categorical[0].levels) == 400
+
+
+def test_a_cross_has_the_keys_that_are_common_in_all_the_rows():
+    table = support.prepared(support.read(numbered_shops()), CrossLevels)
+    (cross,) = table.dataset.schema.generated
+    assert (cross.columns, cross.keys) == (("shop",), tuple(range(400)))
+
+
+@settings(max_examples=20)
+@given(st.lists(st.integers(0, 2_000), max_size=8), st.integers(10, 300))
+def test_keys_are_counted_alike_however_they_are_cut_and_never_too_often(cuts, room):
+    keys = np.random.default_rng(0).zipf(1.5, 2_000).clip(max=200)
+
+    def count(pieces):
+        counter = counting.KeyCounts()
+        for piece in pieces:
+            counter.add(piece)
+        return counter.totals()
+
+    with mock.patch.object(counting, "_MOST_KEYS", room):
+        found, counts = count(np.split(keys, sorted(cuts)))
+        np.testing.assert_array_equal((found, counts), count([keys]))
+    expected = np.bincount(keys)[found]
+    assert (counts <= expected).all()
+    assert counts.max() == expected.max()
+    assert room < len(set(keys)) or counts.sum() == len(keys)
 
 
 def test_a_far_value_of_a_trend_outside_the_sample_is_refused():

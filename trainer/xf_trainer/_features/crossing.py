@@ -6,7 +6,7 @@ from its neighbours'. Target means can, so each such cross or number becomes a c
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import combinations, compress, islice
+from itertools import chain, combinations, compress, islice
 from typing import Any, Self
 
 import numpy as np
@@ -21,7 +21,7 @@ from xf_trainer._features.confirming import confirmed, confirming_rows
 from xf_trainer._features.rare_levels import fewest_rows_for
 from xf_trainer._features.step import Context, FeatureStep, Generation
 from xf_trainer._features.trees import Effort, Ranks
-from xf_trainer._reading import Table
+from xf_trainer._reading import KeyCounts, Table
 from xf_trainer._settings import room_for_generated
 
 _FEWEST_ROWS = 200
@@ -39,9 +39,10 @@ Names = tuple[str, ...]
 class CrossLevels(Generation):
     @staticmethod
     def propose(table: Table, rows: Integers) -> Iterator[Generated]:
-        room = _MOST_KEYS
-        for names in _chosen(table, rows) if len(rows) >= _FEWEST_ROWS else ():
-            if len(keys := _common_keys(table.dataset, names, room // 4)):
+        room, schema = _MOST_KEYS, table.dataset.schema
+        chosen = _chosen(table, rows) if len(rows) >= _FEWEST_ROWS else []
+        for names, counted in _count_keys(table, chosen).items():
+            if len(keys := _common_keys(*counted, fewest_rows_for(schema, names), room // 4)):
                 yield Cross(names, tuple(keys.tolist()))
                 room -= len(keys)
 
@@ -57,10 +58,11 @@ class GrowCrosses(FeatureStep):
         generated = list(table.dataset.schema.generated)
         crosses = {i: cross for i, cross in enumerate(generated) if isinstance(cross, Cross)}
         room = _MOST_KEYS - sum(len(cross.keys) for cross in crosses.values())
+        counted = _count_keys(table, [cross.columns for cross in crosses.values()])
         for i, cross in crosses.items():
-            keys = np.union1d(
-                _common_keys(table.dataset, cross.columns, max(room, 0) // 4), cross.keys
-            )
+            fewest = fewest_rows_for(table.dataset.schema, cross.columns)
+            common = _common_keys(*counted[cross.columns], fewest, max(room, 0) // 4)
+            keys = np.union1d(common, cross.keys)
             generated[i] = replace(cross, keys=tuple(keys.tolist()))
             room -= len(keys) - len(cross.keys)
         return cls(generated) if crosses else None
@@ -69,12 +71,29 @@ class GrowCrosses(FeatureStep):
         return replace(table, dataset=table.dataset.with_generated(self.generated))
 
 
-def _common_keys(dataset: Dataset, names: tuple[str, ...], most: int) -> Integers:
-    """Return, sorted, up to `most` of the keys that have enough rows to be stored."""
+def _count_keys(table: Table, crosses: list[Names]) -> dict[Names, tuple[Integers, Integers]]:
+    """Return each cross's keys and their counts in all the rows. A large table is read again."""
+    if not (table.whole and crosses):
+        return {names: _keys_in(table.dataset, names) for names in crosses}
+    schema, used = table.dataset.schema, set(chain(*crosses))
+    columns = tuple(column for column in schema.columns if column.name in used)
+    schema = replace(schema, columns=columns, generated=())
+    counters = {names: KeyCounts() for names in crosses}
+    for rows in table.whole.encoded(schema):
+        for names, counter in counters.items():
+            counter.add(keys_of(schema.inputs_of(names, rows)))
+    return {names: counter.totals() for names, counter in counters.items()}
+
+
+def _keys_in(dataset: Dataset, names: Names) -> tuple[Integers, Integers]:
     every_key = keys_of(dataset.schema.inputs_of(names, dataset.rows))[dataset.main_rows]
-    keys, counts = np.unique(every_key, return_counts=True)
+    return np.unique(every_key, return_counts=True)
+
+
+def _common_keys(keys: Integers, counts: Integers, fewest_rows: float, most: int) -> Integers:
+    """Return, sorted, up to `most` of the keys that have enough rows to be stored."""
     commonest = np.argsort(-counts, kind="stable")[:most]
-    return np.sort(keys[commonest[counts[commonest] >= fewest_rows_for(dataset.schema, names)]])
+    return np.sort(keys[commonest[counts[commonest] >= fewest_rows]])
 
 
 def _chosen(table: Table, rows: Integers) -> list[Names]:
@@ -112,7 +131,7 @@ def _chosen(table: Table, rows: Integers) -> list[Names]:
     sets = ({*pair, name} for pair in pairs for name in categories if name not in pair)
     triples = list(dict.fromkeys(tuple(sorted(three, key=categories.index)) for three in sets))
     names, means = names + triples, np.vstack([means, unexplained_means(triples)])
-    is_usable = [len(c) == 1 or _count_keys(schema, c, sample) > _FEWEST_KEYS for c in names]
+    is_usable = [len(c) == 1 or _n_keys(schema, c, sample) > _FEWEST_KEYS for c in names]
     names, means = list(compress(names, is_usable)), means[is_usable]
     steps = ((names[i], after[:, is_held]) for i, after in regression.forward(means, residuals))
     room = room_for_generated(settings, len(schema.features), are_crosses=True)
@@ -165,16 +184,16 @@ def _whole_numbers(schema: Schema, sample: Encoded) -> Iterator[Names]:
                 yield (column.name,)
 
 
-def _count_keys(schema: Schema, names: Names, sample: Encoded) -> int:
+def _n_keys(schema: Schema, names: Names, sample: Encoded) -> int:
     return len(np.unique(keys_of(schema.inputs_of(names, sample))))
 
 
 def _stored_keys(dataset: Dataset, names: Names, sample: Encoded) -> Integers:
     """Return the sample's keys. Those too rare to be stored are made unique."""
     keys = keys_of(dataset.schema.inputs_of(names, sample))
-    if fewest_rows_for(dataset.schema, names) == 1:
+    if (fewest := fewest_rows_for(dataset.schema, names) / dataset.represented) <= 1:
         return keys
-    is_stored = np.isin(keys, _common_keys(dataset, names, _MOST_KEYS))
+    is_stored = np.isin(keys, _common_keys(*_keys_in(dataset, names), fewest, _MOST_KEYS))
     return np.where(is_stored, keys, keys.min() - 1 - np.arange(len(keys)))
 
 

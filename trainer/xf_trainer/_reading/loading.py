@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from xf_runtime._base import Doubles, Integers, Place, StorePath, quoted
+from xf_runtime._base import Doubles, Encoded, Integers, Place, StorePath, quoted
 from xf_runtime._cells import learn_marks, without_sentinels
 from xf_runtime._features import Verdict
-from xf_runtime._schema import Schema
+from xf_runtime._schema import Encoder, Schema
 from xf_runtime._tables import (
     Batch,
     ReadOptions,
@@ -46,7 +46,7 @@ from xf_trainer._reading.roles import NO_FEATURES, Role, Roles
 from xf_trainer._reading.several import infer_several
 from xf_trainer._reading.spilling import Remainder, sample_keys
 from xf_trainer._reading.split_columns import clock_of
-from xf_trainer._reading.survey import Reader, survey_table
+from xf_trainer._reading.survey import Reader, survey_table, usable_rows
 from xf_trainer._reading.target import infer_task
 from xf_trainer._settings import Settings
 
@@ -64,6 +64,12 @@ class Whole:
     level_counts: Mapping[str, Integers]
     """For each category that was counted, the rows that have each code."""
     folder: Path | None
+
+    def encoded(self, schema: Schema) -> Iterator[Encoded]:
+        """Read the columns of `schema` again, and yield the rows that training uses."""
+        encoder = Encoder(schema, self.remainder.on_bad_value)
+        for batch in usable_rows(self.read, self.remainder.roles, schema.names):
+            yield encoder.encode(batch)[0]
 
 
 @dataclass(frozen=True)
