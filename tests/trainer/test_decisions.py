@@ -8,6 +8,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from scipy.special import expit, logit
+from scipy.stats import norm
 from sklearn import metrics
 
 from tests import support
@@ -133,3 +135,14 @@ def test_the_round_that_is_kept_is_the_best_by_the_metric():
     (history,), facts = trained.findings.histories, trained.graph.card.training
     assert np.argmin(history.errors) != np.argmin(history.validation_losses)
     assert facts["metrics"]["average_precision"] == pytest.approx(-min(history.errors), abs=1e-3)
+
+
+def test_a_precision_allows_for_the_negatives_that_were_sampled_away():
+    random, precisions = np.random.default_rng(0), []
+    y = np.repeat([1.0, 0.0], [150, 500])
+    for _ in range(200):
+        scores = expit(random.normal(3 * y, 1)).astype(np.float32)
+        cut = logit(choose_threshold(read_threshold("precision=0.6"), y, scores, 1 + 39 * (y == 0)))
+        true, false = 150 * norm.sf(cut - 3), 20_000 * norm.sf(cut)
+        precisions.append(true / (true + false))
+    assert np.median(precisions) > 0.55

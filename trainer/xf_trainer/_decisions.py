@@ -199,7 +199,9 @@ def choose_threshold(
     false_positive_rate, recall, cuts = (values[1:] for values in curve)
     prevalence = np.average(y_true, weights=weights)
     predicted_share = recall * prevalence + false_positive_rate * (1 - prevalence)
-    precision = recall * prevalence / predicted_share
+    # If each negative stands for many rows, finding none above a cut is weak evidence of none.
+    means = [weights[y_true == label].mean() / weights.sum() for label in (0, 1)]
+    precision = recall * prevalence / (predicted_share + max(means[0] - 2 * means[1], 0))
     is_reached = (precision if rule.name == "precision" else recall) >= rule.value - 1e-9
     objective = {
         "f1": recall / (predicted_share + prevalence),

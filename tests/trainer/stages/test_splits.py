@@ -175,3 +175,13 @@ def test_the_refit_after_a_split_by_time_does_not_overfit_nor_does_a_small_updat
         noisy_days(120, 100, 103, 1), init_model=support.save(first, tmp_path), epochs=20
     )
     assert max(loss(first), loss(updated)) < 0.575  # the true probabilities have 0.54
+
+
+@pytest.mark.parametrize(("every", "n_held"), [(2, 100), (20, 200), (200, 500)])
+def test_a_large_table_holds_out_more_rows_for_a_rare_class(every, n_held, monkeypatch):
+    limits = {"_MOST_HELD_ROWS": 100, "_MOST_HELD_FOR_A_RARE_CLASS": 500, "_ENOUGH_OF_A_CLASS": 10}
+    for name, value in limits.items():
+        monkeypatch.setattr(f"xf_trainer._dataset.splitter.{name}", value)
+    x = np.random.default_rng(0).normal(size=4_000)
+    dataset = support.load(pa.table({"x": x, "y": np.arange(len(x)) % every == 0})).dataset
+    assert len(Splitter(dataset, 0).hold_out()[1]) == n_held

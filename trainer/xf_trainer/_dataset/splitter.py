@@ -17,7 +17,8 @@ Split = tuple[Integers, Integers]
 """Rows to train on, and rows to validate on."""
 
 _HELD_SHARE = 0.2
-_MOST_HELD_ROWS = 20_000
+_MOST_HELD_ROWS, _MOST_HELD_FOR_A_RARE_CLASS = 20_000, 100_000
+_ENOUGH_OF_A_CLASS = 200  # held-out rows
 _N_INNER_SPLITS = 4
 
 
@@ -60,7 +61,7 @@ class Splitter:
     def hold_out(self) -> Split:
         """Return the split that holds out the user's validation rows, or else about a fifth.
 
-        That fifth is capped at `_MOST_HELD_ROWS`.
+        In a large table it is less.
         """
         return next(self.hold_outs())
 
@@ -69,7 +70,7 @@ class Splitter:
         rows = np.arange(len(self.dataset))
         if n_given := self.dataset.n_validation_rows:
             return repeat((rows[:-n_given], rows[-n_given:]))
-        n_folds = max(round(1 / _HELD_SHARE), math.ceil(len(rows) / _MOST_HELD_ROWS))
+        n_folds = max(round(1 / _HELD_SHARE), math.ceil(len(rows) / self._most_held_rows()))
         if (times := self.dataset.times) is not None:
             starts, counts = np.unique(times, return_counts=True)
             n_later = len(rows) - counts.cumsum()[:-1]
@@ -87,6 +88,13 @@ class Splitter:
             (np.setdiff1d(rows, validation), validation)
             for _, validation in self._folds(eligible, n_folds)
         )
+
+    def _most_held_rows(self) -> float:
+        """Return `_MOST_HELD_ROWS`, or more if those would have few of a yes/no target's class."""
+        targets = zip(self.dataset.schema.task.parts, self.dataset.y.T, strict=False)
+        counts = [(y == i).sum() for task, y in targets if len(task.classes) == 2 for i in (0, 1)]
+        needed = _ENOUGH_OF_A_CLASS * len(self.dataset) / max(min(counts, default=math.inf), 1)
+        return float(np.clip(needed, _MOST_HELD_ROWS, _MOST_HELD_FOR_A_RARE_CLASS))
 
     def _split_by_time_and_group(self, is_late: Flags, groups: Integers) -> Split:
         """Hold out the late rows of some groups, and train on the early rows of the others.
