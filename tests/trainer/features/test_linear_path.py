@@ -86,6 +86,13 @@ def test_small_expected_counts_are_refused_as_an_offset_to_their_logarithm():
         support.load(table, offset="old", loss="poisson")
 
 
+def test_the_logarithm_of_a_size_is_taken_though_the_rate_falls_with_size():
+    random = np.random.default_rng(0)
+    size = random.uniform(4, 13, 500)
+    table = pa.table({"size": size, "x": -size, "y": outcomes("poisson", 0.4 * size, random)})
+    assert support.load(table, offset="size", loss="poisson").dataset.schema.linear
+
+
 @pytest.mark.parametrize("kind", LINKS)
 @pytest.mark.parametrize("sign", [1, -1])
 def test_an_offset_of_the_wrong_sign_is_pointed_out(kind, sign, caplog):

@@ -39,8 +39,10 @@ def check_offsets(dataset: Dataset) -> None:
     constant = deviance(np.zeros(len(y)))
     if not np.ptp(y) or deviance(offsets) <= _MUCH_WORSE * constant:
         return
-    if task.link == "log" and values.min() > 0 and deviance(np.log(values[rows])) < constant:
-        raise unlinked
+    if task.link == "log" and values.min() > 0:
+        level = np.average(y / values[rows].mean(), weights=dataset.weights[rows])
+        if 1 / _MUCH_WORSE < level < _MUCH_WORSE and deviance(np.log(values[rows])) < constant:
+            raise unlinked  # as they stand, they predict both the target's level and its changes
     logger.warning(
         "%s, and by itself predicts the target much worse than a constant does. Check %s.",
         problem,
