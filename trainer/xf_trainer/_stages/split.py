@@ -54,9 +54,10 @@ def make_problem(
 ) -> Problem:
     """Return the problem that the members solve, scaled to the rows that they learn from."""
     table = setup.table
-    # Where a student ends on the latest rows, the knots must reach them too.
+    # Where a student ends on the latest rows, the knots must reach them too. In a large table, a
+    # value that the sample has only among its held-out rows is in many training rows.
     ends_on_all = table.settings.has_student and table.dataset.times is not None
-    rows = table.dataset.main_rows if ends_on_all else layout.rows
+    rows = table.dataset.main_rows if ends_on_all or table.whole else layout.rows
     problem = Problem.of(table, rows, layout.recipe, setup.device, memory)
     if table.whole is None or not with_spill:
         return problem
