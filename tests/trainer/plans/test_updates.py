@@ -203,3 +203,42 @@ def test_the_rows_of_a_new_region_do_not_erase_the_old_one(tmp_path, as_vector):
     updated = support.train(city(centres[1], 1), init_model=tmp_path, epochs=20)
     for rows in (city(centre, 2) for centre in centres):
         assert r2_score(rows["y"], support.predictor_of(updated).predict(rows)) > 0.9
+
+
+def regions(n_rows, seed, only=None, factor=1):
+    """Amounts whose noise grows with their region's size."""
+    random = np.random.default_rng(seed)
+    region = random.integers(0, 4, n_rows) if only is None else np.full(n_rows, only)
+    x = random.normal(size=n_rows)
+    y = (
+        factor
+        * np.array([10, 15, 20, 80])[region]
+        * np.exp(x / 3)
+        * random.gamma(16, 1 / 16, n_rows)
+    )
+    return pa.table({"region": [f"r{i}" for i in region], "x": x, "y": y})
+
+
+def test_a_noisier_segment_is_not_taken_for_a_changed_target(tmp_path, caplog):
+    support.save(support.train(regions(3_000, 0), epochs=10), tmp_path)
+    updated, small = (
+        support.train(regions(600, 1, only=3), init_model=tmp_path),
+        regions(2_000, 2, 0),
+    )
+    found = support.predictor_of(updated).predict(small)
+    assert r2_score(small["y"], found) > 0.45
+    assert "target has changed" not in caplog.text
+    support.train(regions(600, 1, factor=2), init_model=tmp_path, epochs=1)
+    assert "target has changed. So the 3,000 earlier rows count as only" in caplog.text
+
+
+def test_rows_that_were_picked_by_their_label_do_not_replace_the_model(tmp_path):
+    def cases(n_rows, seed):
+        random = np.random.default_rng(seed)
+        x = random.normal(size=n_rows)
+        return pa.table({"x": x, "y": x / 2 + random.logistic(size=n_rows) > 2})
+
+    support.save(support.train(cases(3_000, 0)), tmp_path)
+    new = cases(700, 1)
+    updated = support.train(new.filter(new["y"]), init_model=tmp_path)
+    assert 0.12 < support.predictor_of(updated).predict_proba(new)[:, 1].mean() < 0.22

@@ -6,6 +6,7 @@ pooled with its earlier value. Only if the new rows show that the target has cha
 count for less than their number.
 """
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -22,6 +23,8 @@ from xf_trainer._settings import loss_of
 from xf_trainer._updating.rehearsal import draw_old_rows
 from xf_trainer._updating.warm_start import WarmStart
 
+logger = logging.getLogger(__name__)
+
 # Synthetic rows must be many: the networks would memorise a few, and forget what lies between them.
 _REHEARSED_PER_OLD_ROW = 4
 _MOST_PER_NEW_ROW = 30
@@ -31,6 +34,8 @@ _MOST_SCORED = 50_000
 _STANDARD_ERRORS = 3
 # Where the loss has doubled, the old rows are worth about this many new ones.
 _ROWS_AFTER_A_CHANGE = 30
+_MOVED = 0.25  # of the new rows, in any one feature
+_SURELY_PRESENT = 5  # rows that a class is expected to have
 _HELD_SHARE = 0.2
 _FORGOTTEN = 0.9  # the new rows' share, past which the earlier histograms are dropped
 
@@ -51,9 +56,18 @@ class Memory:
         dataset, schema = warm_start.dataset, warm_start.dataset.schema
         rates = partial(warm_start.earlier_rates, predict)
         n_old_rows = float(warm_start.earlier.card.provenance.n_rows)
-        if not _new_rows_are_separable(warm_start):
-            change = _loss_increase(warm_start, rates, seed)
+        if not _inputs_have_moved(warm_start) and (
+            change := _loss_increase(warm_start, rates, seed)
+        ):
+            n_before = n_old_rows
             n_old_rows /= 1 + n_old_rows * change / _ROWS_AFTER_A_CHANGE
+            logger.log(
+                logging.WARNING if n_old_rows < n_before / 2 else logging.INFO,
+                "The new rows are like the earlier ones, but their target has changed. So the %s "
+                "earlier rows count as only %s.",
+                f"{n_before:,.0f}",
+                f"{n_old_rows:,.0f}",
+            )
         n_old_rows /= dataset.represented
         n_new_rows = len(dataset.main_rows)
         most = max(_MOST_PER_NEW_ROW * n_new_rows, _FEWEST_REHEARSED)
@@ -135,19 +149,16 @@ class Memory:
         return schema.completed(rows)
 
 
-def _new_rows_are_separable(warm_start: WarmStart) -> bool:
-    """Return whether one feature, such as a date, tells most new rows from all the old ones.
+def _inputs_have_moved(warm_start: WarmStart) -> bool:
+    """Return whether the new rows are from other dates, segments or topics than the old ones.
 
-    If so, the model can learn the new rows without forgetting the old, however much they differ.
+    Their loss then says nothing of a change in the target, since such rows may always have been
+    harder. The model can also learn them without forgetting the old.
     """
-    dataset, schema = warm_start.dataset, warm_start.earlier.card.schema
-    knots = warm_start.earlier.tensors["number_knots"]
-    numbers = warm_start.as_before(dataset.rows).numbers
-    shares = ((numbers < knots[:, 0]) | (numbers > knots[:, -1])).mean(axis=0)
-    shares[schema.bypassing] = 0
+    dataset, n_categories = warm_start.dataset, len(warm_start.dataset.schema.categorical)
     is_known = warm_start.is_known_code[dataset.rows.codes + dataset.schema.code_starts]
-    of_levels = 1 - is_known[:, : len(schema.categorical)].mean(axis=0)
-    return bool((np.append(shares, of_levels) > 0.5).any())
+    new_levels = 1 - is_known[:, :n_categories].mean(axis=0)
+    return bool((np.append(warm_start.drifts, new_levels) > _MOVED).any())
 
 
 def _loss_increase(warm_start: WarmStart, rates: Callable[[Encoded], Doubles], seed: int) -> float:
@@ -174,6 +185,10 @@ def _increase_in(
     dataset: Dataset, rows: Integers, outputs: Doubles, provenance: Provenance
 ) -> float:
     task = dataset.schema.task
+    if dataset.n_classes:
+        is_absent = np.bincount(dataset.strata(rows), minlength=dataset.n_classes) == 0
+        if (outputs.sum(axis=0)[is_absent] > _SURELY_PRESENT).any():
+            return 0.0  # the rows were picked by their labels, as confirmed cases are
     y_true, weights = dataset.observed(rows)
     metric = task.loss_metric if direction_of(task.loss_metric) < 0 else "rmse"
     losses = task.terms(y_true, dataset.totals(outputs, rows))[metric]

@@ -17,7 +17,7 @@ from xf_runtime._base import (
     Floats,
     Integers,
 )
-from xf_runtime._features import count_codes, count_numbers, fold_tails
+from xf_runtime._features import fold_tails
 from xf_runtime._format import N_KNOTS
 from xf_runtime._schema import Schema
 from xf_trainer._updating.warm_start import WarmStart
@@ -47,7 +47,7 @@ def draw_old_rows(warm_start: WarmStart, n_rows: int, seed: int) -> Encoded:
     for i, codes in enumerate(rows.codes.T[: len(schema.categorical)]):
         counts = np.array(reference.code_counts[i])
         size = warm_start.earlier.card.schema.code_counts[i]
-        drift = _distance(counts, count_codes(dataset.rows.codes[dataset.main_rows, i, None])[0])
+        drift = warm_start.drifts[schema.n_numbers + i]
         is_drawn = (random.random(n_rows) < np.maximum(shares, drift)) | (codes >= size)
         codes[is_drawn] = _draw_codes(counts, size, random, int(is_drawn.sum()))
     rows = schema.completed(rows)
@@ -76,8 +76,7 @@ def _redraw(
     for i, place in enumerate(warm_start.feature_places[start : start + n_drawn]):
         edges = np.array(earlier.card.reference.number_edges[place], np.float32)
         counts = np.array(earlier.card.reference.number_counts[place])
-        learned = dataset.rows.numbers[dataset.main_rows, start + i, None]
-        drift = _distance(counts, count_numbers(learned, edges[None])[0])
+        drift = warm_start.drifts[start + i]
         most_drift = max(most_drift, drift)
         is_outside |= (cells[:, i] < edges[0]) | (cells[:, i] > edges[-1])
         levels = np.where(np.isnan(ages) | (drift <= _LARGE_DRIFT), random.random(n_rows), ages)
@@ -88,13 +87,6 @@ def _redraw(
         drawn = encoder.redrawn(drawn[:, 0], cells[:, 0])
     is_drawn = is_outside | (random.random(n_rows) < np.maximum(shares, most_drift))
     cells[is_drawn] = drawn[is_drawn]
-
-
-def _distance(first: Integers, second: Integers) -> float:
-    """Return the share of one histogram that would have to move to give the other, less chance."""
-    shares = first / first.sum()
-    errors = np.sqrt(shares * (1 - shares) * (1 / first.sum() + 1 / second.sum()))
-    return float((abs(shares - second / second.sum()) - 2 * errors).clip(0).sum() / 2)
 
 
 def _quantiles(shares: Doubles, edges: Floats, counts: Integers, knots: Floats) -> Doubles:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xf_runtime._base import UNSEEN_CODE, Codes, Doubles, Encoded, Flags, Floats, Integers
+from xf_runtime._features import count_codes, count_numbers
 from xf_runtime._format import N_KNOTS
 from xf_runtime._schema import Schema
 from xf_trainer._dataset import Dataset, Scaling
@@ -52,6 +53,21 @@ class WarmStart:
     @property
     def is_known_code(self) -> Flags:
         return self._code_places[1]
+
+    @cached_property
+    def drifts(self) -> Doubles:
+        """For each feature of a column, the share of the new rows that lie unlike the old ones."""
+        dataset, reference = self.dataset, self.earlier.card.reference
+        schema, rows = dataset.schema, dataset.rows[: len(dataset.main_rows)]
+        drifts = np.zeros(len(schema.features))
+        for i, place in enumerate(self.feature_places[: schema.n_numbers]):
+            if place >= 0:
+                edges = np.array([reference.number_edges[place]], np.float32)
+                found = count_numbers(rows.numbers[:, [i]], edges)[0]
+                drifts[i] = _distance(np.array(reference.number_counts[place]), found)
+        for i, found in enumerate(count_codes(rows.codes[:, : len(schema.categorical)])):
+            drifts[schema.n_numbers + i] = _distance(np.array(reference.code_counts[i]), found)
+        return drifts
 
     def as_before(self, rows: Encoded) -> Encoded:
         """Return rows as the earlier model would have encoded them."""
@@ -194,3 +210,10 @@ def _resampled(entries: NDArray[Any], before: Floats, knots: Floats) -> NDArray[
     fractions = (positions - below).reshape(-1, *[1] * (entries.ndim - 1))
     found = entries[below] + fractions * (entries[below + 1] - entries[below])
     return np.concatenate([found, entries[-1:]])
+
+
+def _distance(first: Integers, second: Integers) -> float:
+    """Return the share of one histogram that would have to move to give the other, less chance."""
+    shares = first / first.sum()
+    errors = np.sqrt(shares * (1 - shares) * (1 / first.sum() + 1 / second.sum()))
+    return float((abs(shares - second / second.sum()) - 2 * errors).clip(0).sum() / 2)
