@@ -146,3 +146,17 @@ def test_a_precision_allows_for_the_negatives_that_were_sampled_away():
         true, false = 150 * norm.sf(cut - 3), 20_000 * norm.sf(cut)
         precisions.append(true / (true + false))
     assert np.median(precisions) > 0.55
+
+
+def test_heavy_negatives_do_not_raise_the_probabilities():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(60_000, 6))
+    chances = expit(1.5 * x[:, 0] + x[:, 1] * x[:, 2] / 2 - 6)
+    y = random.random(len(x)) < chances
+    table = pa.table({f"x{i}": column for i, column in enumerate(x.T)} | {"y": y, "w": 1 + 49 * ~y})
+    overfitting = {"epochs": 60, "refit": False, "early_stopping": False}
+    sample = table.filter(y | (random.random(len(y)) < 0.02))
+    predictor = support.predictor_of(support.train(sample, weight="w", **overfitting))
+    assert predictor.predict_proba(table)[:, 1].mean() / chances.mean() == pytest.approx(
+        1, abs=0.15
+    )

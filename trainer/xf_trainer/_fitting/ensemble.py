@@ -21,6 +21,8 @@ from xf_trainer._model import ExcelFormer, predict
 
 _MAX_ROWS_FOR_A_BIAS = 30_000
 _MAX_SPILLED = 200_000  # rows for a bias
+_UNEVEN = 3  # the ratio of two classes' mean weights
+_PRIOR_ROWS = 20  # of the rarest class, at which held-out rows decide half of a correction
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,8 @@ class Ensemble:
             if self.is_refitted:
                 training = np.unique(np.concatenate([member.split[0] for member in self.members]))
                 held_out_shift = self.before_refit()._shift(training)
+            correction = self._correction_for_weights(held_out_shift)
+            shift, held_out_shift = shift + correction, held_out_shift + correction
         shift, held_out_shift = (self.problem.new_share * s for s in (shift, held_out_shift))
         return replace(
             self,
@@ -124,6 +128,22 @@ class Ensemble:
         logits = self.logits(encoded)
         targets = problem.tensor(problem.loss.targets(y))
         return problem.loss.shift(logits, targets, torch.from_numpy(weights))
+
+    def _correction_for_weights(self, shift: Tensor) -> Tensor:
+        """Return what the held-out rows add to `shift`, if one class's rows weigh much more.
+
+        A network fits heavy rows too closely, so a bias from its training rows favours the others.
+        """
+        problem, dataset, rows = self.problem, self.problem.dataset, self.held_out
+        strata, weights = dataset.strata(rows), dataset.weights[rows]
+        counts = np.bincount(strata)
+        means = np.bincount(strata, weights)[counts > 0] / counts[counts > 0]
+        is_like_training = dataset.times is None and not dataset.n_validation_rows
+        if problem.spill or not is_like_training or means.max() < _UNEVEN * means.min():
+            return torch.zeros_like(shift)
+        targets = problem.targets()[problem.tensor(rows)]
+        found = problem.loss.shift(self.held_out_logits + shift, targets, torch.from_numpy(weights))
+        return found * float(counts.min() / (counts.min() + _PRIOR_ROWS))
 
     def _conformal_shifts(self) -> tuple[Tensor, Tensor]:
         """Return the quantiles' shifts for the members before any refit, and after it."""
