@@ -8,8 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from scipy.special import expit, logit
-from scipy.stats import norm
+from scipy.special import expit
 from sklearn import metrics
 
 from tests import support
@@ -137,15 +136,11 @@ def test_the_round_that_is_kept_is_the_best_by_the_metric():
     assert facts["metrics"]["average_precision"] == pytest.approx(-min(history.errors), abs=1e-3)
 
 
-def test_a_precision_allows_for_the_negatives_that_were_sampled_away():
-    random, precisions = np.random.default_rng(0), []
-    y = np.repeat([1.0, 0.0], [150, 500])
-    for _ in range(200):
-        scores = expit(random.normal(3 * y, 1)).astype(np.float32)
-        cut = logit(choose_threshold(read_threshold("precision=0.6"), y, scores, 1 + 39 * (y == 0)))
-        true, false = 150 * norm.sf(cut - 3), 20_000 * norm.sf(cut)
-        precisions.append(true / (true + false))
-    assert np.median(precisions) > 0.55
+@pytest.mark.parametrize(("weight", "is_reached"), [(1, True), (40, False)])
+def test_a_precision_allows_for_the_negatives_that_were_sampled_away(weight, is_reached, caplog):
+    y, scores = np.repeat([0.0, 1.0], [500, 30]), np.linspace(0, 1, 530, dtype=np.float32)
+    choose_threshold(read_threshold("precision=0.8"), y, scores, np.where(y, 1, weight))
+    assert ("No threshold has a precision of 0.8" not in caplog.text) == is_reached
 
 
 def test_heavy_negatives_do_not_raise_the_probabilities():

@@ -38,8 +38,8 @@ def with_all_levels(
         grown = schema.column_encoders[column.name].grown([values], 0, 0).column or column
         encoder = KINDS[column.kind](grown)
         (codes,) = encoder.encode(values, Repairs(), strict=True)
-        totals = np.bincount(codes, counted["count"].to_numpy(), encoder.n_codes)
-        columns[column.name], counts[column.name] = grown, totals.astype(np.int64)
+        by_code = np.bincount(codes, counted["count"].to_numpy(), encoder.n_codes)
+        columns[column.name], counts[column.name] = grown, by_code.astype(np.int64)
     verdicts = [
         replace(v, column=c, note=f"{len(c.levels):,} levels") if (c := columns.get(v.name)) else v
         for v in verdicts
