@@ -43,6 +43,8 @@ FORCED_KINDS = {
 }
 DIRECTIONS = {Role.INCREASING: 1, Role.DECREASING: -1}
 NO_FEATURES = (Role.TARGET, Role.WEIGHT, Role.TEACHER, Role.QUERY)
+WEIGHTS = (Role.WEIGHT, Role.EXPOSURE)
+"""The roles whose values multiply to a row's weight in the loss."""
 SLOPES = {Role.OFFSET: 1.0, Role.TREND: 0.0}
 """The slope of a column's linear path. A trend's is fitted once the rows have been split."""
 MUST_BE_FEATURES = (*DIRECTIONS, *SLOPES, Role.EXPOSURE)

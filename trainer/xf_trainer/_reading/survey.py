@@ -15,7 +15,7 @@ from xf_runtime._cells import as_text, column_array, flags, is_number_list, is_t
 from xf_runtime._tables import Batch, Request
 from xf_trainer._reading.counting import LevelCounts, likely_categories
 from xf_trainer._reading.gathering import in_long_batches, require_rows
-from xf_trainer._reading.roles import Role, Roles
+from xf_trainer._reading.roles import WEIGHTS, Role, Roles
 from xf_trainer._reading.sampling import Sampler
 
 Reader = Callable[[Request], Iterable[Batch]]
@@ -85,7 +85,7 @@ def survey_table(
 
 def usable_rows(read: Reader, roles: Roles, names: Sequence[str]) -> Iterator[Batch]:
     """Read some columns again, for the rows that have a target and a weight."""
-    needed = [*names, *roles.named(Role.TARGET, Role.WEIGHT, Role.EXPOSURE)]
+    needed = [*names, *roles.named(Role.TARGET, *WEIGHTS)]
     for batch in in_long_batches(read(Request(list(dict.fromkeys(needed))))):
         yield batch.filtered(_is_usable(batch, roles))
 
@@ -110,9 +110,9 @@ def _has_targets(batch: Batch, roles: Roles) -> Flags:
 
 
 def _has_no_weight(batch: Batch, roles: Roles) -> Flags:
-    """Return whether each row's weight or exposure is zero. Bad cells are refused later."""
+    """Return whether each row's weight is zero. Bad cells are refused later."""
     found = np.zeros(len(batch.table), np.bool_)
-    for name in roles.named(Role.WEIGHT, Role.EXPOSURE):
+    for name in roles.named(*WEIGHTS):
         found |= matches(as_text(column_array(batch, name)), r"-?0+(?:[.,]0*)?")
     return found
 
