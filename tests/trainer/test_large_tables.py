@@ -403,6 +403,8 @@ def test_a_cross_has_the_keys_that_are_common_in_all_the_rows():
     table = support.prepared(support.read(numbered_shops()), CrossLevels)
     (cross,) = table.dataset.schema.generated
     assert (cross.columns, cross.keys) == (("shop",), tuple(range(400)))
+    hurried = support.prepared(support.read(numbered_shops(), time_limit=0.1), CrossLevels)
+    assert len(hurried.dataset.schema.generated[0].keys) < 200
 
 
 @settings(max_examples=20)

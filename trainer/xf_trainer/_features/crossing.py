@@ -32,8 +32,11 @@ _MOST_PAIRED = 12  # categories with the most levels, and as many of the most in
 _N_EXTENDED = 4  # of the best pairs, which are tried with a third category
 _N_FOLDS = 9
 _PRIOR_ROWS = 2
+_ROWS_COUNTED_PER_SECOND = 50_000  # of a time limit, so that counting takes under a tenth of it
 
 Names = tuple[str, ...]
+Counted = tuple[Integers, Integers]
+"""Keys in ascending order, and the rows that have each."""
 
 
 class CrossLevels(Generation):
@@ -41,7 +44,7 @@ class CrossLevels(Generation):
     def propose(table: Table, rows: Integers) -> Iterator[Generated]:
         room, schema = _MOST_KEYS, table.dataset.schema
         chosen = _chosen(table, rows) if len(rows) >= _FEWEST_ROWS else []
-        for names, counted in _count_keys(table, chosen).items():
+        for names, counted in _count_keys(table, chosen, rows).items():
             if len(keys := _common_keys(*counted, fewest_rows_for(schema, names), room // 4)):
                 yield Cross(names, tuple(keys.tolist()))
                 room -= len(keys)
@@ -58,7 +61,9 @@ class GrowCrosses(FeatureStep):
         generated = list(table.dataset.schema.generated)
         crosses = {i: cross for i, cross in enumerate(generated) if isinstance(cross, Cross)}
         room = _MOST_KEYS - sum(len(cross.keys) for cross in crosses.values())
-        counted = _count_keys(table, [cross.columns for cross in crosses.values()])
+        counted = _count_keys(
+            table, [cross.columns for cross in crosses.values()], context.split[0]
+        )
         for i, cross in crosses.items():
             fewest = fewest_rows_for(table.dataset.schema, cross.columns)
             common = _common_keys(*counted[cross.columns], fewest, max(room, 0) // 4)
@@ -71,11 +76,18 @@ class GrowCrosses(FeatureStep):
         return replace(table, dataset=table.dataset.with_generated(self.generated))
 
 
-def _count_keys(table: Table, crosses: list[Names]) -> dict[Names, tuple[Integers, Integers]]:
-    """Return each cross's keys and their counts in all the rows. A large table is read again."""
+def _count_keys(table: Table, crosses: list[Names], training: Integers) -> dict[Names, Counted]:
+    """Return each cross's keys and their counts in all the rows.
+
+    A large table is read again, if there is time. If not, the sample's `training` rows count alone,
+    so that a held-out row's key is no likelier to be stored than a new row's.
+    """
+    dataset, seconds = table.dataset, table.settings.time_limit or np.inf
     if not (table.whole and crosses):
-        return {names: _keys_in(table.dataset, names) for names in crosses}
-    schema, used = table.dataset.schema, set(chain(*crosses))
+        return {names: _keys_in(dataset, names, dataset.main_rows) for names in crosses}
+    if table.whole.remainder.n_rows > _ROWS_COUNTED_PER_SECOND * seconds:
+        return {names: _keys_in(dataset, names, training) for names in crosses}
+    schema, used = dataset.schema, set(chain(*crosses))
     columns = tuple(column for column in schema.columns if column.name in used)
     schema = replace(schema, columns=columns, generated=())
     counters = {names: KeyCounts() for names in crosses}
@@ -85,12 +97,12 @@ def _count_keys(table: Table, crosses: list[Names]) -> dict[Names, tuple[Integer
     return {names: counter.totals() for names, counter in counters.items()}
 
 
-def _keys_in(dataset: Dataset, names: Names) -> tuple[Integers, Integers]:
-    every_key = keys_of(dataset.schema.inputs_of(names, dataset.rows))[dataset.main_rows]
+def _keys_in(dataset: Dataset, names: Names, rows: Integers) -> Counted:
+    every_key = keys_of(dataset.schema.inputs_of(names, dataset.rows))[rows]
     return np.unique(every_key, return_counts=True)
 
 
-def _common_keys(keys: Integers, counts: Integers, fewest_rows: float, most: int) -> Integers:
+def _common_keys(keys: Integers, counts: Integers, fewest_rows: int, most: int) -> Integers:
     """Return, sorted, up to `most` of the keys that have enough rows to be stored."""
     commonest = np.argsort(-counts, kind="stable")[:most]
     return np.sort(keys[commonest[counts[commonest] >= fewest_rows]])
@@ -191,9 +203,10 @@ def _n_keys(schema: Schema, names: Names, sample: Encoded) -> int:
 def _stored_keys(dataset: Dataset, names: Names, sample: Encoded) -> Integers:
     """Return the sample's keys. Those too rare to be stored are made unique."""
     keys = keys_of(dataset.schema.inputs_of(names, sample))
-    if (fewest := fewest_rows_for(dataset.schema, names) / dataset.represented) <= 1:
+    if (fewest := fewest_rows_for(dataset.schema, names)) == 1:
         return keys
-    is_stored = np.isin(keys, _common_keys(*_keys_in(dataset, names), fewest, _MOST_KEYS))
+    counted = _keys_in(dataset, names, dataset.main_rows)
+    is_stored = np.isin(keys, _common_keys(*counted, fewest, _MOST_KEYS))
     return np.where(is_stored, keys, keys.min() - 1 - np.arange(len(keys)))
 
 

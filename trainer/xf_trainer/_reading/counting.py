@@ -14,7 +14,7 @@ from xf_runtime._tables import Batch, pandas_types_as_text
 from xf_trainer._reading.roles import Role, Roles
 
 _MOST_COUNTED_BYTES = 2**25  # of one column's different values
-_MOST_KEYS = 2**20  # that are counted, and that wait to be
+_MOST_KEYS = 2**19  # that are counted, and that wait to be
 
 
 def likely_categories(batch: Batch, roles: Roles) -> Iterator[str]:
@@ -95,7 +95,8 @@ class KeyCounts:
 
     def _merge(self) -> None:
         new, rest = np.split(np.concatenate(self._waiting), [_MOST_KEYS])
+        new, n_new = np.unique(new, return_counts=True)
         keys, places = np.unique(np.append(self._keys, new), return_inverse=True)
-        counts = np.bincount(places, np.append(self._counts, np.ones(len(new)))).astype(np.int64)
+        counts = np.bincount(places, np.append(self._counts, n_new)).astype(np.int64)
         kept = np.sort(np.argsort(-counts, kind="stable")[:_MOST_KEYS])
         self._keys, self._counts, self._waiting = keys[kept], counts[kept], [rest]
