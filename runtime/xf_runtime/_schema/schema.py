@@ -125,6 +125,12 @@ class Schema:
         """The slope of each number that has a linear path past the network, by its index."""
         return {self.spans[c.name].start: c.slope for c in self.columns if c.slope is not None}
 
+    @cached_property
+    def projected(self) -> list[int]:
+        """The indices of the features of texts and vectors, which a fitted projection makes."""
+        spans = (self.spans[n] for n, e in self.column_encoders.items() if e.has_joint_parts)
+        return [i for span in spans for i in range(span.start, span.stop)]
+
     def linear_path(self, rows: Encoded) -> Doubles:
         """Return what the linear path adds before the link, [rows, 1]. A missing number adds 0."""
         cells = np.nan_to_num(rows.numbers[:, list(self.linear)]).clip(-LARGEST_TERM, LARGEST_TERM)

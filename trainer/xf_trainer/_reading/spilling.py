@@ -73,13 +73,6 @@ def sample_keys(roles: Roles, batches: Sequence[Batch], numbers: Integers) -> Ha
     return np.concatenate(list(map(partial(_split_keys, roles), batches, parts)))
 
 
-def _projected(schema: Schema) -> list[int]:
-    """Return the features of texts and vectors, whose projections were fitted to the sample."""
-    numbers = schema.features[: schema.n_numbers]
-    names = {name for name, encoder in schema.column_encoders.items() if encoder.has_joint_parts}
-    return [i for i, feature in enumerate(numbers) if feature.encoder.name in names]
-
-
 @dataclass(frozen=True)
 class SpillPlan:
     """How to encode a table's rows, and which of them to hold out with the sample's."""
@@ -94,7 +87,7 @@ class SpillPlan:
     period_starts: Doubles
     """The times at which each fold but the first begins."""
     out_of_fold: Floats
-    """The sample's features that are `_projected`. Encoding them again would give away labels."""
+    """The sample's `Schema.projected` features. Encoding them again would give away labels."""
     share: float = 1.0
     """The share of the rows to keep, at random, where there is no time to train on more."""
 
@@ -106,7 +99,7 @@ class SpillPlan:
         reaches = _FARTHEST * np.ptp(linear, axis=0).astype(np.float64)
         held = held[held < len(remainder.keys)]  # the others are the user's validation rows
         keys = np.unique(remainder.keys[held])
-        out_of_fold = sample.rows.numbers[:, _projected(schema)]
+        out_of_fold = sample.rows.numbers[:, schema.projected]
         if times is None:
             return cls(remainder, schema, reaches, keys, np.inf, np.zeros(0), out_of_fold)
         n_periods = N_SPILL_FOLDS // (2 if remainder.group else 1)
@@ -158,7 +151,7 @@ class SpillPlan:
         return checksum
 
     def _restore_out_of_fold(self, features: Floats, numbers: Integers) -> None:
-        if columns := _projected(self.schema):
+        if columns := self.schema.projected:
             places = self.remainder.sampled.searchsorted(numbers)
             rows = np.flatnonzero(self.remainder.sampled.take(places, mode="clip") == numbers)
             features[rows[:, None], columns] = self.out_of_fold[places[rows]]

@@ -88,9 +88,7 @@ def _reference(dataset: Dataset, rows: Integers, encoded: Encoded, outputs: Floa
     """Return the histograms that drift is measured against. `encoded` is the dataset's `rows`."""
     schema = dataset.schema
     reference = fit_reference(encoded, outputs, len(schema.task.parts))
-    spans = (schema.spans[n] for n, e in schema.column_encoders.items() if e.has_joint_parts)
-    estimated = [i for span in spans for i in range(span.start, span.stop)]
-    if dataset.times is None or not estimated:
+    if dataset.times is None or not schema.projected:
         return reference
     # A text's or a vector's estimates come from earlier rows alone, so only the latest rows' are
     # spread as those of new rows will be.
@@ -98,7 +96,7 @@ def _reference(dataset: Dataset, rows: Integers, encoded: Encoded, outputs: Floa
     is_late = times >= np.quantile(times, _EARLY_SHARE, method="lower")
     latest = fit_reference(encoded[is_late], outputs, len(schema.task.parts))
     edges, counts = list(reference.number_edges), list(reference.number_counts)
-    for i in estimated:
+    for i in schema.projected:
         edges[i], counts[i] = latest.number_edges[i], latest.number_counts[i]
     return replace(reference, number_edges=edges, number_counts=counts)
 
