@@ -5,9 +5,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from xf_runtime._base import (
     MIN_TRAINING_ROWS,
@@ -15,6 +17,7 @@ from xf_runtime._base import (
     Encoded,
     Flags,
     InputError,
+    Integers,
     opt,
     quoted,
     worded,
@@ -171,9 +174,7 @@ def _with_whole_queries(dataset: Dataset, roles: Roles) -> Dataset:
         raise InputError(f"{opt.rank_within} needs rows from two queries at least.")
     times, groups = dataset.times, queries
     if dataset.groups is not None:
-        highest = np.full(queries.max() + 1, dataset.groups.min())
-        np.maximum.at(highest, queries, dataset.groups)
-        groups = highest[queries]
+        groups = _highest_in_query(dataset.groups, queries)
         if (groups != dataset.groups)[dataset.groups >= 0].any():  # a missing group is negative
             query, group = (quoted(roles.named(r)[0]) for r in (Role.QUERY, Role.SPLIT_GROUP))
             raise InputError(
@@ -182,10 +183,15 @@ def _with_whole_queries(dataset: Dataset, roles: Roles) -> Dataset:
                 "such as its user, or leave it out."
             )
     if times is not None:
-        latest = np.full(queries.max() + 1, -np.inf)
-        np.maximum.at(latest, queries, times)
-        times = latest[queries]
+        times = _highest_in_query(times, queries)
     return replace(dataset, groups=groups, times=times)
+
+
+def _highest_in_query(values: NDArray[Any], queries: Integers) -> NDArray[Any]:
+    """Return, for each row, the highest of `values` among the rows of its query."""
+    highest = np.full(queries.max() + 1, values.min())
+    np.maximum.at(highest, queries, values)
+    return np.asarray(highest[queries])
 
 
 def in_long_batches(batches: Iterable[Batch]) -> Iterator[Batch]:
